@@ -1,0 +1,2 @@
+subdir('lib')
+subdir('filterctl')

@@ -1,0 +1,40 @@
+/* One stream's state under one model. A stream belongs to one thread at a time. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/model/model.h"
+
+typedef struct filterd_stream filterd_stream;
+
+/* The key, which may be NULL, picks the stream's own parameters. NULL if memory runs out. */
+filterd_stream *filterd_stream_new(const filterd_model *model, const char *key);
+void filterd_stream_free(filterd_stream *stream);
+
+const filterd_model *filterd_stream_model(const filterd_stream *stream);
+
+/* The latest estimate, whose values stay the stream's. False if it has none under this model. */
+bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
+
+/* How many ticks it has accepted, and the newest time among them (INT64_MIN before the first). */
+uint64_t filterd_stream_seq(const filterd_stream *stream);
+int64_t filterd_stream_time(const filterd_stream *stream);
+
+/* The next tick starts from the prior, flagged `reset`, and may have any time. seq goes on. */
+void filterd_stream_reset(filterd_stream *stream);
+
+/* A new stream that goes on from this one under another model: the estimate is kept if the names of
+ * states and channels are, and each feature if its definition is; otherwise the next tick is
+ * flagged `reset`. The old stream is left as it is. NULL if memory runs out. */
+filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
+                                       const char *key);
+
+/* Appends the whole state, history included, with a layout version and no checksum. The same ticks
+ * give the same bytes. */
+void filterd_stream_save(const filterd_stream *stream, filterd_bytes *out);
+
+/* The saved stream, bit for bit, given the model that it was saved under; else NULL. */
+filterd_stream *filterd_stream_load(const filterd_model *model, const void *data, size_t size,
+                                    filterd_error *error);
+
+/* Starts fetching the state into the cache, ahead of a tick. */
+void filterd_stream_prefetch(const filterd_stream *stream);

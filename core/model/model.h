@@ -1,0 +1,51 @@
+/* A checked and compiled model. It never changes, so threads share it. */
+#pragma once
+
+#include "core/base/error.h"
+#include "core/model/estimate.h"
+#include "core/model/spec.h"
+
+#define FILTERD_HASH_SIZE 13 /* twelve hex digits and a NUL */
+
+typedef struct filterd_model filterd_model;
+
+/* Zero means "as the spec says" in every member. */
+typedef struct {
+    const double *params; /* a value for each of the spec's parameters */
+    size_t history;       /* SIZE_MAX keeps every tick, to smooth a whole recording */
+    const char *hash;     /* what estimates give as `model` */
+} filterd_model_options;
+
+typedef struct {
+    const filterd_spec *spec;
+    char hash[FILTERD_HASH_SIZE];
+    uint64_t system_hash; /* of all that shapes the reference's answers, and not of the spelling */
+
+    size_t fields, channels, states, features, outputs, alarms; /* as the spec lists them */
+    const char *const *channel_names;
+    const double *params; /* the values in force */
+    filterd_layout layout;
+    size_t history;
+
+    bool has_reference;
+    bool constant;             /* no coefficient reads the path, an input, time or own parameters */
+    bool reads_time;           /* a coefficient reads t */
+    bool reads_clock;          /* a coefficient reads clock */
+    const bool *reads_input;   /* per field: a coefficient or the prior reads it as an input */
+    const bool *reads_channel; /* per channel: a coefficient or the prior reads its level */
+    const bool *reads_feature; /* per feature: likewise */
+    const bool *observes_field; /* per field: a channel is computed from it */
+
+    const char *warning; /* about weights that are stale or left out; or NULL */
+} filterd_model_info;
+
+/* Retains the spec; options may be NULL. On failure NULL, and the error has a line but no file. */
+filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_options *options,
+                                 filterd_error *error);
+
+/* Thread-safe. Engines and streams hold a reference of their own. */
+const filterd_model *filterd_model_retain(const filterd_model *model);
+void filterd_model_release(const filterd_model *model);
+
+/* Lives as long as the model. */
+const filterd_model_info *filterd_model_describe(const filterd_model *model);

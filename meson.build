@@ -1,0 +1,26 @@
+project('filterd', 'c', version: '0.1.0', meson_version: '>=0.61',
+        default_options: ['c_std=c11', 'warning_level=2', 'optimization=2', 'debug=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DFILTERD_VERSION="@0@"'.format(meson.project_version()),
+                      '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+                      '-fno-math-errno', '-fno-semantic-interposition', language: 'c')
+root = include_directories('.')
+
+# Kernels are compiled once for each of these and chosen at run time: see core/base/cpu.h.
+instruction_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw', '-mfma'],
+  }
+endif
+
+subdir('core')
+subdir('proto')
+subdir('daemon')
+subdir('clients')
+subdir('systemd')
+if get_option('tests')
+  subdir('tests')
+endif

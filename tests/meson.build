@@ -1,0 +1,5 @@
+subdir('unit')
+subdir('fuzz')
+if get_option('bench')
+  subdir('bench')
+endif

@@ -1,0 +1,13 @@
+# Each folder adds {name: sources} here. A program defines test_suite(); see harness.h.
+unit_tests = {}
+unit_deps = [proto, dependency('check')]
+
+foreach area : ['engine', 'filterformer', 'variational', 'files', 'wire', 'storage', 'line', 'client']
+  subdir(area)
+endforeach
+
+harness = static_library('harness', 'harness.c', dependencies: unit_deps)
+foreach name, sources : unit_tests
+  test(name, executable('test_' + name, sources, link_with: harness, dependencies: unit_deps),
+       workdir: meson.project_source_root(), env: ['OPENBLAS_NUM_THREADS=1'], timeout: 300)
+endforeach
