@@ -1,0 +1,2 @@
+proto_sources += files('weights.c')
+proto_deps += dependency('zlib')
