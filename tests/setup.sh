@@ -1,0 +1,93 @@
+# shellcheck shell=bash disable=SC2034
+# What the project needs from Debian or Ubuntu, and how it is built. Sourced by tests/run,
+# tests/bench/run, examples/demo and systemd/make-deb.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export OPENBLAS_NUM_THREADS=1
+
+BUILD_PACKAGES=(
+    build-essential meson ninja-build pkg-config check libuv1-dev libopenblas-pthread-dev
+    liblapacke-dev libmsgpack-dev libyaml-dev libmuparser-dev libjansson-dev libcsv-dev uthash-dev
+    libnlopt-dev liblmdb-dev libmicrohttpd-dev libgnutls28-dev libjs-dygraphs libxxhash-dev
+    zlib1g-dev libsystemd-dev
+)
+TEST_PACKAGES=(
+    git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8 mypy
+    shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
+    python3-venv python3-setuptools python3-wheel
+)
+BENCH_PACKAGES=(libeigen3-dev redis-tools)
+
+# Some releases lack these. Without the first there are no clusters; tests of the rest are skipped.
+OPTIONAL_BUILD_PACKAGES=(libnats-dev)
+OPTIONAL_TEST_PACKAGES=(chromium chromium-driver fonts-dejavu-core python3-selenium python3-influxdb)
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+installed() {
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+available() {
+    [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]
+}
+
+update_index() {
+    [ -n "${index_is_fresh:-}" ] || as_root apt-get -o DPkg::Lock::Timeout=300 -qq update
+    index_is_fresh=yes
+}
+
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu; going on in the hope that these are there: $*" >&2
+        return
+    fi
+    local package missing=()
+    for package; do installed "$package" || missing+=("$package"); done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "Installing ${missing[*]}"
+    update_index
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 -qq install \
+        --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Call it after install_packages, which fetches the index on a fresh machine.
+install_optional_packages() {
+    local package wanted=()
+    for package; do
+        if ! installed "$package" && available "$package"; then wanted+=("$package"); fi
+    done
+    [ ${#wanted[@]} = 0 ] || install_packages "${wanted[@]}"
+}
+
+# provide_server PROGRAM PACKAGE...: puts a peer's server on PATH. Its packages are only unpacked,
+# since installing them would start a service that listens on this machine from then on.
+provide_server() {
+    local program=$1 peers=$ROOT/build-peers package
+    shift
+    [[ $PATH = *"$peers"* ]] || export PATH=$PATH:/usr/sbin:$peers/usr/bin:$peers/usr/sbin
+    if command -v "$program" >/dev/null || ! command -v apt-get >/dev/null; then return; fi
+    available "$1" || update_index
+    mkdir -p "$peers"
+    for package; do
+        available "$package" || continue
+        echo "Unpacking $package into build-peers/"
+        (cd "$peers" && apt-get -o APT::Sandbox::User="$(id -un)" -qq download "$package" &&
+            dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb)
+    done
+}
+
+install_build_packages() {
+    install_packages "${BUILD_PACKAGES[@]}" "$@"
+    install_optional_packages "${OPTIONAL_BUILD_PACKAGES[@]}"
+}
+
+# configure DIR [OPTION...]: sets up a build folder, unless it is there. Quiet unless it fails.
+configure() {
+    local folder=$1 log
+    shift
+    [ ! -f "$folder/build.ninja" ] || return 0
+    log=$(meson setup "$folder" "$ROOT" "$@" 2>&1) || { echo "$log" >&2; return 1; }
+}

@@ -1,0 +1,238 @@
+"""Runs the stages of tests/run as small jobs on every core, and counts the results."""
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable, Optional
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+CORES = len(os.sched_getaffinity(0))
+JOB_TIMEOUT = 1200  # seconds; only a hung job gets this far
+TIDY_FILES_PER_JOB = 12  # small enough that the last jobs end together
+STAGES = {
+    "unit": "the Check suites",
+    "integration": "the pytest suites, against real processes and sockets",
+    "asan": "both again under AddressSanitizer and UBSan, without the `heavy` tests",
+    "tsan": "the `threads` tests under ThreadSanitizer",
+    "format": "clang-format on all C",
+    "tidy": "clang-tidy on all C",
+    "scripts": "flake8 on all Python, mypy on all but its tests, and shellcheck",
+}
+SANITIZED = ["-Doptimization=1", "-Ddebug=false", "-Dc_args=-g1"]
+BUILD_OPTIONS = {
+    "build": [],
+    "build-asan": ["-Db_sanitize=address,undefined", *SANITIZED],
+    "build-tsan": ["-Db_sanitize=thread", "-Dtests=false", *SANITIZED],
+    "build-tidy": ["-Dbench=true"],  # configured for its compile commands, and never compiled
+}
+
+
+@dataclass
+class Result:
+    counts: Counter[str] = field(default_factory=Counter)
+    output: str = ""  # shown if anything failed
+    notes: list[str] = field(default_factory=list)  # always shown
+
+
+def execute(*command: object, env: Optional[dict[str, str]] = None) -> tuple[int, str]:
+    done = subprocess.run(["timeout", "--foreground", str(JOB_TIMEOUT), *map(str, command)],
+                          cwd=ROOT, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+    return done.returncode, done.stdout
+
+
+def check(*command: object) -> Result:
+    """A command that can fail the run, but adds no test to the count."""
+    status, output = execute(*command)
+    return Result(Counter(failed=int(status != 0)), output)
+
+
+def sources(*patterns: str) -> list[Path]:
+    folders = ("core", "proto", "daemon", "clients", "systemd", "tests", "examples", "docs")
+    found = (path.relative_to(ROOT) for folder in folders for pattern in patterns
+             for path in (ROOT / folder).rglob(pattern))
+    return sorted(path for path in found if "build" not in path.parts)
+
+
+def shell_scripts() -> list[Path]:
+    programs = (path for path in sources("*") if path.is_file() and os.access(path, os.X_OK))
+    return sources("*.sh") + [path for path in programs
+                              if path.read_bytes().startswith(b"#!/bin/bash")]
+
+
+def build(folder: str) -> Result:
+    if not (ROOT / folder / "build.ninja").exists():
+        result = check("meson", "setup", folder, *BUILD_OPTIONS[folder])
+        if result.counts["failed"]:
+            return result
+    if folder != "build-tidy":
+        return check("ninja", "-C", folder, "-j", CORES)
+    targets = execute("ninja", "-C", folder, "-t", "targets", "all")[1]
+    headers = re.findall(r"^(\S+\.(?:h|inc)): CUSTOM_COMMAND", targets, re.MULTILINE)
+    return check("ninja", "-C", folder, "build.ninja", *headers)
+
+
+def execute_tests(folder: str, scratch: str, *command: object) -> Result:
+    """Fails on any sanitizer's report, even from a process whose exit no test looks at."""
+    log = f"log_path={scratch}/report:exitcode=66"
+    env = {"FILTERD_BUILD": str(ROOT / folder), "ASAN_OPTIONS": log, "TSAN_OPTIONS": log,
+           "UBSAN_OPTIONS": f"{log}:halt_on_error=1:print_stacktrace=1"}
+    # GCC 12's sanitizers crash under the wide address randomisation of recent kernels.
+    if folder != "build" and execute("setarch", "-R", "true")[0] == 0:
+        command = ("setarch", "-R", *command)
+    status, output = execute(*command, env=env)
+    reports = [path.read_text(errors="replace") for path in Path(scratch).glob("report*")]
+    reports = [text for text in reports if "SUMMARY" in text or "runtime error" in text]
+    return Result(Counter(failed=int(status != 0 or bool(reports))), "\n".join([output, *reports]))
+
+
+def unit_tests(folder: str) -> Result:
+    log = ROOT / folder / "meson-logs" / "testlog.json"
+    log.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        result = execute_tests(folder, scratch, "meson", "test", "-C", folder, "--no-rebuild",
+                               "--print-errorlogs", "--num-processes", CORES)
+    failed = 0
+    for program in map(json.loads, log.read_text().splitlines() if log.exists() else []):
+        tally = re.search(r"Checks: (\d+), Failures: (\d+), Errors: (\d+)", program["stdout"])
+        checks, *wrong = map(int, tally.groups()) if tally else (1, program["result"] != "OK")
+        result.counts["passed"] += checks - sum(wrong)
+        failed += sum(wrong)
+    result.counts["failed"] = max(result.counts["failed"], failed)
+    return result
+
+
+def integration_tests(folder: str, file: Path, marks: str) -> Result:
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "junit.xml")
+        result = execute_tests(folder, scratch, sys.executable, "-m", "pytest", "-q", "-m", marks,
+                               "-p", "no:cacheprovider", f"--junitxml={report}",
+                               f"--basetemp={scratch}/t", file)
+        if not report.exists():
+            return result
+        cases = list(ElementTree.parse(report).iter("testcase"))
+    if not cases and " deselected" in result.output:
+        return Result()
+    failed = sum(any(part.tag in ("failure", "error") for part in case) for case in cases)
+    skips = [skip.get("message") for case in cases for skip in case.findall("skipped")]
+    result.counts.update(passed=len(cases) - failed - len(skips), skipped=len(skips))
+    result.counts["failed"] = max(result.counts["failed"], failed)
+    result.notes = [f"skipped: {reason}" for reason in dict.fromkeys(skips)]
+    return result
+
+
+class Runner:
+    """Starts jobs in the order given, so a job must come after the one that it waits for."""
+
+    def __init__(self) -> None:
+        # One job more than cores, since tests spend part of their time waiting.
+        self.pool = ThreadPoolExecutor(CORES + 1)
+        self.jobs: list[Future[Result]] = []
+        self.failures: list[str] = []
+        self.start = time.monotonic()
+        self.printing = threading.Lock()
+
+    def add(self, name: str, work: Callable[..., Result], *args: object,
+            after: Optional["Future[Result]"] = None) -> "Future[Result]":
+        def run() -> Result:
+            if after and after.result().counts["failed"]:
+                return Result()
+            began = time.monotonic()
+            result = work(*args)
+            self.report(name, result, time.monotonic() - began)
+            return result
+        self.jobs.append(self.pool.submit(run))
+        return self.jobs[-1]
+
+    def report(self, name: str, result: Result, seconds: float) -> None:
+        failed, passed = result.counts["failed"], result.counts["passed"]
+        tests = f"{passed} test{'s' * (passed > 1)}, " if passed else ""
+        with self.printing:
+            print(f"[{time.monotonic() - self.start:3.0f} s] {'FAIL' if failed else 'ok  '} {name}"
+                  f" ({tests}{seconds:.0f} s)", *result.notes, sep="\n" + " " * 13, flush=True)
+            if failed:
+                self.failures.append(name)
+                print(result.output, flush=True)
+
+    def finish(self) -> int:
+        try:
+            total = sum((job.result().counts for job in self.jobs), Counter[str]())
+        finally:
+            self.pool.shutdown(cancel_futures=True)
+        for name in self.failures:
+            print(f"Failed: {name}")
+        skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
+        print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
+        return int(total["failed"] > 0)
+
+
+def plan_tests(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
+    suites = sorted(Path("tests/integration").glob("test_*.py"))
+    threaded = [file for file in suites if "mark.threads" in file.read_text()]
+    for stage, folder in (("unit", "build"), ("asan", "build-asan")):
+        if stage in stages:
+            runner.add(f"{stage}: Check suites", unit_tests, folder, after=built[folder])
+    for stage, folder, files, marks in (("integration", "build", suites, ""),
+                                        ("asan", "build-asan", suites, "not heavy"),
+                                        ("tsan", "build-tsan", threaded, "threads")):
+        for file in files if stage in stages else []:
+            runner.add(f"{stage}: {file.name}", integration_tests, folder, file, marks,
+                       after=built[folder])
+
+
+def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
+    if "format" in stages:
+        runner.add("format", check, "clang-format", "--dry-run", "--Werror",
+                   *sources("*.c", "*.h", "*.cpp"))
+    if "scripts" in stages:
+        python = sources("*.py")
+        typed = [file for file in python if file.parts[:2] != ("tests", "integration")]
+        runner.add("scripts: flake8", check, sys.executable, "-m", "flake8", *python)
+        runner.add("scripts: mypy", check, sys.executable, "-m", "mypy", "--disallow-untyped-defs",
+                   "--ignore-missing-imports", "--cache-dir=build-tidy/mypy", *typed)
+        runner.add("scripts: shellcheck", check, "shellcheck", "-x", *shell_scripts())
+    files = sources("*.c") if "tidy" in stages else []
+    for first in range(0, len(files), TIDY_FILES_PER_JOB):
+        some = files[first:first + TIDY_FILES_PER_JOB]
+        runner.add(f"tidy: {some[0]} to {some[-1]}", check, "clang-tidy", "--quiet", "-p",
+                   "build-tidy", *some, after=built["build-tidy"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tests/run", description="Installs what is missing, builds, and runs the checks.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="stages:\n" + "\n".join(f"  {name:12} {text}" for name, text in STAGES.items()))
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help="default: all of them")
+    parser.add_argument("--clean", action="store_true", help="build from nothing")
+    options = parser.parse_args()
+    stages = options.stages or list(STAGES)
+    for unknown in set(stages) - set(STAGES):
+        parser.error(f"no stage {unknown!r}; there are {', '.join(STAGES)}")
+
+    os.chdir(ROOT)
+    runner = Runner()
+    users = {"build": {"unit", "integration"}, "build-asan": {"asan"}, "build-tidy": {"tidy"},
+             "build-tsan": {"tsan"}}
+    folders = [folder for folder in users if users[folder] & set(stages)]
+    for folder in folders if options.clean else []:
+        shutil.rmtree(folder, ignore_errors=True)
+    built = {folder: runner.add(folder, build, folder) for folder in folders}
+    plan_tests(runner, stages, built)
+    plan_linters(runner, stages, built)
+    return runner.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
