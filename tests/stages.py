@@ -30,7 +30,7 @@ STAGES = {
     "scripts": "flake8 on all Python, mypy on all but its tests, and shellcheck",
 }
 SANITIZED = ["-Doptimization=1", "-Ddebug=false", "-Dc_args=-g1"]
-BUILD_OPTIONS = {
+BUILD_OPTIONS: dict[str, list[str]] = {
     "build": [],
     "build-asan": ["-Db_sanitize=address,undefined", *SANITIZED],
     "build-tsan": ["-Db_sanitize=thread", "-Dtests=false", *SANITIZED],
