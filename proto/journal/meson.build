@@ -1,0 +1,1 @@
+proto_sources += files('block.c', 'ids.c', 'record.c')

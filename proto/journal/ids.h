@@ -1,0 +1,37 @@
+/* The last tick id that a stream has taken from each of its sources. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+#define JOURNAL_MAX_SOURCE 255  /* bytes in a source's name */
+#define JOURNAL_MAX_SOURCES 256 /* of one stream; they are searched in turn */
+
+/* An id without a source has the source "". */
+typedef struct {
+    const char *source; /* borrowed, and not terminated */
+    size_t source_size;
+    int64_t number;
+} journal_id;
+
+typedef struct {
+    int64_t last;
+    char *source; /* terminated */
+    size_t source_size;
+} journal_source;
+
+/* Starts as {0}. */
+typedef struct {
+    journal_source *items;
+    size_t count;
+} journal_ids;
+
+void journal_ids_free(journal_ids *ids);
+
+/* NULL if the stream has had no id from that source. */
+journal_source *journal_ids_find(const journal_ids *ids, const journal_id *id);
+
+/* Makes id its source's last. False past either limit above, or if memory runs out. */
+bool journal_ids_set(journal_ids *ids, const journal_id *id);
+
+void journal_ids_save(const journal_ids *ids, filterd_bytes *out);
+bool journal_ids_load(journal_ids *ids, bytes_reader *in);

@@ -1,0 +1,93 @@
+/* What happened to streams, as the payload of a block. A block needs no other block to be read.
+ *
+ * It names each stream once, with the hash of its model, and then refers to it by number. A stream
+ * that is named with another model than before has switched to that model. Times and ids are
+ * differences from the block's previous ones, so a tick takes about 6 bytes plus 8 a value. */
+#pragma once
+
+#include "proto/journal/block.h"
+#include "proto/journal/ids.h"
+#include "proto/model/load.h"
+
+#define JOURNAL_MAX_NAME 511 /* bytes in a stream's name: the longest key of a checkpoint */
+
+/* A stream's number in the block being written. Starts as {0}, and lives with the stream. */
+typedef struct {
+    uint64_t block;
+    uint32_t number;
+} journal_mark;
+
+/* The stream that a record is about. */
+typedef struct {
+    journal_mark *mark;
+    const char *name;
+    const filterd_model_info *model;
+} journal_subject;
+
+/* Starts as {0}. */
+typedef struct {
+    filterd_bytes bytes; /* room for a header, then the records; check `failed` */
+    uint64_t block;      /* unique in the process */
+    uint32_t streams;
+    uint64_t t, id;
+    char hash[FILTERD_HASH_SIZE];
+} journal_encoder;
+
+/* Starts a block in the encoder's bytes, which the caller may have swapped for others. */
+void journal_encoder_begin(journal_encoder *encoder);
+
+static inline bool journal_encoder_is_empty(const journal_encoder *encoder)
+{
+    return encoder->streams == 0;
+}
+
+/* An accepted tick, with its resolved time and a value for each field. id may be NULL. */
+void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream, int64_t t,
+                         const double *values, const journal_id *id);
+void journal_encode_reset(journal_encoder *encoder, const journal_subject *stream);
+void journal_encode_removal(journal_encoder *encoder, const journal_subject *stream);
+
+/* The subject has the new model. */
+void journal_encode_switch(journal_encoder *encoder, const journal_subject *stream);
+
+typedef enum {
+    JOURNAL_STREAM, /* gives the next number to a stream, under a model */
+    JOURNAL_TICK,
+    JOURNAL_RESET,
+    JOURNAL_REMOVAL,
+} journal_record_kind;
+
+/* Its pointers are into the block. */
+typedef struct {
+    journal_record_kind kind;
+    size_t stream; /* its number */
+    size_t fields;
+    const char *name, *hash; /* JOURNAL_STREAM */
+    int64_t t;               /* JOURNAL_TICK, as are the rest */
+    const void *values;      /* `fields` doubles, unaligned */
+    bool has_id;
+    journal_id id;
+} journal_record;
+
+/* Starts as {0}. */
+typedef struct {
+    bytes_reader in;      /* `failed` once a record is malformed */
+    filterd_bytes widths; /* each numbered stream's count of fields, u16 */
+    uint64_t t, id;
+    const char *hash;
+    uint16_t fields;
+} journal_decoder;
+
+void journal_decoder_begin(journal_decoder *decoder, const void *payload, size_t size);
+void journal_decoder_free(journal_decoder *decoder);
+
+/* False at the end, and at a malformed record. */
+bool journal_decode(journal_decoder *decoder, journal_record *out);
+
+/* Whether the FILTERD_HASH_SIZE bytes are a model's hash, and so are safe in a file's name. */
+bool journal_is_hash(const char *text);
+
+/* A model's files, as the payload of a JOURNAL_BLOCK_MODEL. The decoded source is the caller's. */
+void journal_encode_model(const filterd_source *source, const char *hash, filterd_bytes *out);
+bool journal_decode_model(const journal_block *block, char hash[FILTERD_HASH_SIZE],
+                          filterd_source *out);
