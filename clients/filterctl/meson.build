@@ -1,0 +1,8 @@
+filterctl_sources = files('cli.c', 'main.c')
+filterctl_deps = [proto]
+
+foreach group : ['files', 'journal', 'learn', 'variational', 'live']
+  subdir(group)
+endforeach
+
+filterctl = executable('filterctl', filterctl_sources, dependencies: filterctl_deps, install: true)

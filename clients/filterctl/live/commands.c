@@ -1,0 +1,3 @@
+#include "clients/filterctl/cli.h"
+
+const cli_command *const live_commands[] = {NULL};

@@ -1,0 +1,63 @@
+#include <cblas.h>
+#include <errno.h>
+#include <string.h>
+
+#include "clients/filterctl/cli.h"
+#include "core/base/memory.h"
+
+static const struct {
+    const char *title;
+    const cli_command *const *commands;
+} groups[] = {
+    {"Models and recordings", files_commands},
+    {"Learned engines", learn_commands},
+    {"A running daemon", live_commands},
+};
+
+static void print_commands(FILE *out)
+{
+    fputs("Usage: filterctl COMMAND [OPTIONS] [ARGUMENTS]\n", out);
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        fprintf(out, "\n%s:\n", groups[i].title);
+        for (const cli_command *const *command = groups[i].commands; *command; command++)
+            fprintf(out, "  %-10s %s\n", (*command)->name, (*command)->summary);
+    }
+    fputs("\n'filterctl COMMAND --help' describes a command; --version gives the version.\n"
+          "Exit status: 0 done, 1 failed, 2 wrong call.\n",
+          out);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        for (const cli_command *const *command = groups[i].commands; *command; command++)
+            if (strcmp((*command)->name, argv[0]) == 0)
+                return (*command)->run(*command, argc, argv);
+    cli_fail("unknown command '%s'. See 'filterctl --help'.", argv[0]);
+    return CLI_WRONG_CALL;
+}
+
+int main(int argc, char **argv)
+{
+    /* The matrices are too small to gain from threads, and one thread keeps results repeatable. */
+    openblas_set_num_threads(1);
+
+    if (argc < 2) {
+        print_commands(stderr);
+        return CLI_WRONG_CALL;
+    }
+    int status = CLI_DONE;
+    bool help = !strcmp(argv[1], "help") || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h");
+    if (help && argc > 2)
+        status = dispatch(2, (char *[]){argv[2], "--help", NULL});
+    else if (help)
+        print_commands(stdout);
+    else if (!strcmp(argv[1], "--version"))
+        puts("filterctl " FILTERD_VERSION);
+    else
+        status = dispatch(argc - 1, argv + 1);
+
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == CLI_DONE)
+        return cli_fail("cannot write the output: %s", strerror(errno));
+    return status;
+}

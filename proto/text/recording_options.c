@@ -1,0 +1,53 @@
+/* What a caller asks of a recording. */
+#include <assert.h>
+#include <string.h>
+
+#include "core/base/duration.h"
+#include "proto/text/recording.h"
+
+bool filterd_recording_options_check(const filterd_recording_options *options, filterd_error *error)
+{
+    int64_t unit;
+    if (options->time_unit && (!duration_parse(options->time_unit, 0, &unit) || unit == 0))
+        return filterd_fail(error, 0, "--time-unit takes ns, us, ms, s, min, h or d, not '%s'",
+                            options->time_unit);
+    const char *format = options->time_format;
+    if (format && !strchr(format, '%') && strcmp(format, "day-first") != 0 &&
+        strcmp(format, "month-first") != 0)
+        return filterd_fail(error, 0,
+                            "--time-format takes day-first, month-first or a pattern such as "
+                            "'%%d.%%m.%%Y %%H:%%M', not '%s'",
+                            format);
+    const char *delimiter = options->delimiter;
+    if (delimiter && strlen(delimiter) != 1 && strcmp(delimiter, "tab") != 0 &&
+        strcmp(delimiter, "\\t") != 0 && strcmp(delimiter, "space") != 0)
+        return filterd_fail(error, 0, "--delimiter takes one character, tab or space, not '%s'",
+                            delimiter);
+    const char *decimal = options->decimal;
+    if (decimal && strcmp(decimal, ".") != 0 && strcmp(decimal, ",") != 0)
+        return filterd_fail(error, 0, "--decimal takes '.' or ',', not '%s'", decimal);
+    for (size_t i = 0; i < options->map.count; i++) {
+        const char *pair = options->map.items[i], *equals = strchr(pair, '=');
+        if (!equals || equals == pair || !equals[1])
+            return filterd_fail(error, 0, "--map takes FIELD=COLUMN, not '%s'", pair);
+    }
+    return true;
+}
+
+void filterd_wanted_add(filterd_wanted *wanted, const char *name, bool optional)
+{
+    assert(wanted->count < FILTERD_MAX_WANTED);
+    wanted->names[wanted->count] = name;
+    wanted->optional[wanted->count++] = optional;
+}
+
+void filterd_wanted_add_fields(filterd_wanted *wanted, const filterd_spec *spec)
+{
+    for (size_t i = 0; i < spec->fields.count; i++) {
+        const char *name = spec->fields.items[i].text;
+        bool has_default = false;
+        for (size_t j = 0; j < spec->defaults.count; j++)
+            has_default |= strcmp(spec->defaults.items[j].name.text, name) == 0;
+        filterd_wanted_add(wanted, name, has_default);
+    }
+}
