@@ -1,0 +1,68 @@
+/* Subscriptions: who gets which estimates and events. Patterns are matched once per stream. */
+#pragma once
+
+#include "daemon/hub/hub.h"
+
+typedef struct feed feed;
+typedef struct feed_subscription feed_subscription;
+
+typedef enum {
+    FEED_ALARM,
+    FEED_RESET,
+    FEED_EXPIRED,
+    FEED_MODEL /* loaded, failed to load or removed; goes to every subscriber */
+} feed_event_kind;
+
+typedef struct {
+    feed_event_kind kind;
+    int64_t t;          /* of the tick that turned an alarm, or else the daemon's clock */
+    const char *stream; /* NULL for FEED_MODEL */
+    uint64_t seq;
+    const char *alarm; /* FEED_ALARM */
+    bool on;
+    const hub_model *model; /* FEED_MODEL */
+} feed_event;
+
+/* Callbacks only queue bytes: they may not subscribe, unsubscribe or call the hub. */
+typedef struct {
+    const char *pattern; /* copied */
+    /* At most one estimate a stream in so many nanoseconds; 0 for all. If some were held back,
+     * the stream's latest follows when the time is up. */
+    int64_t every;
+    void *context;
+    void (*estimate)(void *context, const hub_update *update); /* may be NULL */
+    void (*event)(void *context, const feed_event *event);     /* may be NULL */
+
+    /* Only where a replay comes first. */
+    bool (*has_room)(void *context);                  /* false: the replay should wait */
+    void (*failed)(void *context, const char *cause); /* the replay cannot go on */
+} feed_subscriber;
+
+/* NULL for a bad pattern. Flush first, or it also gets the ticks that are queued. */
+feed_subscription *feed_subscribe(feed *self, const feed_subscriber *subscriber,
+                                  filterd_error *error);
+void feed_unsubscribe(feed *self, feed_subscription *subscription);
+
+/* The whole notification [2, "estimate", [estimate]], encoded once however many ask. */
+const filterd_bytes *feed_frame(const hub_update *update);
+
+/* Appends the event as a MessagePack map. */
+void feed_pack_event(const feed_event *event, filterd_bytes *out);
+
+/* Replays. A held subscription gets nothing of the live feed; whoever holds it calls the
+ * subscriber's callbacks. If it ends meanwhile, `cancel` is called and it must not be used again.
+ */
+const feed_subscriber *feed_subscriber_of(const feed_subscription *subscription);
+void feed_hold(feed_subscription *subscription, void (*cancel)(void *context), void *context);
+void feed_release(feed_subscription *subscription);
+
+/* For the hub. */
+feed *feed_new(stats *counters);
+void feed_free(feed *self);
+void feed_publish(feed *self, hub_stream *stream, const hub_update *update);
+void feed_announce(feed *self, hub_stream *stream, const feed_event *event); /* stream or NULL */
+void feed_forget(feed *self, hub_stream *stream);
+
+/* Sends what `every` held back and is now due. The hub must be flushed. */
+void feed_catch_up(feed *self);
+bool feed_owes(const feed *self);

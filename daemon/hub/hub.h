@@ -1,0 +1,188 @@
+/* The models and streams being served, and the path of a tick through them.
+ *
+ * Ticks are queued by hub_submit and run by hub_flush, which a full queue and the end of each loop
+ * turn also call. Workers run only inside hub_flush, so the loop's thread may read any stream at
+ * any time; flush first to see what is queued. No callback may submit, flush or change a stream. */
+#pragma once
+
+#include "core/engine/engine.h"
+#include "daemon/base/config.h"
+#include "daemon/hub/stats.h"
+#include "daemon/hub/table.h"
+#include "proto/model/load.h"
+#include "proto/rpc/packed.h"
+#include "proto/rpc/template.h"
+
+typedef struct hub hub;
+typedef struct hub_stream hub_stream;
+
+/* A model's name, with the version in force. It lives as long as the hub. */
+typedef struct hub_model {
+    char *name;
+    const filterd_model *model; /* NULL if no version has loaded yet */
+    const filterd_model_info *info;
+    rpc_template *form;
+    filterd_source source; /* the bytes of `model` */
+    bool serving;          /* false too once its file is gone; its streams then lie dormant */
+    char *error;           /* why its files do not load; or NULL */
+    int64_t loaded;        /* since 1970 */
+
+    hub_stream *streams; /* a list, through `next` */
+    size_t stream_count;
+    uint64_t ticks, refused;
+    stats_mean nis[FILTERD_ENGINES], w2;
+    uint64_t tag; /* the journal's to use */
+
+    struct hub_lane *lanes; /* one a thread */
+    size_t next_lane;
+    int64_t next_sweep;
+    UT_hash_handle hh;
+} hub_model;
+
+typedef struct {
+    const char *source; /* not terminated; up to RPC_MAX_SOURCE bytes, and none for a bare id */
+    size_t source_size;
+    int64_t number;
+} hub_id;
+
+struct hub_stream {
+    hub_stream *prev, *next;
+    uint64_t tag;  /* the journal's to use; starts as 0 */
+    void *carried; /* the last estimate under an earlier model, encoded; or NULL */
+    size_t carried_size;
+    hub_stream *owing_prev, *owing_next; /* see feed.c */
+    struct hub_ids *ids;
+    UT_hash_handle hh;
+
+    /* What every tick touches lies together, next to the name. */
+    hub_model *model;
+    filterd_stream *state;
+    struct hub_entry *queued; /* its last tick in the queue; or NULL */
+    struct feed_watch *watches;
+    uint64_t matched; /* the newest subscription that was tried on it */
+    int64_t seen;     /* the daemon's clock at its last tick, since 1970 */
+    uint32_t watch_count;
+    uint16_t lane, name_size;
+    bool silent; /* that alarm is on */
+    char name[];
+};
+
+/* An accepted tick's estimate. Valid during the callback only. */
+typedef struct {
+    const char *stream; /* terminated */
+    size_t stream_size;
+    const filterd_model *model;
+    const rpc_template *form;
+    const filterd_estimate *estimate;
+    filterd_bytes *frame; /* feed_frame's cache: empty at first */
+} hub_update;
+
+/* How a queued tick ended. */
+typedef struct {
+    uint64_t tag;
+    rpc_code code;
+    const char *cause; /* of a refusal */
+    const char *stream;
+    int64_t t;
+    const hub_update *update; /* if the code is RPC_OK */
+} hub_outcome;
+
+/* Embedded in whatever sends ticks, which must flush before it goes away. */
+typedef struct hub_sender {
+    void (*done)(struct hub_sender *sender, const hub_outcome *outcome); /* in submitted order */
+} hub_sender;
+
+/* All of it is copied. */
+typedef struct {
+    const char *stream; /* not terminated */
+    size_t stream_size;
+    int64_t t;          /* or RPC_NOW */
+    const void *values; /* doubles in the order of `fields`, which may be unaligned */
+    size_t value_count;
+    const hub_id *id; /* or NULL */
+
+    hub_sender *sender; /* or NULL. It is told if the engine refuses the tick... */
+    bool confirm;       /* ...and, with this, if it accepts it */
+    uint64_t tag;
+
+    bool admitted; /* by an earlier run or another daemon: the router and limits are skipped */
+} hub_tick;
+
+/* Told of every change to the streams, in the order in which to repeat them. */
+typedef struct {
+    void *context;
+    void (*tick)(void *context, hub_stream *stream, int64_t t, const double *values,
+                 const hub_id *id); /* accepted; t is resolved, and id may be NULL */
+    void (*reset)(void *context, hub_stream *stream);
+    void (*removed)(void *context, hub_stream *stream); /* about to be freed; seq starts anew */
+    void (*model)(void *context, hub_model *model);     /* a new version; streams have migrated */
+} hub_journal;
+
+/* Takes ticks in the hub's place, once their name, length and time have passed its checks. */
+typedef struct {
+    void *context;
+    rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick, filterd_error *error);
+} hub_router;
+
+/* Keeps both pointers. */
+hub *hub_new(const config *settings, stats *counters, filterd_error *error);
+void hub_free(hub *self);
+
+struct feed *hub_feed(hub *self);
+
+/* Each is copied; NULL removes it. */
+void hub_set_journal(hub *self, const hub_journal *journal);
+void hub_set_router(hub *self, const hub_router *router);
+
+/* From now on ticks are refused with `storage` and this cause, which is copied; NULL ends that. */
+void hub_set_failure(hub *self, const char *cause);
+const char *hub_failure(const hub *self);
+
+/* Ticks */
+
+/* RPC_OK: queued. Anything else, RPC_DUPLICATE too, is counted, and the sender is not called. */
+rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error);
+void hub_flush(hub *self);
+
+/* Models */
+
+/* The first of all, served or not; the rest follow through hh.next. */
+hub_model *hub_models(hub *self);
+hub_model *hub_find_model(hub *self, const char *name, size_t size);
+
+/* The model that serves a stream of this name. NULL, with an error, if there is none. */
+hub_model *hub_model_of(hub *self, const char *stream, size_t size, filterd_error *error);
+
+/* A field's place in a tick, or -1. */
+int hub_field(const hub_model *model, const char *name, size_t size);
+
+/* Flushes, then serves this version, to which the streams migrate, unless its hash is in force.
+ * Takes over the reference to the model, and the source, which it leaves empty. */
+hub_model *hub_install(hub *self, const char *name, const filterd_model *model,
+                       filterd_source *source);
+
+/* Records why the files do not load, or with NULL that they do. Any version in force goes on. */
+void hub_set_error(hub *self, const char *name, const char *message);
+
+/* Stops serving it. Its streams go on if it returns, unless max_streams needed their room. */
+void hub_retire(hub *self, hub_model *model);
+
+/* Streams. Those that change one flush first. */
+
+hub_stream *hub_find(hub *self, const char *name, size_t size);
+void hub_reset(hub *self, hub_stream *stream);
+void hub_remove(hub *self, hub_stream *stream);
+
+/* Appends the whole stream, ids included, but for its name. Versioned, with no checksum. */
+void hub_save(const hub_stream *stream, filterd_bytes *out);
+
+/* Brings a saved stream back, in place of any of that name. The version of the model that it was
+ * saved under must be installed. The journal is not told. */
+hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const void *data,
+                        size_t size, filterd_error *error);
+
+/* How many alarms are on, `silent` included. */
+size_t hub_alarm_count(const hub_stream *stream);
+
+/* Raises `silent` alarms and forgets expired streams. */
+void hub_sweep(hub *self);

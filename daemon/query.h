@@ -1,0 +1,16 @@
+/* The methods that only read, for RPC and HTTP alike. Each flushes, then appends its result as one
+ * MessagePack value, or on failure nothing. docs/protocol.md gives params and results. */
+#pragma once
+
+#include <msgpack.h>
+
+#include "daemon/server.h"
+
+typedef rpc_code query(server *host, msgpack_object_array params, filterd_bytes *out,
+                       filterd_error *error);
+
+query query_get, query_streams, query_models, query_stats, query_forecast, query_smooth;
+
+/* The served stream that the first param names. */
+rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **out,
+                      filterd_error *error);

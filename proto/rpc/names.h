@@ -1,0 +1,20 @@
+/* Stream names, MODEL.KEY, and the patterns that match them. */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/base/error.h"
+
+/* UTF-8 tokens between dots, at least two, none empty, with no control character, `*` or `>`. */
+bool names_check_stream(const char *name, size_t size, filterd_error *error);
+
+/* One token or more, of which any may be `*` and the last may be `>`. */
+bool names_check_pattern(const char *pattern, size_t size, filterd_error *error);
+
+/* `*` matches one token, and a last `>` one or more. Both arguments passed their checks. */
+bool names_match(const char *pattern, const char *name);
+
+#define NAMES_QUOTE_SIZE 100
+
+/* Someone else's bytes, shortened and made valid printable UTF-8 for a message. Returns out. */
+const char *names_quote(const char *text, size_t size, char out[NAMES_QUOTE_SIZE]);
