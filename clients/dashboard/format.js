@@ -1,0 +1,40 @@
+// Numbers and times for people.
+
+const NONE = '–';
+const compact = new Intl.NumberFormat('en', {notation: 'compact', maximumSignificantDigits: 3});
+
+export const count = value => Number.isFinite(value) ? value.toLocaleString('en') : NONE;
+
+export function number(value, digits = 3) {
+  if (!Number.isFinite(value)) return NONE;
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-4 || size >= 1e10)) return value.toExponential(digits - 1);
+  return size >= 10 ** (digits - 1) ? value.toFixed(0) : value.toPrecision(digits);
+}
+
+// Shows as many digits as the margin makes meaningful.
+export function measured(value, margin) {
+  if (!Number.isFinite(value) || !(margin > 0)) return number(value, 6);
+  const digits = Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(margin)) + 2;
+  return `${number(value, Math.min(Math.max(digits, 1), 12))} ± ${number(margin, 2)}`;
+}
+
+export function rate(perSecond) {
+  if (!Number.isFinite(perSecond)) return NONE;
+  if (perSecond >= 0.5) return `${compact.format(perSecond)}/s`;
+  if (perSecond * 60 >= 0.5) return `${number(perSecond * 60, 2)}/min`;
+  return perSecond * 3600 >= 0.5 ? `${number(perSecond * 3600, 2)}/h` : '0/s';
+}
+
+export function age(seconds) {
+  if (!Number.isFinite(seconds)) return NONE;
+  for (const [unit, size] of [['d', 86400], ['h', 3600], ['min', 60], ['s', 1]]) {
+    if (seconds >= size) return `${Math.floor(seconds / size)} ${unit}`;
+  }
+  return '<1 s';
+}
+
+export const moment = ms => new Date(ms).toLocaleString(undefined, {
+  year: 'numeric', month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit',
+  second: '2-digit', fractionalSecondDigits: 3, hourCycle: 'h23',
+});

@@ -1,0 +1,57 @@
+// What a chart draws besides its series: marks, outliers and a guide line.
+import {colour} from './theme.js';
+
+const MARK_TONES = {reload: 'good', reset: 'warn', shift: 'warn', alarm: 'bad'};
+const LABEL_ROWS = 3;
+const LABEL_HEIGHT = 13;
+
+function line(context, x0, y0, x1, y1) {
+  context.beginPath();
+  context.moveTo(x0, y0);
+  context.lineTo(x1, y1);
+  context.stroke();
+}
+
+function drawMarks(context, area, graph, marks) {
+  const taken = Array(LABEL_ROWS).fill(-Infinity); // where each row's last label ends
+  for (const mark of marks) {
+    const x = Math.round(graph.toDomXCoord(mark.x)) + 0.5;
+    if (x < area.x || x > area.x + area.w + 1) continue;
+    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind] ?? 'muted');
+    line(context, x, area.y, x, area.y + area.h);
+    const width = context.measureText(mark.label).width + 8;
+    const left = x + width > area.x + area.w ? x - width : x;
+    const row = taken.findIndex(end => end < left);
+    if (row < 0) continue;
+    taken[row] = left + width;
+    context.fillText(mark.label, left + 4, area.y + LABEL_HEIGHT * (row + 1) - 2);
+  }
+}
+
+// An outlier beyond the scale is drawn at its edge.
+function drawOutliers(context, area, graph, outliers) {
+  context.strokeStyle = colour('bad');
+  context.lineWidth = 1.5;
+  for (const [time, value] of outliers) {
+    const [x, y] = graph.toDomCoords(time, value);
+    context.beginPath();
+    context.arc(x, Math.min(Math.max(y, area.y + 5), area.y + area.h - 5), 4, 0, 2 * Math.PI);
+    context.stroke();
+  }
+}
+
+export function drawOverlay(context, area, graph, {marks, outliers, guide}) {
+  context.save();
+  context.font = '11px system-ui, sans-serif';
+  context.lineWidth = 1;
+  context.setLineDash([4, 3]);
+  if (guide) {
+    const y = Math.round(graph.toDomYCoord(guide)) + 0.5;
+    context.strokeStyle = colour('muted');
+    line(context, area.x, y, area.x + area.w, y);
+  }
+  drawMarks(context, area, graph, marks);
+  context.setLineDash([]);
+  drawOutliers(context, area, graph, outliers);
+  context.restore();
+}

@@ -1,0 +1,188 @@
+// One stream, live.
+import {Refusal, api, follow, repeat} from './api.js';
+import {Chart} from './chart.js';
+import {badge, button, element, fill, span} from './dom.js';
+import * as format from './format.js';
+import {alarmBadges, healthBadge} from './health.js';
+import {History, slimLaws} from './history.js';
+import {panelsOf} from './panels.js';
+import {setOptions} from './route.js';
+import {daemon, watchDaemon} from './status.js';
+
+const EVERY_S = 0.04; // as many estimates as the eye can follow
+const FRAME_MS = 100;
+const POLL_MS = 500;
+const AUTO_POINTS = 500; // in view when no span is chosen
+const DRAWN_POINTS = 1500; // about one a pixel
+const FORECAST_SHARE = 0.12; // of the span in view
+const FORECAST_STEPS = 8;
+const SPANS = {'Auto': '', '10 s': 10, '1 min': 60, '10 min': 600, '1 h': 3600, '1 d': 86400,
+               '30 d': 2592000, 'All': 'all'};
+
+const unlessRefused = error => {
+  if (error instanceof Refusal) return null;
+  throw error;
+};
+
+class StreamView {
+  history = new History();
+  charts = [];
+  forecast = [];
+  layout = null;
+  frozen = null; // while paused: {range, forecast}
+  changed = false;
+
+  constructor(name, options) {
+    this.name = name;
+    this.span = options.get('span') ?? '';
+    this.state = span('', '');
+    this.facts = element('div', {className: 'row facts'});
+    this.panels = element('div', {className: 'panels'});
+    this.notice = element('p', {className: 'card empty'}, 'Waiting for this stream’s first tick.');
+    this.pause = button('Pause', () => this.zoom(this.frozen ? null : this.range()));
+    const hint = 'Bands hold 95%. Red rings are outliers. Drag to zoom, double-click to go live.';
+    this.nodes = [
+      element('div', {className: 'row'}, element('h1', {}, name), this.state, span('grow', ''),
+          this.spanMenu(), this.pause, this.shareButton()),
+      this.facts, this.notice, this.panels, element('p', {className: 'hint'}, hint),
+    ];
+  }
+
+  spanMenu() {
+    const menu = element('select', {ariaLabel: 'Time in view'},
+        ...Object.entries(SPANS).map(([text, value]) => element('option', {value}, text)));
+    menu.value = this.span;
+    menu.onchange = () => {
+      this.span = menu.value;
+      setOptions({span: this.span});
+      this.zoom(null);
+    };
+    return menu;
+  }
+
+  shareButton() {
+    const share = button('Copy link', async () => {
+      await navigator.clipboard.writeText(location.href);
+      fill(share, 'Copied');
+      setTimeout(() => fill(share, 'Copy link'), 1500);
+    });
+    share.hidden = !isSecureContext; // only there do browsers lend the clipboard
+    return share;
+  }
+
+  // Pauses on a range of time, or goes live with null. Estimates are collected either way.
+  zoom(range) {
+    if (range && `${range}` === `${this.frozen?.range}`) return;
+    const {forecast, until} = this.frozen ?? {forecast: this.forecast, until: this.history.last?.x};
+    this.frozen = range && {range, forecast, until};
+    fill(this.pause, range ? 'Resume' : 'Pause');
+    this.pause.classList.toggle('active', Boolean(range));
+    this.changed = !range || `${range}` !== `${this.drawn}`;
+  }
+
+  // The milliseconds of the past in view. They follow the stream's own clock, so that a replayed
+  // recording looks as it did live.
+  past() {
+    const {points, last} = this.history;
+    if (Number(this.span) > 0) return 1000 * this.span;
+    const first = this.span === 'all' ? points[0] : points.at(-AUTO_POINTS) ?? points[0];
+    return last.x - first.x || 1000;
+  }
+
+  range() {
+    if (!this.history.last) return null;
+    const now = this.history.last.x;
+    const ahead = this.forecast.length ? FORECAST_SHARE : 0.01;
+    return [now - this.past(), now + ahead * this.past()];
+  }
+
+  add(estimate) {
+    this.history.add(estimate);
+    this.changed ||= !this.frozen;
+  }
+
+  alarm({alarm, on}) {
+    if (on && this.history.last) this.history.mark(this.history.last.x, 'alarm', alarm);
+  }
+
+  // Makes the charts again when a reload changes what there is to show.
+  arrange() {
+    const model = daemon.models?.find(m => m.hash && m.name === this.name.split('.')[0]);
+    if (!model) return;
+    const panels = panelsOf(model, this.history.last.variational?.mean?.length ?? 0);
+    const layout = JSON.stringify(panels);
+    if (layout === this.layout) return;
+    const names = JSON.stringify([model.state, model.channels]);
+    if (this.names && names !== this.names) this.history.keepOnly(model.hash);
+    Object.assign(this, {layout, names});
+    this.close();
+    this.charts = panels.map(panel => new Chart(panel, range => this.zoom(range)));
+    this.panels.replaceChildren(...this.charts.map(chart => chart.node));
+    this.notice.hidden = true;
+  }
+
+  draw() {
+    if (!this.changed || !this.history.last || document.hidden) return;
+    this.changed = false;
+    this.arrange();
+    if (!this.history.last) return;
+    const {range, forecast, until} =
+        this.frozen ?? {range: this.range(), forecast: this.forecast, until: Infinity};
+    const points = this.history.between(...range, DRAWN_POINTS).filter(point => point.x <= until);
+    this.drawn = range;
+    for (const chart of this.charts) chart.draw({points, forecast, range, marks: this.history.marks});
+  }
+
+  async loadForecast() {
+    if (!this.history.last || this.frozen || document.hidden) return;
+    const step = FORECAST_SHARE * this.past() / 1000 / FORECAST_STEPS;
+    const ahead = Array.from({length: FORECAST_STEPS + 1}, (_, i) => i * step);
+    const laws = await api('forecast', {stream: this.name, ahead}).catch(unlessRefused);
+    const forecast = (laws ?? []).map(law => ({...slimLaws(law), x: law.t / 1e6, isForecast: true}));
+    this.changed ||= !this.frozen && JSON.stringify(forecast) !== JSON.stringify(this.forecast);
+    this.forecast = forecast;
+  }
+
+  async loadFacts() {
+    const [row] = (await api('streams', {stream: this.name})).streams;
+    const last = this.history.last;
+    fill(this.state, ...row ? [healthBadge(row), ...alarmBadges(row)] : []);
+    if (!row || !last) return;
+    fill(this.facts, ...[
+      format.rate(row.rate), `last tick ${format.age(row.age)} ago`, format.moment(last.x),
+      `tick ${format.count(last.seq)}`,
+    ].map(text => span('', text)),
+    element('a', {href: '#/models', className: 'hash'}, element('code', {}, last.model)),
+    ...last.flags.map(flag => badge('muted', flag)));
+  }
+
+  // The feed brings only what is new, and a slow stream may have nothing new for an hour.
+  async catchUp() {
+    const before = this.history.last;
+    const estimate = await api('get', {stream: this.name}).catch(() => null);
+    if (estimate && this.history.last === before) this.add(estimate);
+  }
+
+  close() {
+    for (const chart of this.charts) chart.destroy();
+  }
+}
+
+export function showStream(view, {name, options}, signal) {
+  const page = new StreamView(name, options);
+  view.replaceChildren(...page.nodes);
+  signal.addEventListener('abort', () => page.close());
+  const redraw = () => page.changed = true;
+  addEventListener('themechange', redraw, {signal});
+  watchDaemon(signal, () => page.frozen || redraw());
+  follow({streams: name, every: EVERY_S}, {
+    open: () => page.catchUp(),
+    message: estimate => page.add(estimate),
+    alarm: event => page.alarm(event),
+    gap: () => page.history.interrupt(),
+    refusal: error => fill(page.notice, error.message),
+  }, signal);
+  repeat(signal, FRAME_MS, async () => page.draw());
+  repeat(signal, POLL_MS, () => page.loadForecast());
+  repeat(signal, POLL_MS, () => page.loadFacts());
+}

@@ -1,0 +1,114 @@
+// The list of streams. The daemon searches, sorts and pages, so its length costs nothing here.
+import {api, repeat} from './api.js';
+import {button, element, fill, span} from './dom.js';
+import * as format from './format.js';
+import {alarmBadges, healthBadge} from './health.js';
+import {setOptions, streamLink} from './route.js';
+import {daemon, watchDaemon} from './status.js';
+
+const PAGE_ROWS = 50;
+const PERIOD_MS = 1000;
+
+// `sort` is the order that a first click gives; a minus sign puts the largest first.
+const COLUMNS = [
+  {title: 'Stream', sort: 'name', cell: s => [element('a', {href: streamLink(s.name)}, s.name)]},
+  {title: 'Rate', sort: '-rate', style: 'number', cell: s => [format.rate(s.rate)]},
+  {title: 'Age', sort: '-age', style: 'number', cell: s => [format.age(s.age)]},
+  {title: 'Ticks', sort: '-seq', style: 'number wide', cell: s => [format.count(s.seq)]},
+  {title: 'nis', sort: '-nis', style: 'number wide', cell: s => [format.number(s.nis)]},
+  {title: 'W2', sort: '-w2', style: 'number wide', cell: s => [format.number(s.w2)]},
+  {title: 'Health', cell: s => [healthBadge(s)]},
+  {title: 'Alarms', sort: '-alarms', cell: alarmBadges},
+];
+const DEFAULT_SORT = '-alarms';
+
+const reverse = sort => sort.startsWith('-') ? sort.slice(1) : `-${sort}`;
+
+function tiles({stats, rate}) {
+  const tile = (label, value, tone = '') => element('div', {className: 'card tile'},
+      span('muted', label), element('strong', {className: tone}, value));
+  const refused = Object.values(stats.refused).reduce((sum, n) => sum + n, 0);
+  return [
+    tile('Streams', format.count(stats.streams)),
+    tile('Ticks', format.rate(rate)),
+    tile('Refused ticks', format.count(refused), refused ? 'warn' : ''),
+    tile('Active alarms', format.count(stats.alarms), stats.alarms ? 'bad' : ''),
+  ];
+}
+
+class StreamList {
+  constructor(options, signal) {
+    this.signal = signal;
+    this.search = options.get('search') ?? '';
+    this.sort = options.get('sort') ?? DEFAULT_SORT;
+    this.offset = Number(options.get('offset')) || 0;
+    this.asked = 0;
+
+    const search = element('input', {
+      type: 'search', className: 'grow', placeholder: 'Search streams and alarms',
+      ariaLabel: 'Search', value: this.search,
+      oninput: () => this.change({search: search.value, offset: 0}),
+    });
+    this.position = span('muted position', '');
+    this.back = button('Previous', () => this.change({offset: this.offset - PAGE_ROWS}));
+    this.next = button('Next', () => this.change({offset: this.offset + PAGE_ROWS}));
+    this.heads = COLUMNS.map(column => this.head(column));
+    this.body = element('tbody');
+    this.empty = element('p', {className: 'empty', hidden: true});
+    const head = element('thead', {}, element('tr', {}, ...this.heads));
+    this.nodes = [
+      element('div', {className: 'row'}, search, this.position, this.back, this.next),
+      element('div', {className: 'card'}, element('table', {}, head, this.body), this.empty),
+    ];
+  }
+
+  head({title, sort, style = ''}) {
+    const choose = () => this.change({sort: this.sort === sort ? reverse(sort) : sort, offset: 0});
+    return element('th', {className: style}, sort ? button(title, choose) : title);
+  }
+
+  change(settings) {
+    const {search, sort, offset} = Object.assign(this, settings);
+    setOptions({search, sort: sort === DEFAULT_SORT ? '' : sort, offset});
+    this.refresh().catch(error => console.debug(error));
+  }
+
+  async refresh() {
+    const turn = ++this.asked;
+    const {search, sort} = this;
+    const offset = this.offset = Math.max(this.offset, 0);
+    const page = await api('streams', {search, sort, offset, limit: PAGE_ROWS});
+    if (turn !== this.asked || this.signal.aborted) return; // overtaken by a later keystroke
+    if (offset > 0 && offset >= page.matched) this.change({offset: 0});
+    else this.show(page);
+  }
+
+  show({total, matched, streams}) {
+    while (this.body.rows.length > streams.length) this.body.deleteRow(-1);
+    streams.forEach((stream, i) => {
+      const row = this.body.rows[i] ?? this.body.appendChild(element('tr', {},
+          ...COLUMNS.map(({style = ''}) => element('td', {className: style}))));
+      COLUMNS.forEach((column, j) => fill(row.cells[j], ...column.cell(stream)));
+    });
+    COLUMNS.forEach(({sort}, j) => {
+      const direction = this.sort.startsWith('-') ? 'descending' : 'ascending';
+      this.heads[j].ariaSort = [this.sort, reverse(this.sort)].includes(sort) ? direction : null;
+    });
+    const end = this.offset + streams.length;
+    fill(this.position, matched ? `${this.offset + 1}–${end} of ${format.count(matched)}` : '');
+    this.back.hidden = this.next.hidden = matched <= PAGE_ROWS;
+    this.back.disabled = this.offset === 0;
+    this.next.disabled = end >= matched;
+    this.empty.hidden = matched > 0;
+    fill(this.empty, total ? 'No stream matches.' :
+        'No streams yet. One appears with its first tick: try filterctl feed MODEL.KEY FILE.csv');
+  }
+}
+
+export function showStreams(view, {options}, signal) {
+  const summary = element('div', {className: 'tiles'});
+  const list = new StreamList(options, signal);
+  view.replaceChildren(summary, ...list.nodes);
+  watchDaemon(signal, () => fill(summary, ...tiles(daemon)));
+  repeat(signal, PERIOD_MS, () => list.refresh());
+}
