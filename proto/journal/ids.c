@@ -12,7 +12,7 @@ void journal_ids_free(journal_ids *ids)
 
 journal_source *journal_ids_find(const journal_ids *ids, const journal_id *id)
 {
-    for (size_t i = 0; i < ids->count; i++) {
+    for (size_t i = ids->count; i-- > 0;) {
         journal_source *item = &ids->items[i];
         if (item->source_size == id->source_size &&
             (!id->source_size || !memcmp(item->source, id->source, id->source_size)))
@@ -23,7 +23,7 @@ journal_source *journal_ids_find(const journal_ids *ids, const journal_id *id)
 
 static journal_source *add_source(journal_ids *ids, const journal_id *id)
 {
-    if (ids->count == JOURNAL_MAX_SOURCES || id->source_size > JOURNAL_MAX_SOURCE)
+    if (id->source_size > JOURNAL_MAX_SOURCE)
         return NULL;
     journal_source *items = reallocarray(ids->items, ids->count + 1, sizeof *items);
     if (!items)
@@ -34,6 +34,10 @@ static journal_source *add_source(journal_ids *ids, const journal_id *id)
         return NULL;
     if (id->source_size)
         memcpy(name, id->source, id->source_size);
+    if (ids->count == JOURNAL_MAX_SOURCES) {
+        free(items[0].source);
+        memmove(items, items + 1, --ids->count * sizeof *items);
+    }
     items[ids->count] = (journal_source){.source = name, .source_size = id->source_size};
     return &items[ids->count++];
 }
@@ -43,9 +47,15 @@ bool journal_ids_set(journal_ids *ids, const journal_id *id)
     journal_source *item = journal_ids_find(ids, id);
     if (!item)
         item = add_source(ids, id);
-    if (item)
-        item->last = id->number;
-    return item != NULL;
+    if (!item)
+        return false;
+    item->last = id->number;
+    for (; item < ids->items + ids->count - 1; item++) {
+        journal_source next = item[1];
+        item[1] = item[0];
+        item[0] = next;
+    }
+    return true;
 }
 
 void journal_ids_save(const journal_ids *ids, filterd_bytes *out)

@@ -3,8 +3,11 @@
 
 #include "core/base/bytes.h"
 
-#define JOURNAL_MAX_SOURCE 255  /* bytes in a source's name */
-#define JOURNAL_MAX_SOURCES 256 /* of one stream; they are searched in turn */
+#define JOURNAL_MAX_SOURCE 255 /* bytes in a source's name */
+
+/* Of one stream. Clients make up a source each time they start, so past this the source that has
+ * been quiet longest is forgotten. */
+#define JOURNAL_MAX_SOURCES 64
 
 /* An id without a source has the source "". */
 typedef struct {
@@ -21,7 +24,7 @@ typedef struct {
 
 /* Starts as {0}. */
 typedef struct {
-    journal_source *items;
+    journal_source *items; /* the most recently set is last */
     size_t count;
 } journal_ids;
 
@@ -30,7 +33,7 @@ void journal_ids_free(journal_ids *ids);
 /* NULL if the stream has had no id from that source. */
 journal_source *journal_ids_find(const journal_ids *ids, const journal_id *id);
 
-/* Makes id its source's last. False past either limit above, or if memory runs out. */
+/* Makes id its source's last. False if the source is too long, or memory runs out. */
 bool journal_ids_set(journal_ids *ids, const journal_id *id);
 
 void journal_ids_save(const journal_ids *ids, filterd_bytes *out);

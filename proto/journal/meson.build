@@ -1,1 +1,3 @@
-proto_sources += files('block.c', 'ids.c', 'record.c')
+proto_sources += files('audit.c', 'block.c', 'checkpoint.c', 'directory.c', 'history.c', 'ids.c',
+                       'reader.c', 'record.c', 'replay.c')
+proto_deps += dependency('lmdb')

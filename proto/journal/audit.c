@@ -1,0 +1,200 @@
+#include "proto/journal/audit.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SEARCH_CHUNK 65536 /* bytes read at a time when looking for the next header */
+
+/* The audit and what it has learnt so far. */
+typedef struct {
+    journal_audit *audit;
+    journal_listing segments;
+    uint64_t synced;
+    uint64_t last_begin;  /* of the newest sound checkpoint */
+    uint64_t last_copied; /* the segment last copied aside, plus 1 */
+    bool ok;
+    filterd_error *error;
+} auditor;
+
+static void report(const auditor *self, const char *message)
+{
+    self->audit->report(self->audit->context, message);
+}
+
+static void found_problem(auditor *self, const char *message)
+{
+    self->audit->problems++;
+    report(self, message);
+}
+
+static bool cancelled(const auditor *self)
+{
+    return self->audit->cancel && *self->audit->cancel;
+}
+
+static bool set_aside(const auditor *self, const char *path)
+{
+    if (!self->audit->repair)
+        return true;
+    if (!journal_set_aside(self->audit->dir, path, false, self->error))
+        return false;
+    filterd_error note;
+    filterd_error_set(&note, 0, "moved %s to %s/damaged", path, self->audit->dir);
+    report(self, note.message);
+    return true;
+}
+
+static void check_model(void *context, const char *hash)
+{
+    auditor *self = context;
+    filterd_source source;
+    filterd_error problem;
+    self->audit->models++;
+    if (journal_model_read(self->audit->dir, hash, &source, &problem)) {
+        filterd_source_free(&source);
+        return;
+    }
+    found_problem(self, problem.message);
+    journal_path path = journal_model_path(self->audit->dir, hash);
+    self->ok = self->ok && set_aside(self, path.text);
+}
+
+static bool check_checkpoints(auditor *self)
+{
+    const char *dir = self->audit->dir;
+    journal_listing all = {0};
+    bool ok = journal_list(dir, JOURNAL_CHECKPOINTS, &all, self->error);
+    for (size_t i = 0; ok && i < all.count && !cancelled(self); i++) {
+        journal_summary summary;
+        journal_path path = journal_series_path(dir, JOURNAL_CHECKPOINTS, all.items[i]);
+        journal_status status =
+            journal_checkpoint_inspect(dir, all.items[i], true, &summary, self->error);
+        filterd_bytes_free(&summary.models);
+        ok = status != JOURNAL_FAILED;
+        if (status == JOURNAL_DAMAGED) {
+            found_problem(self, self->error->message);
+            ok = set_aside(self, path.text);
+        } else if (ok) {
+            self->audit->checkpoints++;
+            self->last_begin = summary.begin;
+            self->synced = summary.end > self->synced ? summary.end : self->synced;
+        }
+    }
+    free(all.items);
+    return ok;
+}
+
+/* The first position past `start` where a sound header stands, or else `limit`. */
+static uint64_t next_header(const journal_reader *reader, uint64_t start, uint64_t limit)
+{
+    uint8_t chunk[SEARCH_CHUNK + JOURNAL_HEADER_SIZE - 1];
+    for (uint64_t at = start + JOURNAL_HEADER_SIZE; reader->fd >= 0; at += SEARCH_CHUNK) {
+        ssize_t count = journal_read_at(reader->fd, chunk, sizeof chunk, at - reader->segment);
+        if (count < JOURNAL_HEADER_SIZE)
+            break;
+        journal_block block;
+        for (size_t i = 0; i + JOURNAL_HEADER_SIZE <= (size_t)count; i++)
+            if (chunk[i] == 'F' && journal_block_read_header(chunk + i, at + i, &block, NULL))
+                return at + i;
+    }
+    return limit;
+}
+
+/* Moves the reader past the damage, and in a repair turns that into a gap. */
+static bool pass_damage(auditor *self, journal_reader *reader)
+{
+    journal_audit *audit = self->audit;
+    uint64_t start = reader->position, limit = self->synced;
+    for (size_t i = reader->segments.count; i-- > 0 && reader->segments.items[i] > start;)
+        limit = reader->segments.items[i];
+    reader->position = next_header(reader, start, limit);
+    audit->lost_bytes += reader->position - start;
+    if (!audit->repair)
+        return true;
+
+    journal_path path = journal_series_path(audit->dir, JOURNAL_SEGMENTS, reader->segment);
+    if (reader->fd >= 0 && self->last_copied != reader->segment + 1) {
+        if (!journal_set_aside(audit->dir, path.text, true, self->error))
+            return false;
+        self->last_copied = reader->segment + 1;
+    }
+    if (!journal_write_gap(audit->dir, start, reader->position, self->error))
+        return false;
+    filterd_error note;
+    filterd_error_set(&note, 0, "gave up positions %" PRIu64 " to %" PRIu64 " of the journal; %s",
+                      start, reader->position,
+                      reader->position <= self->last_begin
+                          ? "a checkpoint has their effect, so only replays miss those ticks"
+                          : "streams go on without those ticks");
+    report(self, note.message);
+    audit->gaps++;
+    return true;
+}
+
+static uint64_t count_ticks(journal_decoder *decoder, const journal_block *block)
+{
+    uint64_t ticks = 0;
+    journal_decoder_begin(decoder, block->payload, block->size);
+    for (journal_record record; journal_decode(decoder, &record);)
+        ticks += record.kind == JOURNAL_TICK;
+    return ticks;
+}
+
+static bool check_journal(auditor *self)
+{
+    journal_audit *audit = self->audit;
+    /* Recovery starts at the newest checkpoint, so the journal must reach back that far. */
+    audit->first = self->last_begin;
+    if (self->segments.count && self->segments.items[0] < audit->first)
+        audit->first = self->segments.items[0];
+    journal_reader reader = journal_reader_open(audit->dir, audit->first, self->synced);
+    journal_decoder decoder = {0};
+    journal_status status = JOURNAL_OK;
+    while (status == JOURNAL_OK && !cancelled(self) &&
+           (!audit->until || reader.position < audit->until)) {
+        journal_block block;
+        status = journal_reader_next(&reader, &block, self->error);
+        if (status == JOURNAL_OK && block.kind == JOURNAL_BLOCK_GAP) {
+            audit->gaps++;
+            audit->lost_bytes += JOURNAL_HEADER_SIZE + block.size;
+        } else if (status == JOURNAL_OK && !audit->until) {
+            audit->ticks += count_ticks(&decoder, &block);
+        } else if (status == JOURNAL_DAMAGED) {
+            found_problem(self, self->error->message);
+            status = pass_damage(self, &reader) ? JOURNAL_OK : JOURNAL_FAILED;
+        } else if (status == JOURNAL_END && reader.position < self->synced) {
+            filterd_error_set(self->error, 0,
+                              "%s/journal is damaged: it ends at position %" PRIu64
+                              ", but was synced up to %" PRIu64,
+                              audit->dir, reader.position, self->synced);
+            found_problem(self, self->error->message);
+            status = pass_damage(self, &reader) ? JOURNAL_OK : JOURNAL_FAILED;
+        }
+    }
+    audit->end = reader.position;
+    journal_decoder_free(&decoder);
+    journal_reader_close(&reader);
+    return status != JOURNAL_FAILED;
+}
+
+static bool check_synced(auditor *self)
+{
+    if (journal_synced_read(self->audit->dir, &self->synced, self->error))
+        return true;
+    found_problem(self, self->error->message);
+    journal_path path = journal_path_of("%s/synced", self->audit->dir);
+    return set_aside(self, path.text);
+}
+
+bool journal_audit_run(journal_audit *audit, filterd_error *error)
+{
+    auditor self = {.audit = audit, .ok = true, .error = error, .synced = audit->until};
+    bool ok = (audit->until || check_synced(&self)) && check_checkpoints(&self) &&
+              journal_list(audit->dir, JOURNAL_SEGMENTS, &self.segments, error) &&
+              check_journal(&self);
+    audit->segments = self.segments.count;
+    free(self.segments.items);
+    if (ok)
+        journal_each_model(audit->dir, check_model, &self);
+    return ok && self.ok;
+}

@@ -1,0 +1,25 @@
+/* Checks every checksum in a data directory, and on request makes it usable again. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "proto/journal/checkpoint.h"
+
+typedef struct {
+    const char *dir;
+    /* Needs the directory's lock. Damaged files are moved or copied to damaged/, and each damaged
+     * stretch of the journal becomes a gap. */
+    bool repair;
+    uint64_t until;            /* the journal is read up to here; 0 for all of it */
+    const atomic_bool *cancel; /* or NULL */
+    void (*report)(void *context, const char *message);
+    void *context;
+
+    /* Results. */
+    size_t problems, segments, checkpoints, models, gaps;
+    uint64_t first, end; /* positions */
+    uint64_t ticks, lost_bytes;
+} journal_audit;
+
+/* False if the audit itself could not go on; damage only counts among the problems. */
+bool journal_audit_run(journal_audit *audit, filterd_error *error);

@@ -1,0 +1,75 @@
+/* The files of a data directory.
+ *
+ *     journal/POSITION.journal    a segment: the blocks from that position on
+ *     checkpoints/POSITION.mdb    every stream, for replaying from that position
+ *     models/HASH.model           a model's files
+ *     synced                      how much of the journal is known to be on disk
+ *     damaged/                    what was set aside
+ *
+ * A position counts the bytes of the journal since the directory was made. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "proto/journal/record.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} journal_path;
+
+typedef enum {
+    JOURNAL_SEGMENTS,
+    JOURNAL_CHECKPOINTS,
+} journal_series;
+
+/* Positions in rising order. Starts as {0}; free the items. */
+typedef struct {
+    uint64_t *items;
+    size_t count;
+} journal_listing;
+
+journal_path journal_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+journal_path journal_series_path(const char *dir, journal_series series, uint64_t position);
+journal_path journal_model_path(const char *dir, const char *hash);
+
+bool journal_list(const char *dir, journal_series series, journal_listing *out,
+                  filterd_error *error);
+
+/* Makes the directory if need be, locks it, and clears away files that a crash left half made.
+ * Returns a descriptor that holds the lock until it is closed, or -1. */
+int journal_directory_claim(const char *dir, filterd_error *error);
+
+/* Sets the error to "cannot VERB PATH: " and errno's text, and returns false. */
+bool journal_io_failed(filterd_error *error, const char *verb, const char *path);
+
+/* As pread and pwrite, but until all is done. A read is short only at the end of the file. */
+ssize_t journal_read_at(int fd, void *data, size_t size, uint64_t offset);
+bool journal_write_at(int fd, const void *data, size_t size, uint64_t offset);
+
+/* Makes the entry of a new or renamed file durable. */
+bool journal_sync_parent(const char *path, filterd_error *error);
+
+/* Where a file is written before journal_publish syncs it and gives it its name. */
+journal_path journal_draft_path(const char *path);
+bool journal_publish(int draft_fd, const char *path, filterd_error *error);
+
+/* Moves a file into damaged/, or with `keep` copies it there. */
+bool journal_set_aside(const char *dir, const char *path, bool keep, filterd_error *error);
+
+bool journal_model_write(const char *dir, const filterd_source *source, const char *hash,
+                         filterd_error *error);
+bool journal_model_read(const char *dir, const char *hash, filterd_source *out,
+                        filterd_error *error);
+
+/* Calls visit with the hash of each stored model. */
+void journal_each_model(const char *dir, void (*visit)(void *context, const char *hash),
+                        void *context);
+
+/* The position is 0 in a directory without that file. It is overwritten in place, which is atomic
+ * for so few bytes and needs no free space. */
+bool journal_synced_read(const char *dir, uint64_t *position, filterd_error *error);
+bool journal_synced_write(const char *dir, uint64_t position, bool durable, filterd_error *error);
+
+/* Nanoseconds since 1970. */
+int64_t journal_clock(void);

@@ -1,0 +1,168 @@
+#include "proto/journal/reader.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* What is at a position, before it is known whether that is the journal's tail. */
+typedef enum {
+    FOUND_BLOCK,
+    FOUND_SHORT,
+    FOUND_WRONG,
+    FOUND_ERROR,
+} finding;
+
+journal_reader journal_reader_open(const char *dir, uint64_t position, uint64_t synced)
+{
+    return (journal_reader){.dir = dir, .position = position, .synced = synced, .fd = -1};
+}
+
+static void close_segment(journal_reader *reader)
+{
+    if (reader->fd >= 0)
+        close(reader->fd);
+    reader->fd = -1;
+}
+
+void journal_reader_close(journal_reader *reader)
+{
+    close_segment(reader);
+    free(reader->segments.items);
+    filterd_bytes_free(&reader->buffer);
+}
+
+/* How many segments start at or before the position. */
+static size_t count_up_to(const journal_listing *segments, uint64_t position)
+{
+    size_t count = 0;
+    while (count < segments->count && segments->items[count] <= position)
+        count++;
+    return count;
+}
+
+static finding failed_to(const journal_reader *reader, const char *verb, filterd_error *error)
+{
+    journal_path path = journal_series_path(reader->dir, JOURNAL_SEGMENTS, reader->segment);
+    journal_io_failed(error, verb, path.text);
+    return FOUND_ERROR;
+}
+
+static finding read_payload(journal_reader *reader, uint64_t offset, journal_block *block,
+                            filterd_error *error)
+{
+    struct stat status;
+    if (fstat(reader->fd, &status) != 0)
+        return failed_to(reader, "read", error);
+    if (offset + block->size > (uint64_t)status.st_size)
+        return FOUND_SHORT;
+    uint8_t *room = filterd_bytes_reserve(&reader->buffer, block->size);
+    ssize_t count = room ? journal_read_at(reader->fd, room, block->size, offset) : -1;
+    if (count < 0)
+        return failed_to(reader, "read", error);
+    if ((uint64_t)count < block->size)
+        return FOUND_SHORT;
+    block->payload = room;
+    return journal_block_check_payload(block, error) ? FOUND_BLOCK : FOUND_WRONG;
+}
+
+static finding read_block(journal_reader *reader, journal_block *out, filterd_error *error)
+{
+    uint8_t header[JOURNAL_HEADER_SIZE];
+    uint64_t offset = reader->position - reader->segment;
+    ssize_t count = journal_read_at(reader->fd, header, sizeof header, offset);
+    if (count < 0)
+        return failed_to(reader, "read", error);
+    if (count < JOURNAL_HEADER_SIZE)
+        return FOUND_SHORT;
+    if (!journal_block_read_header(header, reader->position, out, error)) {
+        if (!journal_block_is_newer(header, reader->position))
+            return FOUND_WRONG;
+        filterd_error_set(error, 0, "cannot read the journal in %s: %s", reader->dir,
+                          error->message);
+        return FOUND_ERROR;
+    }
+    if (out->kind == JOURNAL_BLOCK_GAP)
+        return FOUND_BLOCK;
+    if (out->kind == JOURNAL_BLOCK_RECORDS)
+        return read_payload(reader, offset + sizeof header, out, error);
+    filterd_error_set(error, 0, "a block is of a kind that no journal holds");
+    return FOUND_WRONG;
+}
+
+/* Lists the segments before it reads: if a later one exists, then this one is complete. */
+static finding look_afresh(journal_reader *reader, journal_block *out, filterd_error *error)
+{
+    close_segment(reader);
+    if (!journal_list(reader->dir, JOURNAL_SEGMENTS, &reader->segments, error))
+        return FOUND_ERROR;
+    size_t before = count_up_to(&reader->segments, reader->position);
+    if (!before)
+        return FOUND_SHORT;
+    reader->segment = reader->segments.items[before - 1];
+    journal_path path = journal_series_path(reader->dir, JOURNAL_SEGMENTS, reader->segment);
+    reader->fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    return reader->fd < 0 ? failed_to(reader, "open", error) : read_block(reader, out, error);
+}
+
+journal_status journal_reader_next(journal_reader *reader, journal_block *out, filterd_error *error)
+{
+    finding found = FOUND_SHORT;
+    if (reader->fd >= 0 && reader->position >= reader->segment)
+        found = read_block(reader, out, error);
+    if (found != FOUND_BLOCK)
+        found = look_afresh(reader, out, error);
+    if (found == FOUND_BLOCK) {
+        reader->position = journal_block_end(out);
+        return JOURNAL_OK;
+    }
+    if (found == FOUND_ERROR)
+        return JOURNAL_FAILED;
+
+    size_t before = count_up_to(&reader->segments, reader->position);
+    if (before == reader->segments.count &&
+        (found == FOUND_SHORT || reader->position >= reader->synced))
+        return JOURNAL_END;
+    if (found == FOUND_SHORT) {
+        filterd_error_set(error, 0,
+                          "%s/journal is damaged: positions %" PRIu64 " to %" PRIu64
+                          " are missing, since a segment is gone or cut short",
+                          reader->dir, reader->position, reader->segments.items[before]);
+    } else {
+        journal_path path = journal_series_path(reader->dir, JOURNAL_SEGMENTS, reader->segment);
+        filterd_error_set(error, 0, "%s is damaged at byte %" PRIu64 ": %s", path.text,
+                          reader->position - reader->segment, error->message);
+    }
+    return JOURNAL_DAMAGED;
+}
+
+bool journal_write_gap(const char *dir, uint64_t start, uint64_t end, filterd_error *error)
+{
+    journal_listing segments = {0};
+    if (!journal_list(dir, JOURNAL_SEGMENTS, &segments, error))
+        return false;
+    size_t before = count_up_to(&segments, start);
+    uint64_t segment = before ? segments.items[before - 1] : start;
+    free(segments.items);
+    struct stat status;
+    journal_path path = journal_series_path(dir, JOURNAL_SEGMENTS, segment);
+    if (stat(path.text, &status) == 0 && (uint64_t)status.st_size <= start - segment) {
+        segment = start;
+        path = journal_series_path(dir, JOURNAL_SEGMENTS, segment);
+    }
+
+    uint8_t header[JOURNAL_HEADER_SIZE];
+    if (end < start + sizeof header)
+        return filterd_fail(error, 0, "%s overlaps the segment after it", path.text);
+    journal_block gap = {JOURNAL_BLOCK_GAP,           start, journal_clock(),
+                         end - start - sizeof header, 0,     NULL};
+    journal_block_write_header(&gap, header);
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
+    if (fd < 0)
+        return journal_io_failed(error, "open", path.text);
+    bool ok = (journal_write_at(fd, header, sizeof header, start - segment) && !fdatasync(fd)) ||
+              journal_io_failed(error, "write", path.text);
+    close(fd);
+    return ok && journal_sync_parent(path.text, error);
+}
