@@ -1,0 +1,256 @@
+#include "core/variational/vector.h"
+
+#define PARTS (TAPE_LANES / FLOATS) /* vectors in a row */
+#define EACH_PART(p) _Pragma("GCC unroll 4") for (size_t p = 0; (p) < PARTS; (p)++)
+#define BLOCK (PARTS > 2 ? 2 : 4) /* rows summed at once: enough to hide latency, and no spills */
+#define EACH_ROW(r, n) _Pragma("GCC unroll 4") for (size_t r = 0; (r) < (n); (r)++)
+#define INLINE static inline __attribute__((always_inline))
+
+typedef struct {
+    floats part[PARTS];
+} row;
+
+/* A matrix read with any strides, so that it serves as its own transpose. */
+typedef struct {
+    const float *at;
+    size_t row_step, col_step;
+} matrix;
+
+INLINE void multiply_block(size_t rows, size_t cols, matrix w, const row *in, row *out)
+{
+    floats sum[BLOCK][PARTS] = {0};
+    for (size_t c = 0; c < cols; c++)
+        EACH_ROW(r, rows)
+    EACH_PART(p)
+    sum[r][p] += w.at[r * w.row_step + c * w.col_step] * in[c].part[p];
+    EACH_ROW(r, rows)
+    EACH_PART(p)
+    out[r].part[p] = sum[r][p];
+}
+
+/* out = W in, lane by lane. */
+static void multiply(size_t rows, size_t cols, matrix w, const row *in, row *out)
+{
+    for (; rows >= BLOCK; rows -= BLOCK, out += BLOCK, w.at += BLOCK * w.row_step)
+        multiply_block(BLOCK, cols, w, in, out);
+    if (rows == 1)
+        multiply_block(1, cols, w, in, out);
+    else if (rows == 2)
+        multiply_block(2, cols, w, in, out);
+    else if (rows == 3)
+        multiply_block(3, cols, w, in, out);
+}
+
+/* sum += a b', with the lanes folded into one vector. */
+static void add_outer(size_t rows, size_t cols, const row *a, const row *b, floats *restrict sum)
+{
+    for (size_t r = 0; r < rows; r++, sum += cols) {
+        floats left[PARTS];
+        EACH_PART(p)
+        left[p] = a[r].part[p];
+#pragma GCC unroll 4
+        for (size_t c = 0; c < cols; c++) {
+            floats total = sum[c];
+            EACH_PART(p)
+            total += left[p] * b[c].part[p];
+            sum[c] = total;
+        }
+    }
+}
+
+static void net_forward(const tape_program *program, const tape_op *op)
+{
+    const variational_net *net = op->net;
+    size_t affine = 1 + net->inputs, count = variational_terms(net);
+    row *values = (row *)program->values, *terms = (row *)program->terms + op->b;
+    row *hidden = terms + affine;
+    EACH_PART(p)
+    terms[0].part[p] = (floats){0} + 1;
+    for (size_t i = 0; i < net->inputs; i++)
+        EACH_PART(p)
+    terms[1 + i].part[p] = values[program->lists[op->a + i]].part[p];
+
+    multiply(net->hidden, affine, (matrix){program->weights + net->w1, 1, net->hidden}, terms,
+             hidden);
+    for (size_t h = 0; h < net->hidden; h++)
+        EACH_PART(p)
+    hidden[h].part[p] = floats_tanh(hidden[h].part[p]);
+    multiply(net->outputs, count, (matrix){program->weights + net->w2, count, 1}, terms,
+             values + op->out);
+}
+
+static void net_backward(const tape_program *program, const tape_op *op)
+{
+    const variational_net *net = op->net;
+    size_t affine = 1 + net->inputs, count = variational_terms(net);
+    const row *terms = (row *)program->terms + op->b;
+    row *adjoints = (row *)program->adjoints, *out = adjoints + op->out;
+    floats *partial = (floats *)program->partial;
+    row by_term[VARIATIONAL_MAX_TERMS], by_input[VARIATIONAL_MAX_PORTS];
+
+    add_outer(net->outputs, count, out, terms, partial + net->w2);
+    multiply(count - 1, net->outputs, (matrix){program->weights + net->w2 + 1, 1, count}, out,
+             by_term + 1);
+    memset(out, 0, net->outputs * sizeof *out);
+
+    for (size_t h = affine; h < count; h++)
+        EACH_PART(p)
+    by_term[h].part[p] *= 1 - terms[h].part[p] * terms[h].part[p];
+    add_outer(affine, net->hidden, terms, by_term + affine, partial + net->w1);
+    multiply(net->inputs, net->hidden,
+             (matrix){program->weights + net->w1 + net->hidden, net->hidden, 1}, by_term + affine,
+             by_input);
+    for (size_t i = 0; i < net->inputs; i++)
+        EACH_PART(p)
+    adjoints[program->lists[op->a + i]].part[p] += by_input[i].part[p] + by_term[1 + i].part[p];
+}
+
+INLINE floats forward_part(const tape_program *program, const tape_op *op, tape_kind kind, size_t p)
+{
+    const row *values = (row *)program->values;
+    if (kind == TAPE_WEIGHT)
+        return (floats){0} + program->weights[op->a];
+    if (kind == TAPE_DOT) {
+        floats sum = {0};
+        const tape_node *pair = program->lists + op->a;
+        for (size_t i = 0; i < op->b; i++, pair += 2)
+            sum += values[pair[0]].part[p] * values[pair[1]].part[p];
+        return sum;
+    }
+    floats a = values[op->a].part[p], b = values[op->b].part[p];
+    switch (kind) {
+    case TAPE_ADD:
+        return a + b;
+    case TAPE_SUB:
+        return a - b;
+    case TAPE_MUL:
+        return a * b;
+    case TAPE_DIV:
+        return a / b;
+    case TAPE_ROOT:
+        return floats_sqrt(floats_clamp(a, op->shift, INFINITY));
+    case TAPE_EXP:
+        return floats_exp(a);
+    case TAPE_LOG:
+        return floats_log(a);
+    case TAPE_TANH:
+        return floats_tanh(a);
+    default:
+        return op->scale * a + op->shift;
+    }
+}
+
+INLINE void backward_part(const tape_program *program, const tape_op *op, tape_kind kind, size_t p)
+{
+    const row *values = (row *)program->values;
+    row *adjoints = (row *)program->adjoints;
+    floats g = adjoints[op->out].part[p], out = values[op->out].part[p];
+    adjoints[op->out].part[p] = (floats){0};
+    if (kind == TAPE_WEIGHT) {
+        ((floats *)program->partial)[op->a] += g;
+        return;
+    }
+    if (kind == TAPE_DOT) {
+        const tape_node *pair = program->lists + op->a;
+        for (size_t i = 0; i < op->b; i++, pair += 2) {
+            adjoints[pair[0]].part[p] += g * values[pair[1]].part[p];
+            adjoints[pair[1]].part[p] += g * values[pair[0]].part[p];
+        }
+        return;
+    }
+    floats a = values[op->a].part[p], b = values[op->b].part[p];
+    floats *to_a = &adjoints[op->a].part[p], *to_b = &adjoints[op->b].part[p];
+    switch (kind) {
+    case TAPE_ADD:
+        *to_a += g;
+        *to_b += g;
+        break;
+    case TAPE_SUB:
+        *to_a += g;
+        *to_b -= g;
+        break;
+    case TAPE_MUL:
+        *to_a += g * b;
+        *to_b += g * a;
+        break;
+    case TAPE_DIV:
+        *to_a += g / b;
+        *to_b -= g / b * out;
+        break;
+    case TAPE_ROOT:
+        *to_a += (floats)((ints)(0.5F * g / out) & (a > op->shift));
+        break;
+    case TAPE_EXP:
+        *to_a += g * out;
+        break;
+    case TAPE_LOG:
+        *to_a += g / a;
+        break;
+    case TAPE_TANH:
+        *to_a += g * (1 - out * out);
+        break;
+    default:
+        *to_a += op->scale * g;
+    }
+}
+
+static void forward(const tape_program *program)
+{
+    for (size_t i = 0; i < program->op_count; i++) {
+        tape_op op = program->ops[i];
+        if (op.kind == TAPE_NET)
+            net_forward(program, &program->ops[i]);
+        else
+            EACH_PART(p)
+        ((row *)program->values)[op.out].part[p] = forward_part(program, &op, op.kind, p);
+    }
+}
+
+static void backward(const tape_program *program, double *gradient)
+{
+    for (size_t i = program->op_count; i-- > 0;) {
+        tape_op op = program->ops[i];
+        if (op.kind == TAPE_NET)
+            net_backward(program, &program->ops[i]);
+        else
+            EACH_PART(p)
+        backward_part(program, &op, op.kind, p);
+    }
+    floats *partial = (floats *)program->partial;
+    for (size_t w = 0; w < program->weight_count; w++) {
+        float sum = 0;
+        for (size_t lane = 0; lane < FLOATS; lane++)
+            sum += partial[w][lane];
+        gradient[w] = sum;
+        partial[w] = (floats){0};
+    }
+}
+
+/* With one input, the vectors run across hidden units instead. */
+static void net_single(const variational_net *net, const double *weights, const double *in,
+                       double *out)
+{
+    size_t blocks = net->hidden / DOUBLES;
+    doubles hidden[VARIATIONAL_MAX_HIDDEN / DOUBLES];
+    const doubles *w1 = (const doubles *)(weights + net->w1);
+    for (size_t h = 0; h < blocks; h++) {
+        doubles sum = w1[h];
+        for (size_t i = 0; i < net->inputs; i++)
+            sum += in[i] * w1[(1 + i) * blocks + h];
+        hidden[h] = doubles_tanh(sum);
+    }
+    for (size_t o = 0; o < net->outputs; o++) {
+        const double *w2 = weights + net->w2 + o * variational_terms(net);
+        doubles sum = {0};
+        for (size_t h = 0; h < blocks; h++)
+            sum += hidden[h] * ((const doubles *)(w2 + 1 + net->inputs))[h];
+        double total = w2[0];
+        for (size_t i = 0; i < net->inputs; i++)
+            total += w2[1 + i] * in[i];
+        for (size_t lane = 0; lane < DOUBLES; lane++)
+            total += sum[lane];
+        out[o] = total;
+    }
+}
+
+const variational_kernels KERNELS_NAME = {forward, backward, net_single};

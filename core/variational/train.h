@@ -1,0 +1,25 @@
+/* Learns a model and its posterior from observations alone. */
+#pragma once
+
+#include <stdint.h>
+
+#include "core/learn/progress.h"
+#include "core/variational/recording.h"
+#include "core/variational/settings.h"
+
+#define VARIATIONAL_LEAST_TICKS 64
+
+typedef struct {
+    size_t trained, held_out; /* ticks: the first of the recording, and the rest */
+    size_t spikes;            /* values that were left out */
+    size_t best_step, steps;  /* the weights kept are from the first of these */
+    double loss;              /* held-out -loglik, in nats a tick; NaN if nothing is held out */
+} variational_summary;
+
+/* The same recording, settings and seed give the same model, for the caller to free(). NULL if the
+ * recording is too short or lacks a channel; the names are for that error. progress may be NULL. */
+variational_model *variational_train(const variational_recording *recording,
+                                     const char *const *channel_names,
+                                     const variational_settings *settings, uint64_t seed,
+                                     const learn_progress *progress, variational_summary *summary,
+                                     filterd_error *error);
