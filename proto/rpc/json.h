@@ -1,0 +1,9 @@
+/* MessagePack values as JSON. */
+#pragma once
+
+#include <msgpack.h>
+
+#include "core/base/bytes.h"
+
+/* Appends the value. Keys that are not text become "", and extensions null. */
+void rpc_json_write(filterd_bytes *out, const msgpack_object *value);
