@@ -9,9 +9,10 @@
 #include "core/variational/smoother.h"
 #include "core/variational/weights.h"
 
-#define WARMING_TICKS 16 /* after which a filter that joined late has mostly forgotten its prior   \
-                          */
-#define FAMILIAR 1.0     /* deviations past the training range that a reading may lie unflagged */
+#define WARMING_TICKS                                                                              \
+    16               /* after which a filter that joined late has mostly forgotten its prior       \
+                      */
+#define FAMILIAR 1.0 /* deviations past the training range that a reading may lie unflagged */
 
 typedef struct {
     learned_engine base;
@@ -128,7 +129,7 @@ bool variational_load(const tensors *weights, const filterd_model_info *info, le
                       filterd_error *error)
 {
     *out = NULL;
-    variational_model *model = variational_weights_read(weights, error);
+    variational_model *model = variational_weights_read(weights, VARIATIONAL_SERVED, error);
     if (!model)
         return false;
     if (!variational_weights_match(weights, info)) {

@@ -292,6 +292,12 @@ static inline void expect(const context *c, const law *x, expectation *out)
     real points[2 * MAX_D][MAX_D], h[2 * MAX_D][MAX_M];
     sigma_points(c, x, points);
     denoise(c, points, &out->fit);
+    if (!c->model->nets[VARIATIONAL_NOISE].outputs) { /* a constant R says nothing about x */
+        reading_noise(c, x->mean, out->noise);
+        for (size_t i = m * d; i < 2 * m * d; i++)
+            out->fit.slope[i] = ZERO;
+        return;
+    }
     for (size_t p = 0; p < 2 * d; p++)
         reading_noise(c, points[p], h[p]);
     for (size_t k = 0; k < m; k++) {

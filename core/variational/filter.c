@@ -1,7 +1,7 @@
 #include "core/variational/state.h"
 
 #define SURPRISE 4.0      /* deviations: a reading further out is trusted less, as 1 / z^2 */
-#define SHIFT_RUN 3       /* this many surprises in a row, on one side, are a real shift */
+#define SHIFT_RUN 2       /* this many surprises in a row, on one side, are a real shift */
 #define READING_LIMIT 1e6 /* standardised readings are clipped here, so that squares stay exact */
 #define STATE_LIMIT 1e9   /* a state beyond it has diverged */
 #define LONGEST_MEMORY 32 /* steps of a gap that the recurrent posterior is walked through */
@@ -153,8 +153,8 @@ static bool correct_robustly(const variational_filter *filter, const observation
         runs[k] = side * fmin(fmax(side * runs[k], 0) + 1, SHIFT_RUN);
         if (fabs(runs[k]) == SHIFT_RUN && filter->signal[k] > 0)
             widening = fmax(widening, error * error / filter->signal[k]);
-        else /* As if the whole predicted variance, not only the noise, were `excess` times more. */
-            trust[k] = 1 / (1 + (excess - 1) * spread(&c, next, k) / next->noise[k]);
+        else
+            trust[k] = 1 / excess;
     }
     if (widening > 0) {
         widen(&c, widening, x);

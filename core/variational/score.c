@@ -26,24 +26,33 @@ static double log_scale(const variational_model *model, const double *y)
     return read ? sum : NAN;
 }
 
-double variational_predictive_loss(const variational_model *model,
-                                   const variational_recording *recording, size_t first, double cap)
+void variational_logliks(const variational_model *model, const variational_recording *recording,
+                         double *out)
 {
     variational_filter filter = variational_filter_new(model);
-    double *state = memory_new(variational_state_size(model), sizeof *state);
-    double total = 0, ticks = 0;
+    double *state = memory_new(variational_state_size(model), sizeof *state), nis;
     for (size_t t = 0; t < recording->count; t++) {
-        const double *y = recording->values + t * recording->channels;
-        double nis, loglik = NAN;
-        variational_filter_step(&filter, state, recording->gaps[t], y,
-                                &(variational_result){.nis = &nis, .loglik = &loglik});
-        double units = log_scale(model, y);
-        if (t >= first && !isnan(units)) {
-            total += fmin(-loglik, units + cap);
+        out[t] = NAN;
+        variational_filter_step(&filter, state, recording->gaps[t],
+                                recording->values + t * recording->channels,
+                                &(variational_result){.nis = &nis, .loglik = &out[t]});
+    }
+    free(state);
+}
+
+double variational_capped_loss(const variational_model *model,
+                               const variational_recording *recording, size_t first, double cap)
+{
+    double *logliks = memory_new(recording->count + 1, sizeof *logliks), total = 0, ticks = 0;
+    variational_logliks(model, recording, logliks);
+    for (size_t t = first; t < recording->count; t++) {
+        double units = log_scale(model, recording->values + t * recording->channels);
+        if (!isnan(units)) {
+            total += fmin(-logliks[t], units + cap);
             ticks++;
         }
     }
-    free(state);
+    free(logliks);
     return total / ticks;
 }
 

@@ -5,12 +5,14 @@
 
 #include "core/variational/recording.h"
 
-/* The mean of -loglik as it is served, over the ticks from `first` on that read a channel; the
- * earlier ones only lead in. NaN if there are none. No tick counts for more than `cap` nats above
- * the density of one standard deviation, so that a few wild ones need not decide a comparison. */
-double variational_predictive_loss(const variational_model *model,
-                                   const variational_recording *recording, size_t first,
-                                   double cap);
+/* Writes each tick's loglik as it is served: NaN where no channel is read. */
+void variational_logliks(const variational_model *model, const variational_recording *recording,
+                         double *out);
+
+/* The mean of -loglik over the ticks from `first` on; NaN if none reads a channel. No tick counts
+ * for more than `cap` nats in standardised units, so that a few wild ones decide no comparison. */
+double variational_capped_loss(const variational_model *model,
+                               const variational_recording *recording, size_t first, double cap);
 
 typedef struct {
     double loss;  /* minus the ELBO: an upper bound on -log p(y) */

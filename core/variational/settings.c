@@ -3,18 +3,12 @@
 #include "core/base/memory.h"
 #include "core/learn/settings.h"
 
-/* By posterior. The recurrent one has far more to learn, and each of its steps sees a window of
- * half the length on average. */
-static const struct {
-    size_t steps;
-    double rate;
-} defaults[] = {{4000, 1e-2}, {24000, 5e-3}};
-
 bool variational_settings_read(const filterd_spec *spec, variational_settings *out,
                                filterd_error *error)
 {
     *out = (variational_settings){.states = VARIATIONAL_AUTOMATIC,
                                   .hidden = VARIATIONAL_AUTOMATIC,
+                                  .steps = VARIATIONAL_AUTOMATIC,
                                   .window = 32,
                                   .holdout = 0.15};
     const setting table[] = {
@@ -31,8 +25,6 @@ bool variational_settings_read(const filterd_spec *spec, variational_settings *o
         return false;
     if (out->hidden != VARIATIONAL_AUTOMATIC)
         out->hidden = memory_round_up(out->hidden, VARIATIONAL_HIDDEN_UNIT);
-    out->steps = out->steps ? out->steps : defaults[out->posterior].steps;
-    out->rate = out->rate > 0 ? out->rate : defaults[out->posterior].rate;
     if (out->holdout == 0 && out->states == VARIATIONAL_AUTOMATIC)
         return filterd_fail(error, spec->variational.line,
                             "variational: with holdout 0 nothing can pick the number of states; "

@@ -11,10 +11,10 @@
 typedef struct {
     size_t states, hidden; /* may be VARIATIONAL_AUTOMATIC */
     size_t posterior;      /* a variational_posterior */
-    size_t steps;          /* of the optimiser, at most */
+    size_t steps;          /* of the optimiser, at most; may be VARIATIONAL_AUTOMATIC */
     size_t window;         /* in ticks */
-    double rate;
-    double holdout; /* the share of ticks, at the end, that are only scored */
+    double rate;           /* 0: left to the trainer */
+    double holdout;        /* the share of ticks, at the end, that are only scored */
 } variational_settings;
 
 /* With defaults for all that the spec leaves out. An error has a line but no file. */

@@ -5,17 +5,24 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
-#include "core/variational/score.h"
 #include "core/variational/series.h"
 #include "core/variational/trial.h"
 
 #define DEFAULT_HIDDEN 32
 #define MOST_HELD_OUT 8192 /* ticks: more would slow each check, and decide no better */
 #define LEAD_IN 64         /* ticks that settle the filter before the held-out ones */
-#define SEARCH_STEPS 1200  /* enough to rank shapes */
-#define SEARCH_RATE 1e-2
+#define SEARCH_STEPS 1000  /* enough to rank shapes */
+#define TICKS_A_STEP 3.5   /* a full run then sees each tick about 150 times */
+#define LEAST_STEPS 2000
+#define MOST_STEPS 12000
 #define WORTHWHILE 0.01 /* nats a tick that a larger model must gain */
 #define MISSES 2        /* sizes in a row that gain nothing end the search */
+
+/* The recurrent posterior has far more to learn, and its windows are half as long on average. */
+static const struct {
+    size_t effort; /* multiplies the steps */
+    double rate;
+} by_posterior[] = {{1, 1e-2}, {7, 5e-3}};
 
 /* Cost grows as the cube of the states, so a model with more has to be asked for. */
 static const size_t state_counts[] = {1, 2, 3, 4, 6, 8};
@@ -51,55 +58,84 @@ static trial_result attempt(const trial_data *data, trial_plan plan, const char 
     return trial_run(data, &plan);
 }
 
-/* Short runs with the structured posterior, which learns fastest whichever is wanted in the end. */
-static size_t pick_states(const trial_data *data, trial_plan plan)
+/* Keeps the challenger if it wins by the margin, or nothing is held out; frees the loser. */
+static bool challenge(trial_result *best, trial_result challenger, double margin)
 {
-    plan.shape.posterior = VARIATIONAL_STRUCTURED;
-    plan.steps = plan.steps < SEARCH_STEPS ? plan.steps : SEARCH_STEPS;
-    plan.rate = SEARCH_RATE;
-    size_t best = 1, misses = 0;
-    double best_loss = INFINITY;
-    for (size_t i = 0; i < COUNT_OF(state_counts) && misses < MISSES; i++) {
-        plan.shape.states = state_counts[i];
-        trial_result result = attempt(data, plan, "trying");
-        free(result.model);
-        misses++;
-        if (result.loss < best_loss - WORTHWHILE) {
-            best = state_counts[i];
-            best_loss = result.loss;
-            misses = 0;
-        }
+    bool wins = !best->model || !(challenger.loss >= best->loss - margin);
+    free(wins ? best->model : challenger.model);
+    if (wins)
+        *best = challenger;
+    return wins;
+}
+
+static trial_plan full_plan(const trial_data *data, const variational_settings *settings,
+                            variational_shape shape)
+{
+    trial_plan plan = {.shape = shape, .steps = settings->steps, .rate = settings->rate};
+    if (settings->rate == 0)
+        plan.rate = by_posterior[shape.posterior].rate;
+    if (settings->steps == VARIATIONAL_AUTOMATIC) {
+        double steps = fmax((double)data->series.count / TICKS_A_STEP, LEAST_STEPS);
+        plan.steps = by_posterior[shape.posterior].effort * (size_t)fmin(steps, MOST_STEPS);
+    }
+    return plan;
+}
+
+/* The best model of one width under the structured posterior: short runs pick the number of states,
+ * and a full one follows if `finish` asks for it. */
+static trial_result best_of_width(const trial_data *data, const variational_settings *settings,
+                                  size_t hidden, bool finish)
+{
+    variational_shape shape = {settings->states, data->series.channels, hidden,
+                               VARIATIONAL_STRUCTURED};
+    trial_plan full = full_plan(data, settings, shape), brief = full;
+    brief.steps = full.steps < SEARCH_STEPS ? full.steps : SEARCH_STEPS;
+    if (settings->states != VARIATIONAL_AUTOMATIC)
+        return finish ? attempt(data, full, "training") : attempt(data, brief, "trying");
+
+    trial_result best = {0};
+    for (size_t i = 0, misses = 0; i < COUNT_OF(state_counts) && misses < MISSES; i++) {
+        brief.shape.states = state_counts[i];
+        misses = challenge(&best, attempt(data, brief, "trying"), WORTHWHILE) ? 0 : misses + 1;
+    }
+    full.shape = best.model->shape;
+    if (finish && full.steps > brief.steps)
+        challenge(&best, attempt(data, full, "training"), 0);
+    return best;
+}
+
+/* On short or drifting recordings networks only overfit, so the linear model competes with them
+ * unless the settings name a width. */
+static trial_result search(const trial_data *data, const variational_settings *settings,
+                           trial_result linear)
+{
+    bool structured = settings->posterior == VARIATIONAL_STRUCTURED;
+    trial_result best = linear;
+    best.model = variational_model_copy(linear.model);
+    if (settings->hidden == VARIATIONAL_AUTOMATIC)
+        challenge(&best, best_of_width(data, settings, DEFAULT_HIDDEN, structured), WORTHWHILE);
+    else if (settings->hidden > 0)
+        challenge(&best, best_of_width(data, settings, settings->hidden, structured), -INFINITY);
+    if (!structured) {
+        variational_shape shape = best.model->shape;
+        shape.posterior = VARIATIONAL_RECURRENT;
+        challenge(&best, attempt(data, full_plan(data, settings, shape), "training"), -INFINITY);
     }
     return best;
 }
 
-static trial_result search(const trial_data *data, const variational_settings *settings)
-{
-    bool any_width = settings->hidden == VARIATIONAL_AUTOMATIC;
-    trial_plan plan = {.shape = {.states = settings->states,
-                                 .channels = data->series.channels,
-                                 .hidden = any_width ? DEFAULT_HIDDEN : settings->hidden,
-                                 .posterior = (variational_posterior)settings->posterior},
-                       .steps = settings->steps,
-                       .rate = settings->rate};
-    if (settings->states == VARIATIONAL_AUTOMATIC)
-        plan.shape.states = pick_states(data, plan);
-    return attempt(data, plan, "training");
-}
-
-variational_model *variational_train(const variational_recording *recording,
-                                     const char *const *channel_names,
-                                     const variational_settings *settings, uint64_t seed,
-                                     const learn_progress *progress, variational_summary *summary,
-                                     filterd_error *error)
+bool variational_train(const variational_recording *recording, const char *const *channel_names,
+                       const variational_settings *settings, uint64_t seed,
+                       const learn_progress *progress, variational_outcome *out,
+                       filterd_error *error)
 {
     size_t held = (size_t)fmin(ceil(settings->holdout * (double)recording->count), MOST_HELD_OUT);
-    *summary = (variational_summary){.trained = recording->count - held, .held_out = held};
-    variational_recording clean = variational_recording_despike(recording, &summary->spikes);
-    variational_recording part = variational_recording_slice(&clean, 0, summary->trained);
+    *out = (variational_outcome){.trained = recording->count - held, .held_out = held};
+    variational_recording clean = variational_recording_despike(recording, &out->spikes);
+    variational_recording part = variational_recording_slice(&clean, 0, out->trained);
     if (!check(&part, recording->count, channel_names, error)) {
         variational_recording_free(&clean);
-        return NULL;
+        return false;
     }
 
     trial_data data = {.window = settings->window, .seed = seed, .progress = progress};
@@ -109,11 +145,13 @@ variational_model *variational_train(const variational_recording *recording,
     variational_recording_measure(&part, &data.units, data.steps);
     data.series = variational_series(&part, &data.units, settings->window / 2);
 
-    trial_result best = search(&data, settings);
-    summary->best_step = best.best_step;
-    summary->steps = best.steps;
-    summary->loss = variational_predictive_loss(best.model, &data.held_out, data.lead_in, INFINITY);
+    trial_result linear = best_of_width(&data, settings, 0, true);
+    trial_result best = search(&data, settings, linear);
+    out->model = best.model;
+    out->linear = linear.model;
+    out->best_step = best.best_step;
+    out->steps = best.steps;
     variational_recording_free(&data.series);
     variational_recording_free(&clean);
-    return best.model;
+    return true;
 }

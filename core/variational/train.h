@@ -9,17 +9,18 @@
 
 #define VARIATIONAL_LEAST_TICKS 64
 
+/* The caller frees both models. */
 typedef struct {
-    size_t trained, held_out; /* ticks: the first of the recording, and the rest */
-    size_t spikes;            /* values that were left out */
-    size_t best_step, steps;  /* the weights kept are from the first of these */
-    double loss;              /* held-out -loglik, in nats a tick; NaN if nothing is held out */
-} variational_summary;
+    variational_model *model;
+    variational_model *linear; /* the best one without networks, to compare with */
+    size_t trained, held_out;  /* ticks: the first of the recording, and the rest */
+    size_t spikes;             /* values that were left out */
+    size_t best_step, steps;   /* the weights kept are from the first of these */
+} variational_outcome;
 
-/* The same recording, settings and seed give the same model, for the caller to free(). NULL if the
- * recording is too short or lacks a channel; the names are for that error. progress may be NULL. */
-variational_model *variational_train(const variational_recording *recording,
-                                     const char *const *channel_names,
-                                     const variational_settings *settings, uint64_t seed,
-                                     const learn_progress *progress, variational_summary *summary,
-                                     filterd_error *error);
+/* The same recording, settings and seed give the same models. Fails if the recording is too short
+ * or lacks a channel; the names are for that error. progress may be NULL. */
+bool variational_train(const variational_recording *recording, const char *const *channel_names,
+                       const variational_settings *settings, uint64_t seed,
+                       const learn_progress *progress, variational_outcome *out,
+                       filterd_error *error);

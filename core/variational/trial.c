@@ -11,14 +11,15 @@
 #include "core/variational/series.h"
 #include "core/variational/start.h"
 
-#define WEIGHT_DECAY 0.1 /* on what hidden units add, which pulls the model towards a linear one   \
-                          */
-#define WARMUP 50        /* steps, while Adam's second moment settles */
-#define AVERAGING 0.02   /* what is scored is a running mean of the weights, which is less noisy */
-#define CHECKS 20        /* of the held-out score, in a whole run */
-#define PATIENCE 6       /* checks in a row that are clearly worse than the best end a run */
-#define CLEARLY 0.02     /* nats a tick */
-#define TICK_CAP 20.0    /* nats a channel; see variational_predictive_loss */
+#define WEIGHT_DECAY                                                                               \
+    0.1                /* on what hidden units add, which pulls the model towards a linear one     \
+                        */
+#define WARMUP 50      /* steps, while Adam's second moment settles */
+#define AVERAGING 0.02 /* what is scored is a running mean of the weights, which is less noisy */
+#define CHECKS 20      /* of the held-out score, in a whole run */
+#define PATIENCE 6     /* checks in a row that are clearly worse than the best end a run */
+#define CLEARLY 0.02   /* nats a tick */
+#define TICK_CAP 20.0  /* nats a channel; see variational_capped_loss */
 
 /* A recurrent posterior copes only with what it has seen, so one window of each batch has holes. */
 #define DROPOUT 0.4
@@ -94,8 +95,8 @@ static void optimise(trainer *run, const trial_plan *plan, trial_result *best)
     for (size_t check = 1; check <= CHECKS && worse < PATIENCE; check++) {
         while (step < plan->steps * check / CHECKS)
             descend(run, ++step);
-        double loss = variational_predictive_loss(run->average, &data->held_out, data->lead_in,
-                                                  TICK_CAP * (double)plan->shape.channels);
+        double loss = variational_capped_loss(run->average, &data->held_out, data->lead_in,
+                                              TICK_CAP * (double)plan->shape.channels);
         worse = loss > best->loss + CLEARLY ? worse + 1 : 0;
         if (!(loss > best->loss)) {
             memcpy(best->model->weights, run->average->weights, run->model->count * sizeof(double));

@@ -1,6 +1,7 @@
 #include "core/variational/weights.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +20,17 @@ typedef struct {
 static const char *const net_names[VARIATIONAL_NETS][2] = {
     {"drift.w1", "drift.w2"}, {"emission.w1", "emission.w2"}, {"noise.w1", "noise.w2"},
     {"cell.w1", "cell.w2"},   {"marginal.w1", "marginal.w2"}, {"kernel.w1", "kernel.w2"}};
+
+typedef struct {
+    char text[32];
+} full_name;
+
+static full_name prefixed(const char *prefix, const char *name)
+{
+    full_name full;
+    snprintf(full.text, sizeof full.text, "%s%s", prefix, name);
+    return full;
+}
 
 static size_t list_arrays(variational_model *model, array *out)
 {
@@ -67,17 +79,26 @@ static const char *describe_channels(const filterd_model_info *info, arena *pool
     return text;
 }
 
-tensors *variational_weights_new(const variational_model *model, const filterd_model_info *info)
+static void add_model(tensors *set, const char *prefix, const variational_model *model)
+{
+    tensors_add_note(set, prefixed(prefix, "posterior").text,
+                     variational_posterior_names[model->shape.posterior]);
+    array arrays[MAX_ARRAYS];
+    size_t count = list_arrays((variational_model *)model, arrays);
+    for (const array *item = arrays; item < arrays + count; item++)
+        tensors_add(set, prefixed(prefix, item->name).text, TENSOR_F64, item->rank, item->shape,
+                    item->data);
+}
+
+tensors *variational_weights_new(const variational_model *served, const variational_model *linear,
+                                 const filterd_model_info *info)
 {
     tensors *set = tensors_new();
     tensors_add_note(set, "engine", ENGINE);
     tensors_add_note(set, "version", VERSION);
-    tensors_add_note(set, "posterior", variational_posterior_names[model->shape.posterior]);
     tensors_add_note(set, "channels", describe_channels(info, set->pool));
-    array arrays[MAX_ARRAYS];
-    size_t count = list_arrays((variational_model *)model, arrays);
-    for (const array *item = arrays; item < arrays + count; item++)
-        tensors_add(set, item->name, TENSOR_F64, item->rank, item->shape, item->data);
+    add_model(set, VARIATIONAL_SERVED, served);
+    add_model(set, VARIATIONAL_LINEAR, linear);
     return set;
 }
 
@@ -98,13 +119,14 @@ bool variational_weights_match(const tensors *set, const filterd_model_info *inf
 }
 
 /* The size of an array's last axis; 0 if there is none. */
-static size_t width(const tensors *set, const char *name)
+static size_t width(const tensors *set, const char *prefix, const char *name)
 {
-    const tensor *found = tensors_find(set, name);
+    const tensor *found = tensors_find(set, prefixed(prefix, name).text);
     return found && found->rank ? found->shape[found->rank - 1] : 0;
 }
 
-static bool read_shape(const tensors *set, variational_shape *shape, filterd_error *error)
+static bool read_shape(const tensors *set, const char *prefix, variational_shape *shape,
+                       filterd_error *error)
 {
     if (!note_is(set, "engine", ENGINE))
         return filterd_fail(error, 0, "these are not weights of the variational engine");
@@ -112,11 +134,13 @@ static bool read_shape(const tensors *set, variational_shape *shape, filterd_err
         return filterd_fail(error, 0,
                             "these variational weights are not of version " VERSION
                             ", which this filterd reads");
-    *shape = (variational_shape){
-        .states = width(set, "lq"), .channels = width(set, "lr"), .hidden = width(set, "drift.w1")};
-    if (note_is(set, "posterior", variational_posterior_names[VARIATIONAL_RECURRENT]))
+    *shape = (variational_shape){.states = width(set, prefix, "lq"),
+                                 .channels = width(set, prefix, "lr"),
+                                 .hidden = width(set, prefix, "drift.w1")};
+    full_name key = prefixed(prefix, "posterior");
+    if (note_is(set, key.text, variational_posterior_names[VARIATIONAL_RECURRENT]))
         shape->posterior = VARIATIONAL_RECURRENT;
-    else if (!note_is(set, "posterior", variational_posterior_names[VARIATIONAL_STRUCTURED]))
+    else if (!note_is(set, key.text, variational_posterior_names[VARIATIONAL_STRUCTURED]))
         return filterd_fail(error, 0, "the weights name no known posterior");
     if (!shape->states || shape->states > VARIATIONAL_MAX_STATES || !shape->channels ||
         shape->channels > FILTERD_MAX_CHANNELS || shape->hidden > VARIATIONAL_MAX_HIDDEN ||
@@ -126,10 +150,11 @@ static bool read_shape(const tensors *set, variational_shape *shape, filterd_err
     return true;
 }
 
-static bool read_array(const tensors *set, const array *item, filterd_error *error)
+static bool read_array(const tensors *set, const char *prefix, const array *item,
+                       filterd_error *error)
 {
-    const double *data =
-        tensors_require(set, item->name, TENSOR_F64, item->rank, item->shape, error);
+    const double *data = tensors_require(set, prefixed(prefix, item->name).text, TENSOR_F64,
+                                         item->rank, item->shape, error);
     if (!data)
         return false;
     for (size_t i = 0; i < item->shape[0] * (item->rank == 2 ? item->shape[1] : 1); i++) {
@@ -141,16 +166,17 @@ static bool read_array(const tensors *set, const array *item, filterd_error *err
     return true;
 }
 
-variational_model *variational_weights_read(const tensors *set, filterd_error *error)
+variational_model *variational_weights_read(const tensors *set, const char *prefix,
+                                            filterd_error *error)
 {
     variational_shape shape;
-    if (!read_shape(set, &shape, error))
+    if (!read_shape(set, prefix, &shape, error))
         return NULL;
     variational_model *model = variational_model_new(&shape, &(variational_units){0});
     array arrays[MAX_ARRAYS];
     size_t count = list_arrays(model, arrays);
     for (size_t i = 0; i < count; i++) {
-        if (!read_array(set, &arrays[i], error)) {
+        if (!read_array(set, prefix, &arrays[i], error)) {
             free(model);
             return NULL;
         }
