@@ -1,1 +1,3 @@
-proto_sources += files('file.c', 'json.c', 'number.c', 'recording_options.c')
+proto_sources += files('cell.c', 'csv.c', 'dataset.c', 'file.c', 'json.c', 'number.c',
+                       'number_column.c', 'recording.c', 'recording_options.c', 'table.c',
+                       'time_column.c', 'timestamp.c')

@@ -1,0 +1,32 @@
+/* A column of numbers. Whether 1,234 is a thousand or a fraction is settled by its other cells, or
+ * else by the other columns. */
+#pragma once
+
+#include "proto/text/cell.h"
+#include "proto/text/table.h"
+
+/* Starts as {column}. */
+typedef struct {
+    size_t column;
+    unsigned evidence; /* the CELL_ bits of all cells seen */
+    size_t numbers, words;
+} number_column;
+
+void number_column_survey(number_column *column, const csv_row *row,
+                          const filterd_recording_options *options);
+
+/* True while it has cells such as 1,234 and nothing to settle them. */
+bool number_column_in_doubt(const number_column *column);
+
+/* Lends it the evidence of the whole file, if it has none of its own. */
+void number_column_settle(number_column *column, unsigned file_evidence);
+
+/* A cell respelled for strtod. The error has neither line nor column. */
+bool number_column_plain(const number_column *column, const char *cell,
+                         const filterd_recording_options *options, char plain[CELL_NUMBER_SIZE],
+                         filterd_error *error);
+
+/* Likewise its value, which is NaN for a missing one. */
+bool number_column_read(const number_column *column, const char *cell,
+                        const filterd_recording_options *options, double *value,
+                        filterd_error *error);

@@ -1,0 +1,269 @@
+#include "proto/text/table.h"
+
+#include <stdlib.h>
+
+#include "proto/text/cell.h"
+#include "proto/text/timestamp.h"
+
+#define SAMPLE_ROWS 1000
+#define DELIMITER_ROWS 200 /* enough to get past any title */
+#define HEADER_RUN 40      /* this many rows of data on end are the table, not notes above it */
+#define NAMES_SHOWN 20
+#define MATCH_SCORE (1 << 24) /* one expected name outweighs any number of cells */
+
+void table_free(table *found)
+{
+    if (found->pool)
+        arena_free(found->pool);
+    *found = (table){0};
+}
+
+const char *table_cell(const csv_row *row, size_t column)
+{
+    return column < row->count ? row->cells[column] : "";
+}
+
+/* Up to its last cell with text. */
+static size_t filled_width(const csv_row *row)
+{
+    size_t width = row->count;
+    while (width && !*row->cells[width - 1])
+        width--;
+    return width;
+}
+
+bool table_next_row(csv_reader *reader, csv_row *row, filterd_error *error)
+{
+    do {
+        if (!csv_reader_next(reader, row, error))
+            return false;
+        for (size_t i = 0; i < row->count; i++)
+            row->cells[i] = cell_trim(row->cells[i]);
+    } while (row->count && !filled_width(row));
+    return true;
+}
+
+bool table_row_fits(const table *found, const csv_row *row, size_t needed, filterd_error *error)
+{
+    if (filled_width(row) <= found->header.count && row->count >= needed)
+        return true;
+    return filterd_fail(error, row->line, "the row has %zu cell%s, but the header has %zu",
+                        row->count, row->count == 1 ? "" : "s", found->header.count);
+}
+
+csv_row table_split(arena *pool, const char *list, const char *separators)
+{
+    csv_row row = {.cells = arena_alloc(pool, strlen(list) + 1, sizeof(char *))};
+    for (char *rest = arena_strdup(pool, list), *cell; (cell = strsep(&rest, separators));)
+        if (*cell || *separators != ' ')
+            row.cells[row.count++] = cell_trim(cell);
+    return row;
+}
+
+static size_t data_cells(const csv_row *row)
+{
+    size_t count = 0;
+    unsigned evidence;
+    int64_t t;
+    for (size_t i = 0; i < row->count; i++)
+        count += cell_is_number(row->cells[i], &evidence) ||
+                 timestamp_parse(row->cells[i], true, &t) ||
+                 timestamp_parse(row->cells[i], false, &t);
+    return count;
+}
+
+/* Splitting at the right character leaves the most numbers and dates whole. */
+static size_t delimiter_score(csv_reader *reader, char delimiter)
+{
+    size_t score = 0;
+    csv_row row;
+    csv_reader_start(reader, delimiter, false);
+    for (size_t i = 0; i < DELIMITER_ROWS && table_next_row(reader, &row, NULL) && row.count; i++)
+        score += row.count > 1 ? data_cells(&row) : 0;
+    return score;
+}
+
+static char find_delimiter(csv_reader *reader, const char *given)
+{
+    if (given)
+        return (char)(!given[1] ? given[0] : strcmp(given, "space") == 0 ? ' ' : '\t');
+    char best = ',';
+    size_t best_score = 0;
+    for (const char *candidate = "\t;|,"; *candidate; candidate++) {
+        size_t score = delimiter_score(reader, *candidate);
+        if (score > best_score) {
+            best = *candidate;
+            best_score = score;
+        }
+    }
+    /* Spaces also stand inside times and beside other delimiters, so they must win clearly. */
+    return (char)(delimiter_score(reader, ' ') > 2 * best_score ? ' ' : best);
+}
+
+/* An error here comes again, in its place, when the rows are read for good. */
+static void read_sample(csv_reader *reader, table *out)
+{
+    csv_row row;
+    out->rows = arena_alloc(out->pool, SAMPLE_ROWS, sizeof *out->rows);
+    csv_reader_start(reader, out->delimiter, false);
+    while (out->count < SAMPLE_ROWS && table_next_row(reader, &row, NULL) && row.count) {
+        char **cells = arena_alloc(out->pool, row.count, sizeof *cells);
+        for (size_t i = 0; i < row.count; i++)
+            cells[i] = arena_strdup(out->pool, row.cells[i]);
+        out->rows[out->count++] = (csv_row){row.line, row.count, cells};
+    }
+}
+
+/* A row as it would read if it were the header of a table that wide. */
+static csv_row as_header(arena *pool, csv_row row, size_t width)
+{
+    if (row.count == 1 && width > 1) { /* names apart by spaces above rows with tabs */
+        csv_row words = table_split(pool, row.cells[0], " ");
+        if (words.count == width + (strcmp(words.cells[0], "#") == 0))
+            row = (csv_row){row.line, words.count, words.cells};
+    }
+    if (row.count == width + 1 && strcmp(row.cells[0], "#") == 0) /* as NumPy writes it */
+        row = (csv_row){row.line, width, row.cells + 1};
+    return row;
+}
+
+static size_t header_score(const csv_row *row, const char *const *expected, size_t expected_count)
+{
+    size_t matches = 0, filled = 0;
+    for (size_t i = 0; i < row->count; i++) {
+        size_t j = 0;
+        while (j < expected_count && !cell_name_match(row->cells[i], expected[j]))
+            j++;
+        matches += j < expected_count;
+        filled += *row->cells[i] != 0;
+    }
+    if (data_cells(row) && matches < 2) /* such as a note: "Date,2024-01-05" */
+        return matches;
+    return MATCH_SCORE * matches + 4 * filled - (*row->cells[0] == '#');
+}
+
+/* Returns the index of the row after it; 0 if there is none. */
+static size_t find_header(table *out, const char *const *expected, size_t expected_count)
+{
+    size_t width = out->rows[out->count > 2 ? out->count - 2 : out->count - 1].count;
+    size_t after = 0, best = 0, run = 0;
+    for (size_t i = 0; i < out->count && run < HEADER_RUN; i++) {
+        csv_row row = as_header(out->pool, out->rows[i], width);
+        size_t score = header_score(&row, expected, expected_count);
+        score -= score > 2 && row.count != out->rows[i].count ? 2 : 0;
+        /* Of two alike, the next line holds units; one further down follows notes. */
+        bool replaces_notes = score == best && !run && score && score < MATCH_SCORE &&
+                              row.line > out->header.line + 1;
+        if (score > best || replaces_notes) {
+            out->header = row;
+            best = score;
+            after = i + 1;
+        }
+        run = data_cells(&row) ? run + 1 : 0;
+    }
+    return after;
+}
+
+/* R's write.table gives no name to the first column. */
+static void allow_row_names(table *out)
+{
+    size_t width = out->header.count, longer = 0, filled = 0;
+    for (size_t i = 0; i < out->count; i++) {
+        longer += out->rows[i].count == width + 1;
+        filled += filled_width(&out->rows[i]) == width + 1;
+    }
+    if (longer < out->count || 2 * filled <= out->count)
+        return;
+    char **cells = arena_alloc(out->pool, width + 1, sizeof *cells);
+    cells[0] = arena_strdup(out->pool, "");
+    memcpy(cells + 1, out->header.cells, width * sizeof *cells);
+    out->header = (csv_row){out->header.line, width + 1, cells};
+    out->row_names = true;
+}
+
+static bool find_in_sample(const filterd_recording_options *options, const char *const *expected,
+                           size_t expected_count, table *out, filterd_error *error)
+{
+    if (!out->count)
+        return filterd_fail(error, 0, "the file is empty");
+    size_t first = 0;
+    if (options->columns)
+        out->header = table_split(out->pool, options->columns, ",");
+    else
+        first = find_header(out, expected, expected_count);
+    for (; first < out->count && !data_cells(&out->rows[first]); first++)
+        out->skipped = out->rows[first].line;
+    out->rows += first;
+    out->count -= first;
+    if (!out->count)
+        return filterd_fail(error, out->header.line,
+                            "there is no row with a number or a time below the header");
+    if (!out->header.count)
+        return filterd_fail(error, out->rows[0].line,
+                            "there is no header; name the columns with --columns A,B,C");
+    if (!options->columns)
+        allow_row_names(out);
+    return true;
+}
+
+static bool check_text(const char *text, size_t size, filterd_error *error)
+{
+    if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
+        return filterd_fail(error, 0, "the file is UTF-16; save it as CSV in UTF-8");
+    if (size >= 16 && memchr(text, 0, 16))
+        return filterd_fail(error, 0, "the file is not text; unpack it or save it as CSV");
+    return true;
+}
+
+bool table_find(csv_reader *reader, const filterd_recording_options *options,
+                const char *const *expected, size_t expected_count, table *out,
+                filterd_error *error)
+{
+    /* A live pipe may have brought only a title or the header so far. */
+    for (*out = (table){0};; table_free(out)) {
+        const char *text;
+        size_t size;
+        bool ended;
+        if (!csv_reader_peek(reader, &text, &size, &ended, error) || !check_text(text, size, error))
+            return false;
+        csv_reader *sample = csv_reader_from(text, size);
+        *out = (table){.pool = arena_new(), .delimiter = find_delimiter(sample, options->delimiter)};
+        read_sample(sample, out);
+        csv_reader_free(sample);
+        if (find_in_sample(options, expected, expected_count, out, error))
+            return true;
+        if (ended || out->count || size > CSV_MAX_ROW)
+            return false;
+    }
+}
+
+bool table_column(const table *found, const char *name, size_t *column, filterd_error *error)
+{
+    int best = 0;
+    size_t twin = TABLE_NONE;
+    *column = TABLE_NONE;
+    for (size_t i = 0; i < found->header.count; i++) {
+        int match = cell_name_match(found->header.cells[i], name);
+        if (match > best)
+            *column = i;
+        if (match && match >= best) {
+            twin = match == best ? i : TABLE_NONE;
+            best = match;
+        }
+    }
+    return twin == TABLE_NONE ||
+           filterd_fail(error, found->header.line,
+                        "columns %zu and %zu could both be '%s'; rename one, or all with --columns",
+                        *column + 1, twin + 1, name);
+}
+
+const char *table_names(const table *found)
+{
+    const char *names = "";
+    char shown[CELL_QUOTE_SIZE];
+    for (size_t i = 0; i < found->header.count && i <= NAMES_SHOWN; i++)
+        if (*found->header.cells[i])
+            names = arena_printf(found->pool, "%s%s%s", names, *names ? ", " : "",
+                                 i < NAMES_SHOWN ? cell_quote(found->header.cells[i], shown) : "...");
+    return names;
+}
