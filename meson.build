@@ -4,7 +4,7 @@ project('filterd', 'c', version: '0.1.0', meson_version: '>=0.61',
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DFILTERD_VERSION="@0@"'.format(meson.project_version()),
                       '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
-                      '-fno-math-errno', '-fno-semantic-interposition', language: 'c')
+                      '-fno-math-errno', '-fopenmp-simd', '-fno-semantic-interposition', language: 'c')
 root = include_directories('.')
 
 # Kernels are compiled once for each of these and chosen at run time: see core/base/cpu.h.

@@ -12,8 +12,11 @@ void filterd_stream_free(filterd_stream *stream);
 
 const filterd_model *filterd_stream_model(const filterd_stream *stream);
 
-/* The latest estimate, whose values stay the stream's. False if it has none under this model. */
+/* The latest estimate, whose values stay the stream's. False if it has none that fits its model. */
 bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
+
+/* The hash of the model that gave it: an earlier one's, between a migration and the next tick. */
+const char *filterd_stream_last_hash(const filterd_stream *stream);
 
 /* How many ticks it has accepted, and the newest time among them (INT64_MIN before the first). */
 uint64_t filterd_stream_seq(const filterd_stream *stream);
@@ -23,8 +26,9 @@ int64_t filterd_stream_time(const filterd_stream *stream);
 void filterd_stream_reset(filterd_stream *stream);
 
 /* A new stream that goes on from this one under another model: the estimate is kept if the names of
- * states and channels are, and each feature if its definition is; otherwise the next tick is
- * flagged `reset`. The old stream is left as it is. NULL if memory runs out. */
+ * states and channels are, or else the next tick is flagged `reset`. A feature is kept if its name,
+ * kind and channel are, or else it starts from the channel's last value. The old stream is left as
+ * it is. NULL if memory runs out. */
 filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
                                        const char *key);
 

@@ -1,1 +1,2 @@
-core_sources += files('estimate.c', 'spec.c')
+core_sources += files('equations.c', 'estimate.c', 'fingerprint.c', 'formula.c', 'model.c',
+                      'names.c', 'observed.c', 'spec.c')

@@ -1,0 +1,221 @@
+#include "core/engine/history.h"
+
+#include <stdlib.h>
+
+/* Ticks between snapshots where late ones may land: the most that one replays in vain. */
+enum {
+    LATE_SPACING = 32
+};
+
+typedef struct history {
+    filterd_bytes log; /* records; those before `skipped` are no longer wanted */
+    size_t skipped, count;
+    /* The first is at position 0. Those past `used` keep their buffers for reuse. */
+    history_snapshot *snapshots;
+    size_t used, allocated;
+} history;
+
+static size_t record_size(const filterd_stream *stream)
+{
+    return sizeof(history_tick) + stream->model->info.fields * sizeof(double);
+}
+
+size_t history_count(const filterd_stream *stream)
+{
+    return stream->history ? stream->history->count : 0;
+}
+
+const history_tick *history_at(const filterd_stream *stream, size_t position)
+{
+    const history *h = stream->history;
+    return (const history_tick *)(h->log.data + (h->skipped + position) * record_size(stream));
+}
+
+const history_snapshot *history_before(const filterd_stream *stream, size_t position)
+{
+    const history_snapshot *snapshot = stream->history->snapshots + stream->history->used - 1;
+    while (snapshot->position > position)
+        snapshot--;
+    return snapshot;
+}
+
+void history_drop(filterd_stream *stream)
+{
+    history *h = stream->history;
+    if (!h)
+        return;
+    for (size_t i = 0; i < h->allocated; i++)
+        filterd_bytes_free(&h->snapshots[i].state);
+    filterd_bytes_free(&h->log);
+    free(h->snapshots);
+    free(h);
+    stream->history = NULL;
+}
+
+/* The buffer for a new last snapshot, or NULL. */
+static filterd_bytes *add_snapshot(history *h, size_t position, int64_t newest)
+{
+    if (h->used == h->allocated) {
+        history_snapshot *more = reallocarray(h->snapshots, h->allocated + 1, sizeof *more);
+        if (!more)
+            return NULL;
+        h->snapshots = more;
+        more[h->allocated++] = (history_snapshot){0};
+    }
+    history_snapshot *snapshot = &h->snapshots[h->used++];
+    snapshot->position = position;
+    snapshot->newest = newest;
+    snapshot->state.size = 0;
+    return &snapshot->state;
+}
+
+static void remove_snapshot(history *h, size_t k)
+{
+    history_snapshot spare = h->snapshots[k];
+    memmove(h->snapshots + k, h->snapshots + k + 1, (--h->used - k) * sizeof spare);
+    h->snapshots[h->used] = spare;
+}
+
+/* Elsewhere snapshots only let the start of the log go. */
+static size_t wide_spacing(const filterd_stream *stream)
+{
+    size_t half = stream->model->info.history / 2;
+    return half > LATE_SPACING ? half : LATE_SPACING;
+}
+
+static bool snapshot_is_due(const filterd_stream *stream, size_t position)
+{
+    const history *h = stream->history;
+    size_t spacing = stream->model->info.spec->late ? LATE_SPACING : wide_spacing(stream);
+    return !h->used || position - h->snapshots[h->used - 1].position >= spacing;
+}
+
+/* Thins out the snapshots that no late tick can need, then forgets ticks past the limit. */
+static void trim(filterd_stream *stream)
+{
+    history *h = stream->history;
+    const filterd_model_info *info = &stream->model->info;
+    for (size_t k = 1; k + 1 < h->used; k++) {
+        const history_snapshot *next = &h->snapshots[k + 1];
+        if ((uint64_t)stream->head.newest - (uint64_t)next->newest < (uint64_t)info->spec->late)
+            break;
+        if (next->position - h->snapshots[k - 1].position <= wide_spacing(stream))
+            remove_snapshot(h, k--);
+    }
+    while (h->used > 1 && h->count - h->snapshots[1].position >= info->history) {
+        size_t gone = h->snapshots[1].position;
+        remove_snapshot(h, 0);
+        for (size_t k = 0; k < h->used; k++)
+            h->snapshots[k].position -= gone;
+        h->skipped += gone;
+        h->count -= gone;
+    }
+    if (h->skipped > h->count / 4) {
+        h->log.size = h->count * record_size(stream);
+        memmove(h->log.data, history_at(stream, 0), h->log.size);
+        h->skipped = 0;
+    }
+}
+
+static bool add_tick(filterd_stream *stream, size_t position, int64_t t, uint64_t seq,
+                     const double *values)
+{
+    history *h = stream->history;
+    size_t size = record_size(stream);
+    if (!filterd_bytes_reserve(&h->log, size))
+        return false;
+    history_tick *tick = (history_tick *)history_at(stream, position);
+    if (position < h->count)
+        memmove((char *)tick + size, tick, (h->count - position) * size);
+    tick->t = t;
+    tick->seq = seq;
+    memcpy(tick->values, values, size - sizeof *tick);
+    h->log.size += size;
+    h->count++;
+    return true;
+}
+
+void history_append(filterd_stream *stream, int64_t t, const double *values)
+{
+    if (!stream->history && !(stream->history = calloc(1, sizeof(history))))
+        return;
+    history *h = stream->history;
+    if (snapshot_is_due(stream, h->count)) {
+        filterd_bytes *state = add_snapshot(h, h->count, stream->head.newest);
+        if (state)
+            stream_save_live(stream, state);
+        if (!state || state->failed) {
+            history_drop(stream);
+            return;
+        }
+        trim(stream);
+    }
+    if (!add_tick(stream, h->count, t, stream->head.seq + 1, values))
+        history_drop(stream);
+}
+
+void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values,
+                    const filterd_bytes *before)
+{
+    history *h = stream->history;
+    h->used = (size_t)(history_before(stream, position) - h->snapshots) + 1;
+    bool kept = add_tick(stream, position, t, stream->head.seq, values);
+    /* The later snapshots are void. Without a new one, each replay would be longer than the last.
+     */
+    if (kept && snapshot_is_due(stream, position)) {
+        filterd_bytes *state = add_snapshot(h, position, history_at(stream, position - 1)->t);
+        if (state)
+            filterd_bytes_append(state, before->data, before->size);
+        kept = state && !state->failed;
+    }
+    if (kept)
+        trim(stream);
+    else
+        history_drop(stream);
+}
+
+void history_save(const filterd_stream *stream, filterd_bytes *out)
+{
+    const history *h = stream->history;
+    filterd_bytes_u64(out, history_count(stream));
+    if (!h)
+        return;
+    filterd_bytes_append(out, history_at(stream, 0), h->count * record_size(stream));
+    filterd_bytes_u64(out, h->used);
+    for (const history_snapshot *snapshot = h->snapshots; snapshot < h->snapshots + h->used;
+         snapshot++) {
+        filterd_bytes_u64(out, snapshot->position);
+        filterd_bytes_u64(out, (uint64_t)snapshot->newest);
+        filterd_bytes_u64(out, snapshot->state.size);
+        filterd_bytes_append(out, snapshot->state.data, snapshot->state.size);
+    }
+}
+
+static bool load_snapshot(history *h, bytes_reader *in)
+{
+    uint64_t position = bytes_read_u64(in), newest = bytes_read_u64(in), size = bytes_read_u64(in);
+    const uint8_t *data = bytes_take(in, size);
+    bool in_order = h->used ? position > h->snapshots[h->used - 1].position : position == 0;
+    filterd_bytes *state =
+        data && in_order && position < h->count ? add_snapshot(h, position, (int64_t)newest) : NULL;
+    if (state)
+        filterd_bytes_append(state, data, size);
+    return state && !state->failed;
+}
+
+bool history_load(filterd_stream *stream, bytes_reader *in)
+{
+    uint64_t count = bytes_read_u64(in);
+    if (!count)
+        return true;
+    if (count > in->size / record_size(stream) || !(stream->history = calloc(1, sizeof(history))))
+        return false;
+    history *h = stream->history;
+    size_t size = count * record_size(stream);
+    filterd_bytes_append(&h->log, bytes_take(in, size), size);
+    h->count = count;
+    for (uint64_t left = bytes_read_u64(in); left > 0; left--)
+        if (!load_snapshot(h, in))
+            return false;
+    return h->used && !h->log.failed;
+}

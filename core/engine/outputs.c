@@ -1,0 +1,42 @@
+/* Formulas of the estimate: `outputs` and `alarms`. */
+
+#include <math.h>
+
+#include "core/engine/work.h"
+
+/* A formula of something nil is nil, even where a comparison would hide that. */
+static double value_or_nil(const filterd_engine *engine, const formula_bound *bound)
+{
+    for (size_t k = 0; k < bound->source->slot_count; k++)
+        if (isnan(engine->variables[bound->source->slots[k]]))
+            return NAN;
+    double value = formula_value(bound);
+    return isfinite(value) ? value : NAN;
+}
+
+void outputs_evaluate(filterd_engine *engine, filterd_estimate *out)
+{
+    const filterd_model_info *info = &engine->model->info;
+    /* The variational model's states are its own, and not those that `state` names. */
+    const filterd_engine_layout *at =
+        &info->layout.engine[info->has_reference ? FILTERD_REFERENCE : FILTERD_FILTERFORMER];
+    for (size_t i = 0; i < info->states; i++)
+        engine->variables[engine->model->mean_slot + i] =
+            i < at->states ? out->values[at->mean + i] : NAN;
+    for (size_t i = 0; i < info->outputs; i++)
+        out->values[info->layout.out + i] = value_or_nil(engine, &engine->outputs[i]);
+}
+
+uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uint64_t before)
+{
+    const filterd_model_info *info = &engine->model->info;
+    size_t nis =
+        info->layout.engine[info->has_reference ? FILTERD_REFERENCE : FILTERD_VARIATIONAL].nis;
+    engine->variables[SLOT_NIS] = nis ? out->values[nis] : NAN;
+    uint64_t on = 0;
+    for (size_t i = 0; i < info->alarms; i++) {
+        double value = value_or_nil(engine, &engine->alarms[i]);
+        on |= (isnan(value) ? before >> i & 1 : value != 0) << i;
+    }
+    return on;
+}

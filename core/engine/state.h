@@ -1,0 +1,58 @@
+/* The inside of a stream, for core alone. */
+#pragma once
+
+#include "core/engine/stream.h"
+#include "core/model/compiled.h"
+#include "core/path/lag.h"
+
+typedef enum {
+    PHASE_NEW,      /* the next tick that has all it needs starts from the prior */
+    PHASE_RESUMING, /* a new model needs a value that the stream has not had */
+    PHASE_RUNNING
+} stream_phase;
+
+/* This struct and the next are stored as they are, so they have no padding. */
+typedef struct {
+    uint64_t seq;
+    int64_t newest;      /* time of the latest accepted tick */
+    int64_t filtered_at; /* time of the law, which a waiting tick does not move */
+    int64_t origin;      /* time of the start */
+    int64_t age;         /* the stream's own clock: the sum of its gaps, each cut to max_gap */
+    uint64_t alarms;
+    uint32_t owed_flags; /* for the next estimate */
+    uint16_t phase;
+    uint16_t rank; /* of the law's diffuse part */
+} stream_head;
+
+typedef struct {
+    int64_t t;
+    uint64_t alarms, alarms_changed;
+    uint32_t flags, engines;
+    bool exists;
+    bool carried; /* over a migration, from the model with this hash */
+    char hash[FILTERD_HASH_SIZE + 1];
+} stream_last;
+
+struct filterd_stream {
+    const filterd_model *model;
+    lag_line *lags;
+    struct history *history; /* NULL until it keeps a tick */
+    stream_last last;
+    stream_head head;
+    double data[]; /* as model->stream lays it out */
+};
+
+typedef int64_t __attribute__((may_alias)) stream_time;
+
+static inline stream_time *stream_read_at(const filterd_stream *stream)
+{
+    return (stream_time *)(stream->data + stream->model->stream.read_at);
+}
+
+/* What filtering needs, without the history or the latest estimate. After a failed load the stream
+ * is safe to load again or free, and no more. */
+void stream_save_live(const filterd_stream *stream, filterd_bytes *out);
+bool stream_load_live(filterd_stream *stream, bytes_reader *in);
+
+/* The stream's law, into a belief of the system's size. */
+void stream_belief(const filterd_stream *stream, belief *out);

@@ -1,0 +1,46 @@
+/* What the steps of compiling a model share. */
+#pragma once
+
+#include "core/model/compiled.h"
+
+typedef struct {
+    filterd_model *model;
+    const filterd_spec *spec;
+    formula_compiler *compiler;
+    filterd_error *error;
+} model_build;
+
+/* Where a formula stands decides what it may read. */
+typedef enum {
+    SCOPE_OBSERVE,
+    SCOPE_SCALE,
+    SCOPE_COEFFICIENT,
+    SCOPE_STEP,
+    SCOPE_PRIOR,
+    SCOPE_OUTPUT,
+    SCOPE_ALARM
+} model_scope;
+
+#define NAMES_NONE SIZE_MAX
+
+/* Checks how many names there are, and that none has two meanings. */
+bool names_check(const model_build *build);
+
+size_t names_find_field(const filterd_spec *spec, const char *name);
+size_t names_find_channel(const filterd_model_info *info, const char *name);
+
+/* For messages: "a, b, c". */
+const char *names_of_fields(const model_build *build);
+const char *names_of_channels(const model_build *build);
+
+bool names_compile(const model_build *build, model_scope scope, filterd_text text, const char *what,
+                   formula *out);
+
+/* Channels, features, inputs, outputs and alarms. */
+bool observed_compile(const model_build *build);
+
+/* The sections that the reference filter runs on, if the model has them. */
+bool equations_compile(const model_build *build);
+
+/* A hash of what shapes the reference's answers. */
+uint64_t fingerprint_of(const filterd_model *model);

@@ -1,0 +1,86 @@
+/* The inside of a model, for core alone. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "core/model/formula.h"
+#include "core/model/learned.h"
+#include "core/reference/belief.h"
+#include "core/reference/system.h"
+
+/* Formulas read one array of variables. After these come the path (inputs, channels, features and
+ * own parameters, as a stream keeps them), the state's mean, and a tick's fields. */
+enum {
+    SLOT_T,
+    SLOT_CLOCK,
+    SLOT_DT,
+    SLOT_NIS,
+    SLOT_PATH
+};
+
+/* Offsets in a stream's path; a variable's slot is SLOT_PATH more. Inputs lie at 0. */
+typedef struct {
+    size_t last, features, own, size;
+} path_layout;
+
+/* Offsets in a stream's data, in 8-byte words. The path lies at 0. */
+typedef struct {
+    size_t read_at; /* per channel, an int64: the stream's age at its last reading, or -1 */
+    size_t strikes; /* per channel, with a gate: outliers in a row */
+    size_t law, diffuse;
+    size_t learned[FILTERD_ENGINES];
+    size_t last; /* the latest estimate's values; all before it is what filtering needs */
+    size_t size;
+} stream_layout;
+
+/* Coefficients that are evaluated together, each distinct formula once. */
+typedef struct {
+    size_t formula_count, entry_count;
+    formula *formulas;
+    struct model_entry {
+        size_t coefficient, formula;
+    } * entries;
+    bool reads_past; /* a channel or a feature */
+} model_stage;
+
+typedef enum {
+    STAGE_BEFORE, /* `signal` and `path`, at the previous tick */
+    STAGE_STEP,   /* `steps` */
+    STAGE_READ,   /* `samples` */
+    STAGE_PRIOR,
+    STAGES
+} model_stage_kind;
+
+typedef struct {
+    filterd_feature_kind kind;
+    size_t channel;
+    size_t line;   /* which of a stream's lag lines, for `lag` */
+    formula scale; /* in time units */
+} model_feature;
+
+struct filterd_model {
+    filterd_model_info info;
+    atomic_size_t references;
+    arena *pool;
+
+    path_layout path;
+    stream_layout stream;
+    size_t mean_slot, field_slot, slots;
+    double *first_path;  /* what a stream knows before any tick */
+    bool *needed;        /* per input and channel: a stream waits for it */
+    bool *held;          /* per field */
+    bool plain_channels; /* each is its field, and none is held */
+    formula *channels, *outputs, *alarms;
+    model_feature *features;
+    size_t lags;
+    size_t tick_limit; /* for `lag` and `late`; info.history may be more, for smoothing alone */
+
+    reference_system system;
+    model_stage stages[STAGES];
+    bool varying; /* a stage other than the prior has formulas */
+    bool constant_prior, diffuse_prior;
+    belief prior; /* if constant */
+
+    learned_engine *learned[FILTERD_ENGINES];
+    uint32_t flags; /* of every estimate */
+};

@@ -1,0 +1,287 @@
+/* Compiles `signal`, `path`, `samples`, `steps` and `prior` into one system. */
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/base/memory.h"
+#include "core/model/build.h"
+#include "core/reference/prior.h"
+
+/* Where a block goes among the coefficients. A vector has no stride. */
+typedef struct {
+    const filterd_block *block;
+    const char *name;
+    model_stage_kind stage;
+    size_t rows, cols, offset, stride;
+    const char *shape; /* in words */
+} placement;
+
+static bool check_sections(const model_build *build)
+{
+    const filterd_spec *spec = build->spec;
+    filterd_error *error = build->error;
+    int moves = spec->signal.line ? spec->signal.line : spec->steps.line;
+    int reads = spec->path.line ? spec->path.line : spec->samples.line;
+    if (spec->signal.line && spec->steps.line)
+        return filterd_fail(error, spec->steps.line, "give `signal` or `steps`, not both");
+    if (spec->path.line && spec->samples.line)
+        return filterd_fail(error, spec->samples.line, "give `path` or `samples`, not both");
+    if (spec->steps.line && spec->path.line)
+        return filterd_fail(error, spec->steps.line,
+                            "`steps` goes with `samples`, and `path` with `signal`");
+    if (!reads)
+        return filterd_fail(error, moves,
+                            "add `samples` or `path`, to say how the state is observed");
+    if (!moves)
+        return filterd_fail(
+            error, reads,
+            "add `signal` or `steps`, to say how the state moves; `signal: {}` keeps it constant");
+    if (!spec->state.count)
+        return filterd_fail(error, moves,
+                            "`state` must name the hidden signal, as in `state: [level]`");
+    if (spec->prior.kind == FILTERD_PRIOR_ABSENT)
+        return filterd_fail(
+            error, moves, "add a `prior`: `diffuse`, `stationary` or `{mean: [...], cov: [...]}`");
+    return true;
+}
+
+static bool has_shape(const placement *at)
+{
+    const filterd_block *block = at->block;
+    switch (block->form) {
+    case FILTERD_BLOCK_SCALAR:
+        return at->rows * at->cols == 1;
+    case FILTERD_BLOCK_LIST: /* one row or one column, whichever is wanted */
+        return (at->rows == 1 || at->cols == 1) && block->rows == at->rows * at->cols;
+    default:
+        return block->rows == at->rows && block->cols == at->cols;
+    }
+}
+
+static bool fail_shape(const model_build *build, const placement *at)
+{
+    const filterd_block *block = at->block;
+    char found[64] = "one entry";
+    if (block->form == FILTERD_BLOCK_LIST)
+        snprintf(found, sizeof found, "a list of %zu", block->rows);
+    else if (block->form != FILTERD_BLOCK_SCALAR)
+        snprintf(found, sizeof found, "%zu x %zu", block->rows, block->cols);
+    if (!at->stride)
+        return filterd_fail(build->error, block->line, "%s is %s; it must be a list of %zu (%s)",
+                            at->name, found, at->rows, at->shape);
+    return filterd_fail(build->error, block->line,
+                        "%s is %s; it must be %zu x %zu (%s), as a list of rows%s", at->name, found,
+                        at->rows, at->cols, at->shape,
+                        at->rows == at->cols ? " or {diag: [...]}" : "");
+}
+
+static void add_to_stage(model_stage *stage, const formula *entry, size_t coefficient)
+{
+    size_t k = 0;
+    while (k < stage->formula_count && strcmp(stage->formulas[k].code, entry->code) != 0)
+        k++;
+    if (k == stage->formula_count)
+        stage->formulas[stage->formula_count++] = *entry;
+    stage->entries[stage->entry_count++] = (struct model_entry){coefficient, k};
+}
+
+static bool place_entry(const model_build *build, const placement *at, filterd_text text,
+                        size_t row, size_t col)
+{
+    static const model_scope scopes[STAGES] = {SCOPE_COEFFICIENT, SCOPE_STEP, SCOPE_COEFFICIENT,
+                                               SCOPE_PRIOR};
+    reference_system *sys = &build->model->system;
+    formula entry;
+    if (!names_compile(build, scopes[at->stage], text, at->name, &entry))
+        return false;
+    size_t coefficient = at->offset + (at->stride ? row * at->stride + col : row);
+    if (entry.code) {
+        sys->varies[coefficient] = true;
+        add_to_stage(&build->model->stages[at->stage], &entry, coefficient);
+        return true;
+    }
+    bool diffuse = at->offset == sys->prior_cov && row == col && entry.value == INFINITY;
+    build->model->diffuse_prior |= diffuse;
+    sys->value[coefficient] = entry.value;
+    return diffuse || isfinite(entry.value) ||
+           filterd_fail(build->error, text.line, "%s: `%s` has no finite value", at->name,
+                        text.text);
+}
+
+static size_t entries_of(const filterd_block *block)
+{
+    return block->form == FILTERD_BLOCK_ABSENT   ? 0
+           : block->form == FILTERD_BLOCK_MATRIX ? block->rows * block->cols
+           : block->form == FILTERD_BLOCK_SCALAR ? 1
+                                                 : block->rows;
+}
+
+static bool place(const model_build *build, const placement *at)
+{
+    if (at->block->form != FILTERD_BLOCK_ABSENT && !has_shape(at))
+        return fail_shape(build, at);
+    bool diagonal = at->block->form == FILTERD_BLOCK_DIAGONAL;
+    for (size_t i = 0; at->cols && i < entries_of(at->block); i++)
+        if (!place_entry(build, at, at->block->entries[i], diagonal ? i : i / at->cols,
+                         diagonal ? i : i % at->cols))
+            return false;
+    return true;
+}
+
+static size_t columns_of(const filterd_block *block, size_t rows)
+{
+    if (block->form == FILTERD_BLOCK_LIST)
+        return rows == 1 ? block->rows : 1;
+    return block->form == FILTERD_BLOCK_SCALAR ? 1 : block->cols;
+}
+
+/* How many Brownian motions drive a pair of blocks, such as b1 and B1. */
+static bool count_noises(const model_build *build, const filterd_block *of_x,
+                         const filterd_block *of_y, size_t *out)
+{
+    const filterd_model_info *info = &build->model->info;
+    const filterd_block *block = of_x->form != FILTERD_BLOCK_ABSENT ? of_x : of_y;
+    *out = block->form == FILTERD_BLOCK_ABSENT
+               ? 0
+               : columns_of(block, block == of_x ? info->states : info->channels);
+    return *out <= FILTERD_MAX_NOISES ||
+           filterd_fail(build->error, block->line, "this block has %zu columns; it may have %d",
+                        *out, FILTERD_MAX_NOISES);
+}
+
+static bool place_all(const model_build *build, size_t first, size_t second)
+{
+    const filterd_spec *spec = build->spec;
+    filterd_model *model = build->model;
+    const reference_system *sys = &model->system;
+    size_t n = sys->n, x = sys->states, m = sys->channels, w = sys->noises;
+    const char *per_state = "one for each state", *per_channel = "one for each channel";
+    const placement blocks[] = {
+        {&spec->signal.a0, "signal.a0", STAGE_BEFORE, x, 1, sys->c, 0, per_state},
+        {&spec->signal.a1, "signal.a1", STAGE_BEFORE, x, x, sys->F, n, "states x states"},
+        {&spec->signal.b1, "signal.b1", STAGE_BEFORE, x, first, sys->G, w, "states x noises"},
+        {&spec->signal.b2, "signal.b2", STAGE_BEFORE, x, second, sys->G + first, w,
+         "states x noises"},
+        {&spec->path.A0, "path.A0", STAGE_BEFORE, m, 1, sys->c + x, 0, per_channel},
+        {&spec->path.A1, "path.A1", STAGE_BEFORE, m, x, sys->F + x * n, n, "channels x states"},
+        {&spec->path.B1, "path.B1", STAGE_BEFORE, m, first, sys->G + x * w, w,
+         "channels x the columns of b1"},
+        {&spec->path.B2, "path.B2", STAGE_BEFORE, m, second, sys->G + x * w + first, w,
+         "channels x the columns of b2"},
+        {&spec->steps.c, "steps.c", STAGE_STEP, x, 1, sys->c, 0, per_state},
+        {&spec->steps.F, "steps.F", STAGE_STEP, x, x, sys->F, n, "states x states"},
+        {&spec->steps.Q, "steps.Q", STAGE_STEP, x, x, sys->G, n, "states x states"},
+        {&spec->samples.h0, "samples.h0", STAGE_READ, m, 1, sys->h0, 0, per_channel},
+        {&spec->samples.H, "samples.H", STAGE_READ, m, x, sys->H, n, "channels x states"},
+        {&spec->samples.R, "samples.R", STAGE_READ, m, m, sys->R, m, "channels x channels"},
+        {&spec->prior.mean, "prior.mean", STAGE_PRIOR, x, 1, sys->prior_mean, 0, per_state},
+        {&spec->prior.cov, "prior.cov", STAGE_PRIOR, x, x, sys->prior_cov, x, "states x states"},
+    };
+    size_t room[STAGES] = {0};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        room[blocks[i].stage] += entries_of(blocks[i].block);
+    for (size_t k = 0; k < STAGES; k++) {
+        model->stages[k].formulas = arena_alloc(model->pool, room[k], sizeof(formula));
+        model->stages[k].entries = arena_alloc(model->pool, room[k], sizeof(struct model_entry));
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (!place(build, &blocks[i]))
+            return false;
+    return true;
+}
+
+/* Covariances that vary are checked at each tick instead. */
+static bool check_covariance(const model_build *build, const filterd_block *block, const char *name,
+                             size_t offset, size_t size)
+{
+    const reference_system *sys = &build->model->system;
+    if (system_varies(sys, offset, size * size))
+        return true;
+    arena *pool = arena_new();
+    belief trial = belief_new(size, pool);
+    bool valid =
+        belief_set(&trial, size, arena_alloc(pool, size, sizeof(double)), sys->value + offset);
+    arena_free(pool);
+    return valid ||
+           filterd_fail(build->error, block->line,
+                        "%s is not a covariance: it must be symmetric and positive semi-definite",
+                        name);
+}
+
+static bool compile_stationary(const model_build *build)
+{
+    filterd_model *model = build->model;
+    const reference_system *sys = &model->system;
+    const model_stage *steps = &model->stages[STAGE_STEP];
+    for (size_t i = 0; i < steps->formula_count; i++)
+        for (size_t k = 0; k < steps->formulas[i].slot_count; k++)
+            if (steps->formulas[i].slots[k] == SLOT_DT)
+                return filterd_fail(build->error, build->spec->prior.line,
+                                    "steps that read `dt` have no one stationary law; give the "
+                                    "prior's mean and cov");
+    size_t x = sys->states, drivers = sys->steps ? sys->n : sys->noises;
+    bool constant_rates = !system_varies(sys, sys->F, x * sys->n);
+    model->constant_prior = constant_rates && !system_varies(sys, sys->c, x) &&
+                            !system_varies(sys, sys->G, x * drivers);
+    if (!constant_rates)
+        return true;
+    prior_work *work = prior_work_new(sys);
+    bool stable = prior_stationary(work, sys->value, &model->prior);
+    prior_work_free(work);
+    return stable || filterd_fail(build->error, build->spec->prior.line,
+                                  "there is no stationary law, since %s is not stable; use "
+                                  "`diffuse`, or give the mean and cov",
+                                  sys->steps ? "steps.F" : "signal.a1");
+}
+
+static bool compile_prior(const model_build *build)
+{
+    filterd_model *model = build->model;
+    reference_system *sys = &model->system;
+    size_t x = sys->states;
+    model->prior = belief_new(sys->n, model->pool);
+    if (build->spec->prior.kind == FILTERD_PRIOR_STATIONARY)
+        return compile_stationary(build);
+    for (size_t i = 0; build->spec->prior.kind == FILTERD_PRIOR_DIFFUSE && i < x; i++) {
+        sys->value[sys->prior_cov + i * x + i] = INFINITY;
+        model->diffuse_prior = true;
+    }
+    model->constant_prior = !model->stages[STAGE_PRIOR].entry_count;
+    if (model->constant_prior)
+        belief_set(&model->prior, x, sys->value + sys->prior_mean, sys->value + sys->prior_cov);
+    return check_covariance(build, &build->spec->prior.cov, "prior.cov", sys->prior_cov, x);
+}
+
+bool equations_compile(const model_build *build)
+{
+    const filterd_spec *spec = build->spec;
+    filterd_model *model = build->model;
+    if (!spec->signal.line && !spec->steps.line && !spec->path.line && !spec->samples.line) {
+        int line = spec->gate.line ? spec->gate.line : spec->prior.line;
+        return !line ||
+               filterd_fail(build->error, line,
+                            "`%s` is for the reference filter, which needs `signal` or `steps`",
+                            spec->gate.line ? "gate" : "prior");
+    }
+    size_t first, second;
+    if (!check_sections(build) || !count_noises(build, &spec->signal.b1, &spec->path.B1, &first) ||
+        !count_noises(build, &spec->signal.b2, &spec->path.B2, &second))
+        return false;
+
+    reference_system *sys = &model->system;
+    *sys = (reference_system){.states = model->info.states,
+                              .channels = model->info.channels,
+                              .noises = first + second,
+                              .path = spec->path.line != 0,
+                              .steps = spec->steps.line != 0};
+    sys->n = sys->states + (sys->path ? sys->channels : 0);
+    system_lay_out(sys, model->pool);
+    if (!place_all(build, first, second) ||
+        !check_covariance(build, &spec->samples.R, "samples.R", sys->R, sys->channels) ||
+        (sys->steps && !check_covariance(build, &spec->steps.Q, "steps.Q", sys->G, sys->n)))
+        return false;
+    system_plan(sys, model->pool);
+    model->info.has_reference = true;
+    return compile_prior(build);
+}

@@ -1,0 +1,61 @@
+/* Formulas: checked and folded once for a model, then bound to each thread's variables. */
+#pragma once
+
+#include "core/base/arena.h"
+#include "core/base/error.h"
+#include "core/model/spec.h"
+
+#define FORMULA_NO_SLOT SIZE_MAX
+
+/* What a name stands for: the variable in that slot, or with FORMULA_NO_SLOT a constant. */
+typedef struct {
+    size_t slot;
+    double value;
+} formula_term;
+
+/* Finds a name, or fails with the reason that it cannot be read here. */
+typedef bool formula_lookup(const void *context, const char *name, formula_term *out,
+                            filterd_error *error);
+
+typedef struct {
+    const char
+        *code;     /* for the parser: slot k is `vk` and constants are numbers. NULL if constant */
+    double value;  /* if constant */
+    size_t *slots; /* the variables that it reads, each once */
+    size_t slot_count;
+    bool plain;        /* it is just its one variable */
+    const char *cause; /* for a tick at which it has no finite value */
+} formula;
+
+typedef struct formula_compiler formula_compiler;
+
+/* Formulas are allocated from the pool. */
+formula_compiler *formula_compiler_new(arena *pool);
+void formula_compiler_free(formula_compiler *compiler);
+
+/* `what` names the formula's place in messages. A constant may come out infinite or NaN. */
+bool formula_compile(formula_compiler *compiler, filterd_text text, const char *what,
+                     formula_lookup *lookup, const void *context, formula *out,
+                     filterd_error *error);
+
+formula formula_of_slot(arena *pool, size_t slot);
+
+/* Whether a formula could mention this name. */
+bool formula_is_name(const char *name);
+
+/* A formula that reads one thread's variables. */
+typedef struct {
+    const formula *source;
+    const double *direct; /* its value, if it needs no parser */
+    void *parser;
+} formula_bound;
+
+formula_bound formula_bind(const formula *source, double *variables);
+void formula_unbind(formula_bound *bound);
+
+double formula_run(void *parser);
+
+static inline double formula_value(const formula_bound *bound)
+{
+    return bound->direct ? *bound->direct : formula_run(bound->parser);
+}

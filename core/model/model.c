@@ -1,0 +1,198 @@
+#include <stdio.h>
+
+#include "core/model/build.h"
+
+/* Ticks kept where `late` or `lag` needs some and the model does not say. */
+enum {
+    DEFAULT_HISTORY = 4096
+};
+
+static void describe(filterd_model *model, const filterd_model_options *options)
+{
+    filterd_model_info *info = &model->info;
+    const filterd_spec *spec = info->spec;
+    snprintf(info->hash, sizeof info->hash, "%s", options->hash ? options->hash : "000000000000");
+    info->fields = spec->fields.count;
+    info->channels = spec->observe.count ? spec->observe.count : info->fields;
+    info->states = spec->state.count;
+    info->features = spec->feature_count;
+    info->outputs = spec->outputs.count;
+    info->alarms = spec->alarms.count;
+
+    const char **names = arena_alloc(model->pool, info->channels, sizeof *names);
+    for (size_t j = 0; j < info->channels; j++)
+        names[j] =
+            spec->observe.count ? spec->observe.items[j].name.text : spec->fields.items[j].text;
+    info->channel_names = names;
+    double *params = arena_alloc(model->pool, spec->param_count, sizeof *params);
+    for (size_t i = 0; i < spec->param_count; i++)
+        params[i] = options->params ? options->params[i] : spec->params[i].value;
+    info->params = params;
+
+    model->path.last = info->fields;
+    model->path.features = model->path.last + info->channels;
+    model->path.own = model->path.features + info->features;
+    model->path.size = model->path.own + spec->own_params.columns;
+    model->mean_slot = SLOT_PATH + model->path.size;
+    model->field_slot = model->mean_slot + info->states;
+    model->slots = model->field_slot + info->fields;
+    model->needed = arena_alloc(model->pool, model->path.features, sizeof *model->needed);
+}
+
+static void note_what_is_read(filterd_model *model)
+{
+    filterd_model_info *info = &model->info;
+    bool *read = arena_alloc(model->pool, model->slots, sizeof *read);
+    for (model_stage *stage = model->stages; stage < model->stages + STAGES; stage++)
+        for (size_t i = 0; i < stage->formula_count; i++)
+            for (size_t k = 0; k < stage->formulas[i].slot_count; k++) {
+                size_t slot = stage->formulas[i].slots[k];
+                read[slot] = true;
+                stage->reads_past |=
+                    slot >= SLOT_PATH + model->path.last && slot < SLOT_PATH + model->path.own;
+            }
+    for (size_t kind = 0; kind < STAGE_PRIOR; kind++)
+        model->varying |= model->stages[kind].formula_count > 0;
+    info->reads_time = read[SLOT_T];
+    info->reads_clock = read[SLOT_CLOCK];
+    info->reads_input = read + SLOT_PATH;
+    info->reads_channel = info->reads_input + model->path.last;
+    info->reads_feature = info->reads_input + model->path.features;
+    info->constant = true;
+    for (size_t slot = 0; slot < model->slots; slot++)
+        info->constant &= !read[slot] || slot == SLOT_DT;
+    for (size_t i = 0; i < model->path.features; i++)
+        model->needed[i] |= info->reads_input[i] || (model->system.path && i >= model->path.last);
+}
+
+static size_t take(size_t *size, size_t count)
+{
+    *size += count;
+    return *size - count;
+}
+
+static void lay_out_stream(filterd_model *model)
+{
+    size_t m = model->info.channels, n = model->system.n;
+    stream_layout *at = &model->stream;
+    at->size = model->path.size;
+    at->read_at = take(&at->size, m);
+    at->strikes = take(&at->size, model->info.spec->gate.line ? m : 0);
+    at->law = take(&at->size, system_law_size(n));
+    at->diffuse = take(&at->size, model->diffuse_prior ? n * n : 0);
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        size_t bytes = model->learned[kind] ? model->learned[kind]->state_bytes : 0;
+        at->learned[kind] = take(&at->size, (bytes + sizeof(double) - 1) / sizeof(double));
+    }
+    at->last = take(&at->size, model->info.layout.size);
+}
+
+static void lay_out(filterd_model *model)
+{
+    size_t m = model->info.channels;
+    filterd_layout *layout = &model->info.layout;
+    *layout = (filterd_layout){.size = m};
+    for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++) {
+        size_t n = kind == FILTERD_REFERENCE ? model->system.states
+                   : model->learned[kind]    ? model->learned[kind]->states
+                                             : 0;
+        if (!n)
+            continue;
+        filterd_engine_layout *part = &layout->engine[kind];
+        part->states = n;
+        part->mean = take(&layout->size, n);
+        part->cov = take(&layout->size, n * n);
+        if (kind != FILTERD_FILTERFORMER) {
+            part->innovation = take(&layout->size, m);
+            part->nis = take(&layout->size, 1);
+            part->loglik = take(&layout->size, 1);
+        } else if (n == model->system.states) {
+            part->w2 = take(&layout->size, 1);
+        }
+        if (kind == FILTERD_VARIATIONAL) {
+            part->denoised_mean = take(&layout->size, m);
+            part->denoised_cov = take(&layout->size, m * m);
+        }
+    }
+    layout->out = take(&layout->size, model->info.outputs);
+    lay_out_stream(model);
+}
+
+static bool choose_history(const model_build *build, size_t asked)
+{
+    const filterd_spec *spec = build->spec;
+    if (spec->history > FILTERD_MAX_HISTORY)
+        return filterd_fail(build->error, 0, "`history` may be at most %d", FILTERD_MAX_HISTORY);
+    if (spec->history == 0 && spec->late)
+        return filterd_fail(build->error, 0, "`late` needs a `history` above 0");
+    filterd_model *model = build->model;
+    model->tick_limit = spec->history >= 0          ? (size_t)spec->history
+                        : spec->late || model->lags ? DEFAULT_HISTORY
+                                                    : 0;
+    model->info.history = asked ? asked : model->tick_limit;
+    return true;
+}
+
+filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_options *options,
+                                 filterd_error *error)
+{
+    static const filterd_model_options defaults;
+    options = options ? options : &defaults;
+    arena *pool = arena_new();
+    filterd_model *model = arena_alloc(pool, 1, sizeof *model);
+    model->pool = pool;
+    model->info.spec = filterd_spec_retain(spec);
+    atomic_init(&model->references, 1);
+    describe(model, options);
+
+    filterd_error unwanted;
+    model_build build = {model, spec, formula_compiler_new(pool), error ? error : &unwanted};
+    bool compiled = names_check(&build) && observed_compile(&build) && equations_compile(&build) &&
+                    choose_history(&build, options->history);
+    formula_compiler_free(build.compiler);
+    if (!compiled) {
+        filterd_model_release(model);
+        return NULL;
+    }
+    note_what_is_read(model);
+    lay_out(model);
+    model->info.system_hash = fingerprint_of(model);
+    return model;
+}
+
+void learned_attach(filterd_model *model, filterd_engine_kind kind, learned_engine *engine)
+{
+    model->learned[kind] = engine;
+    lay_out(model);
+    if (engine && engine->system_hash == model->info.system_hash)
+        return;
+    const char *before = model->info.warning;
+    model->flags |= FILTERD_FLAG_STALE;
+    model->info.warning =
+        arena_printf(model->pool, "%s%sthe %s weights were trained for %s; train them again",
+                     before ? before : "", before ? "; " : "", filterd_engine_name(kind),
+                     engine ? "another system, so they are stale"
+                            : "other channels or states, so they are left out");
+}
+
+const filterd_model *filterd_model_retain(const filterd_model *model)
+{
+    atomic_fetch_add(&((filterd_model *)model)->references, 1);
+    return model;
+}
+
+void filterd_model_release(const filterd_model *model)
+{
+    if (!model || atomic_fetch_sub(&((filterd_model *)model)->references, 1) != 1)
+        return;
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        if (model->learned[kind])
+            model->learned[kind]->methods->free(model->learned[kind]);
+    filterd_spec_release(model->info.spec);
+    arena_free(model->pool);
+}
+
+const filterd_model_info *filterd_model_describe(const filterd_model *model)
+{
+    return &model->info;
+}

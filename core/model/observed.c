@@ -1,0 +1,169 @@
+/* Compiles what a model makes of its ticks: channels, inputs, features, outputs and alarms. */
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/duration.h"
+#include "core/base/memory.h"
+#include "core/model/build.h"
+
+static bool compile_pairs(const model_build *build, const filterd_pairs *pairs, const char *section,
+                          size_t limit, model_scope scope, formula **out)
+{
+    if (pairs->count > limit)
+        return filterd_fail(build->error, pairs->line, "`%s` has %zu entries; it may have %zu",
+                            section, pairs->count, limit);
+    *out = arena_alloc(build->model->pool, pairs->count, sizeof **out);
+    for (size_t i = 0; i < pairs->count; i++) {
+        const filterd_pair *pair = &pairs->items[i];
+        const char *what = arena_printf(build->model->pool, "%s.%s", section, pair->name.text);
+        if (!names_compile(build, scope, pair->value, what, *out + i))
+            return false;
+    }
+    return true;
+}
+
+static bool compile_channels(const model_build *build)
+{
+    filterd_model *model = build->model;
+    const filterd_pairs *observe = &build->spec->observe;
+    if (!compile_pairs(build, observe, "observe", FILTERD_MAX_CHANNELS, SCOPE_OBSERVE,
+                       &model->channels))
+        return false;
+    if (!observe->count) {
+        model->channels = arena_alloc(model->pool, model->info.channels, sizeof(formula));
+        for (size_t j = 0; j < model->info.channels; j++)
+            model->channels[j] = formula_of_slot(model->pool, model->field_slot + j);
+    }
+    model->plain_channels = !observe->count && !build->spec->hold.count;
+
+    bool *observed = arena_alloc(model->pool, model->info.fields, sizeof *observed);
+    model->info.observes_field = observed;
+    for (size_t j = 0; j < model->info.channels; j++) {
+        bool reads_a_field = false;
+        for (size_t k = 0; k < model->channels[j].slot_count; k++)
+            if (model->channels[j].slots[k] >= model->field_slot)
+                reads_a_field = observed[model->channels[j].slots[k] - model->field_slot] = true;
+        if (!reads_a_field)
+            return filterd_fail(build->error, observe->items[j].value.line,
+                                "observe.%s reads no field; the fields are %s",
+                                model->info.channel_names[j], names_of_fields(build));
+    }
+    return true;
+}
+
+static bool find_field(const model_build *build, const char *section, filterd_text name,
+                       size_t *out)
+{
+    *out = names_find_field(build->spec, name.text);
+    return *out != NAMES_NONE ||
+           filterd_fail(build->error, name.line, "%s: `%s` is not a field; the fields are %s",
+                        section, name.text, names_of_fields(build));
+}
+
+static bool compile_inputs(const model_build *build)
+{
+    filterd_model *model = build->model;
+    const filterd_spec *spec = build->spec;
+    model->held = arena_alloc(model->pool, model->info.fields, sizeof *model->held);
+    model->first_path = arena_alloc(model->pool, model->path.size, sizeof(double));
+    for (size_t i = 0; i < model->path.own; i++)
+        model->first_path[i] = NAN;
+    for (size_t i = 0; i < spec->own_params.columns; i++)
+        model->first_path[model->path.own + i] = model->info.params[spec->own_params.param[i]];
+
+    size_t field;
+    for (size_t i = 0; i < spec->hold.count; i++) {
+        if (!find_field(build, "hold", spec->hold.items[i], &field))
+            return false;
+        model->held[field] = true;
+    }
+    for (size_t i = 0; i < spec->defaults.count; i++) {
+        const filterd_pair *pair = &spec->defaults.items[i];
+        formula value;
+        if (!find_field(build, "defaults", pair->name, &field) ||
+            !names_compile(build, SCOPE_SCALE, pair->value, "defaults", &value))
+            return false;
+        if (value.code || !isfinite(value.value))
+            return filterd_fail(build->error, pair->value.line,
+                                "defaults.%s is `%s`; it must be one finite number for all streams",
+                                pair->name.text, pair->value.text);
+        model->first_path[field] = value.value;
+    }
+    return true;
+}
+
+/* A scale that reads own parameters must hold for the model's values and for every stream's. */
+static bool scale_is_positive(const model_build *build, const formula *scale)
+{
+    const filterd_model *model = build->model;
+    const filterd_param_table *own = &build->spec->own_params;
+    double *variables = memory_new(model->slots, sizeof *variables);
+    formula_bound bound = formula_bind(scale, variables);
+    bool positive = true;
+    for (size_t row = 0; positive && row <= (scale->code ? own->rows : 0); row++) {
+        for (size_t i = 0; i < own->columns; i++) {
+            double value = row ? own->values[(row - 1) * own->columns + i] : NAN;
+            variables[SLOT_PATH + model->path.own + i] =
+                isnan(value) ? model->first_path[model->path.own + i] : value;
+        }
+        double length = formula_value(&bound);
+        positive = length > 0 && isfinite(length);
+    }
+    formula_unbind(&bound);
+    free(variables);
+    return positive;
+}
+
+static bool compile_scale(const model_build *build, const filterd_feature *feature, formula *out)
+{
+    const char *what = arena_printf(build->model->pool, "features.%s", feature->name.text);
+    const char *key = feature->kind == FILTERD_FEATURE_LAG ? "by" : "tau";
+    const char *text = feature->scale.text;
+    if (!text)
+        return filterd_fail(build->error, feature->name.line, "%s needs `%s`, such as `%s: 10s`",
+                            what, key, key);
+    /* A name is a parameter even if it spells a unit, and a bare number keeps all its digits. */
+    int64_t length;
+    if (!formula_is_name(text) && duration_parse(text, 0, &length))
+        *out = (formula){.value = (double)length / (double)build->spec->time_unit};
+    else if (!names_compile(build, SCOPE_SCALE, feature->scale, what, out))
+        return filterd_fail(build->error, feature->scale.line, "%s. A duration is " DURATION_HELP,
+                            build->error->message);
+    return scale_is_positive(build, out) ||
+           filterd_fail(build->error, feature->scale.line, "%s: `%s: %s` must be above zero%s",
+                        what, key, text, out->code ? " for every stream" : "");
+}
+
+static bool compile_features(const model_build *build)
+{
+    filterd_model *model = build->model;
+    model->features = arena_alloc(model->pool, model->info.features, sizeof *model->features);
+    for (size_t i = 0; i < model->info.features; i++) {
+        const filterd_feature *given = &build->spec->features[i];
+        model_feature *feature = &model->features[i];
+        feature->kind = given->kind;
+        feature->channel = names_find_channel(&model->info, given->channel.text);
+        if (feature->channel == NAMES_NONE)
+            return filterd_fail(build->error, given->channel.line,
+                                "features.%s: `%s` is not a channel; the channels are %s",
+                                given->name.text, given->channel.text, names_of_channels(build));
+        model->needed[model->path.last + feature->channel] = true;
+        if (given->kind == FILTERD_FEATURE_LAG)
+            feature->line = model->lags++;
+        if (given->kind <= FILTERD_FEATURE_LAG && !compile_scale(build, given, &feature->scale))
+            return false;
+    }
+    return true;
+}
+
+bool observed_compile(const model_build *build)
+{
+    filterd_model *model = build->model;
+    return compile_channels(build) && compile_inputs(build) && compile_features(build) &&
+           compile_pairs(build, &build->spec->outputs, "outputs", FILTERD_MAX_OUTPUTS, SCOPE_OUTPUT,
+                         &model->outputs) &&
+           compile_pairs(build, &build->spec->alarms, "alarms", FILTERD_MAX_ALARMS, SCOPE_ALARM,
+                         &model->alarms);
+}

@@ -1,0 +1,141 @@
+#include "core/reference/system.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/memory.h"
+#include "core/linalg/packed.h"
+
+enum {
+    /* Q's terms shrink like (2 REACH)^k / (k + 1)!, which is below a rounding from here on. */
+    BASE_TERMS = 14,
+    /* A state that noise reaches through `depth` others has a variance of order dt^(2 depth + 1),
+     * and needs this many terms after that one. */
+    TERMS_PAST_FIRST = 9,
+    MAX_TERMS = 40
+};
+
+void system_lay_out(reference_system *sys, arena *pool)
+{
+    size_t n = sys->n, m = sys->channels;
+    sys->c = 0;
+    sys->F = sys->c + n;
+    sys->G = sys->F + n * n;
+    sys->h0 = sys->G + n * (sys->steps ? n : sys->noises);
+    sys->H = sys->h0 + m;
+    sys->R = sys->H + m * n;
+    sys->prior_mean = sys->R + m * m;
+    sys->prior_cov = sys->prior_mean + sys->states;
+    sys->size = sys->prior_cov + sys->states * sys->states;
+    sys->value = arena_alloc(pool, sys->size, sizeof *sys->value);
+    sys->varies = arena_alloc(pool, sys->size, sizeof *sys->varies);
+    for (size_t j = 0; sys->path && j < m; j++)
+        sys->value[sys->H + j * n + sys->states + j] = 1;
+}
+
+bool system_varies(const reference_system *sys, size_t offset, size_t count)
+{
+    return memchr(sys->varies + offset, true, count) != NULL;
+}
+
+static bool may_be_nonzero(const reference_system *sys, size_t at)
+{
+    return sys->varies[at] || sys->value[at] != 0;
+}
+
+/* Takes powers of F's pattern, to see when they vanish or reach nothing new. */
+static void count_terms(reference_system *sys)
+{
+    size_t n = sys->n, depth = 0;
+    bool *power = memory_new(3 * n * n, sizeof *power);
+    bool *next = power + n * n, *reached = next + n * n;
+    for (size_t i = 0; i < n; i++)
+        power[i * n + i] = reached[i * n + i] = true;
+    for (size_t p = 1; p <= n && 2 * p <= MAX_TERMS && !sys->finite; p++) {
+        memset(next, 0, n * n);
+        for (size_t i = 0; i < n * n; i++)
+            for (size_t j = 0; may_be_nonzero(sys, sys->F + i) && j < n; j++)
+                next[i / n * n + j] |= power[i % n * n + j];
+        memcpy(power, next, n * n);
+        for (size_t i = 0; i < n * n; i++)
+            if (power[i] && !reached[i]) {
+                reached[i] = true;
+                depth = p;
+            }
+        sys->finite = !memchr(power, true, n * n);
+        sys->terms = 2 * p - 1;
+    }
+    free(power);
+    if (!sys->finite) {
+        size_t terms = 2 * depth + 1 + TERMS_PAST_FIRST;
+        sys->terms = terms < BASE_TERMS ? BASE_TERMS : terms > MAX_TERMS ? MAX_TERMS : terms;
+    }
+}
+
+/* The rows of Y only integrate, so they do not limit the gap. */
+static double rate_of(const reference_system *sys)
+{
+    double rate = 0;
+    for (size_t i = 0; i < sys->states; i++) {
+        double row = 0;
+        for (size_t j = 0; j < sys->n; j++)
+            row += fabs(sys->value[sys->F + i * sys->n + j]);
+        rate = fmax(rate, row);
+    }
+    return rate;
+}
+
+/* Term k + 1 from term k: E' = F E, d' = F d and Q' = F Q + Q F', each times scale. */
+static void next_term(size_t n, const double *F, double scale, const double *term, double *next)
+{
+    const double *d = term + n * n, *Q = d + n;
+    for (size_t i = 0; i < n; i++)
+        for (size_t k = 0; k < n; k++) {
+            double f = F[i * n + k] * scale;
+            if (f == 0)
+                continue;
+            next[n * n + i] += f * d[k];
+            for (size_t j = 0; j < n; j++) {
+                next[i * n + j] += f * term[k * n + j];
+                next[n * n + n + packed_either(i, j)] +=
+                    (i == j ? 2 : 1) * f * Q[packed_either(k, j)];
+            }
+        }
+}
+
+static void sum_series(reference_system *sys, arena *pool)
+{
+    size_t n = sys->n, size = system_step_size(n);
+    const double *F = sys->value + sys->F, *G = sys->value + sys->G;
+    sys->rate = sys->finite ? 1 : rate_of(sys);
+    double *first = sys->series = arena_alloc(pool, sys->terms * size, sizeof *first);
+    for (size_t i = 0; i < n; i++) {
+        first[n * n + i] = sys->value[sys->c + i] / sys->rate;
+        for (size_t j = 0; j < n; j++)
+            first[i * n + j] = F[i * n + j] / sys->rate;
+        for (size_t j = i; j < n; j++)
+            for (size_t k = 0; k < sys->noises; k++)
+                first[n * n + n + packed_at(i, j)] +=
+                    G[i * sys->noises + k] * G[j * sys->noises + k] / sys->rate;
+    }
+    for (size_t k = 1; k < sys->terms; k++)
+        next_term(n, F, 1 / (sys->rate * (double)(k + 1)), first + (k - 1) * size,
+                  first + k * size);
+}
+
+void system_plan(reference_system *sys, arena *pool)
+{
+    size_t m = sys->channels;
+    sys->diagonal_noise = true;
+    for (size_t i = 0; i < m * m; i++)
+        if (i / m != i % m && may_be_nonzero(sys, sys->R + i))
+            sys->diagonal_noise = false;
+
+    sys->constant_dynamics = !system_varies(sys, sys->c, sys->h0 - sys->c);
+    if (sys->steps)
+        return;
+    count_terms(sys);
+    if (sys->constant_dynamics)
+        sum_series(sys, pool);
+}

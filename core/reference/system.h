@@ -1,0 +1,52 @@
+/* The shape of a conditionally Gaussian system, and what can be worked out from it once.
+ *
+ * The filter's state Z is X, followed with `path` by each channel's move since it was last read:
+ *
+ *     dZ = (c + F Z) dt + G dW     or, by steps,     Z' = c + F Z + N(0, Q)
+ *     y = h0 + H Z + N(0, R)       where `path` has h0 = 0, H = [0 I] and R = 0 */
+#pragma once
+
+#include <stdbool.h>
+
+#include "core/base/arena.h"
+
+/* The series of a transition is summed over gaps of at most this, in units of 1 / |F|. */
+#define SYSTEM_SERIES_REACH 0.25
+
+typedef struct {
+    size_t n, states, channels, noises; /* sizes of Z, X, y and W */
+    bool path, steps;
+
+    /* All coefficients lie in one array, row-major, at these offsets. Q is G's, with steps. */
+    size_t c, F, G, h0, H, R, prior_mean, prior_cov, size;
+    double *value; /* of the constant ones */
+    bool *varies;  /* the others come with each tick */
+
+    /* Set by system_plan. */
+    bool constant_dynamics, diagonal_noise;
+    size_t terms; /* of the series in dt */
+    bool finite;  /* F is nilpotent, so the series is exact at any gap */
+    double rate;  /* |F| with constant dynamics, or 1 if the series is finite */
+    /* With constant dynamics, terms x system_step_size: (Phi - I, d, Q) as a series in rate dt. */
+    double *series;
+} reference_system;
+
+/* Sets the offsets from the sizes, and allocates value and varies. */
+void system_lay_out(reference_system *sys, arena *pool);
+
+/* Once value and varies are filled in. */
+void system_plan(reference_system *sys, arena *pool);
+
+bool system_varies(const reference_system *sys, size_t offset, size_t count);
+
+/* A law is the mean, then the packed factor of the covariance. */
+static inline size_t system_law_size(size_t n)
+{
+    return n + n * (n + 1) / 2;
+}
+
+/* A step Z' = Phi Z + d + N(0, Q) is Phi (n x n), d, then Q packed. */
+static inline size_t system_step_size(size_t n)
+{
+    return n * n + system_law_size(n);
+}

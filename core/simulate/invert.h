@@ -1,0 +1,8 @@
+/* Finds the field value at which a channel's formula gives a wanted reading. */
+#pragma once
+
+#include "core/model/formula.h"
+
+/* Moves *field, which the formula reads, from its present value to a root. False if none is near.
+ */
+bool invert_formula(const formula_bound *channel, double *field, double wanted);

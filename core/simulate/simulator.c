@@ -1,0 +1,223 @@
+#include "core/simulate/simulator.h"
+
+#include <math.h>
+
+#include "core/base/rng.h"
+#include "core/engine/work.h"
+#include "core/linalg/packed.h"
+#include "core/simulate/invert.h"
+
+#define START_BEHIND_FORMULA 100.0 /* a price that log and sqrt accept */
+
+/* An input that nothing supplies is 1 + u, where u <- WANDER_KEEP u + N(0, WANDER_STEP^2). */
+#define WANDER_KEEP 0.99
+#define WANDER_STEP 0.03
+
+#define UNSOLVED SIZE_MAX
+
+struct simulator {
+    const filterd_model *model;
+    arena *pool;
+    rng random;
+    /* A real stream follows the ticks, so that coefficients see just what the filter's will. */
+    filterd_engine *engine;
+    filterd_stream *stream;
+    size_t *solves; /* per channel: the field that gives it */
+    bool *solved;   /* per field: it gives a channel */
+    bool *supplied; /* per field: `given` has had it */
+    double *fields, *wander;
+    double *Z, *next, *y;
+    belief noise; /* of a reading */
+};
+
+/* Each channel takes a field that no earlier one reads, so solving it leaves those as they are. */
+static bool assign_fields(simulator *sim, filterd_error *error)
+{
+    const filterd_model *model = sim->model;
+    bool *taken = arena_alloc(sim->pool, model->info.fields, sizeof *taken);
+    for (size_t j = 0; j < model->info.channels; j++) {
+        size_t best = UNSOLVED;
+        for (size_t k = 0; k < model->channels[j].slot_count; k++) {
+            size_t field = model->channels[j].slots[k] - model->field_slot;
+            if (field >= model->info.fields)
+                continue;
+            if (!taken[field] && (best == UNSOLVED || (model->info.reads_input[best] &&
+                                                       !model->info.reads_input[field])))
+                best = field;
+            taken[field] = true;
+        }
+        if (best == UNSOLVED)
+            return filterd_fail(error, 0,
+                                "cannot simulate: the channel `%s` has no field of its own",
+                                model->info.channel_names[j]);
+        sim->solves[j] = best;
+        sim->solved[best] = true;
+        sim->fields[best] = model->channels[j].plain ? 0 : START_BEHIND_FORMULA;
+    }
+    return true;
+}
+
+simulator *simulator_new(const filterd_model *model, const char *key, uint64_t seed,
+                         filterd_error *error)
+{
+    if (!model->info.has_reference) {
+        filterd_error_set(error, 0, "cannot simulate a model that has no `signal` or `steps`");
+        return NULL;
+    }
+    size_t n = model->system.n, m = model->info.channels, fields = model->info.fields;
+    arena *pool = arena_new();
+    simulator *sim = arena_alloc(pool, 1, sizeof *sim);
+    *sim = (simulator){
+        .model = model,
+        .pool = pool,
+        .random = rng_new(seed, 0),
+        .engine =
+            engine_new_with(model, &lanes_portable_single), /* the same draws on any processor */
+        .stream = filterd_stream_new(model, key),
+        .solves = arena_alloc(pool, m, sizeof(size_t)),
+        .solved = arena_alloc(pool, fields, sizeof(bool)),
+        .supplied = arena_alloc(pool, fields, sizeof(bool)),
+        .fields = arena_alloc(pool, fields, sizeof(double)),
+        .wander = arena_alloc(pool, fields, sizeof(double)),
+        .Z = arena_alloc(pool, n, sizeof(double)),
+        .next = arena_alloc(pool, n, sizeof(double)),
+        .y = arena_alloc(pool, m, sizeof(double)),
+        .noise = belief_new(m, pool),
+    };
+    sim->engine->mode = RUN_REPLAY_QUIET;
+    sim->engine->has_learned = false;
+    if (sim->stream ? assign_fields(sim, error) : filterd_fail(error, 0, "out of memory"))
+        return sim;
+    simulator_free(sim);
+    return NULL;
+}
+
+void simulator_free(simulator *sim)
+{
+    if (!sim)
+        return;
+    filterd_stream_free(sim->stream);
+    filterd_engine_free(sim->engine);
+    arena_free(sim->pool);
+}
+
+/* x += a draw of N(0, U D U'). */
+static void add_noise(rng *random, size_t n, const double *ud, double *x)
+{
+    for (size_t j = 0; j < n; j++) {
+        double draw = ud[packed_at(j, j)] > 0 ? sqrt(ud[packed_at(j, j)]) * rng_normal(random) : 0;
+        x[j] += draw;
+        for (size_t i = 0; i < j; i++)
+            x[i] += ud[packed_at(i, j)] * draw;
+    }
+}
+
+static void choose_inputs(simulator *sim, const double *given, bool first)
+{
+    const filterd_model *model = sim->model;
+    for (size_t i = 0; i < model->info.fields; i++) {
+        if (given && !isnan(given[i]) && (first || !sim->solved[i])) {
+            sim->fields[i] = given[i];
+            sim->supplied[i] = true;
+        } else if (!sim->solved[i] && !sim->supplied[i]) {
+            sim->wander[i] = WANDER_KEEP * sim->wander[i] + WANDER_STEP * rng_normal(&sim->random);
+            sim->fields[i] =
+                isnan(model->first_path[i]) ? 1 + sim->wander[i] : model->first_path[i];
+        }
+    }
+}
+
+/* A diffuse part of the prior is set so that the first reading is the starting level. */
+static void draw_start(simulator *sim)
+{
+    const reference_system *sys = &sim->model->system;
+    const double *value = sim->engine->lanes->coefficients;
+    engine_seat *seat = &sim->engine->seats[0];
+    belief *prior = &seat->law;
+    size_t n = sys->n;
+    add_noise(&sim->random, n, prior->law + n, prior->law);
+    for (size_t j = 0; j < sys->channels; j++) {
+        const double *h = value + sys->H + j * n;
+        double v = seat->y[j] - value[sys->h0 + j];
+        for (size_t i = 0; i < n; i++)
+            v -= h[i] * prior->law[i];
+        if (belief_is_diffuse_along(prior, h))
+            belief_observe(prior, h, 0, v);
+        sim->y[j] = seat->y[j];
+    }
+    memcpy(sim->Z, prior->law, n * sizeof *sim->Z);
+}
+
+static void draw_step(simulator *sim)
+{
+    const reference_lanes *lanes = sim->engine->lanes;
+    size_t n = lanes->sys->n;
+    for (size_t i = 0; i < n; i++) {
+        sim->next[i] = lanes->step[n * n + i];
+        for (size_t j = 0; j < lanes->sys->states; j++)
+            sim->next[i] += lanes->step[i * n + j] * sim->Z[j];
+    }
+    add_noise(&sim->random, n, lanes->noise, sim->next);
+    memcpy(sim->Z, sim->next, n * sizeof *sim->Z);
+}
+
+static bool draw_reading(simulator *sim)
+{
+    const reference_system *sys = &sim->model->system;
+    const double *value = sim->engine->lanes->coefficients;
+    for (size_t j = 0; j < sys->channels; j++) {
+        sim->y[j] = sys->path ? sim->y[j] : value[sys->h0 + j];
+        for (size_t i = 0; i < sys->n; i++)
+            sim->y[j] += value[sys->H + j * sys->n + i] * sim->Z[i];
+    }
+    if (!belief_set(&sim->noise, sys->channels, sim->y, value + sys->R))
+        return false;
+    add_noise(&sim->random, sys->channels, sim->noise.law + sys->channels, sim->y);
+    return true;
+}
+
+static bool solve_fields(simulator *sim, filterd_error *error)
+{
+    const filterd_model *model = sim->model;
+    double *fields = sim->engine->variables + model->field_slot;
+    for (size_t j = 0; j < model->info.channels; j++) {
+        size_t field = sim->solves[j];
+        if (!isfinite(sim->y[j]) ||
+            !invert_formula(&sim->engine->channels[j], fields + field, sim->y[j]))
+            return filterd_fail(error, 0, "cannot simulate: no value of `%s` gives %s = %g",
+                                model->info.spec->fields.items[field].text,
+                                model->info.channel_names[j], sim->y[j]);
+        sim->fields[field] = fields[field];
+    }
+    return true;
+}
+
+bool simulator_next(simulator *sim, int64_t t, const double *given, double *values, double *state,
+                    filterd_error *error)
+{
+    const filterd_model_info *info = &sim->model->info;
+    bool first = sim->stream->head.phase == PHASE_NEW;
+    if (t < sim->stream->head.newest)
+        return filterd_fail(error, 0, "cannot simulate backwards in time");
+    choose_inputs(sim, given, first);
+    filterd_tick tick = {sim->stream, t, sim->fields};
+    const char *cause = forecast_preview(sim->engine, &tick);
+    if (cause)
+        return filterd_fail(error, 0, "cannot simulate: %s", cause);
+    if (first)
+        draw_start(sim);
+    else
+        draw_step(sim);
+    if (!draw_reading(sim))
+        return filterd_fail(error, 0, "cannot simulate: samples.R is not a covariance here");
+    if (!solve_fields(sim, error))
+        return false;
+
+    filterd_estimate *result = &sim->engine->results[0];
+    group_run_alone(sim->engine, &tick, result);
+    if (result->status != FILTERD_ACCEPTED && result->status != FILTERD_REFUSED_SAME_TIME)
+        return filterd_fail(error, 0, "cannot simulate: %s", result->cause);
+    memcpy(values, sim->fields, info->fields * sizeof *values);
+    memcpy(state, sim->Z, info->states * sizeof *state);
+    return true;
+}
