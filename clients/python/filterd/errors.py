@@ -1,0 +1,34 @@
+"""What can go wrong."""
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+class FilterdError(Exception):
+    """The base of this package's exceptions."""
+
+
+class ConnectionFailed(FilterdError, ConnectionError):
+    """The daemon cannot be reached. Unconfirmed ticks are kept, and the next call tries again."""
+
+
+class DaemonError(FilterdError):
+    """The daemon's answer was an error. `code` is its name, such as "late"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A tick of a batch that the daemon refused. It changed nothing."""
+
+    id: int
+    stream: str | None
+    t: int | None
+    code: str
+    message: str

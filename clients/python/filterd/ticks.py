@@ -1,0 +1,113 @@
+"""Times, arrays and frames as the columns that the daemon takes."""
+from __future__ import annotations
+
+import datetime
+import re
+from typing import TYPE_CHECKING, Any, Mapping, Sequence, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .estimates import Floats
+
+if TYPE_CHECKING:
+    import pandas
+
+Time = Union[int, np.integer, np.datetime64, datetime.datetime, None]
+NOW = -2**63  # the daemon's clock
+TIME_COLUMNS = ("t", "time", "timestamp", "date", "datetime")
+UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9,
+         "d": 86400 * 10**9}
+EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+
+
+def nanoseconds(t: Time) -> int:
+    """A time without a zone is UTC."""
+    if t is None:
+        return NOW
+    if t != t:
+        raise ValueError("a time is missing (NaT or NaN); None stands for the daemon's clock")
+    if isinstance(t, datetime.datetime):
+        since = (t if t.tzinfo else t.replace(tzinfo=datetime.timezone.utc)) - EPOCH
+        t = since // datetime.timedelta(microseconds=1) * 1000 + getattr(t, "nanosecond", 0)
+    elif isinstance(t, np.datetime64):
+        t = int(t.astype("datetime64[ns]").astype(np.int64))
+    elif not isinstance(t, (int, np.integer)):
+        raise TypeError(f"a time is integer nanoseconds, a datetime or None, not {t!r}")
+    if not NOW < int(t) < 2**63:
+        raise ValueError(f"{t} nanoseconds is outside the years 1678 to 2262")
+    return int(t)
+
+
+def time_column(times: Any) -> NDArray[np.int64]:
+    column = np.asarray(times)
+    if column.ndim != 1:
+        raise ValueError("times must be a list or an array of one dimension")
+    if column.dtype.kind == "i":
+        return column.astype("<i8")
+    if column.dtype.kind == "M" and not np.isnat(column).any():
+        return column.astype("datetime64[ns]").astype("<i8")
+    return np.array([nanoseconds(t) for t in column], dtype="<i8")
+
+
+def _find(frame: pandas.DataFrame, *names: str) -> Any:
+    """The column with one of these names, in any letter case if none is exact; or None."""
+    found = [label for label in frame.columns if label in names] or [
+        label for label in frame.columns if str(label).strip().lower() in map(str.lower, names)]
+    if len(found) > 1:
+        raise ValueError(f"the columns {found} all fit; name one with time= or columns=")
+    return frame[found[0]] if found else None
+
+
+def _require(frame: pandas.DataFrame, name: str) -> Any:
+    column = _find(frame, name)
+    if column is None:
+        raise KeyError(f"the frame has no column {name!r}; it has {list(frame.columns)}")
+    return column
+
+
+def frame_times(frame: pandas.DataFrame, time: str | None, unit: str) -> NDArray[np.int64]:
+    import pandas
+
+    column = _require(frame, time) if time else _find(frame, *TIME_COLUMNS)
+    if not time and isinstance(frame.index, pandas.DatetimeIndex):
+        column = frame.index
+    if column is None:
+        raise KeyError(f"the frame has no DatetimeIndex and no column among {TIME_COLUMNS}; "
+                       "name one with time=")
+    if column.isna().any():
+        raise ValueError(f"row {np.argmax(np.asarray(column.isna()))} of the frame has no time")
+    if pandas.api.types.is_datetime64_any_dtype(column):
+        return time_column(column.values)
+    if pandas.api.types.is_numeric_dtype(column):
+        numbers, scale = np.array(column.tolist()), UNITS[unit]
+        if np.any(np.abs(numbers) >= 2**63 / scale):
+            raise ValueError(f"the times are too large for the unit {unit!r}; give unit=")
+        whole = numbers // 1
+        return whole.astype("<i8") * scale + np.rint((numbers - whole) * scale).astype("<i8")
+    for text in column:
+        if isinstance(text, str) and not re.match(r"\s*\d{4}-\d\d-\d\d", text):
+            raise ValueError(f"the time {text!r} is not ISO 8601, so it may be ambiguous; "
+                             "convert the column with pandas.to_datetime first")
+    return np.array([pandas.Timestamp(text).value for text in column], dtype="<i8")
+
+
+def frame_values(frame: pandas.DataFrame, fields: Sequence[str], optional: Sequence[str],
+                 columns: Mapping[str, str]) -> Floats:
+    for unknown in columns.keys() - set(fields):
+        raise KeyError(f"the model has no field {unknown!r}; it has {list(fields)}")
+    values = np.full((len(frame), len(fields)), np.nan)
+    for i, field in enumerate(fields):
+        if field in columns or field not in optional or _find(frame, field) is not None:
+            column = _require(frame, columns.get(field, field))
+            values[:, i] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return values
+
+
+def frame_streams(frame: pandas.DataFrame, prefix: str, key: str) -> list[str]:
+    column = _require(frame, key)
+    if column.isna().any():
+        raise ValueError(f"row {np.argmax(column.isna().to_numpy())} of the frame has no {key}")
+    names = {value: prefix + "." + re.sub(r"[.%*>\x00-\x20\x7f]", lambda c: f"%{ord(c[0]):02X}",
+                                          str(value)) for value in set(column)}
+    return [names[value] for value in column]
