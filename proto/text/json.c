@@ -5,8 +5,7 @@
 
 #include "proto/text/number.h"
 
-/* The length of the multi-byte character at text, or 0 if it is malformed (RFC 3629). */
-static size_t character_length(const uint8_t *text, size_t size)
+size_t filterd_utf8_length(const uint8_t *text, size_t size)
 {
     uint8_t lead = text[0];
     size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
@@ -25,7 +24,7 @@ void filterd_json_string_sized(filterd_bytes *out, const char *text, size_t size
     const uint8_t *bytes = (const uint8_t *)text;
     filterd_json_raw(out, "\"");
     for (size_t i = 0, length; i < size; i += length ? length : 1) {
-        length = bytes[i] < 0x80 ? 1 : character_length(bytes + i, size - i);
+        length = bytes[i] < 0x80 ? 1 : filterd_utf8_length(bytes + i, size - i);
         if (!length)
             filterd_json_raw(out, "\\ufffd");
         else if (bytes[i] == '"' || bytes[i] == '\\')

@@ -10,6 +10,9 @@ static inline void filterd_json_raw(filterd_bytes *out, const char *text)
     filterd_bytes_append(out, text, strlen(text));
 }
 
+/* The length of the multi-byte character at text, or 0 if it is malformed (RFC 3629). */
+size_t filterd_utf8_length(const uint8_t *text, size_t size);
+
 /* Quoted and escaped; bytes that are not UTF-8 become U+FFFD. NULL gives null. */
 void filterd_json_string(filterd_bytes *out, const char *text);
 void filterd_json_string_sized(filterd_bytes *out, const char *text, size_t size);

@@ -222,7 +222,7 @@ bool timestamp_parse_pattern(const char *text, const char *pattern, int64_t *t)
     struct tm parts = {.tm_year = 70, .tm_mday = 1};
     char head[MAX_PATTERN];
     const char *split = strstr(pattern, "%f");
-    snprintf(head, sizeof head, "%.*s", split ? (int)(split - pattern) : MAX_PATTERN, pattern);
+    snprintf(head, sizeof head, "%.*s", split ? (int)(split - pattern) : MAX_PATTERN - 1, pattern);
     if (!(text = strptime(text, head, &parts)))
         return false;
     int64_t fraction = split || take_one_of(&text, ".,") ? take_fraction(&text) : 0;
