@@ -25,6 +25,9 @@ const char *filterd_part_suffix(filterd_part part);
 /* Where a part lies, given the path of NAME.yaml. The caller frees it. */
 char *filterd_part_path(const char *yaml_path, filterd_part part);
 
+/* NAME, given the path of NAME.yaml. The caller frees it. */
+char *filterd_model_name(const char *yaml_path);
+
 /* Reads NAME.yaml and the files beside it. On failure there is nothing to free. */
 bool filterd_source_read(const char *yaml_path, filterd_source *out, filterd_error *error);
 void filterd_source_free(filterd_source *source);
