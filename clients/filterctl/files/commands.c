@@ -1,3 +1,3 @@
-#include "clients/filterctl/cli.h"
+#include "clients/filterctl/files/commands.h"
 
-const cli_command *const files_commands[] = {NULL};
+const cli_command *const files_commands[] = {&check_command, &run_command, &simulate_command, NULL};

@@ -1,1 +1,1 @@
-filterctl_sources += files('commands.c')
+filterctl_sources += files('check.c', 'commands.c', 'printer.c', 'run.c', 'simulate.c')

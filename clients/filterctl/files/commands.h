@@ -1,0 +1,6 @@
+/* The commands that work on models and recordings, with no daemon. */
+#pragma once
+
+#include "clients/filterctl/cli.h"
+
+extern const cli_command run_command, simulate_command, check_command;

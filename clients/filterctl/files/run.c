@@ -1,0 +1,197 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/files/printer.h"
+#include "core/base/arena.h"
+#include "core/base/memory.h"
+#include "core/engine/engine.h"
+#include "proto/model/load.h"
+
+typedef struct {
+    filterd_stream *stream;
+    const char *name;
+} named_stream;
+
+typedef struct {
+    const char *only_key; /* of the one stream of a recording without --key */
+    bool smooth;
+    estimate_printer printer;
+
+    char *model_name;
+    filterd_model *model;
+    const filterd_model_info *info;
+    filterd_engine *engine;
+    filterd_recording *recording;
+    arena *names;
+    named_stream *streams;
+    size_t stream_count, accepted;
+
+    size_t count; /* of the batch */
+    filterd_tick ticks[FILTERD_MAX_BATCH];
+    filterd_row rows[FILTERD_MAX_BATCH];
+    double *values;
+} run_state;
+
+static void run_batch(run_state *run)
+{
+    if (!run->count)
+        return;
+    const filterd_estimate *estimates = filterd_engine_run(run->engine, run->ticks, run->count);
+    for (size_t i = 0; i < run->count; i++) {
+        const filterd_estimate *estimate = &estimates[i];
+        const filterd_row *row = &run->rows[i];
+        if (estimate->status != FILTERD_ACCEPTED) {
+            filterd_error refusal;
+            filterd_error_set(&refusal, 0, "%s: %s", filterd_status_code(estimate->status),
+                              estimate->cause);
+            filterd_recording_refuse(run->recording, row->line, refusal.message);
+            continue;
+        }
+        run->accepted++;
+        if (!run->smooth)
+            printer_add(&run->printer, run->info, run->streams[row->stream].name, estimate);
+    }
+    run->count = 0;
+}
+
+static bool add_stream(run_state *run, const char *key, filterd_error *error)
+{
+    size_t count = run->stream_count;
+    filterd_stream *stream = filterd_stream_new(run->model, key);
+    if (!stream)
+        return filterd_fail(error, 0, "out of memory after %zu streams", count);
+    if ((count & (count - 1)) == 0)
+        run->streams = memory_resize(run->streams, 2 * count + 1, sizeof *run->streams);
+    run->streams[run->stream_count++] =
+        (named_stream){stream, arena_printf(run->names, "%s.%s", run->model_name, key)};
+    return true;
+}
+
+static bool filter_rows(run_state *run, filterd_error *error)
+{
+    size_t fields = run->info->fields;
+    filterd_row row;
+    filterd_read result;
+    while ((result = filterd_recording_next(run->recording, &row, error)) == FILTERD_READ_ROW) {
+        if (row.stream == run->stream_count &&
+            !add_stream(run, row.key ? row.key : run->only_key, error))
+            break;
+        double *values = run->values + run->count * fields;
+        memcpy(values, row.values, fields * sizeof *values);
+        run->rows[run->count] = row;
+        run->ticks[run->count++] = (filterd_tick){run->streams[row.stream].stream, row.t, values};
+        bool idle = !filterd_recording_ready(run->recording);
+        if (idle || run->count == FILTERD_MAX_BATCH)
+            run_batch(run);
+        if ((idle && fflush(stdout) != 0) || ferror(stdout))
+            return filterd_fail(error, 0, "cannot write the output: %s", strerror(errno));
+    }
+    run_batch(run);
+    return result == FILTERD_READ_END;
+}
+
+static bool print_smoothed(run_state *run, filterd_error *error)
+{
+    for (size_t i = 0; i < run->stream_count; i++) {
+        const named_stream *each = &run->streams[i];
+        size_t count;
+        if (!filterd_stream_seq(each->stream))
+            continue;
+        filterd_estimate *estimates =
+            filterd_engine_smooth(run->engine, each->stream, SIZE_MAX, &count, error);
+        if (!estimates)
+            return filterd_fail(error, 0, "%s: %s", each->name, error->message);
+        for (size_t j = 0; j < count; j++)
+            printer_add(&run->printer, run->info, each->name, &estimates[j]);
+        free(estimates);
+    }
+    return true;
+}
+
+static bool load_model(run_state *run, const char *path, filterd_error *error)
+{
+    filterd_source source;
+    if (!filterd_source_read(path, &source, error))
+        return false;
+    filterd_model_options options = {.history = run->smooth ? SIZE_MAX : 0};
+    run->model = filterd_model_from_source(&source, path, &options, error);
+    filterd_source_free(&source);
+    if (!run->model)
+        return false;
+    run->info = filterd_model_describe(run->model);
+    if (run->info->warning)
+        fprintf(stderr, "%s: note: %s\n", path, run->info->warning);
+    run->model_name = filterd_model_name(path);
+    run->engine = filterd_engine_new(run->model);
+    run->values = memory_new(FILTERD_MAX_BATCH * run->info->fields, sizeof *run->values);
+    return true;
+}
+
+static bool run_file(run_state *run, const char *path, const filterd_recording_options *options,
+                     filterd_error *error)
+{
+    filterd_wanted wanted = {0};
+    filterd_wanted_add_fields(&wanted, run->info->spec);
+    run->recording = filterd_recording_open(path, options, &wanted, error);
+    if (!run->recording || !filter_rows(run, error) || (run->smooth && !print_smoothed(run, error)))
+        return false;
+    size_t refused = filterd_recording_refused(run->recording);
+    if (!run->accepted)
+        return filterd_fail(error, 0, "every row was refused");
+    if (refused)
+        fprintf(stderr, "%zu of %zu rows refused\n", refused, refused + run->accepted);
+    return true;
+}
+
+static void free_run(run_state *run)
+{
+    for (size_t i = 0; i < run->stream_count; i++)
+        filterd_stream_free(run->streams[i].stream);
+    if (run->model) {
+        filterd_engine_free(run->engine);
+        filterd_model_release(run->model);
+    }
+    filterd_recording_close(run->recording);
+    printer_free(&run->printer);
+    arena_free(run->names);
+    free(run->streams);
+    free(run->values);
+    free(run->model_name);
+}
+
+static int run_main(const cli_command *self, int argc, char **argv)
+{
+    run_state run = {.only_key = "default"};
+    const char *format = "json";
+    filterd_recording_options file;
+    const cli_option options[] = {
+        {"format", CLI_TEXT, &format, "FORMAT", "json (the default) or csv"},
+        {"smooth", CLI_FLAG, &run.smooth, NULL, "estimate each tick from all the data"},
+        {"stream", CLI_TEXT, &run.only_key, "KEY", "without --key, the one stream's key"},
+        {0},
+    };
+    cli_arguments arguments = cli_parse(self, argc, argv, options, &file, 0, 2);
+    run.printer.csv = strcasecmp(format, "csv") == 0;
+    if (!run.printer.csv && strcasecmp(format, "json") != 0)
+        return cli_wrong_call(self, "--format takes json or csv, not '%s'", format);
+    if (arguments.count != 2)
+        return cli_wrong_call(self, "it takes a model and a recording");
+
+    filterd_error error;
+    run.names = arena_new();
+    bool ok = load_model(&run, arguments.items[0], &error) &&
+              run_file(&run, arguments.items[1], &file, &error);
+    free_run(&run);
+    return ok ? CLI_DONE : cli_report(&error);
+}
+
+const cli_command run_command = {
+    "run",
+    "MODEL.yaml FILE",
+    "Filter a recording, without a daemon",
+    "Takes the rows in file order and prints one estimate a line. Refused rows are named\n"
+    "on standard error, and the rest go on. With --smooth the estimates come at the end,\n"
+    "stream by stream.\n",
+    run_main,
+};

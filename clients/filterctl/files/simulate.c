@@ -1,0 +1,121 @@
+#include <math.h>
+#include <time.h>
+
+#include "clients/filterctl/files/commands.h"
+#include "core/base/duration.h"
+#include "core/base/rng.h"
+#include "core/simulate/simulator.h"
+#include "proto/model/load.h"
+#include "proto/text/csv.h"
+#include "proto/text/timestamp.h"
+
+#define GAP_BRANCH 0x676170 /* keeps the gaps independent of the simulator's draws */
+
+typedef struct {
+    uint64_t ticks, seed;
+    int64_t start, gap; /* nanoseconds */
+    bool regular;
+    const char *key;
+} simulation;
+
+static void print_header(const filterd_spec *spec)
+{
+    printf("t");
+    for (size_t i = 0; i < spec->fields.count; i++)
+        printf(",%s", spec->fields.items[i].text);
+    for (size_t i = 0; i < spec->state.count; i++)
+        printf(",%s", spec->state.items[i].text);
+    printf("\n");
+}
+
+static void print_row(filterd_bytes *line, int64_t t, const double *values, size_t count)
+{
+    char seconds[TIMESTAMP_SIZE];
+    line->size = 0;
+    filterd_bytes_printf(line, "%s", timestamp_format_seconds(t, seconds));
+    for (size_t i = 0; i < count; i++) {
+        filterd_bytes_append(line, ",", 1);
+        csv_append_number(line, values[i]);
+    }
+    filterd_bytes_append(line, "\n", 1);
+    fwrite(line->data, 1, line->size, stdout);
+}
+
+static bool advance(const simulation *plan, rng *random, int64_t *t, filterd_error *error)
+{
+    double drawn = fmax(1, (double)plan->gap * rng_exponential(random));
+    return ((plan->regular || drawn < 0x1p63) &&
+            !__builtin_add_overflow(*t, plan->regular ? plan->gap : llround(drawn), t)) ||
+           filterd_fail(error, 0, "the time passes the year 2261; take fewer or closer ticks");
+}
+
+static bool simulate(const filterd_model *model, const simulation *plan, filterd_error *error)
+{
+    const filterd_model_info *info = filterd_model_describe(model);
+    simulator *sim = simulator_new(model, plan->key, plan->seed, error);
+    if (!sim)
+        return false;
+    print_header(info->spec);
+    double values[FILTERD_MAX_FIELDS + FILTERD_MAX_STATES];
+    rng random = rng_new(plan->seed, GAP_BRANCH);
+    filterd_bytes line = {0};
+    int64_t t = plan->start;
+    bool ok = true;
+    for (uint64_t i = 0; ok && i < plan->ticks && !ferror(stdout); i++) {
+        ok = (i == 0 || advance(plan, &random, &t, error)) &&
+             simulator_next(sim, t, NULL, values, values + info->fields, error);
+        if (ok)
+            print_row(&line, t, values, info->fields + info->states);
+    }
+    filterd_bytes_free(&line);
+    simulator_free(sim);
+    return ok;
+}
+
+static bool parse_start(const char *text, int64_t *t)
+{
+    if (strcmp(text, "now") == 0) {
+        *t = time(NULL) * DURATION_SECOND;
+        return true;
+    }
+    return timestamp_parse_count(text, DURATION_SECOND, t) ||
+           (timestamp_parse(text, true, t) & ~TIMESTAMP_CLOCK) == TIMESTAMP_DATE;
+}
+
+static int simulate_main(const cli_command *self, int argc, char **argv)
+{
+    simulation plan = {.ticks = 1000, .seed = 1};
+    const char *gap = "1", *start = "0";
+    const cli_option options[] = {
+        {"ticks", CLI_COUNT, &plan.ticks, "N", "how many (default 1000)"},
+        {"dt", CLI_TEXT, &gap, "MEAN", "the mean gap: in the model's time unit, or as 20ms (1)"},
+        {"regular", CLI_FLAG, &plan.regular, NULL, "equal gaps in place of exponential ones"},
+        {"seed", CLI_COUNT, &plan.seed, "S", "the same seed gives the same ticks (default 1)"},
+        {"start", CLI_TEXT, &start, "TIME", "of the first tick: seconds, an ISO time or now (0)"},
+        {"stream", CLI_TEXT, &plan.key, "KEY", "use this stream's own parameters"},
+        {0},
+    };
+    const char *path = cli_parse(self, argc, argv, options, NULL, 1, 1).items[0];
+    if (!parse_start(start, &plan.start))
+        return cli_wrong_call(self, "--start takes seconds, an ISO time or now, not '%s'", start);
+
+    filterd_error error;
+    filterd_model *model = filterd_model_load(path, &error);
+    if (!model)
+        return cli_report(&error);
+    int status = CLI_DONE;
+    if (!duration_parse(gap, filterd_model_describe(model)->spec->time_unit, &plan.gap) || !plan.gap)
+        status = cli_wrong_call(self, "--dt takes a length of time above 0, not '%s'", gap);
+    else if (!simulate(model, &plan, &error))
+        status = cli_fail("%s: %s", path, error.message);
+    filterd_model_release(model);
+    return status;
+}
+
+const cli_command simulate_command = {
+    "simulate",
+    "MODEL.yaml",
+    "Draw ticks and their true state from a model",
+    "Prints CSV: t in seconds, the model's fields, then its states.\n",
+    simulate_main,
+};
