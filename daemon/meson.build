@@ -1,0 +1,17 @@
+daemon_sources = files(
+  'main.c', 'server.c', 'services.c',
+  'base/config.c', 'base/listener.c', 'base/log.c', 'base/settings.c', 'base/tokens.c',
+  'hub/crew.c', 'hub/feed.c', 'hub/flush.c', 'hub/hub.c', 'hub/lane.c', 'hub/models.c',
+  'hub/saved.c', 'hub/stats.c', 'hub/streams.c', 'hub/submit.c', 'hub/table.c',
+  'models/scan.c', 'models/watcher.c',
+  'query/lists.c', 'query/stats.c', 'query/stream.c',
+  'rpc/connection.c', 'rpc/methods.c', 'rpc/outbox.c', 'rpc/service.c', 'rpc/subscription.c',
+  'rpc/ticks.c', 'rpc/transport.c',
+)
+daemon_deps = [proto, dependency('libuv'), dependency('gnutls'), dependency('libsystemd')]
+
+subdir('storage')
+subdir('web')
+subdir('cluster')
+
+filterd = executable('filterd', daemon_sources, dependencies: daemon_deps, install: true)

@@ -14,3 +14,9 @@ query query_get, query_streams, query_models, query_stats, query_forecast, query
 /* The served stream that the first param names. */
 rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **out,
                       filterd_error *error);
+
+/* Appends the names of the stream's alarms that are on. */
+void query_pack_alarms(const hub_stream *stream, filterd_bytes *out);
+
+/* How many models are served or have an error to show. */
+size_t query_listed_models(server *host);

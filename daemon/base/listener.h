@@ -16,6 +16,8 @@ typedef struct {
     /* Takes over a non-blocking descriptor that has TCP_NODELAY set. */
     void (*accepted)(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size);
     void *context;
+    /* Optional: last words to a client that is closed for want of descriptors. */
+    void (*refused)(void *context, int fd);
 } listener_options;
 
 /* Whether systemd passed a socket for this setting. It is then used in place of the address. */

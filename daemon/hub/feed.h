@@ -43,6 +43,11 @@ feed_subscription *feed_subscribe(feed *self, const feed_subscriber *subscriber,
                                   filterd_error *error);
 void feed_unsubscribe(feed *self, feed_subscription *subscription);
 
+/* What comes before the estimate's map in its notification. */
+#define FEED_FRAME_HEAD                                                                            \
+    "\x93\x02\xa8"                                                                                 \
+    "estimate\x91"
+
 /* The whole notification [2, "estimate", [estimate]], encoded once however many ask. */
 const filterd_bytes *feed_frame(const hub_update *update);
 
@@ -55,14 +60,14 @@ void feed_pack_event(const feed_event *event, filterd_bytes *out);
 const feed_subscriber *feed_subscriber_of(const feed_subscription *subscription);
 void feed_hold(feed_subscription *subscription, void (*cancel)(void *context), void *context);
 void feed_release(feed_subscription *subscription);
+bool feed_is_live(const feed_subscription *subscription);
 
 /* For the hub. */
 feed *feed_new(stats *counters);
 void feed_free(feed *self);
-void feed_publish(feed *self, hub_stream *stream, const hub_update *update);
+void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int64_t steady_now);
 void feed_announce(feed *self, hub_stream *stream, const feed_event *event); /* stream or NULL */
 void feed_forget(feed *self, hub_stream *stream);
 
 /* Sends what `every` held back and is now due. The hub must be flushed. */
 void feed_catch_up(feed *self);
-bool feed_owes(const feed *self);

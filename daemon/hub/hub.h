@@ -9,7 +9,7 @@
 #include "daemon/base/config.h"
 #include "daemon/hub/stats.h"
 #include "daemon/hub/table.h"
-#include "proto/model/load.h"
+#include "proto/journal/record.h"
 #include "proto/rpc/packed.h"
 #include "proto/rpc/template.h"
 
@@ -28,9 +28,10 @@ typedef struct hub_model {
     int64_t loaded;        /* since 1970 */
 
     hub_stream *streams; /* a list, through `next` */
-    size_t stream_count;
+    size_t stream_count, alarm_count;
     uint64_t ticks, refused;
-    stats_mean nis[FILTERD_ENGINES], w2;
+    stats_mean nis[FILTERD_ENGINES]; /* counted by channels predicted, so that 1 is right */
+    stats_mean w2;
     uint64_t tag; /* the journal's to use */
 
     struct hub_lane *lanes; /* one a thread */
@@ -39,19 +40,11 @@ typedef struct hub_model {
     UT_hash_handle hh;
 } hub_model;
 
-typedef struct {
-    const char *source; /* not terminated; up to RPC_MAX_SOURCE bytes, and none for a bare id */
-    size_t source_size;
-    int64_t number;
-} hub_id;
+typedef journal_id hub_id; /* its source has up to RPC_MAX_SOURCE bytes */
 
 struct hub_stream {
     hub_stream *prev, *next;
-    uint64_t tag;  /* the journal's to use; starts as 0 */
-    void *carried; /* the last estimate under an earlier model, encoded; or NULL */
-    size_t carried_size;
     hub_stream *owing_prev, *owing_next; /* see feed.c */
-    struct hub_ids *ids;
     UT_hash_handle hh;
 
     /* What every tick touches lies together, next to the name. */
@@ -59,11 +52,16 @@ struct hub_stream {
     filterd_stream *state;
     struct hub_entry *queued; /* its last tick in the queue; or NULL */
     struct feed_watch *watches;
-    uint64_t matched; /* the newest subscription that was tried on it */
-    int64_t seen;     /* the daemon's clock at its last tick, since 1970 */
+    uint64_t matched;    /* the newest subscription that was tried on it */
+    int64_t seen;        /* the daemon's clock at its last tick, since 1970 */
+    int64_t quiet_until; /* every subscriber holds its estimates back until then */
+    journal_ids ids;
+    journal_mark mark; /* the journal's to use */
+    float nis, w2;     /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
     uint16_t lane, name_size;
     bool silent; /* that alarm is on */
+    uint8_t alarm_count;
     char name[];
 };
 
@@ -74,7 +72,8 @@ typedef struct {
     const filterd_model *model;
     const rpc_template *form;
     const filterd_estimate *estimate;
-    filterd_bytes *frame; /* feed_frame's cache: empty at first */
+    uint32_t skipped_flags; /* of the estimates that `every` held back since the last */
+    filterd_bytes *frame;   /* feed_frame's cache: empty at first */
 } hub_update;
 
 /* How a queued tick ended. */
@@ -84,6 +83,7 @@ typedef struct {
     const char *cause; /* of a refusal */
     const char *stream;
     int64_t t;
+    const hub_id *id;         /* or NULL */
     const hub_update *update; /* if the code is RPC_OK */
 } hub_outcome;
 
@@ -148,6 +148,10 @@ void hub_flush(hub *self);
 
 /* The first of all, served or not; the rest follow through hh.next. */
 hub_model *hub_models(hub *self);
+
+/* Changes whenever a model begins or ends being served, or gets a new version. */
+uint64_t hub_generation(const hub *self);
+
 hub_model *hub_find_model(hub *self, const char *name, size_t size);
 
 /* The model that serves a stream of this name. NULL, with an error, if there is none. */
@@ -156,9 +160,12 @@ hub_model *hub_model_of(hub *self, const char *stream, size_t size, filterd_erro
 /* A field's place in a tick, or -1. */
 int hub_field(const hub_model *model, const char *name, size_t size);
 
+/* An engine for forecasts and smoothing, while the hub is flushed. */
+filterd_engine *hub_engine(hub_model *model);
+
 /* Flushes, then serves this version, to which the streams migrate, unless its hash is in force.
- * Takes over the reference to the model, and the source, which it leaves empty. */
-hub_model *hub_install(hub *self, const char *name, const filterd_model *model,
+ * Takes over the reference to it, and the source, which it leaves empty. */
+hub_model *hub_install(hub *self, const char *name, const filterd_model *version,
                        filterd_source *source);
 
 /* Records why the files do not load, or with NULL that they do. Any version in force goes on. */

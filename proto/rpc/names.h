@@ -14,6 +14,9 @@ bool names_check_pattern(const char *pattern, size_t size, filterd_error *error)
 /* `*` matches one token, and a last `>` one or more. Both arguments passed their checks. */
 bool names_match(const char *pattern, const char *name);
 
+/* Valid UTF-8 with no control character. */
+bool names_printable(const char *text, size_t size);
+
 #define NAMES_QUOTE_SIZE 100
 
 /* Someone else's bytes, shortened and made valid printable UTF-8 for a message. Returns out. */

@@ -18,7 +18,8 @@ void pack_map(filterd_bytes *out, size_t count);   /* keys and values follow in 
 void pack_reals(filterd_bytes *out, const double *values, size_t count);
 void pack_matrix(filterd_bytes *out, const double *values, size_t n); /* n x n, as rows */
 
-/* A map's key with its value. */
+/* A map's key with its value. Text may quote anything: bytes that are not UTF-8, which would stop
+ * a client's decoder, become question marks. */
 void pack_key_int(filterd_bytes *out, const char *key, int64_t value);
 void pack_key_uint(filterd_bytes *out, const char *key, uint64_t value);
 void pack_key_real(filterd_bytes *out, const char *key, double value);

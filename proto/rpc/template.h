@@ -14,6 +14,11 @@ void rpc_template_free(rpc_template *form);
 void rpc_template_encode(const rpc_template *form, const char *stream, size_t stream_size,
                          const filterd_estimate *estimate, filterd_bytes *out);
 
+/* The same, for an estimate carried over from the version of the model that has this hash. */
+void rpc_template_encode_as(const rpc_template *form, const char *hash, const char *stream,
+                            size_t stream_size, const filterd_estimate *estimate,
+                            filterd_bytes *out);
+
 /* Appends the `layout` map that describes the model's packed rows. */
 void rpc_template_layout(const rpc_template *form, filterd_bytes *out);
 

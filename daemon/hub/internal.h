@@ -1,0 +1,89 @@
+/* What the hub's own files share. */
+#pragma once
+
+#include "daemon/hub/crew.h"
+#include "daemon/hub/feed.h"
+
+/* The queued ticks of one model on one thread. Its buffers grow with the batches and then stay. */
+typedef struct hub_lane {
+    hub_model *model;
+    filterd_engine *engine; /* made at its first tick */
+    size_t count, capacity;
+    filterd_tick *ticks;
+    double *values; /* capacity x fields */
+    const filterd_estimate *results;
+    filterd_estimate *copies; /* of the results, where one engine call does not take all ticks */
+    double *copied_values;
+    struct hub_lane *next; /* among those with ticks */
+} hub_lane;
+
+/* A queued tick. The queue is in order of arrival, and so are outcomes and estimates. */
+typedef struct hub_entry {
+    hub_stream *stream;
+    hub_lane *lane;
+    hub_sender *sender;
+    uint64_t tag;
+    int64_t newest; /* time among the stream's queued ticks up to this one */
+    hub_id id;      /* a NULL source means no id */
+    uint32_t place; /* in the lane */
+    bool confirm;
+} hub_entry;
+
+struct hub {
+    const config *config;
+    stats *stats;
+    feed *feed;
+    hub_journal journal;
+    hub_router router;
+    char *failure;
+
+    hub_model *models;
+    hub_stream *streams;
+    uint64_t generation;
+
+    hub_entry *queue;
+    size_t queued, capacity;
+    size_t queued_values;          /* doubles in the estimates to come */
+    char *sources;                 /* the text of queued ids: RPC_MAX_SOURCE for each entry */
+    const char *source;            /* the last one stored */
+    size_t source_size;            /* its length */
+    int64_t now, began;            /* wall and steady clocks at the batch's first tick */
+    filterd_bytes frame;           /* for hub_update */
+    crew *crew;                    /* NULL with one thread */
+    hub_lane *lanes;               /* with ticks */
+    bool busy[CONFIG_MAX_THREADS]; /* per thread: it has a lane with ticks */
+    double tick_cost;              /* nanoseconds of engine time, lately */
+};
+
+/* lane.c */
+
+/* Adds a tick and gives its place. False if memory runs out. */
+bool lane_add(hub_lane *lane, filterd_stream *state, int64_t t, const void *values,
+              uint32_t *place);
+void lane_run(hub_lane *lane);
+void lane_clear(hub_lane *lane); /* frees all that belongs to a version of the model */
+
+/* streams.c */
+
+/* A stream that has no state yet. NULL if memory runs out. */
+hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t size);
+
+/* A stream for its first tick. */
+rpc_code streams_begin(hub *self, hub_model *model, const hub_tick *tick, hub_stream **out,
+                       filterd_error *error);
+
+/* Frees it and tells nobody. */
+void streams_drop(hub *self, hub_stream *stream);
+
+/* Moves the model's streams to another version, before the model itself switches. */
+void streams_migrate(hub *self, hub_model *model, const filterd_model *version);
+
+/* Brings the stream's and its model's alarm_count up to date. */
+void streams_count_alarms(hub_stream *stream);
+
+void streams_announce_alarm(hub *self, hub_stream *stream, const char *alarm, bool on, int64_t t,
+                            uint64_t seq);
+
+/* models.c */
+
+void models_free(hub *self);

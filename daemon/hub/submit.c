@@ -1,0 +1,159 @@
+/* A tick's way into the queue. */
+#include <inttypes.h>
+
+#include "daemon/base/clock.h"
+#include "daemon/hub/internal.h"
+#include "proto/rpc/names.h"
+
+/* Doubles in a batch's estimates: 16 MB, which only the largest models reach. */
+#define MAX_QUEUED_VALUES (1 << 21)
+
+static bool same_source(const hub_id *id, const char *source, size_t size)
+{
+    return id->source_size == size && (!size || !memcmp(id->source, source, size));
+}
+
+/* Only an accepted tick's id counts, so a tick that may repeat a queued one waits for its fate. */
+static bool may_repeat_queued(const hub_stream *stream, const hub_id *id)
+{
+    const hub_id *last = stream && stream->queued ? &stream->queued->id : NULL;
+    return last && (!last->source || !same_source(id, last->source, last->source_size) ||
+                    id->number <= last->number);
+}
+
+static rpc_code check_id(const hub_stream *stream, const hub_id *id, filterd_error *error)
+{
+    const journal_source *known = journal_ids_find(&stream->ids, id);
+    if (known && id->number <= known->last)
+        return rpc_fail(error, RPC_DUPLICATE,
+                        "id %" PRId64 " is not above its source's last, %" PRId64, id->number,
+                        known->last);
+    return RPC_OK;
+}
+
+static rpc_code check_admission(const hub *self, const hub_tick *tick, filterd_error *error)
+{
+    if (self->failure)
+        return rpc_fail(error, RPC_STORAGE, "%s", self->failure);
+    if (tick->t > self->now && tick->t - self->now > self->config->max_ahead)
+        return rpc_fail(
+            error, RPC_FUTURE, "t is %.6g s past the daemon's clock, and max_ahead is %g s",
+            1e-9 * (double)(tick->t - self->now), 1e-9 * (double)self->config->max_ahead);
+    return RPC_OK;
+}
+
+static rpc_code find_model(hub *self, const hub_stream *stream, const hub_tick *tick,
+                           hub_model **out, filterd_error *error)
+{
+    if (stream && (stream->model->serving || tick->admitted)) {
+        *out = stream->model;
+        return RPC_OK;
+    }
+    size_t limit = tick->admitted ? JOURNAL_MAX_NAME : self->config->max_name;
+    if (tick->stream_size > limit)
+        return rpc_fail(error, RPC_BAD_NAME, "a stream name has %zu bytes, and max_name is %zu",
+                        tick->stream_size, limit);
+    if (!names_check_stream(tick->stream, tick->stream_size, error))
+        return RPC_BAD_NAME;
+    *out = hub_model_of(self, tick->stream, tick->stream_size, error);
+    return *out ? RPC_OK : RPC_UNKNOWN_MODEL;
+}
+
+static hub_id keep_id(hub *self, const hub_id *id)
+{
+    if (!self->source || !same_source(id, self->source, self->source_size)) {
+        char *copy = self->sources + self->queued * RPC_MAX_SOURCE;
+        if (id->source_size)
+            memcpy(copy, id->source, id->source_size);
+        self->source = copy;
+        self->source_size = id->source_size;
+    }
+    return (hub_id){self->source, id->source_size, id->number};
+}
+
+static int64_t later(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
+{
+    int64_t newest = stream->queued ? stream->queued->newest : INT64_MIN;
+    int64_t t = tick->t;
+    if (t == RPC_NOW)
+        t = later(clock_wall(), later(newest, filterd_stream_time(stream->state)));
+
+    hub_lane *lane = &stream->model->lanes[stream->lane];
+    hub_entry *entry = &self->queue[self->queued];
+    if (!lane_add(lane, stream->state, t, tick->values, &entry->place))
+        return false;
+    if (entry->place == 0) {
+        lane->next = self->lanes;
+        self->lanes = lane;
+        self->busy[stream->lane] = true;
+    }
+    entry->stream = stream;
+    entry->lane = lane;
+    entry->sender = tick->sender;
+    entry->confirm = tick->confirm;
+    entry->tag = tick->tag;
+    entry->newest = later(newest, t);
+    entry->id = tick->id ? keep_id(self, tick->id) : (hub_id){0};
+    stream->queued = entry;
+    self->queued++;
+    self->queued_values += stream->model->info->layout.size;
+    return true;
+}
+
+static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub_tick *tick,
+                      filterd_error *error)
+{
+    rpc_code code = tick->admitted ? RPC_OK : check_admission(self, tick, error);
+    if (code)
+        return code;
+    if (tick->value_count != model->info->fields)
+        return rpc_fail(error, RPC_BAD_VALUES,
+                        "the tick has %zu values, and model %s has %zu fields", tick->value_count,
+                        model->name, model->info->fields);
+    if (tick->id && tick->id->source_size > RPC_MAX_SOURCE)
+        return rpc_fail(error, RPC_BAD_PARAMS, "an id's source has at most %d bytes",
+                        RPC_MAX_SOURCE);
+    if (self->router.submit && !tick->admitted)
+        return self->router.submit(self->router.context, model, tick, error);
+
+    if (!stream)
+        code = streams_begin(self, model, tick, &stream, error);
+    else if (tick->id)
+        code = check_id(stream, tick->id, error);
+    if (code || enqueue(self, stream, tick))
+        return code;
+    if (!stream->queued && !filterd_stream_seq(stream->state))
+        streams_drop(self, stream);
+    return rpc_fail(error, RPC_MEMORY, "out of memory");
+}
+
+rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
+{
+    if (self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES)
+        hub_flush(self);
+    hub_stream *stream = hub_find(self, tick->stream, tick->stream_size);
+    if (tick->id && may_repeat_queued(stream, tick->id)) {
+        hub_flush(self);
+        stream = hub_find(self, tick->stream, tick->stream_size);
+    }
+    if (!self->queued) {
+        self->now = clock_wall();
+        self->began = clock_steady();
+    }
+
+    hub_model *model = NULL;
+    rpc_code code = find_model(self, stream, tick, &model, error);
+    if (!code)
+        code = admit(self, stream, model, tick, error);
+    if (code) {
+        self->stats->refused[code]++;
+        if (model && code != RPC_DUPLICATE)
+            model->refused++;
+    }
+    return code;
+}

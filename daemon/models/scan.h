@@ -1,0 +1,27 @@
+/* One look at the model directory, loading what has changed. It blocks, so it runs off the loop.
+ *
+ * Comparing stats sees edits, renames and swapped symbolic links alike, on any file system. */
+#pragma once
+
+#include "daemon/hub/table.h"
+#include "proto/model/load.h"
+
+/* What is known of one model's files, from scan to scan. */
+typedef struct {
+    char *name;
+    uint64_t seen, read;          /* digests of the stats: at the last scan; when last read */
+    char hash[FILTERD_HASH_SIZE]; /* of the bytes last read */
+    unsigned absent;              /* scans in a row that did not find it */
+
+    /* News of the last scan, for the caller to take: a model with its source, or an error. */
+    const filterd_model *model;
+    filterd_source source;
+    char *error;
+    UT_hash_handle hh;
+} scan_entry;
+
+/* Files are read once they have stayed the same from one scan to the next, so that a file being
+ * written is left alone; with `now`, all are read. False if the directory cannot be listed. */
+bool scan_directory(const char *directory, bool now, scan_entry **entries, filterd_error *error);
+
+void scan_forget(scan_entry **entries, scan_entry *entry);

@@ -1,0 +1,172 @@
+/* get, forecast and smooth: questions about one stream. */
+#include <math.h>
+
+#include "core/base/duration.h"
+#include "core/base/memory.h"
+#include "daemon/query.h"
+#include "proto/rpc/names.h"
+#include "proto/rpc/pack.h"
+
+/* These run on the loop, so their size is bounded. */
+#define MAX_HORIZONS 1000
+#define MAX_SMOOTHED 100000
+
+rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **out,
+                      filterd_error *error)
+{
+    msgpack_object_str name;
+    char quoted[NAMES_QUOTE_SIZE];
+    if (!unpack_str(unpack_param(params, 0), &name))
+        return rpc_fail(error, RPC_BAD_PARAMS, "the first param is a stream's name, MODEL.KEY");
+    hub_flush(host->hub);
+    *out = hub_find(host->hub, name.ptr, name.size);
+    if (!*out || !(*out)->model->serving)
+        return rpc_fail(error, RPC_UNKNOWN_STREAM, "no stream '%s'; one begins with its first tick",
+                        names_quote(name.ptr, name.size, quoted));
+    return RPC_OK;
+}
+
+void query_pack_alarms(const hub_stream *stream, filterd_bytes *out)
+{
+    filterd_estimate last;
+    uint64_t on = filterd_stream_last(stream->state, &last) ? last.alarms : 0;
+    pack_array(out, stream->silent + (size_t)__builtin_popcountll(on));
+    if (stream->silent)
+        pack_text(out, "silent");
+    for (; on; on &= on - 1)
+        pack_text(out, stream->model->info->spec->alarms.items[__builtin_ctzll(on)].name.text);
+}
+
+/* After a reload that renamed states or channels, nothing is known until the next tick. */
+static void pack_last(const hub_stream *stream, filterd_bytes *out)
+{
+    const hub_model *model = stream->model;
+    filterd_estimate last;
+    double *unknown = NULL;
+    if (!filterd_stream_last(stream->state, &last)) {
+        unknown = memory_new(model->info->layout.size, sizeof *unknown);
+        for (size_t i = 0; i < model->info->layout.size; i++)
+            unknown[i] = NAN;
+        last = (filterd_estimate){.seq = filterd_stream_seq(stream->state),
+                                  .t = filterd_stream_time(stream->state),
+                                  .flags = FILTERD_FLAG_RESET,
+                                  .values = unknown};
+    }
+    rpc_template_encode_as(model->form, filterd_stream_last_hash(stream->state), stream->name,
+                           stream->name_size, &last, out);
+    free(unknown);
+}
+
+rpc_code query_get(server *host, msgpack_object_array params, filterd_bytes *out,
+                   filterd_error *error)
+{
+    hub_stream *stream;
+    rpc_code code = query_stream(host, params, &stream, error);
+    if (code)
+        return code;
+    size_t header = out->size;
+    pack_last(stream, out);
+    if (!out->failed)
+        out->data[header] += 2;
+    pack_text(out, "ids");
+    pack_map(out, stream->ids.count);
+    for (size_t i = 0; i < stream->ids.count; i++)
+        pack_key_int(out, stream->ids.items[i].source, stream->ids.items[i].last);
+    pack_text(out, "alarms");
+    query_pack_alarms(stream, out);
+    return RPC_OK;
+}
+
+static void pack_law(filterd_bytes *out, const double *mean, const double *cov, size_t n)
+{
+    pack_text(out, "mean");
+    pack_reals(out, mean, n);
+    pack_text(out, "cov");
+    pack_matrix(out, cov, n);
+}
+
+static rpc_code forecast_at(const hub_stream *stream, const msgpack_object *horizon,
+                            filterd_bytes *out, filterd_error *error)
+{
+    double seconds;
+    int64_t t;
+    if (!unpack_real(horizon, &seconds) || !(seconds >= 0))
+        return rpc_fail(error, RPC_BAD_PARAMS, "a horizon is a number of seconds, 0 or more");
+    double ahead = round(seconds * DURATION_SECOND);
+    if (ahead >= 0x1p63 ||
+        __builtin_add_overflow(filterd_stream_time(stream->state), (int64_t)ahead, &t))
+        return rpc_fail(error, RPC_BAD_PARAMS, "a horizon of %g s lies past the year 2262",
+                        seconds);
+    filterd_forecast laws[FILTERD_ENGINES];
+    if (!filterd_engine_forecast(hub_engine(stream->model), stream->state, (int64_t)ahead, laws,
+                                 error))
+        return RPC_UNSUPPORTED;
+
+    const filterd_model_info *info = stream->model->info;
+    size_t engines = 0;
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        engines += laws[kind].mean != NULL;
+    pack_map(out, 2 + engines);
+    pack_key_real(out, "horizon", seconds);
+    pack_key_int(out, "t", t);
+    for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++) {
+        if (!laws[kind].mean)
+            continue;
+        pack_text(out, filterd_engine_name(kind));
+        pack_map(out, 3);
+        pack_law(out, laws[kind].mean, laws[kind].cov, info->layout.engine[kind].states);
+        pack_text(out, "y");
+        pack_map(out, 2);
+        pack_law(out, laws[kind].y_mean, laws[kind].y_cov, info->channels);
+    }
+    return RPC_OK;
+}
+
+rpc_code query_forecast(server *host, msgpack_object_array params, filterd_bytes *out,
+                        filterd_error *error)
+{
+    hub_stream *stream;
+    rpc_code code = query_stream(host, params, &stream, error);
+    if (code)
+        return code;
+    const msgpack_object *horizons = unpack_param(params, 1);
+    if (!horizons || horizons->type != MSGPACK_OBJECT_ARRAY)
+        return rpc_fail(error, RPC_BAD_PARAMS, "forecast takes [stream, [seconds, ...]]");
+    if (horizons->via.array.size > MAX_HORIZONS)
+        return rpc_fail(error, RPC_LIMIT, "a forecast has at most %d horizons", MAX_HORIZONS);
+
+    size_t start = out->size;
+    pack_array(out, horizons->via.array.size);
+    for (size_t i = 0; i < horizons->via.array.size && !code; i++)
+        code = forecast_at(stream, &horizons->via.array.ptr[i], out, error);
+    if (code)
+        out->size = start;
+    return code;
+}
+
+rpc_code query_smooth(server *host, msgpack_object_array params, filterd_bytes *out,
+                      filterd_error *error)
+{
+    hub_stream *stream;
+    rpc_code code = query_stream(host, params, &stream, error);
+    if (code)
+        return code;
+    int64_t wanted;
+    if (!unpack_int(unpack_param(params, 1), &wanted) || wanted < 1)
+        return rpc_fail(error, RPC_BAD_PARAMS, "smooth takes [stream, n], with a whole n from 1");
+    const filterd_model_info *info = stream->model->info;
+    if (wanted > MAX_SMOOTHED && info->history > MAX_SMOOTHED)
+        return rpc_fail(error, RPC_LIMIT, "smooth gives at most %d ticks", MAX_SMOOTHED);
+
+    size_t count;
+    filterd_estimate *estimates = filterd_engine_smooth(hub_engine(stream->model), stream->state,
+                                                        (size_t)wanted, &count, error);
+    if (!estimates)
+        return RPC_UNSUPPORTED;
+    pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        rpc_template_encode(stream->model->form, stream->name, stream->name_size, &estimates[i],
+                            out);
+    free(estimates);
+    return RPC_OK;
+}

@@ -1,0 +1,127 @@
+/* One RPC client, and the port that they all share.
+ *
+ * Frames are handled as they are read, and all that they cause is queued in `out`, which is written
+ * at the end of the loop turn. A connection that cannot go on yet stalls: it keeps its bytes and
+ * reads no more, so TCP pauses the sender. */
+#pragma once
+
+#include "daemon/base/listener.h"
+#include "daemon/rpc/transport.h"
+#include "daemon/server.h"
+#include "proto/rpc/frame.h"
+
+/* One turn's share of a connection: some two thousand ticks, whose estimates stay in the cache. */
+#define RPC_READ_SIZE 65536
+
+typedef struct connection connection;
+
+typedef struct {
+    server *host;
+    server_hooks hooks;
+    listener *listener;
+    gnutls_certificate_credentials_t certificate; /* or NULL */
+    uv_timer_t patrol;
+    uv_idle_t resume;
+    connection *connections, *dirty, *stalled;
+    size_t references;
+    bool stopping;
+
+    /* Scratch for the frame in hand. */
+    msgpack_zone zone;
+    filterd_bytes result;
+    uint8_t buffer[RPC_READ_SIZE];
+} rpc_port;
+
+struct connection {
+    hub_sender sender; /* first, so that it can be cast back */
+    rpc_port *port;
+    transport link;
+    uv_poll_t poll;
+    int events; /* being polled for */
+    char peer[LISTENER_ADDRESS_SIZE];
+    access_level access;
+    size_t references;
+
+    filterd_bytes in; /* read, but not yet handled */
+    rpc_scanner scanner;
+    uint64_t deadline; /* loop time to finish a frame, log in or take its last bytes by; or 0 */
+
+    filterd_bytes out;
+    size_t sent;    /* of out */
+    size_t counted; /* its share of queued_bytes */
+    uint64_t lost_errors;
+
+    bool blocked; /* the socket takes no more for now */
+    bool mute;    /* nor ever will; what it has sent is still handled */
+    bool leaving; /* closes once out is written */
+    bool closed;
+    bool active; /* since the last patrol */
+
+    struct {
+        bool pending, request, ticks_pass;
+        uint32_t id;
+    } deferred;
+
+    struct subscription *subscriptions; /* by id */
+    struct subscription *unsettled;     /* those with something to send before the next write */
+    uint64_t last_subscription;
+
+    connection *prev, *next, *dirty_prev, *dirty_next, *stalled_prev, *stalled_next;
+};
+
+/* service.c */
+
+void rpc_port_release(rpc_port *port);
+
+/* Stalled connections try again in the next turn. */
+void rpc_port_resume(rpc_port *port);
+
+/* connection.c */
+
+void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, socklen_t peer_size);
+void connection_release(connection *self);
+void connection_poll(connection *self); /* for what its state now calls for */
+
+/* Handles the frames of a stalled connection, as far as it now can. */
+void connection_retry(connection *self);
+
+/* These two flush the hub, so none of its callbacks may call them. */
+void connection_leave(connection *self);
+void connection_close(connection *self);
+
+/* Tells the client and the log why, then leaves. */
+void connection_expel(connection *self, rpc_code code, const char *cause);
+
+/* outbox.c */
+
+static inline size_t outbox_backlog(const connection *self)
+{
+    return self->out.size - self->sent;
+}
+
+/* Where to append frames; they are written at the end of the turn. */
+filterd_bytes *outbox_open(connection *self);
+
+/* Whether something that may be lost, such as an estimate, should be queued. */
+bool outbox_has_room(connection *self);
+
+/* After losses, whether it has caught up enough to go on. */
+bool outbox_has_recovered(const connection *self);
+
+/* Whether it has so many responses unread that its requests must wait. */
+bool outbox_is_overdrawn(const connection *self);
+
+/* Writes what the socket takes, and closes a connection that was only waiting for that. */
+void outbox_write(connection *self);
+
+/* Brings its share of queued_bytes up to date. */
+void outbox_count(connection *self);
+
+/* The start of an error map, with room for `more` keys. */
+void outbox_pack_error(filterd_bytes *out, rpc_code code, const char *message, size_t more);
+
+/* The start of an `error` notification, which the error map completes. NULL if it must be lost. */
+filterd_bytes *outbox_open_error(connection *self);
+
+/* The start of an error response; the error map and a nil complete it. */
+filterd_bytes *outbox_open_failure(connection *self, uint32_t id);

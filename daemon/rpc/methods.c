@@ -1,0 +1,210 @@
+#include "daemon/rpc/methods.h"
+
+#include "core/base/memory.h"
+#include "daemon/base/log.h"
+#include "daemon/models/watcher.h"
+#include "daemon/query.h"
+#include "daemon/rpc/subscription.h"
+#include "proto/rpc/names.h"
+#include "proto/rpc/pack.h"
+
+void methods_reply(connection *client, const rpc_message *message, rpc_code code, const char *cause,
+                   const filterd_bytes *result)
+{
+    if (!code && result->failed) {
+        code = RPC_MEMORY;
+        cause = "out of memory for the result";
+    }
+    subscriptions_settle(client); /* estimates of earlier ticks come first */
+    if (message->kind != RPC_REQUEST) {
+        filterd_bytes *out = code ? outbox_open_error(client) : NULL;
+        if (out)
+            outbox_pack_error(out, code, cause, 0);
+    } else if (code) {
+        outbox_pack_error(outbox_open_failure(client, message->id), code, cause, 0);
+        pack_nil(&client->out);
+    } else {
+        pack_response(outbox_open(client), message->id);
+        filterd_bytes_append(&client->out, result->data, result->size);
+    }
+}
+
+void methods_defer(connection *client, const rpc_message *message, bool ticks_pass)
+{
+    client->references++;
+    client->deferred.pending = true;
+    client->deferred.request = message->kind == RPC_REQUEST;
+    client->deferred.id = message->id;
+    client->deferred.ticks_pass = ticks_pass;
+}
+
+void methods_answer(connection *client, rpc_code code, const char *cause,
+                    const filterd_bytes *result)
+{
+    rpc_message message = {.kind = client->deferred.request ? RPC_REQUEST : RPC_NOTIFICATION,
+                           .id = client->deferred.id};
+    client->deferred.pending = false;
+    if (!client->closed) {
+        methods_reply(client, &message, code, cause, result);
+        outbox_open(client); /* writing resumes a stalled connection, and closes a leaving one */
+    }
+    connection_release(client);
+}
+
+static void on_synced(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    connection *client = context;
+    filterd_bytes result = {0};
+    pack_map(&result, 1);
+    pack_text(&result, "cursor");
+    if (client->port->host->store.cursor)
+        pack_uint(&result, cursor);
+    else
+        pack_nil(&result);
+    methods_answer(client, code, cause, &result);
+    filterd_bytes_free(&result);
+}
+
+static void call_sync(connection *client, const rpc_message *message)
+{
+    methods_defer(client, message, true);
+    server_sync(client->port->host, on_synced, client);
+}
+
+static void on_reloaded(void *context, const char *cause)
+{
+    connection *client = context;
+    server *host = client->port->host;
+    filterd_bytes result = {0};
+    pack_map(&result, query_listed_models(host));
+    for (const hub_model *model = hub_models(host->hub); model; model = model->hh.next) {
+        if (model->serving || model->error) {
+            pack_text(&result, model->name);
+            pack_map(&result, 2);
+            pack_key_text(&result, "hash", model->serving ? model->info->hash : NULL);
+            pack_key_text(&result, "error", model->error);
+        }
+    }
+    methods_answer(client, cause ? RPC_UNAVAILABLE : RPC_OK, cause, &result);
+    filterd_bytes_free(&result);
+}
+
+static void call_reload(connection *client, const rpc_message *message)
+{
+    methods_defer(client, message, false);
+    watcher_reload(client->port->host->watcher, on_reloaded, client);
+}
+
+static rpc_code run_reset(server *host, msgpack_object_array params, filterd_bytes *out,
+                          filterd_error *error)
+{
+    hub_stream *stream;
+    rpc_code code = query_stream(host, params, &stream, error);
+    if (code)
+        return code;
+    if (hub_failure(host->hub))
+        return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(host->hub));
+    hub_reset(host->hub, stream);
+    pack_bool(out, true);
+    return RPC_OK;
+}
+
+/* A wrong token ends the connection, so that guessing costs a connection a guess. */
+static rpc_code run_auth(connection *client, msgpack_object_array params, filterd_bytes *out,
+                         filterd_error *error)
+{
+    server *host = client->port->host;
+    msgpack_object_str token;
+    if (!unpack_str(unpack_param(params, 0), &token))
+        return rpc_fail(error, RPC_BAD_PARAMS, "auth takes [token], a string");
+    client->access = tokens_check(host->tokens, token.ptr, token.size);
+    if (!client->access) {
+        host->stats.auth_failures++;
+        log_limited("%s: wrong token; closing the connection", client->peer);
+        connection_leave(client);
+        return rpc_fail(error, RPC_UNAUTHORIZED, "wrong token");
+    }
+    pack_map(out, 1);
+    pack_key_text(out, "access", client->access == ACCESS_WRITE ? "write" : "read");
+    return RPC_OK;
+}
+
+/* One of the three functions is set. */
+typedef struct {
+    const char *name;
+    access_level access;
+    bool submits;
+    void (*call)(connection *client, const rpc_message *message); /* replies by itself */
+    rpc_code (*run)(connection *client, msgpack_object_array params, filterd_bytes *out,
+                    filterd_error *error);
+    query *ask;
+} method;
+
+static const method methods[] = {
+    {"tick", ACCESS_WRITE, .submits = true, .call = methods_tick},
+    {"ticks", ACCESS_WRITE, .submits = true, .call = methods_ticks},
+    {"sync", ACCESS_READ, .call = call_sync},
+    {"subscribe", ACCESS_READ, .run = subscriptions_add},
+    {"unsubscribe", ACCESS_READ, .run = subscriptions_remove},
+    {"get", ACCESS_READ, .ask = query_get},
+    {"forecast", ACCESS_READ, .ask = query_forecast},
+    {"smooth", ACCESS_READ, .ask = query_smooth},
+    {"streams", ACCESS_READ, .ask = query_streams},
+    {"models", ACCESS_READ, .ask = query_models},
+    {"stats", ACCESS_READ, .ask = query_stats},
+    {"reset", ACCESS_WRITE, .ask = run_reset},
+    {"reload", ACCESS_WRITE, .call = call_reload},
+    {"auth", ACCESS_NONE, .run = run_auth},
+};
+
+static const method *find_method(msgpack_object_str name)
+{
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        if (unpack_equals(name, methods[i].name))
+            return &methods[i];
+    return NULL;
+}
+
+bool methods_must_wait(const connection *client, bool submits, rpc_kind kind)
+{
+    bool passes = submits && kind == RPC_NOTIFICATION;
+    if (client->deferred.pending && !(passes && client->deferred.ticks_pass))
+        return true;
+    return (submits && server_paused(client->port->host)) ||
+           (!passes && outbox_is_overdrawn(client));
+}
+
+static rpc_code run_method(connection *client, const method *found, const rpc_message *message,
+                           filterd_bytes *out, filterd_error *error)
+{
+    char quoted[NAMES_QUOTE_SIZE];
+    if (!client->access && (!found || found->access))
+        return rpc_fail(error, RPC_UNAUTHORIZED, "this daemon needs a token: call auth first");
+    if (!found)
+        return rpc_fail(error, RPC_UNKNOWN_METHOD, "no method '%s'",
+                        names_quote(message->method.ptr, message->method.size, quoted));
+    if (client->access < found->access)
+        return rpc_fail(error, RPC_FORBIDDEN, "%s needs a write token, and this one only reads",
+                        found->name);
+    return found->run ? found->run(client, message->params, out, error)
+                      : found->ask(client->port->host, message->params, out, error);
+}
+
+bool methods_call(connection *client, const rpc_message *message)
+{
+    const method *found = find_method(message->method);
+    if (methods_must_wait(client, found && found->submits, message->kind))
+        return false;
+    if (found && found->call && client->access >= found->access) {
+        found->call(client, message);
+        return true;
+    }
+    hub_flush(client->port->host->hub);
+    filterd_bytes *result = &client->port->result;
+    filterd_error error;
+    result->failed = false;
+    rpc_code code = run_method(client, found, message, result, &error);
+    methods_reply(client, message, code, error.message, result);
+    result->size = 0;
+    return true;
+}

@@ -1,0 +1,145 @@
+#include <utlist.h>
+
+#include "daemon/base/log.h"
+#include "daemon/rpc/subscription.h"
+#include "proto/rpc/pack.h"
+
+/* A turn that queues this much for one client writes early, while the bytes are in the cache. */
+#define EARLY_WRITE (1 << 20)
+
+/* Responses may pass max_queue by this much. So a client that subscribes and then only sends is
+ * not paused by estimates that it has yet to read. */
+#define RESPONSE_ROOM (1 << 20)
+
+filterd_bytes *outbox_open(connection *self)
+{
+    if (!self->dirty_prev && !self->closed)
+        DL_APPEND2(self->port->dirty, self, dirty_prev, dirty_next);
+    return &self->out;
+}
+
+void outbox_count(connection *self)
+{
+    size_t share = self->closed ? 0 : outbox_backlog(self) + self->in.size;
+    self->port->host->stats.queued_bytes += share - self->counted;
+    self->counted = share;
+}
+
+static void send_backlog(connection *self)
+{
+    if (self->out.failed)
+        self->mute = true;
+    if (!self->mute && !self->blocked && outbox_backlog(self)) {
+        ssize_t sent =
+            transport_write(&self->link, self->out.data + self->sent, outbox_backlog(self));
+        self->mute = sent < 0;
+        self->sent += sent > 0 ? (size_t)sent : 0;
+        self->port->host->stats.bytes_out += sent > 0 ? (size_t)sent : 0;
+        self->blocked = outbox_backlog(self) > 0;
+        self->active = true;
+    }
+    if (self->mute) {
+        self->sent = self->out.size;
+        self->blocked = false;
+    }
+    /* Moving no more than was sent keeps the copying linear. */
+    if (self->sent && self->sent >= outbox_backlog(self)) {
+        memmove(self->out.data, self->out.data + self->sent, outbox_backlog(self));
+        self->out.size -= self->sent;
+        self->sent = 0;
+    }
+    outbox_count(self);
+}
+
+static bool all_are_full(const server *host)
+{
+    return host->stats.queued_bytes >= host->config->max_queue_total;
+}
+
+bool outbox_has_room(connection *self)
+{
+    const server *host = self->port->host;
+    size_t limit = host->config->max_queue;
+    if (!self->blocked) {
+        if (outbox_backlog(self) < (limit < EARLY_WRITE ? limit : EARLY_WRITE))
+            return true;
+        send_backlog(self);
+    }
+    return !self->blocked || (outbox_backlog(self) < limit && !all_are_full(host));
+}
+
+bool outbox_has_recovered(const connection *self)
+{
+    const server *host = self->port->host;
+    return outbox_backlog(self) <= host->config->max_queue / 2 &&
+           !(self->blocked && all_are_full(host));
+}
+
+bool outbox_is_overdrawn(const connection *self)
+{
+    const server *host = self->port->host;
+    size_t backlog = outbox_backlog(self);
+    return backlog > RESPONSE_ROOM &&
+           (backlog - RESPONSE_ROOM > host->config->max_queue ||
+            host->stats.queued_bytes / 2 > host->config->max_queue_total);
+}
+
+static void settle(connection *self)
+{
+    subscriptions_settle(self);
+    if (self->lost_errors && outbox_has_recovered(self)) {
+        subscriptions_pack_dropped(&self->out, 0, self->lost_errors);
+        self->lost_errors = 0;
+    }
+}
+
+void outbox_write(connection *self)
+{
+    settle(self);
+    send_backlog(self);
+    if (self->unsettled || self->lost_errors) {
+        settle(self); /* the write may have made room to tell of losses */
+        send_backlog(self);
+    }
+    if (self->dirty_prev)
+        DL_DELETE2(self->port->dirty, self, dirty_prev, dirty_next);
+    self->dirty_prev = NULL;
+
+    if (self->out.failed)
+        log_limited("%s: out of memory for its queue; closing the connection", self->peer);
+    if (self->out.failed || (self->leaving && !outbox_backlog(self) && !self->deferred.pending)) {
+        connection_close(self);
+        return;
+    }
+    if (self->stalled_prev && !self->deferred.pending && !outbox_is_overdrawn(self) &&
+        !server_paused(self->port->host))
+        rpc_port_resume(self->port);
+    connection_poll(self);
+}
+
+void outbox_pack_error(filterd_bytes *out, rpc_code code, const char *message, size_t more)
+{
+    pack_map(out, 2 + more);
+    pack_key_text(out, "code", rpc_code_name(code));
+    pack_key_text(out, "message", message);
+}
+
+filterd_bytes *outbox_open_error(connection *self)
+{
+    filterd_bytes *out = outbox_open(self);
+    if (self->lost_errors || !outbox_has_room(self)) {
+        self->lost_errors++;
+        return NULL;
+    }
+    pack_notification(out, "error", 1);
+    return out;
+}
+
+filterd_bytes *outbox_open_failure(connection *self, uint32_t id)
+{
+    filterd_bytes *out = outbox_open(self);
+    pack_array(out, 4);
+    pack_uint(out, RPC_RESPONSE);
+    pack_uint(out, id);
+    return out;
+}

@@ -1,0 +1,181 @@
+#include "daemon/rpc/service.h"
+
+#include "core/base/memory.h"
+#include "daemon/base/log.h"
+#include "daemon/rpc/connection.h"
+#include "proto/rpc/pack.h"
+
+#define PATROL_MS 500
+#define FAREWELL_MS 3000 /* for clients to take their last bytes when the daemon stops */
+#define IDLE_BUFFER 4096 /* an idle connection keeps no larger one */
+
+static void send_refusal(rpc_port *port, int fd, const char *cause)
+{
+    port->host->stats.connections_refused++;
+    if (port->certificate)
+        return;
+    filterd_bytes notice = {0};
+    pack_notification(&notice, "error", 1);
+    outbox_pack_error(&notice, RPC_LIMIT, cause, 0);
+    send(fd, notice.data, notice.size, MSG_NOSIGNAL);
+    filterd_bytes_free(&notice);
+}
+
+static void on_refused(void *context, int fd)
+{
+    send_refusal(context, fd, "the daemon is out of file descriptors");
+}
+
+static void on_accepted(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
+{
+    rpc_port *port = context;
+    size_t limit = port->host->config->max_connections;
+    if (port->host->stats.connections < limit) {
+        connection_open(port, fd, peer, peer_size);
+        return;
+    }
+    filterd_error error;
+    filterd_error_set(&error, 0, "no room for another connection: max_connections is %zu", limit);
+    log_limited("listen: %s", error.message);
+    send_refusal(port, fd, error.message);
+    transport_close(&(transport){.fd = fd});
+}
+
+static void on_turn(void *context)
+{
+    rpc_port *port = context;
+    while (port->dirty)
+        outbox_write(port->dirty);
+}
+
+/* Those that stall again join the end of the list, so each gets one try. */
+static void on_resume(uv_idle_t *idle)
+{
+    rpc_port *port = idle->data;
+    uv_idle_stop(idle);
+    size_t count = 0;
+    for (const connection *at = port->stalled; at; at = at->stalled_next)
+        count++;
+    while (count-- && port->stalled)
+        connection_retry(port->stalled);
+}
+
+void rpc_port_resume(rpc_port *port)
+{
+    if (port->stalled)
+        uv_idle_start(&port->resume, on_resume);
+}
+
+static void on_pressure(void *context, bool paused)
+{
+    if (!paused)
+        rpc_port_resume(context);
+}
+
+static void time_out(connection *client)
+{
+    if (client->leaving)
+        connection_close(client);
+    else if (!client->link.ready)
+        connection_expel(client, RPC_LIMIT, "no TLS handshake within frame_timeout");
+    else if (!client->access)
+        connection_expel(client, RPC_UNAUTHORIZED, "no token within frame_timeout");
+    else
+        connection_expel(client, RPC_LIMIT, "a frame was not finished within frame_timeout");
+}
+
+static void trim(filterd_bytes *buffer)
+{
+    if (!buffer->size && buffer->capacity > IDLE_BUFFER)
+        filterd_bytes_free(buffer);
+}
+
+static void on_patrol(uv_timer_t *timer)
+{
+    rpc_port *port = timer->data;
+    for (connection *client = port->connections, *next; client; client = next) {
+        next = client->next;
+        if (!client->active) {
+            trim(&client->in);
+            trim(&client->out);
+        }
+        /* One that has only shut its sending side may take its time, as long as it reads. */
+        bool reading = client->leaving && (client->active || client->deferred.pending);
+        client->active = false;
+        if (port->stopping)
+            connection_close(client);
+        else if (client->deadline && uv_now(timer->loop) >= client->deadline && !reading)
+            time_out(client);
+    }
+    trim(&port->result);
+    rpc_port_resume(port);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    rpc_port *port = handle->data;
+    if (handle == (uv_handle_t *)&port->patrol) {
+        uv_close((uv_handle_t *)&port->resume, on_closed);
+        return;
+    }
+    server_detach(port->host, &port->hooks);
+    if (port->certificate)
+        gnutls_certificate_free_credentials(port->certificate);
+    msgpack_zone_destroy(&port->zone);
+    filterd_bytes_free(&port->result);
+    free(port);
+}
+
+void rpc_port_release(rpc_port *port)
+{
+    if (--port->references == 0)
+        uv_close((uv_handle_t *)&port->patrol, on_closed);
+}
+
+static bool start(server *host, void **state, filterd_error *error)
+{
+    const config *settings = host->config;
+    gnutls_certificate_credentials_t certificate = NULL;
+    if (settings->tls_cert &&
+        !transport_load_certificate(settings->tls_cert, settings->tls_key, &certificate, error))
+        return false;
+    rpc_port *port = memory_new(1, sizeof *port);
+    port->host = host;
+    port->certificate = certificate;
+    port->references = 1;
+    port->hooks = (server_hooks){.context = port, .turn = on_turn, .pressure = on_pressure};
+    if (!msgpack_zone_init(&port->zone, RPC_READ_SIZE))
+        abort(); /* as memory.h does */
+    server_attach(host, &port->hooks);
+    uv_timer_init(host->loop, &port->patrol);
+    uv_idle_init(host->loop, &port->resume);
+    port->patrol.data = port->resume.data = port;
+    uv_timer_start(&port->patrol, on_patrol, PATROL_MS, PATROL_MS);
+
+    listener_options options = {.name = "listen",
+                                .address = settings->listen,
+                                .may_be_public = host->tokens || settings->insecure,
+                                .accepted = on_accepted,
+                                .refused = on_refused,
+                                .context = port};
+    port->listener = listener_open(host->loop, &options, error);
+    if (!port->listener) {
+        rpc_port_release(port);
+        return false;
+    }
+    *state = port;
+    return true;
+}
+
+static void stop(void *state)
+{
+    rpc_port *port = state;
+    port->stopping = true;
+    listener_close(port->listener);
+    for (connection *client = port->connections; client; client = client->next)
+        connection_leave(client);
+    uv_timer_start(&port->patrol, on_patrol, FAREWELL_MS, FAREWELL_MS);
+    rpc_port_release(port);
+}
+
+const server_service rpc_service = {start, stop};

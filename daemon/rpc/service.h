@@ -1,0 +1,6 @@
+/* The MessagePack-RPC port. */
+#pragma once
+
+#include "daemon/server.h"
+
+extern const server_service rpc_service;

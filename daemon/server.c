@@ -1,0 +1,53 @@
+#include "daemon/server.h"
+
+#include <utlist.h>
+
+void server_attach(server *self, server_hooks *hooks)
+{
+    DL_APPEND(self->hooks, hooks);
+}
+
+void server_detach(server *self, server_hooks *hooks)
+{
+    DL_DELETE(self->hooks, hooks);
+}
+
+static void tell_pressure(server *self)
+{
+    for (server_hooks *hooks = self->hooks; hooks; hooks = hooks->next)
+        if (hooks->pressure)
+            hooks->pressure(hooks->context, server_paused(self));
+}
+
+void server_pause(server *self)
+{
+    if (self->pauses++ == 0)
+        tell_pressure(self);
+}
+
+void server_resume(server *self)
+{
+    if (--self->pauses == 0)
+        tell_pressure(self);
+}
+
+void server_sync(server *self, server_synced *done, void *context)
+{
+    hub_flush(self->hub);
+    if (hub_failure(self->hub))
+        done(context, RPC_STORAGE, hub_failure(self->hub), 0);
+    else if (self->store.sync)
+        self->store.sync(self->store.context, done, context);
+    else
+        done(context, RPC_OK, NULL, 0);
+}
+
+void server_turn(server *self)
+{
+    hub_flush(self->hub);
+    for (server_hooks *hooks = self->hooks, *next; hooks; hooks = next) {
+        next = hooks->next;
+        if (hooks->turn)
+            hooks->turn(hooks->context);
+    }
+}
