@@ -60,7 +60,7 @@ static inline real prior_cost(const context *c, const real *x)
 static inline real transition_cost(const context *c, const real *x, const real *next, real gap)
 {
     real moved[MAX_D], cost = ZERO;
-    advance(c, x, gap, moved);
+    advance(c, 1, x, gap, moved);
     for (size_t i = 0; i < states(c); i++)
         cost = add(c, cost, scalar_cost(c, sub(c, next[i], moved[i]), diffusion(c, i, gap)));
     return cost;
@@ -70,8 +70,8 @@ static inline real transition_cost(const context *c, const real *x, const real *
 static inline real emission_cost(const context *c, const real *x, const observation *y)
 {
     real mean[MAX_M], noise[MAX_M], cost[MAX_M];
-    apply(c, VARIATIONAL_EMISSION, x, mean);
-    reading_noise(c, x, noise);
+    apply(c, VARIATIONAL_EMISSION, 1, x, mean);
+    reading_noise(c, 1, x, noise);
     for (size_t k = 0; k < channels(c); k++)
         cost[k] = affine(c, scalar_cost(c, sub(c, y->value[k], mean[k]), noise[k]), 1, LOG_TWO_PI);
     return dot(c, channels(c), cost, 1, y->known, 1);

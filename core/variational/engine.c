@@ -17,7 +17,7 @@
 typedef struct {
     learned_engine base;
     variational_model *model;
-    variational_filter filter;
+    variational_filter *filter;
 } engine;
 
 /* A stream's state is the filter's, and then a count of the ticks that are still `warming`. */
@@ -31,6 +31,7 @@ typedef struct {
 
 static void engine_free(learned_engine *base)
 {
+    free(((engine *)base)->filter);
     free(((engine *)base)->model);
     free(base);
 }
@@ -39,7 +40,7 @@ static void *work_new(const learned_engine *base, const filterd_model_info *info
 {
     const engine *self = (const engine *)base;
     workspace *work = memory_new(1, sizeof *work);
-    *work = (workspace){.filter = &self->filter,
+    *work = (workspace){.filter = self->filter,
                         .layout = info->layout.engine[FILTERD_VARIATIONAL],
                         .filter_size = variational_state_size(self->model),
                         .seconds = (double)info->spec->time_unit / DURATION_SECOND};

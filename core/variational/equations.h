@@ -11,6 +11,8 @@
 #define MAX_D VARIATIONAL_MAX_STATES
 #define MAX_M FILTERD_MAX_CHANNELS
 
+#define MAX_POINTS (2 * MAX_D)
+
 #define LOG_TWO_PI 1.8378770664093453
 #define NOISE_RANGE 6.0    /* log R(x) stays this near its centre */
 #define EVIDENCE_LIMIT 8.0 /* bounds what one large residual says about the variance */
@@ -55,12 +57,12 @@ typedef struct {
 
 static inline size_t states(const context *c)
 {
-    return c->model->shape.states;
+    return c->states;
 }
 
 static inline size_t channels(const context *c)
 {
-    return c->model->shape.channels;
+    return c->channels;
 }
 
 static inline real constant(const context *c, double value)
@@ -96,11 +98,16 @@ static inline void cholesky(const context *c, real *a, double least_pivot)
     }
 }
 
+/* One logarithm for every three entries, whose product is still within a float's range. */
 static inline real log_diagonal(const context *c, const real *lower)
 {
     real sum = ZERO;
-    for (size_t i = 0, d = states(c); i < d; i++)
-        sum = add(c, sum, logarithm(c, lower[i * d + i]));
+    for (size_t i = 0, d = states(c); i < d; i += 3) {
+        real product = lower[i * d + i];
+        for (size_t j = i + 1; j < i + 3 && j < d; j++)
+            product = mul(c, product, lower[j * d + j]);
+        sum = add(c, sum, logarithm(c, product));
+    }
     return sum;
 }
 
@@ -131,16 +138,20 @@ static inline void prior(const context *c, law *out)
     }
 }
 
-/* f(x) */
-static inline void advance(const context *c, const real *x, real gap, real *out)
+/* f(x), for count <= MAX_POINTS rows of x. */
+static inline void advance(const context *c, size_t count, const real *x, real gap, real *out)
 {
     size_t d = states(c);
-    real in[MAX_D + 1], rate[MAX_D];
-    memcpy(in, x, d * sizeof(real));
-    in[d] = affine(c, gap, 1, -1);
-    apply(c, VARIATIONAL_DRIFT, in, rate);
-    for (size_t i = 0; i < d; i++)
-        out[i] = add(c, x[i], mul(c, gap, affine(c, rate[i], c->model->pace[i], 0)));
+    real in[MAX_POINTS * (MAX_D + 1)], excess = affine(c, gap, 1, -1);
+    for (size_t p = 0; p < count; p++)
+        for (size_t i = 0; i <= d; i++)
+            in[p * (d + 1) + i] = i < d ? x[p * d + i] : excess;
+    apply(c, VARIATIONAL_DRIFT, count, in, out);
+    for (size_t i = 0; i < d; i++) {
+        real stride = affine(c, gap, c->model->pace[i], 0);
+        for (size_t p = 0; p < count; p++)
+            out[p * d + i] = add(c, x[p * d + i], mul(c, stride, out[p * d + i]));
+    }
 }
 
 /* D Q[i] */
@@ -151,34 +162,39 @@ static inline real diffusion(const context *c, size_t i, real gap)
     return mul(c, gap, affine(c, variance, 1, floor));
 }
 
-/* R(x) */
-static inline void reading_noise(const context *c, const real *x, real *out)
+/* R(x), for count rows of x. */
+static inline void reading_noise(const context *c, size_t count, const real *x, real *out)
 {
+    size_t m = channels(c);
     bool varies = c->model->nets[VARIATIONAL_NOISE].outputs;
     if (varies)
-        apply(c, VARIATIONAL_NOISE, x, out);
-    for (size_t k = 0; k < channels(c); k++) {
-        real level = weight(c, c->model->lr + k);
-        if (varies)
-            level = add(c, level, bounded(c, out[k], NOISE_RANGE / 2));
-        out[k] = affine(c, exponential(c, affine(c, level, 2, 0)), 1, c->model->units.floor[k]);
+        apply(c, VARIATIONAL_NOISE, count, x, out);
+    for (size_t k = 0; k < m; k++) {
+        real centre = affine(c, weight(c, c->model->lr + k), 2, 0);
+        for (size_t i = k; i < count * m; i += m)
+            out[i] = varies ? add(c, centre,
+                                  affine(c, squash(c, affine(c, out[i], 2 / NOISE_RANGE, 0)),
+                                         NOISE_RANGE, 0))
+                            : centre;
+        for (size_t i = k; i < count * m; i += m)
+            out[i] = affine(c, exponential(c, out[i]), 1, c->model->units.floor[k]);
     }
 }
 
-/* Points 2 j and 2 j + 1 are mean +- sqrt(d) root[:, j]: the cubature rule of degree three. */
-static inline void sigma_points(const context *c, const law *of, real points[][MAX_D])
+/* Rows 2 j and 2 j + 1 are mean +- sqrt(d) root[:, j]: the cubature rule of degree three. */
+static inline void sigma_points(const context *c, const law *of, real *points)
 {
     size_t d = states(c);
     for (size_t j = 0; j < d; j++)
         for (size_t i = 0; i < d; i++) {
             real reach = affine(c, of->root[i * d + j], sqrt((double)d), 0);
-            points[2 * j][i] = add(c, of->mean[i], reach);
-            points[2 * j + 1][i] = sub(c, of->mean[i], reach);
+            points[2 * j * d + i] = add(c, of->mean[i], reach);
+            points[(2 * j + 1) * d + i] = sub(c, of->mean[i], reach);
         }
 }
 
 /* Fills in `rows` rows of a fit, from `first` on, given h at each sigma point. */
-static inline void fit_rows(const context *c, real h[][MAX_M], size_t first, size_t rows,
+static inline void fit_rows(const context *c, const real *h, size_t first, size_t rows,
                             linear_fit *fit)
 {
     size_t d = states(c);
@@ -186,10 +202,10 @@ static inline void fit_rows(const context *c, real h[][MAX_M], size_t first, siz
     for (size_t k = 0; k < rows; k++) {
         real pairs[MAX_D], total = ZERO;
         for (size_t j = 0; j < d; j++) {
-            pairs[j] = add(c, h[2 * j][k], h[2 * j + 1][k]);
+            real above = h[2 * j * rows + k], below = h[(2 * j + 1) * rows + k];
+            pairs[j] = add(c, above, below);
             total = add(c, total, pairs[j]);
-            fit->slope[(first + k) * d + j] =
-                affine(c, sub(c, h[2 * j][k], h[2 * j + 1][k]), 0.5 / sqrt(n), 0);
+            fit->slope[(first + k) * d + j] = affine(c, sub(c, above, below), 0.5 / sqrt(n), 0);
         }
         total = affine(c, total, 1 / n, 0);
         for (size_t j = 0; j < d; j++)
@@ -236,11 +252,10 @@ static inline void weigh(const context *c, const information *seen, size_t rows,
 static inline void predict(const context *c, real gap, law *x, backward_kernel *back)
 {
     size_t d = states(c);
-    real points[2 * MAX_D][MAX_D], moved[2 * MAX_D][MAX_M], variance[MAX_D];
+    real points[MAX_POINTS * MAX_D], moved[MAX_POINTS * MAX_D], variance[MAX_D];
     linear_fit fit;
     sigma_points(c, x, points);
-    for (size_t p = 0; p < 2 * d; p++)
-        advance(c, points[p], gap, moved[p]);
+    advance(c, 2 * d, points, gap, moved);
     fit_rows(c, moved, 0, d, &fit);
     for (size_t i = 0; i < d; i++)
         variance[i] = add(c, diffusion(c, i, gap), fit.rest[i]);
@@ -278,33 +293,31 @@ static inline void step_back(const context *c, const backward_kernel *back, cons
 }
 
 /* The law of g(x), in the fit's first m rows. */
-static inline void denoise(const context *c, real points[][MAX_D], linear_fit *fit)
+static inline void denoise(const context *c, const real *points, linear_fit *fit)
 {
-    real h[2 * MAX_D][MAX_M];
-    for (size_t p = 0; p < 2 * states(c); p++)
-        apply(c, VARIATIONAL_EMISSION, points[p], h[p]);
+    real h[MAX_POINTS * MAX_M];
+    apply(c, VARIATIONAL_EMISSION, 2 * states(c), points, h);
     fit_rows(c, h, 0, channels(c), fit);
 }
 
 static inline void expect(const context *c, const law *x, expectation *out)
 {
     size_t d = states(c), m = channels(c);
-    real points[2 * MAX_D][MAX_D], h[2 * MAX_D][MAX_M];
+    real points[MAX_POINTS * MAX_D], h[MAX_POINTS * MAX_M];
     sigma_points(c, x, points);
     denoise(c, points, &out->fit);
     if (!c->model->nets[VARIATIONAL_NOISE].outputs) { /* a constant R says nothing about x */
-        reading_noise(c, x->mean, out->noise);
+        reading_noise(c, 1, x->mean, out->noise);
         for (size_t i = m * d; i < 2 * m * d; i++)
             out->fit.slope[i] = ZERO;
         return;
     }
-    for (size_t p = 0; p < 2 * d; p++)
-        reading_noise(c, points[p], h[p]);
+    reading_noise(c, 2 * d, points, h);
     for (size_t k = 0; k < m; k++) {
         real total = ZERO;
         for (size_t p = 0; p < 2 * d; p++) {
-            total = add(c, total, h[p][k]);
-            h[p][k] = logarithm(c, h[p][k]);
+            total = add(c, total, h[p * m + k]);
+            h[p * m + k] = logarithm(c, h[p * m + k]);
         }
         out->noise[k] = add(c, affine(c, total, 0.5 / (double)d, 0), out->fit.rest[k]);
     }

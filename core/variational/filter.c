@@ -1,22 +1,28 @@
 #include "core/variational/state.h"
 
+#include "core/base/memory.h"
+
 #define SURPRISE 4.0      /* deviations: a reading further out is trusted less, as 1 / z^2 */
 #define SHIFT_RUN 2       /* this many surprises in a row, on one side, are a real shift */
 #define READING_LIMIT 1e6 /* standardised readings are clipped here, so that squares stay exact */
 #define STATE_LIMIT 1e9   /* a state beyond it has diverged */
 #define LONGEST_MEMORY 32 /* steps of a gap that the recurrent posterior is walked through */
 
-variational_filter variational_filter_new(const variational_model *model)
+variational_filter *variational_filter_new(const variational_model *model)
 {
-    variational_filter filter = {.model = model, .kernels = variational_kernels_best()};
-    context c = state_context(&filter);
+    variational_filter *filter = memory_new(1, sizeof *filter + model->count * sizeof(float));
+    filter->model = model;
+    filter->kernels = variational_kernels_best();
+    for (size_t w = 0; w < model->count; w++)
+        filter->narrow[w] = (float)model->weights[w];
+    context c = state_context(filter);
     law x;
     expectation next;
     prior(&c, &x);
     expect(&c, &x, &next);
     for (size_t k = 0; k < channels(&c); k++) {
         double signal = spread(&c, &next, k) - next.noise[k];
-        filter.signal[k] = signal > next.noise[k] ? signal : 0;
+        filter->signal[k] = signal > next.noise[k] ? signal : 0;
     }
     return filter;
 }
@@ -24,7 +30,7 @@ variational_filter variational_filter_new(const variational_model *model)
 size_t variational_state_size(const variational_model *model)
 {
     bool recurrent = model->shape.posterior == VARIATIONAL_RECURRENT;
-    return state_tail(&(context){.model = model}) +
+    return state_tail(&(context){.states = model->shape.states}) +
            (recurrent ? VARIATIONAL_MEMORY : model->shape.channels);
 }
 
@@ -83,7 +89,7 @@ void variational_report(const context *c, const law *x, const variational_result
     if (out->mean)
         report_state(c, x, out->mean, out->cov);
     if (out->denoised_mean) {
-        double points[2 * MAX_D][MAX_D];
+        double points[MAX_POINTS * MAX_D];
         linear_fit fit;
         sigma_points(c, x, points);
         denoise(c, points, &fit);
@@ -135,32 +141,32 @@ static void widen(const context *c, double times, law *x)
 
 /* Discounts a lone surprise, and opens the state to a run of them. False if that cut its tie to the
  * past. */
-static bool correct_robustly(const variational_filter *filter, const observation *y, double *runs,
-                             expectation *next, law *x)
+static bool correct_robustly(const context *c, const double *signal, const observation *y,
+                             double *runs, expectation *next, law *x)
 {
-    context c = state_context(filter);
     double trust[MAX_M], widening = 0;
-    for (size_t k = 0; k < channels(&c); k++) {
+    for (size_t k = 0; k < channels(c); k++) {
         trust[k] = y->known[k];
         if (y->known[k] == 0)
             continue;
         double error = y->value[k] - next->fit.centre[k], side = error > 0 ? 1 : -1;
-        double excess = error * error / (SURPRISE * SURPRISE * spread(&c, next, k));
+        double excess = error * error / (SURPRISE * SURPRISE * spread(c, next, k));
         if (excess <= 1) {
             runs[k] = 0;
             continue;
         }
-        runs[k] = side * fmin(fmax(side * runs[k], 0) + 1, SHIFT_RUN);
-        if (fabs(runs[k]) == SHIFT_RUN && filter->signal[k] > 0)
-            widening = fmax(widening, error * error / filter->signal[k]);
+        if (fabs(runs[k]) < SHIFT_RUN) /* once a shift is accepted, either side continues it */
+            runs[k] = side * (fmax(side * runs[k], 0) + 1);
+        if (fabs(runs[k]) == SHIFT_RUN && signal[k] > 0)
+            widening = fmax(widening, error * error / signal[k]);
         else
             trust[k] = 1 / excess;
     }
     if (widening > 0) {
-        widen(&c, widening, x);
-        expect(&c, x, next);
+        widen(c, widening, x);
+        expect(c, x, next);
     }
-    correct(&c, next, y, trust, x);
+    correct(c, next, y, trust, x);
     return widening == 0;
 }
 
@@ -188,18 +194,18 @@ static void standardise(const context *c, const double *raw, observation *y)
     }
 }
 
-void variational_filter_step(const variational_filter *filter, double *state, double gap,
-                             const double *y, const variational_result *out)
+static void step(const variational_filter *filter, size_t d, double *state, double gap,
+                 const double *y, const variational_result *out)
 {
     context c = state_context(filter);
-    size_t d = states(&c), size = variational_state_size(c.model);
+    c.states = d;
     double *tail = state + state_tail(&c);
     gap /= c.model->units.gap;
     variational_steps steps = variational_split(gap);
     law x;
     bool linked = carry(&c, state, steps, &x);
     if (!linked) {
-        memset(state, 0, size * sizeof *state);
+        memset(state, 0, variational_state_size(c.model) * sizeof *state);
         steps = (variational_steps){0, 1};
     }
 
@@ -212,7 +218,7 @@ void variational_filter_step(const variational_filter *filter, double *state, do
         report_surprise(&c, &next, &reading, y, out);
     if (c.model->shape.posterior == VARIATIONAL_RECURRENT)
         correct_recurrently(&c, steps, &reading, tail, &x);
-    else if (!correct_robustly(filter, &reading, tail, &next, &x))
+    else if (!correct_robustly(&c, filter->signal, &reading, tail, &next, &x))
         linked = false;
     if (!sound(&c, &x)) {
         prior(&c, &x);
@@ -224,6 +230,20 @@ void variational_filter_step(const variational_filter *filter, double *state, do
     memcpy(state + STATE_MEAN + d, x.root, d * d * sizeof *state);
     state[STATE_STARTED] = 1;
     variational_report(&c, &x, out);
+}
+
+/* Flattened, so that the commonest sizes each get code with loops of known length. */
+__attribute__((flatten)) void variational_filter_step(const variational_filter *filter,
+                                                      double *state, double gap, const double *y,
+                                                      const variational_result *out)
+{
+    size_t d = filter->model->shape.states;
+    if (d == 2)
+        step(filter, 2, state, gap, y, out);
+    else if (d == 3)
+        step(filter, 3, state, gap, y, out);
+    else
+        step(filter, d, state, gap, y, out);
 }
 
 void variational_filter_forecast(const variational_filter *filter, const double *state,

@@ -1,4 +1,4 @@
-/* A trained model at work on one stream, in the user's units. Nothing here allocates. */
+/* A trained model at work on one stream, in the user's units. A step allocates nothing. */
 #pragma once
 
 #include "core/variational/kernels.h"
@@ -9,6 +9,7 @@ typedef struct {
     /* Per channel, the prior's variance of g(x); 0 if the channel is mostly noise, so that no move
      * of the state could explain a shift in it. */
     double signal[FILTERD_MAX_CHANNELS];
+    float narrow[]; /* the weights as floats */
 } variational_filter;
 
 /* Where results go, with d states and m channels; NULL skips a line of them. */
@@ -18,8 +19,8 @@ typedef struct {
     double *innovation, *nis, *loglik;    /* m; 1; 1. Left alone where nothing was read */
 } variational_result;
 
-/* Borrows the model. */
-variational_filter variational_filter_new(const variational_model *model);
+/* Borrows the model, which must not change meanwhile. Released with free(). */
+variational_filter *variational_filter_new(const variational_model *model);
 
 /* A stream's state is this many doubles, all zero at first. */
 size_t variational_state_size(const variational_model *model);

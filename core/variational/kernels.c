@@ -4,6 +4,7 @@
 #define EACH_PART(p) _Pragma("GCC unroll 4") for (size_t p = 0; (p) < PARTS; (p)++)
 #define BLOCK (PARTS > 2 ? 2 : 4) /* rows summed at once: enough to hide latency, and no spills */
 #define EACH_ROW(r, n) _Pragma("GCC unroll 4") for (size_t r = 0; (r) < (n); (r)++)
+#define UNITS VARIATIONAL_HIDDEN_UNIT
 #define INLINE static inline __attribute__((always_inline))
 
 typedef struct {
@@ -226,31 +227,53 @@ static void backward(const tape_program *program, double *gradient)
     }
 }
 
-/* With one input, the vectors run across hidden units instead. */
-static void net_single(const variational_net *net, const double *weights, const double *in,
-                       double *out)
+/* Adds to out what the hidden layer gives for count <= FLOATS inputs, one in each lane. */
+static void add_hidden(const variational_net *net, const float *weights, size_t count,
+                       const double *in, double *out)
 {
-    size_t blocks = net->hidden / DOUBLES;
-    doubles hidden[VARIATIONAL_MAX_HIDDEN / DOUBLES];
-    const doubles *w1 = (const doubles *)(weights + net->w1);
-    for (size_t h = 0; h < blocks; h++) {
-        doubles sum = w1[h];
-        for (size_t i = 0; i < net->inputs; i++)
-            sum += in[i] * w1[(1 + i) * blocks + h];
-        hidden[h] = doubles_tanh(sum);
+    floats x[VARIATIONAL_MAX_PORTS], hidden[VARIATIONAL_MAX_HIDDEN];
+    size_t inputs = net->inputs, width = net->hidden;
+    for (size_t i = 0; i < inputs; i++)
+        x[i] = floats_gather(in + i, inputs, count);
+    const float *w1 = weights + net->w1;
+    for (size_t h = 0; h < width; h += UNITS) {
+        floats sum[UNITS];
+        EACH_ROW(r, UNITS)
+        sum[r] = w1[h + r] - (floats){0};
+        for (size_t i = 0; i < inputs; i++)
+            EACH_ROW(r, UNITS)
+        sum[r] += w1[(1 + i) * width + h + r] * x[i];
+        EACH_ROW(r, UNITS)
+        hidden[h + r] = floats_tanh(sum[r]);
     }
     for (size_t o = 0; o < net->outputs; o++) {
-        const double *w2 = weights + net->w2 + o * variational_terms(net);
-        doubles sum = {0};
-        for (size_t h = 0; h < blocks; h++)
-            sum += hidden[h] * ((const doubles *)(w2 + 1 + net->inputs))[h];
-        double total = w2[0];
-        for (size_t i = 0; i < net->inputs; i++)
-            total += w2[1 + i] * in[i];
-        for (size_t lane = 0; lane < DOUBLES; lane++)
-            total += sum[lane];
-        out[o] = total;
+        const float *w2 = weights + net->w2 + o * variational_terms(net) + 1 + inputs;
+        floats sum[UNITS] = {0};
+        for (size_t h = 0; h < width; h += UNITS)
+            EACH_ROW(r, UNITS)
+        sum[r] += w2[h + r] * hidden[h + r];
+        floats total = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+        for (size_t p = 0; p < count; p++)
+            out[p * net->outputs + o] += total[p];
     }
 }
 
-const variational_kernels KERNELS_NAME = {forward, backward, net_single};
+static void net_serve(const variational_net *net, const double *weights, const float *narrow,
+                      size_t count, const double *in, double *restrict out)
+{
+    size_t inputs = net->inputs, outputs = net->outputs;
+    for (size_t o = 0; o < outputs; o++) {
+        const double *w2 = weights + net->w2 + o * variational_terms(net);
+        for (size_t p = 0; p < count; p++) {
+            double sum = w2[0];
+            for (size_t i = 0; i < inputs; i++)
+                sum += w2[1 + i] * in[p * inputs + i];
+            out[p * outputs + o] = sum;
+        }
+    }
+    for (size_t p = 0; p < count && net->hidden; p += FLOATS)
+        add_hidden(net, narrow, count - p < FLOATS ? count - p : FLOATS, in + p * inputs,
+                   out + p * outputs);
+}
+
+const variational_kernels KERNELS_NAME = {forward, backward, net_serve};

@@ -34,8 +34,11 @@ typedef struct {
     void (*forward)(const tape_program *program);
     void (*backward)(const tape_program *program, double *gradient);
 
-    /* One network on one input, in double. */
-    void (*net)(const variational_net *net, const double *weights, const double *in, double *out);
+    /* A network on count inputs, which are rows of in and of out. The affine part is in double, so
+     * that a linear model is exact at any level; the bounded hidden part uses `narrow`, the same
+     * weights as floats. */
+    void (*net)(const variational_net *net, const double *weights, const float *narrow,
+                size_t count, const double *in, double *out);
 } variational_kernels;
 
 extern const variational_kernels variational_kernels_portable, variational_kernels_avx2,

@@ -13,7 +13,7 @@
 
 #define VARIATIONAL_MAX_STATES 16
 #define VARIATIONAL_MAX_HIDDEN 256
-#define VARIATIONAL_HIDDEN_UNIT 8 /* hidden layers are whole vectors of doubles */
+#define VARIATIONAL_HIDDEN_UNIT 4 /* serving takes hidden units this many at a time */
 #define VARIATIONAL_MEMORY 24     /* numbers that the recurrent posterior remembers */
 
 /* No network has more inputs, or more outputs. */

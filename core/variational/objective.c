@@ -29,7 +29,7 @@ objective *objective_new(const variational_model *model, size_t longest)
         for (size_t i = 0; i < d; i++)
             step->draw[i] = ++input;
     }
-    goal->c = (context){model, tape_new(model->count, input)};
+    goal->c = (context){model, d, m, tape_new(model->count, input)};
     return goal;
 }
 

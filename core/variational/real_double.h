@@ -9,7 +9,9 @@ typedef double real;
 
 typedef struct {
     const variational_model *model;
+    size_t states, channels; /* the model's, copied so that a caller can make them constants */
     const variational_kernels *kernels;
+    const float *narrow; /* the weights as floats */
 } context;
 
 #define ZERO 0.0
@@ -46,7 +48,8 @@ static inline real dot(const context *c, size_t n, const real *a, size_t a_step,
     return sum;
 }
 
-static inline void apply(const context *c, variational_net_kind kind, const real *in, real *out)
+static inline void apply(const context *c, variational_net_kind kind, size_t count, const real *in,
+                         real *out)
 {
-    c->kernels->net(&c->model->nets[kind], c->model->weights, in, out);
+    c->kernels->net(&c->model->nets[kind], c->model->weights, c->narrow, count, in, out);
 }

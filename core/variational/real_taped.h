@@ -7,6 +7,7 @@ typedef tape_node real;
 
 typedef struct {
     const variational_model *model;
+    size_t states, channels;
     tape *tape;
 } context;
 
@@ -23,4 +24,11 @@ typedef struct {
 #define root_above(c, a, least) tape_unary((c)->tape, TAPE_ROOT, a, 0, least)
 #define squash(c, a) tape_unary((c)->tape, TAPE_TANH, a, 0, 0)
 #define dot(c, n, a, a_step, b, b_step) tape_dot((c)->tape, n, a, a_step, b, b_step)
-#define apply(c, kind, in, out) tape_net((c)->tape, &(c)->model->nets[kind], in, out)
+
+static inline void apply(const context *c, variational_net_kind kind, size_t count, const real *in,
+                         real *out)
+{
+    const variational_net *net = &c->model->nets[kind];
+    for (size_t p = 0; p < count; p++)
+        tape_net(c->tape, net, in + p * net->inputs, out + p * net->outputs);
+}

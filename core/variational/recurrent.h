@@ -21,7 +21,7 @@ static inline void remember(const context *c, const observation *y, real *s)
         in[n + m + k] = affine(c, y->known[k], 1, -1);
     }
     in[n + 2 * m] = affine(c, y->gap, 1, -1);
-    apply(c, VARIATIONAL_CELL, in, out);
+    apply(c, VARIATIONAL_CELL, 1, in, out);
     for (size_t i = 0; i < n; i++) {
         real gate = affine(c, squash(c, out[n + i]), 0.5, 0.5);
         real candidate = bounded(c, out[i], i < states(c) ? MEAN_BOUND : 1);
@@ -50,7 +50,7 @@ static inline void bounded_law(const context *c, const real *raw, law *out)
 static inline void recurrent_marginal(const context *c, const real *s, law *out)
 {
     real raw[VARIATIONAL_MAX_PORTS];
-    apply(c, VARIATIONAL_MARGINAL, s, raw);
+    apply(c, VARIATIONAL_MARGINAL, 1, s, raw);
     bounded_law(c, raw, out);
 }
 
@@ -63,6 +63,6 @@ static inline void recurrent_step_back(const context *c, const real *s, const re
     memcpy(in, s, n * sizeof(real));
     memcpy(in + n, next, d * sizeof(real));
     in[n + d] = affine(c, gap, 1, -1);
-    apply(c, VARIATIONAL_KERNEL, in, raw);
+    apply(c, VARIATIONAL_KERNEL, 1, in, raw);
     bounded_law(c, raw, out);
 }

@@ -2,13 +2,11 @@
 
 #include <stdlib.h>
 
-#include "core/variational/real_double.h"
+#include "core/variational/state.h"
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "core/variational/elbo.h"
-#include "core/variational/filter.h"
-#include "core/variational/gaps.h"
 #include "core/variational/series.h"
 
 /* Longer sequences are cut, to bound memory. Each piece pays for a start from the prior. */
@@ -29,15 +27,16 @@ static double log_scale(const variational_model *model, const double *y)
 void variational_logliks(const variational_model *model, const variational_recording *recording,
                          double *out)
 {
-    variational_filter filter = variational_filter_new(model);
+    variational_filter *filter = variational_filter_new(model);
     double *state = memory_new(variational_state_size(model), sizeof *state), nis;
     for (size_t t = 0; t < recording->count; t++) {
         out[t] = NAN;
-        variational_filter_step(&filter, state, recording->gaps[t],
+        variational_filter_step(filter, state, recording->gaps[t],
                                 recording->values + t * recording->channels,
                                 &(variational_result){.nis = &nis, .loglik = &out[t]});
     }
     free(state);
+    free(filter);
 }
 
 double variational_capped_loss(const variational_model *model,
@@ -87,7 +86,8 @@ variational_bound variational_elbo(const variational_model *model,
         units += isnan(change) ? 0 : change;
         ticks += !isnan(change);
     }
-    context c = {model, variational_kernels_best()};
+    variational_filter *filter = variational_filter_new(model);
+    context c = state_context(filter);
     variational_recording series =
         variational_series(recording, &model->units, VARIATIONAL_LONGEST_GAP);
     elbo_step *steps =
@@ -101,6 +101,7 @@ variational_bound variational_elbo(const variational_model *model,
         square += before * (loss - mean);
     }
     free(steps);
+    free(filter);
     variational_recording_free(&series);
     return (variational_bound){mean, sqrt(square / (n * (n - 1)))};
 }

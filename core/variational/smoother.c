@@ -28,26 +28,26 @@ static void mix(const context *c, const law *given, law *x)
 
 static void back_by_network(const context *c, const double *state, double gap, law *x)
 {
-    double points[2 * MAX_D][MAX_D];
-    law given[2 * MAX_D];
+    double points[MAX_POINTS * MAX_D];
+    law given[MAX_POINTS];
     sigma_points(c, x, points);
     for (size_t p = 0; p < 2 * states(c); p++)
-        recurrent_step_back(c, state + state_tail(c), points[p], gap, &given[p]);
+        recurrent_step_back(c, state + state_tail(c), points + p * states(c), gap, &given[p]);
     mix(c, given, x);
 }
 
 static void back_by_model(const context *c, const double *state, variational_steps steps,
                           backward_kernel *kernels, law *x)
 {
-    double points[2 * MAX_D][MAX_D];
-    law ahead, given[2 * MAX_D];
+    double points[MAX_POINTS * MAX_D];
+    law ahead, given[MAX_POINTS];
     state_law(c, state, &ahead);
     for (size_t i = 0; i < steps.count; i++)
         predict(c, steps.gap, &ahead, &kernels[i]);
     for (size_t i = steps.count; i-- > 0;) {
         sigma_points(c, x, points);
         for (size_t p = 0; p < 2 * states(c); p++)
-            step_back(c, &kernels[i], points[p], &given[p]);
+            step_back(c, &kernels[i], points + p * states(c), &given[p]);
         mix(c, given, x);
     }
 }

@@ -1,4 +1,4 @@
-/* What filter.c and smoother.c share: a stream's state, and laws as users see them. */
+/* What the code that runs a trained model shares: a stream's state, and laws as users see them. */
 #pragma once
 
 #include "core/variational/real_double.h"
@@ -23,7 +23,8 @@ static inline size_t state_tail(const context *c)
 
 static inline context state_context(const variational_filter *filter)
 {
-    return (context){filter->model, filter->kernels};
+    return (context){filter->model, filter->model->shape.states, filter->model->shape.channels,
+                     filter->kernels, filter->narrow};
 }
 
 static inline void state_law(const context *c, const double *state, law *x)

@@ -15,8 +15,8 @@
 #define TICKS_A_STEP 3.5   /* a full run then sees each tick about 150 times */
 #define LEAST_STEPS 2000
 #define MOST_STEPS 12000
-#define WORTHWHILE 0.01 /* nats a tick that a larger model must gain */
-#define MISSES 2        /* sizes in a row that gain nothing end the search */
+#define WORTHWHILE 0.01 /* nats a tick that each added state, or the networks, must gain */
+#define CHEAP_STATES 3  /* past this, the first size that gains nothing ends the search */
 
 /* The recurrent posterior has far more to learn, and its windows are half as long on average. */
 static const struct {
@@ -94,9 +94,12 @@ static trial_result best_of_width(const trial_data *data, const variational_sett
         return finish ? attempt(data, full, "training") : attempt(data, brief, "trying");
 
     trial_result best = {0};
-    for (size_t i = 0, misses = 0; i < COUNT_OF(state_counts) && misses < MISSES; i++) {
+    for (size_t i = 0; i < COUNT_OF(state_counts); i++) {
         brief.shape.states = state_counts[i];
-        misses = challenge(&best, attempt(data, brief, "trying"), WORTHWHILE) ? 0 : misses + 1;
+        size_t added = best.model ? state_counts[i] - best.model->shape.states : 0;
+        bool better = challenge(&best, attempt(data, brief, "trying"), WORTHWHILE * (double)added);
+        if (!better && state_counts[i] > CHEAP_STATES)
+            break;
     }
     full.shape = best.model->shape;
     if (finish && full.steps > brief.steps)

@@ -24,13 +24,11 @@
 #endif
 
 #define FLOATS (VECTOR_BYTES / sizeof(float))
-#define DOUBLES (VECTOR_BYTES / sizeof(double))
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
-typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
 
-/* Both clamps pass NaN on, so that a step that diverged is noticed. */
+/* Passes NaN on, so that a step that diverged is noticed. */
 static inline floats floats_clamp(floats x, float low, float high)
 {
 #ifdef INTRINSIC
@@ -43,29 +41,20 @@ static inline floats floats_clamp(floats x, float low, float high)
 #endif
 }
 
-static inline doubles doubles_clamp(doubles x, double low, double high)
+/* from[i stride] for i < count, and the last of them again in the lanes beyond. */
+static inline floats floats_gather(const double *from, size_t stride, size_t count)
 {
-#ifdef INTRINSIC
-    return INTRINSIC(min_pd)(INTRINSIC(set1_pd)(high),
-                             INTRINSIC(max_pd)(INTRINSIC(set1_pd)(low), x));
-#else
-    for (size_t i = 0; i < DOUBLES; i++)
-        x[i] = x[i] < low ? low : x[i] > high ? high : x[i];
+    floats x = {0};
+#pragma GCC unroll 16
+    for (size_t i = 0; i < FLOATS; i++)
+        x[i] = (float)from[(i < count ? i : count - 1) * stride];
     return x;
-#endif
 }
 
 static inline floats floats_tanh(floats x)
 {
     x = floats_clamp(x, -TANH_LIMIT, TANH_LIMIT);
     floats square = x * x;
-    return x * TANH_P(square) / TANH_Q(square);
-}
-
-static inline doubles doubles_tanh(doubles x)
-{
-    x = doubles_clamp(x, -TANH_LIMIT, TANH_LIMIT);
-    doubles square = x * x;
     return x * TANH_P(square) / TANH_Q(square);
 }
 
