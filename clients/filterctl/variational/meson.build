@@ -1,0 +1,1 @@
+filterctl_sources += files('collect.c', 'comparison.c', 'eval.c', 'report.c', 'train.c')

@@ -1,0 +1,32 @@
+/* The variational model beside the best linear one, on ticks that neither was trained on. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/base/tensors.h"
+#include "core/variational/score.h"
+
+/* Losses are -loglik in nats a tick. */
+typedef struct {
+    variational_shape shape;
+    size_t ticks;
+    bool tail; /* they are the end of the training recording, which training held out */
+    double loss;
+    variational_bound bound;
+
+    size_t linear_states;
+    bool structural; /* the best linear model is init's, not this engine's without networks */
+    double linear_loss;
+    double error; /* the standard error of loss - linear_loss */
+} variational_comparison;
+
+/* Notes in the weights which ticks they were trained on, so that a comparison leaves those out. */
+void variational_comparison_note(tensors *weights, const variational_recording *recording,
+                                 size_t trained);
+
+/* The first `skip` ticks of each sequence are filtered but not scored. Without any tick to score
+ * it succeeds, with out->ticks zero. */
+bool variational_compare(const tensors *weights, const variational_recording *recording,
+                         size_t skip, variational_comparison *out, filterd_error *error);
+
+void variational_comparison_text(const variational_comparison *result, filterd_bytes *out);
+void variational_comparison_json(const variational_comparison *result, filterd_bytes *out);

@@ -1,0 +1,13 @@
+/* `filterctl train --engine variational`, once the files are read. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/base/tensors.h"
+#include "core/fit/series.h"
+#include "core/learn/progress.h"
+#include "core/model/model.h"
+
+/* The weights, for tensors_free, or NULL. Appends lines for the user to summary. */
+tensors *variational_command_train(const filterd_model *model, const filterd_series *streams,
+                                   size_t count, uint64_t seed, const learn_progress *progress,
+                                   filterd_bytes *summary, filterd_error *error);
