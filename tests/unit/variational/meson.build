@@ -1,0 +1,3 @@
+foreach topic : ['gradient', 'robust']
+  unit_tests += {'variational_' + topic: files(topic + '.c', 'fixtures.c')}
+endforeach
