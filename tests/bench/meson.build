@@ -1,4 +1,4 @@
-# tests/bench/run finds every program named bench_* here and passes on what it prints.
+# tests/bench/run runs AREA/bench_AREA, and drives the programs in server/ from Python.
 foreach area : ['reference', 'filterformer', 'variational', 'server']
   subdir(area)
 endforeach

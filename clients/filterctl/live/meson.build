@@ -1,1 +1,4 @@
-filterctl_sources += files('commands.c')
+load_sources = files('load.c')  # the benchmarks put the same load on peers
+filterctl_sources += load_sources + files('bench.c', 'commands.c', 'feed.c', 'query.c', 'remote.c',
+                                          'status.c', 'table.c', 'tail.c')
+filterctl_deps += client

@@ -1,0 +1,3 @@
+# Driven by servers.py.
+executable('echo_server', 'echo.c', dependencies: dependency('libuv'))
+executable('peer_load', 'peer_load.c', load_sources, dependencies: client)

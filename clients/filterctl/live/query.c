@@ -1,0 +1,111 @@
+/* filterctl get, reset, forecast and smooth: one method on one stream. */
+#include <stdlib.h>
+
+#include "clients/filterctl/live/remote.h"
+#include "core/base/duration.h"
+
+#define DEFAULT_SMOOTHED 100
+
+/* Prints the result as JSON: a line for each item of a list, or else one line. */
+static int print_result(const remote_options *remote, const char *method, json_t *params)
+{
+    filterd_error error;
+    filterd_client *client = filterd_client_open(&remote->client, &error);
+    json_t *result = client ? remote_call(client, method, json_incref(params), &error) : NULL;
+    size_t lines = json_is_array(result) ? json_array_size(result) : result != NULL;
+    for (size_t i = 0; i < lines; i++) {
+        json_dumpf(json_is_array(result) ? json_array_get(result, i) : result, stdout,
+                   JSON_COMPACT);
+        printf("\n");
+    }
+    int status = result ? CLI_DONE : cli_report(&error);
+    json_decref(result);
+    json_decref(params);
+    filterd_client_close(client);
+    return status;
+}
+
+static int run_get(const cli_command *command, int argc, char **argv)
+{
+    remote_options remote;
+    cli_arguments arguments = remote_parse(command, argc, argv, NULL, NULL, 1, 1, 0, &remote);
+    return print_result(&remote, "get", json_pack("[s]", arguments.items[0]));
+}
+
+static int run_reset(const cli_command *command, int argc, char **argv)
+{
+    remote_options remote;
+    cli_arguments arguments =
+        remote_parse(command, argc, argv, NULL, NULL, 1, SIZE_MAX, 0, &remote);
+    filterd_error error;
+    filterd_client *client = filterd_client_open(&remote.client, &error);
+    int status = client ? CLI_DONE : cli_report(&error);
+    for (size_t i = 0; client && i < arguments.count; i++)
+        if (!filterd_client_reset(client, arguments.items[i], &error))
+            status = cli_report(&error);
+    filterd_client_close(client);
+    return status;
+}
+
+static int run_forecast(const cli_command *command, int argc, char **argv)
+{
+    remote_options remote;
+    cli_arguments arguments =
+        remote_parse(command, argc, argv, NULL, NULL, 2, SIZE_MAX, 0, &remote);
+    json_t *horizons = json_array();
+    for (size_t i = 1; i < arguments.count; i++) {
+        int64_t ahead;
+        if (!duration_parse(arguments.items[i], DURATION_SECOND, &ahead)) {
+            json_decref(horizons);
+            return cli_wrong_call(command, "a horizon is " DURATION_HELP ", not '%s'",
+                                  arguments.items[i]);
+        }
+        json_array_append_new(horizons, json_real((double)ahead / DURATION_SECOND));
+    }
+    return print_result(&remote, "forecast", json_pack("[so]", arguments.items[0], horizons));
+}
+
+static int run_smooth(const cli_command *command, int argc, char **argv)
+{
+    uint64_t count = DEFAULT_SMOOTHED;
+    const cli_option options[] = {
+        {"count,n", CLI_COUNT, &count, "N", "how many of the last ticks; default 100"},
+        {0},
+    };
+    remote_options remote;
+    cli_arguments arguments = remote_parse(command, argc, argv, options, NULL, 1, 1, 0, &remote);
+    return print_result(&remote, "smooth",
+                        json_pack("[sI]", arguments.items[0], (json_int_t)count));
+}
+
+const cli_command live_get = {
+    .name = "get",
+    .usage = "STREAM",
+    .summary = "Print a stream's last estimate",
+    .run = run_get,
+};
+
+const cli_command live_reset = {
+    .name = "reset",
+    .usage = "STREAM...",
+    .summary = "Restart streams from their prior",
+    .details = "A stream's next tick may have any time. Its seq goes on.\n",
+    .run = run_reset,
+};
+
+const cli_command live_forecast = {
+    .name = "forecast",
+    .usage = "STREAM HORIZON...",
+    .summary = "Print a stream's forecasts",
+    .details = "A HORIZON, such as 30s or 2h, counts from the stream's newest tick. Each gives a\n"
+               "line of JSON with the laws of the state and of a reading.\n",
+    .run = run_forecast,
+};
+
+const cli_command live_smooth = {
+    .name = "smooth",
+    .usage = "STREAM",
+    .summary = "Print a stream's last estimates, given all its ticks",
+    .details = "The model's 'history' says how many ticks the daemon keeps for this.\n",
+    .run = run_smooth,
+};

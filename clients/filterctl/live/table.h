@@ -1,0 +1,23 @@
+/* Estimates as a table for a terminal: a line for each state and output, a column an engine. */
+#pragma once
+
+#include <jansson.h>
+
+#include "clients/lib/client.h"
+
+/* Starts as {0}. */
+typedef struct {
+    json_t *models;   /* the daemon's list, which names the states; the caller's to set and free */
+    bool outdated;    /* an estimate came from a version that the list lacks */
+    uint32_t engines; /* that have a column */
+    int name_width;
+    size_t lines; /* since the heading */
+} estimate_table;
+
+void table_print_estimate(estimate_table *table, const filterd_update *update);
+void table_print_event(const char *json);
+
+#define TABLE_TIME_SIZE 40
+
+/* UTC, to the millisecond. Returns out. */
+const char *table_format_time(int64_t t, char out[TABLE_TIME_SIZE]);

@@ -1,0 +1,27 @@
+/* libfilterd: the filters to embed in a program, and a client of the daemon.
+ *
+ *     cc program.c $(pkg-config --cflags --libs filterd)
+ *
+ * The library exports the functions named filterd_*; the headers below document them. */
+#pragma once
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "clients/lib/client.h"
+#include "core/engine/engine.h"
+#include "proto/model/load.h"
+#include "proto/text/json.h"
+#include "proto/text/recording.h"
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,201 @@
+"""The daemon's rows of tests/bench/run. Contenders take turns, so that each ratio is of neighbours
+in time; a row gives the median of its rounds, and their range."""
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, Callable, ContextManager, Iterator
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = Path(os.environ.get("FILTERD_BUILD", ROOT / "build-bench")).resolve()
+FILTERCTL = BUILD / "clients" / "filterctl" / "filterctl"
+PEERS = BUILD / "tests" / "bench" / "server"
+ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 5))
+SECONDS = 0.8  # of one measurement
+STREAMS, MANY_STREAMS = 1000, 100_000
+REFERENCE, BOTH, HEAVY = "kalman-bucy", "path-volatility", "heavy"
+HEAVY_STATES = 16  # a tick then costs far more in the engine than on the wire
+FULL_WINDOW = 400  # ticks: twice the Filterformer's window, so that its history has stopped growing
+
+Figures = dict[str, float]
+
+
+def run(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True,
+                          timeout=900).stdout
+
+
+def models() -> Path:
+    """The models' folder. Weights are trained once, and again when the daemon finds fault."""
+    folder = BUILD / "bench-models"
+    folder.mkdir(exist_ok=True)
+    for name in (REFERENCE, BOTH):
+        shutil.copy(ROOT / "tests" / "cases" / name / "model.yaml", folder / f"{name}.yaml")
+    states = range(HEAVY_STATES)
+    drift = [[-1 if i == j else 0.5 if j == i + 1 else 0 for j in states] for i in states]
+    (folder / f"{HEAVY}.yaml").write_text(json.dumps({
+        "format": 1, "fields": ["y"], "state": [f"x{i}" for i in states], "prior": "stationary",
+        "signal": {"a1": drift, "b1": {"diag": [1] * HEAVY_STATES}},
+        "samples": {"H": [[1] * HEAVY_STATES], "R": 0.1}}))
+    model, weights = folder / f"{BOTH}.yaml", folder / f"{BOTH}.filterformer.safetensors"
+    check = subprocess.run([FILTERCTL, "check", model], capture_output=True)
+    if not weights.exists() or check.returncode or check.stderr:
+        print("Training the default Filterformer", flush=True)
+        weights.unlink(missing_ok=True)
+        subprocess.run([FILTERCTL, "train", model, "--seed", "1"], check=True,
+                       stdout=subprocess.DEVNULL)
+    return folder
+
+
+@dataclass
+class Server:
+    kind: str
+    address: str
+    pid: int
+
+    def load(self, subjects: int = 1, flat_out: float = 0, single: float = 0, paced: float = 0,
+             rate: float = 0) -> Figures:
+        return json.loads(run(PEERS / "peer_load", self.kind, self.address, self.pid, subjects,
+                              flat_out, single, paced, rate))
+
+    def bench(self, model: str, *flags: object, flat_out: float = 0, single: float = 0,
+              paced: float = 0) -> Figures:
+        return json.loads(run(FILTERCTL, "bench", model, "--connect", self.address, "--json",
+                              "--level", 0, "--seconds", flat_out, "--single", single,
+                              "--paced", paced, *flags))
+
+    def memory(self) -> float:
+        status = json.loads(run(FILTERCTL, "status", "--json", "--connect", self.address))
+        return status["stats"]["memory_bytes"]
+
+
+@contextlib.contextmanager
+def serve(kind: str, *command: object) -> Iterator[Server]:
+    """Runs a server on a free port of loopback, which stands for PORT in its command."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+") as log:
+        process = subprocess.Popen([str(word).replace("PORT", str(port)) for word in command],
+                                   cwd=folder, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + 30
+            while True:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                if process.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(f"{kind} did not start: {Path(log.name).read_text()}")
+                time.sleep(0.02)
+            yield Server(kind, f"127.0.0.1:{port}", process.pid)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def filterd(*flags: object) -> ContextManager[Server]:
+    return serve("filterd", BUILD / "daemon" / "filterd", "--models", models(),
+                 "--listen", "127.0.0.1:PORT", *flags)
+
+
+def redis() -> ContextManager[Server]:
+    return serve("redis", "redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "",
+                 "--appendonly", "no", "--latency-tracking", "no", "--slowlog-log-slower-than", -1)
+
+
+def nats(threads: int) -> ContextManager[Server]:
+    return serve("nats", "env", f"GOMAXPROCS={threads}", "GOGC=400", "nats-server",
+                 "--addr", "127.0.0.1", "--port", "PORT")
+
+
+def in_turns(key: str, **contenders: Callable[[], Figures]) -> dict[str, list[float]]:
+    rounds = [{name: measure()[key] for name, measure in contenders.items()} for _ in range(ROUNDS)]
+    return {name: [figures[name] for figures in rounds] for name in contenders}
+
+
+def spread(values: list[float], form: str = ".3g") -> str:
+    return f"{median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
+
+
+def verdict(value: float, target: float, at_least: bool) -> str:
+    met = value >= target if at_least else value <= target
+    return f"target {'>=' if at_least else '<='} {target:g}: {'met' if met else 'MISSED'}"
+
+
+def row(work: str, ours: list[float], peer: str, theirs: list[float], target: float,
+        at_least: bool = True, scale: float = 1) -> None:
+    ratios = [mine / other for mine, other in zip(ours, theirs)]
+    print(f"  {work:31} {median(ours) * scale:7.3g} | {peer:13} {median(theirs) * scale:7.3g} | "
+          f"ratio {spread(ratios, '.2f')}, {verdict(median(ratios), target, at_least)}", flush=True)
+
+
+def relay() -> None:
+    print(f"Millions of messages per server CPU-second; {STREAMS} streams, one subscriber")
+    with filterd() as ours, redis() as red, nats(1) as nats_one, nats(2) as nats_two:
+        got = in_turns(
+            "per_cpu_second",
+            reference=lambda: ours.bench(REFERENCE, flat_out=SECONDS),
+            nats_one=lambda: nats_one.load(flat_out=SECONDS),
+            nats_two=lambda: nats_two.load(flat_out=SECONDS),
+            nats_subjects=lambda: nats_one.load(STREAMS, flat_out=SECONDS),
+            plain=lambda: ours.bench(BOTH, flat_out=SECONDS),
+            redis=lambda: red.load(flat_out=SECONDS),
+            redis_subjects=lambda: red.load(STREAMS, flat_out=SECONDS),
+            packed=lambda: ours.bench(BOTH, "--packed", flat_out=SECONDS))
+    best_nats = max(got["nats_one"], got["nats_two"], got["nats_subjects"], key=median)
+    best_redis = max(got["redis"], got["redis_subjects"], key=median)
+    row("reference only, plain", got["reference"], "NATS", best_nats, 1, scale=1e-6)
+    row("both engines, plain", got["plain"], "Redis", best_redis, 0.6, scale=1e-6)
+    row("both engines, packed", got["packed"], "Redis", best_redis, 1, scale=1e-6)
+    print(f"  The peers at their best. With a subject for each stream, NATS relays "
+          f"{median(got['nats_subjects']) / 1e6:.3g} and Redis "
+          f"{median(got['redis_subjects']) / 1e6:.3g}.")
+
+
+def latency() -> None:
+    print("Microseconds from a tick to its estimate, both engines")
+    with filterd() as ours, redis() as red, serve("echo", PEERS / "echo_server", "PORT") as echo:
+        got = in_turns("p50_us", ours=lambda: ours.bench(BOTH, single=SECONDS),
+                       echo=lambda: echo.load(single=SECONDS))
+        row("one at a time, p50", got["ours"], "echo server", got["echo"], 1.25, at_least=False)
+        rate = ours.bench(BOTH, flat_out=2 * SECONDS)["per_second"] / 2
+        got = in_turns("paced_p99_us", ours=lambda: ours.bench(BOTH, "--rate", rate, paced=SECONDS),
+                       redis=lambda: red.load(paced=SECONDS, rate=rate))
+        row(f"paced at {rate:.0f}/s, p99", got["ours"], "Redis", got["redis"], 2, at_least=False)
+
+
+def threads() -> None:
+    print(f"Thousands of ticks a second by the clock; {HEAVY_STATES} states, packed")
+    flags = (HEAVY, "--packed")
+    with filterd("--threads", 1) as one, filterd("--threads", 2) as two:
+        got = in_turns("per_second", two=lambda: two.bench(*flags, flat_out=2 * SECONDS),
+                       one=lambda: one.bench(*flags, flat_out=2 * SECONDS))
+    row("two threads", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
+
+
+def scale() -> None:
+    print(f"Server CPU nanoseconds a tick with {MANY_STREAMS} streams, plain; KB a stream")
+    for name, model, ticks, limit in (("reference only", REFERENCE, 10, 1),
+                                      ("both engines", BOTH, FULL_WINDOW, 8)):
+        many: tuple[Any, ...] = (model, "--streams", MANY_STREAMS)
+        with filterd() as small, filterd() as large:
+            small.bench(model, "--packed", "--warm-up", ticks)
+            large.bench(*many, "--packed", "--warm-up", ticks)
+            kilobytes = (large.memory() - small.memory()) / (MANY_STREAMS - STREAMS) / 1024
+            got = in_turns("per_cpu_second", small=lambda: small.bench(model, flat_out=SECONDS),
+                           large=lambda: large.bench(*many, "--warm-up", 1, flat_out=SECONDS))
+        row(name, [1e9 / rate for rate in got["large"]], f"{STREAMS} streams",
+            [1e9 / rate for rate in got["small"]], 3, at_least=False)
+        print(f"  {name + ', memory':31} {kilobytes:7.3g} | {verdict(kilobytes, limit, False)}")
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:]:
+        {"relay": relay, "latency": latency, "threads": threads, "scale": scale}[wanted]()
