@@ -6,6 +6,11 @@
 
 #define LOG_2PI 1.8378770664093454836
 
+/* The largest size that is compiled as a constant. */
+#ifndef LANES_UNROLLED
+#define LANES_UNROLLED (LANES == 1 ? 0 : 4)
+#endif
+
 LANE_INLINE void add_fault(const reference_lanes *lanes, lane_mask where, int fault)
 {
     *(lane *)lanes->faults += lane_where(where, lane_of(fault));
@@ -219,7 +224,7 @@ static void scatter(size_t count, const double *array, double *const *rows)
     static void name(reference_lanes *lanes)                                                       \
     {                                                                                              \
         size_t n = lanes->sys->n;                                                                  \
-        if (LANES == 1 || n > 4)                                                                   \
+        if (!LANES_UNROLLED || n > LANES_UNROLLED)                                                 \
             name##_sized(n, lanes);                                                                \
         else if (n == 4)                                                                           \
             name##_sized(4, lanes);                                                                \

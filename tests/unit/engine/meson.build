@@ -1,0 +1,5 @@
+unit_tests += {
+  'batches': files('eight_wide.c', 'support.c', 'test_batches.c'),
+  'gaussian': files('test_gaussian.c'),
+  'streams': files('support.c', 'test_streams.c'),
+}
