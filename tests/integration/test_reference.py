@@ -233,7 +233,7 @@ def test_formulas(run, text, value):
     ({"signal": {"b1": "y = 5"}}, "cannot assign"),
     ({"signal": {"b1": "1,5"}}, "decimals take a point"),
     ({"signal": {"b1": "2 y"}}, "operator is missing"),
-    ({"signal": {"b1": "(y"}}, "brackets"),
+    ({"signal": {"b1": "y)"}}, "brackets"),
     ({"signal": {"b1": "y**2"}}, "write ^"),
     ({"signal": {"b1": "sigma"}}, "`sigma` is not defined"),
     ({"signal": {"b1": "dt"}}, "`dt` cannot be read here"),
