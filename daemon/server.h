@@ -18,6 +18,8 @@ typedef struct server_hooks {
     /* Appends one MessagePack value, which `stats` gives under this key. */
     const char *stats_key;
     void (*stats)(void *context, filterd_bytes *out);
+    /* Appends series to /metrics, with daemon/web/prometheus.h. */
+    void (*metrics)(void *context, filterd_bytes *out);
     struct server_hooks *prev, *next;
 } server_hooks;
 

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "daemon/models/watcher.h"
 #include "daemon/rpc/service.h"
+#include "daemon/web/services.h"
 
 /* Stored streams come back before the model directory is read, and both before any client is
  * heard. The store stops last, once no more ticks can come. */
@@ -13,9 +14,10 @@ static const server_service *const services[] = {
 
     /* cluster */
 
+    &web_line_out_service, /* stops after all that take ticks in */
     &rpc_service,
-
-    /* web */
+    &web_line_service,
+    &web_http_service,
 };
 
 static void *states[COUNT_OF(services)];

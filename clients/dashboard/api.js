@@ -25,14 +25,16 @@ export async function api(method, query = {}) {
   return (await request(`api/${method}`, query, AbortSignal.timeout(REQUEST_TIMEOUT_MS))).json();
 }
 
-const sleep = ms => new Promise(wake => setTimeout(wake, ms));
+export const sleep = ms => new Promise(wake => setTimeout(wake, ms));
 
-// Runs the task until the signal aborts. A lost connection is status.js's to show, and a bug the
-// console's.
+// A lost connection is status.js's to show. fetch reports one as a TypeError, as a bug would.
+export const report = error => console.debug(error);
+
+// Runs the task until the signal aborts. It may return a longer pause than the period.
 export async function repeat(signal, periodMs, task) {
   while (!signal.aborted) {
-    await task().catch(error => console.debug(error));
-    await sleep(periodMs);
+    const pause = await task().catch(report);
+    await sleep(pause > periodMs ? pause : periodMs);
   }
 }
 
@@ -65,6 +67,7 @@ export function follow(query, handlers, signal) {
     try {
       const headers = lastId ? {'Last-Event-ID': lastId} : {};
       const response = await request('events', query, attempt.signal, headers);
+      handlers.open();
       for await (const {id, event = 'message', data} of eventsOf(response, rearm)) {
         lastId = id ?? lastId;
         if (data) handlers[event]?.(JSON.parse(data));

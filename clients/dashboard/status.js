@@ -27,7 +27,7 @@ function accept(stats, models) {
 
   const broken = models.filter(model => model.error).length;
   Object.assign(byId('broken'), {hidden: !broken, textContent: broken, title: 'failed to load'});
-  if (stats.healthy === false) show('bad', 'Failing', `The daemon is failing: ${stats.cause}`);
+  if (stats.failure) show('bad', 'Failing', `The daemon is failing: ${stats.failure}`);
   else show('good', 'Live');
   daemon.dispatchEvent(new Event('change'));
 }

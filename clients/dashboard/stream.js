@@ -1,5 +1,5 @@
 // One stream, live.
-import {Refusal, api, follow, repeat} from './api.js';
+import {Refusal, api, follow, repeat, sleep} from './api.js';
 import {Chart} from './chart.js';
 import {badge, button, element, fill, span} from './dom.js';
 import * as format from './format.js';
@@ -11,7 +11,8 @@ import {daemon, watchDaemon} from './status.js';
 
 const EVERY_S = 0.04; // as many estimates as the eye can follow
 const FRAME_MS = 100;
-const POLL_MS = 500;
+const FORECAST_MS = 500;
+const FACTS_MS = 1000;
 const AUTO_POINTS = 500; // in view when no span is chosen
 const DRAWN_POINTS = 1500; // about one a pixel
 const FORECAST_SHARE = 0.12; // of the span in view
@@ -28,6 +29,7 @@ class StreamView {
   history = new History();
   charts = [];
   forecast = [];
+  described = null; // what api/charts said
   layout = null;
   frozen = null; // while paused: {range, forecast}
   changed = false;
@@ -108,8 +110,9 @@ class StreamView {
   // Makes the charts again when a reload changes what there is to show.
   arrange() {
     const model = daemon.models?.find(m => m.hash && m.name === this.name.split('.')[0]);
-    if (!model) return;
-    const panels = panelsOf(model, this.history.last.variational?.mean?.length ?? 0);
+    if (!model || model.hash !== this.described?.hash) return;
+    const {measures} = this.described;
+    const panels = panelsOf({...model, measures}, this.history.last.variational?.mean?.length ?? 0);
     const layout = JSON.stringify(panels);
     if (layout === this.layout) return;
     const names = JSON.stringify([model.state, model.channels]);
@@ -136,15 +139,19 @@ class StreamView {
   async loadForecast() {
     if (!this.history.last || this.frozen || document.hidden) return;
     const step = FORECAST_SHARE * this.past() / 1000 / FORECAST_STEPS;
-    const ahead = Array.from({length: FORECAST_STEPS + 1}, (_, i) => i * step);
-    const laws = await api('forecast', {stream: this.name, ahead}).catch(unlessRefused);
+    const seconds = Array.from({length: FORECAST_STEPS + 1}, (_, i) => i * step);
+    const laws = await api('forecast', {stream: this.name, seconds}).catch(unlessRefused);
     const forecast = (laws ?? []).map(law => ({...slimLaws(law), x: law.t / 1e6, isForecast: true}));
     this.changed ||= !this.frozen && JSON.stringify(forecast) !== JSON.stringify(this.forecast);
     this.forecast = forecast;
   }
 
   async loadFacts() {
-    const [row] = (await api('streams', {stream: this.name})).streams;
+    if (document.hidden) return;
+    const described = await api('charts', {stream: this.name}).catch(unlessRefused);
+    this.changed ||= described?.hash !== this.described?.hash;
+    this.described = described;
+    const row = described?.stream;
     const last = this.history.last;
     fill(this.state, ...row ? [healthBadge(row), ...alarmBadges(row)] : []);
     if (!row || !last) return;
@@ -158,9 +165,9 @@ class StreamView {
 
   // The feed brings only what is new, and a slow stream may have nothing new for an hour.
   async catchUp() {
-    const before = this.history.last;
     const estimate = await api('get', {stream: this.name}).catch(() => null);
-    if (estimate && this.history.last === before) this.add(estimate);
+    await sleep(FRAME_MS); // lets the feed's recent past come first
+    if (estimate && !this.history.last) this.add(estimate);
   }
 
   close() {
@@ -175,7 +182,7 @@ export function showStream(view, {name, options}, signal) {
   const redraw = () => page.changed = true;
   addEventListener('themechange', redraw, {signal});
   watchDaemon(signal, () => page.frozen || redraw());
-  follow({streams: name, every: EVERY_S}, {
+  follow({streams: name, every: EVERY_S, flags: 'outlier,shift,reset', recent: 1}, {
     open: () => page.catchUp(),
     message: estimate => page.add(estimate),
     alarm: event => page.alarm(event),
@@ -183,6 +190,6 @@ export function showStream(view, {name, options}, signal) {
     refusal: error => fill(page.notice, error.message),
   }, signal);
   repeat(signal, FRAME_MS, async () => page.draw());
-  repeat(signal, POLL_MS, () => page.loadForecast());
-  repeat(signal, POLL_MS, () => page.loadFacts());
+  repeat(signal, FORECAST_MS, () => page.loadForecast());
+  repeat(signal, FACTS_MS, () => page.loadFacts());
 }

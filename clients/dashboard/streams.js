@@ -1,5 +1,5 @@
 // The list of streams. The daemon searches, sorts and pages, so its length costs nothing here.
-import {api, repeat} from './api.js';
+import {api, repeat, report} from './api.js';
 import {button, element, fill, span} from './dom.js';
 import * as format from './format.js';
 import {alarmBadges, healthBadge} from './health.js';
@@ -8,6 +8,7 @@ import {daemon, watchDaemon} from './status.js';
 
 const PAGE_ROWS = 50;
 const PERIOD_MS = 1000;
+const CPU_SHARE = 0.001; // of the daemon's time that one open list may take, however many streams
 
 // `sort` is the order that a first click gives; a minus sign puts the largest first.
 const COLUMNS = [
@@ -27,11 +28,10 @@ const reverse = sort => sort.startsWith('-') ? sort.slice(1) : `-${sort}`;
 function tiles({stats, rate}) {
   const tile = (label, value, tone = '') => element('div', {className: 'card tile'},
       span('muted', label), element('strong', {className: tone}, value));
-  const refused = Object.values(stats.refused).reduce((sum, n) => sum + n, 0);
   return [
     tile('Streams', format.count(stats.streams)),
     tile('Ticks', format.rate(rate)),
-    tile('Refused ticks', format.count(refused), refused ? 'warn' : ''),
+    tile('Refused ticks', format.count(stats.refused), stats.refused ? 'warn' : ''),
     tile('Active alarms', format.count(stats.alarms), stats.alarms ? 'bad' : ''),
   ];
 }
@@ -70,17 +70,19 @@ class StreamList {
   change(settings) {
     const {search, sort, offset} = Object.assign(this, settings);
     setOptions({search, sort: sort === DEFAULT_SORT ? '' : sort, offset});
-    this.refresh().catch(error => console.debug(error));
+    this.refresh().catch(report);
   }
 
+  // Returns the milliseconds that should pass before the next refresh.
   async refresh() {
     const turn = ++this.asked;
     const {search, sort} = this;
     const offset = this.offset = Math.max(this.offset, 0);
-    const page = await api('streams', {search, sort, offset, limit: PAGE_ROWS});
-    if (turn !== this.asked || this.signal.aborted) return; // overtaken by a later keystroke
+    const page = await api('overview', {search, sort, offset, limit: PAGE_ROWS});
+    if (turn !== this.asked || this.signal.aborted) return 0; // overtaken by a later keystroke
     if (offset > 0 && offset >= page.matched) this.change({offset: 0});
     else this.show(page);
+    return 1000 * page.cpu_seconds / CPU_SHARE;
   }
 
   show({total, matched, streams}) {

@@ -182,7 +182,8 @@ void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int6
             quiet = subscriber->estimate ? 0 : INT64_MAX;
         } else if (!subscriber->every) {
             subscriber->estimate(subscriber->context, update);
-        } else if (now >= watch->due) {
+        } else if (now >= watch->due || (update->estimate->flags && subscriber->urgent &&
+                                         subscriber->urgent(subscriber->context, update))) {
             send_throttled(watch, update, now);
         } else {
             hold_back(self, stream, watch, update->estimate->flags);

@@ -32,6 +32,8 @@ typedef struct {
     void *context;
     void (*estimate)(void *context, const hub_update *update); /* may be NULL */
     void (*event)(void *context, const feed_event *event);     /* may be NULL */
+    /* Optional: whether an estimate that has flags should pass in spite of `every`. */
+    bool (*urgent)(void *context, const hub_update *update);
 
     /* Only where a replay comes first. */
     bool (*has_room)(void *context);                  /* false: the replay should wait */

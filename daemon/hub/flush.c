@@ -95,6 +95,7 @@ static void accept_tick(hub *self, const hub_entry *entry, const filterd_estimat
     self->stats->ticks++;
     model->ticks++;
     stream->seen = self->now;
+    pulse_add(&stream->pulse, self->now);
     watch_fit(stream, estimate);
 
     self->frame.size = 0;

@@ -7,6 +7,7 @@
 
 #include "core/engine/engine.h"
 #include "daemon/base/config.h"
+#include "daemon/hub/pulse.h"
 #include "daemon/hub/stats.h"
 #include "daemon/hub/table.h"
 #include "proto/journal/record.h"
@@ -57,6 +58,7 @@ struct hub_stream {
     int64_t quiet_until; /* every subscriber holds its estimates back until then */
     journal_ids ids;
     journal_mark mark; /* the journal's to use */
+    pulse pulse;
     float nis, w2;     /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
     uint16_t lane, name_size;

@@ -1,1 +1,1 @@
-proto_sources += files('grammar.c', 'reader.c', 'route.c')
+proto_sources += files('grammar.c', 'reader.c', 'route.c', 'writer.c')

@@ -54,6 +54,16 @@ bool line_reader_in_string(const line_reader *reader)
     return reader->in_string;
 }
 
+size_t line_reader_pending(const line_reader *reader)
+{
+    return reader->buffer.size - reader->start;
+}
+
+int line_reader_line(const line_reader *reader)
+{
+    return reader->line;
+}
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t' || c == '\r';
@@ -132,7 +142,7 @@ static line_result refuse_long(int line, filterd_error *error)
 /* Keeps the start of an unfinished line, unless it is too long already. */
 static line_result wait_for_end(line_reader *reader, filterd_error *error)
 {
-    if (!reader->discarding && reader->buffer.size - reader->start <= LINE_MAX_BYTES)
+    if (!reader->discarding && line_reader_pending(reader) <= LINE_MAX_BYTES)
         return LINE_MORE;
     bool reported = reader->discarding;
     reader->start = reader->buffer.size;

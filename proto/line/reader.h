@@ -9,7 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LINE_MAX_BYTES (1 << 20) /* InfluxDB allows 64 KiB in one string; a line may have several */
+#define LINE_MAX_BYTES (1 << 20) /* InfluxDB allows 64 KiB in one string; a line may have several  \
+                                  */
 #define LINE_MAX_TAGS 256
 #define LINE_MAX_FIELDS 4096
 
@@ -63,6 +64,10 @@ line_result line_reader_next(line_reader *reader, line_input input, line_point *
 
 /* After LINE_MORE: a string has run past the end of its line, and holds up the lines behind it. */
 bool line_reader_in_string(const line_reader *reader);
+
+/* After LINE_MORE: the bytes of the unfinished line, and its number. */
+size_t line_reader_pending(const line_reader *reader);
+int line_reader_line(const line_reader *reader);
 
 /* The nanoseconds in a `precision` of InfluxDB 1 or 2 (n, ns, u, us, ms, s, m, h); 0 if unknown. */
 int64_t line_precision(const char *name);

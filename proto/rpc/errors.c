@@ -8,6 +8,7 @@ static const char *const names[RPC_CODES] = {
     [RPC_BAD_TIME] = "bad_time",
     [RPC_BAD_VALUES] = "bad_values",
     [RPC_BAD_PARAMS] = "bad_params",
+    [RPC_BAD_LINE] = "bad_line",
     [RPC_MAX_STREAMS] = "max_streams",
     [RPC_STORAGE] = "storage",
     [RPC_UNAVAILABLE] = "unavailable",

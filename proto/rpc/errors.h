@@ -19,6 +19,7 @@ typedef enum {
     RPC_BAD_TIME,
     RPC_BAD_VALUES,
     RPC_BAD_PARAMS,
+    RPC_BAD_LINE,
     RPC_MAX_STREAMS,
     RPC_STORAGE,
     RPC_UNAVAILABLE,

@@ -1,0 +1,1 @@
+unit_tests += {'line': files('test_reader.c')}

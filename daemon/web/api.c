@@ -1,0 +1,126 @@
+/* GET /api/METHOD: the read-only RPC methods, with arguments from the query and JSON results. */
+#include "daemon/web/api.h"
+
+#include <stdlib.h>
+
+#include "core/base/memory.h"
+#include "daemon/query.h"
+#include "daemon/web/routes.h"
+#include "proto/rpc/json.h"
+
+#define MAX_HORIZONS 1000
+#define MAX_COUNT 1e9 /* the methods have lower limits of their own */
+
+void api_json(filterd_bytes *out, const filterd_bytes *packed)
+{
+    msgpack_unpacked value;
+    msgpack_unpacked_init(&value);
+    if (!packed->failed && msgpack_unpack_next(&value, (const char *)packed->data, packed->size,
+                                               NULL) == MSGPACK_UNPACK_SUCCESS)
+        rpc_json_write(out, &value.data);
+    else
+        out->failed = true;
+    msgpack_unpacked_destroy(&value);
+}
+
+static msgpack_object text_or_nil(const char *text)
+{
+    if (!text)
+        return (msgpack_object){.type = MSGPACK_OBJECT_NIL};
+    return (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)strlen(text), text}};
+}
+
+static msgpack_object count_or_nil(double count)
+{
+    if (count < 0)
+        return text_or_nil(NULL);
+    return (msgpack_object){.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = (uint64_t)count};
+}
+
+static void answer(http_request *request, query *method, msgpack_object *params, uint32_t count)
+{
+    filterd_bytes packed = {0}, body = {0};
+    filterd_error error;
+    rpc_code code =
+        method(request->web->host, (msgpack_object_array){count, params}, &packed, &error);
+    if (code == RPC_OK) {
+        api_json(&body, &packed);
+        http_reply_json(request, MHD_HTTP_OK, &body);
+    } else {
+        http_fail(request, 0, code, "%s", error.message);
+    }
+    filterd_bytes_free(&packed);
+}
+
+static void answer_for_stream(http_request *request, query *method, const msgpack_object *second)
+{
+    const char *stream = http_argument(request, "stream");
+    msgpack_object params[] = {text_or_nil(stream), second ? *second : text_or_nil(NULL)};
+    if (stream)
+        answer(request, method, params, second ? 2 : 1);
+    else
+        http_fail(request, 0, RPC_BAD_PARAMS, "name the stream: %s?stream=MODEL.KEY",
+                  request->path);
+}
+
+void api_models(http_request *request)
+{
+    answer(request, query_models, NULL, 0);
+}
+
+void api_stats(http_request *request)
+{
+    answer(request, query_stats, NULL, 0);
+}
+
+void api_get(http_request *request)
+{
+    answer_for_stream(request, query_get, NULL);
+}
+
+void api_streams(http_request *request)
+{
+    double limit = -1;
+    if (!http_number(request, "limit", 1, MAX_COUNT, &limit))
+        return;
+    const char *after = http_argument(request, "after");
+    msgpack_object_kv options[2];
+    uint32_t count = 0;
+    if (limit > 0)
+        options[count++] = (msgpack_object_kv){text_or_nil("limit"), count_or_nil(limit)};
+    if (after)
+        options[count++] = (msgpack_object_kv){text_or_nil("after"), text_or_nil(after)};
+    msgpack_object params[] = {text_or_nil(http_argument(request, "pattern")),
+                               {.type = MSGPACK_OBJECT_MAP, .via.map = {count, options}}};
+    answer(request, query_streams, params, COUNT_OF(params));
+}
+
+void api_smooth(http_request *request)
+{
+    double n = -1;
+    if (!http_number(request, "n", 1, MAX_COUNT, &n))
+        return;
+    msgpack_object count = count_or_nil(n);
+    answer_for_stream(request, query_smooth, &count);
+}
+
+void api_forecast(http_request *request)
+{
+    msgpack_object horizons[MAX_HORIZONS];
+    msgpack_object list = {.type = MSGPACK_OBJECT_ARRAY, .via.array = {0, horizons}};
+    for (const char *at = http_argument(request, "seconds"); at;) {
+        char *end = NULL;
+        double seconds = strtod(at, &end);
+        if (end == at || (*end && *end != ',') || list.via.array.size == MAX_HORIZONS)
+            break;
+        horizons[list.via.array.size++] =
+            (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = seconds};
+        if (!*end) {
+            answer_for_stream(request, query_forecast, &list);
+            return;
+        }
+        at = end + 1;
+    }
+    http_fail(request, 0, RPC_BAD_PARAMS, "give up to %d horizons, as in seconds=1,10,60",
+              MAX_HORIZONS);
+}

@@ -1,0 +1,250 @@
+/* What the dashboard asks beyond the RPC methods: a searched and sorted page of the streams, and
+ * how to chart one of them. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/web/routes.h"
+#include "proto/rpc/names.h"
+#include "proto/text/json.h"
+#include "proto/text/number.h"
+
+#define DEFAULT_ROWS 50
+#define MAX_ROWS 1000
+#define MAX_OFFSET 1e7
+
+typedef enum {
+    BY_NAME,
+    BY_RATE,
+    BY_AGE,
+    BY_SEQ,
+    BY_NIS,
+    BY_W2,
+    BY_ALARMS,
+    COLUMNS
+} column;
+
+static const char *const column_names[COLUMNS] = {"name", "rate", "age",   "seq",
+                                                  "nis",  "w2",   "alarms"};
+
+typedef struct {
+    double rank;
+    const hub_stream *stream;
+} row;
+
+typedef struct {
+    const char *search; /* or NULL */
+    bool is_pattern, descending;
+    column by;
+    int64_t now;
+    size_t total, matched;
+    row *rows; /* the best so far, with room for twice as many as are wanted */
+    size_t count, wanted;
+    bool full; /* rows[wanted - 1] is the one to beat */
+} ranking;
+
+static double value_of(const hub_stream *stream, column by, int64_t now)
+{
+    switch (by) {
+    case BY_RATE:
+        return pulse_rate(&stream->pulse, stream->seen, now);
+    case BY_AGE:
+        return (double)(now - stream->seen) / DURATION_SECOND;
+    case BY_SEQ:
+        return (double)filterd_stream_seq(stream->state);
+    case BY_NIS:
+        return stream->nis;
+    case BY_W2:
+        return stream->w2;
+    case BY_ALARMS:
+        return (double)hub_alarm_count(stream);
+    default:
+        return 0;
+    }
+}
+
+/* Returns how many alarms are on. */
+static size_t alarm_names(const hub_stream *stream, const char *names[FILTERD_MAX_ALARMS + 1])
+{
+    const filterd_pairs *alarms = &stream->model->info->spec->alarms;
+    filterd_estimate last;
+    size_t count = 0;
+    if (stream->silent)
+        names[count++] = "silent";
+    if (hub_alarm_count(stream) > count && filterd_stream_last(stream->state, &last))
+        for (size_t i = 0; i < alarms->count; i++)
+            if (last.alarms >> i & 1)
+                names[count++] = alarms->items[i].name.text;
+    return count;
+}
+
+static bool matches(const ranking *self, const hub_stream *stream)
+{
+    if (!self->search)
+        return true;
+    if (self->is_pattern)
+        return names_match(self->search, stream->name);
+    if (strcasestr(stream->name, self->search))
+        return true;
+    const char *names[FILTERD_MAX_ALARMS + 1];
+    for (size_t i = alarm_names(stream, names); i-- > 0;)
+        if (strcasestr(names[i], self->search))
+            return true;
+    return false;
+}
+
+static int compare_rows(const void *left, const void *right, void *context)
+{
+    const row *a = left, *b = right;
+    const ranking *self = context;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    int order = strverscmp(a->stream->name, b->stream->name); /* pump.2 before pump.10 */
+    return self->by == BY_NAME && self->descending ? -order : order;
+}
+
+static void settle(ranking *self)
+{
+    qsort_r(self->rows, self->count, sizeof *self->rows, compare_rows, self);
+    self->full = self->count >= self->wanted;
+    self->count = self->full ? self->wanted : self->count;
+}
+
+/* Most streams cost one comparison, so that the first page of many is cheap. */
+static void offer(ranking *self, const hub_stream *stream)
+{
+    if (!matches(self, stream))
+        return;
+    self->matched++;
+    double value = value_of(stream, self->by, self->now);
+    row entry = {isnan(value) ? INFINITY : self->descending ? -value : value, stream};
+    if (self->full && compare_rows(&entry, &self->rows[self->wanted - 1], self) > 0)
+        return;
+    self->rows[self->count++] = entry;
+    if (self->count == 2 * self->wanted)
+        settle(self);
+}
+
+static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t now)
+{
+    filterd_json_raw(out, "{\"name\":");
+    filterd_json_string(out, stream->name);
+    for (column by = BY_RATE; by < BY_ALARMS; by++) {
+        filterd_bytes_printf(out, ",\"%s\":", column_names[by]);
+        filterd_json_number(out, value_of(stream, by, now));
+    }
+    filterd_estimate last;
+    filterd_json_raw(out, ",\"flags\":");
+    filterd_json_flags(out, filterd_stream_last(stream->state, &last) ? last.flags : 0);
+    filterd_json_raw(out, ",\"alarms\":[");
+    const char *names[FILTERD_MAX_ALARMS + 1];
+    for (size_t i = 0, count = alarm_names(stream, names); i < count; i++) {
+        filterd_json_raw(out, i ? "," : "");
+        filterd_json_string(out, names[i]);
+    }
+    filterd_json_raw(out, "]}");
+}
+
+static bool read_order(http_request *request, ranking *self)
+{
+    const char *sort = http_argument(request, "sort");
+    if (!sort)
+        return true;
+    self->descending = *sort == '-';
+    for (self->by = 0; self->by < COLUMNS; self->by++)
+        if (strcmp(sort + self->descending, column_names[self->by]) == 0)
+            return true;
+    http_fail(request, 0, RPC_BAD_PARAMS,
+              "sort must be name, rate, age, seq, nis, w2 or alarms, after a - for largest first");
+    return false;
+}
+
+static void rank_streams(ranking *self, hub *streams, size_t wanted)
+{
+    for (hub_model *model = hub_models(streams); model; model = model->hh.next)
+        self->total += model->serving ? model->stream_count : 0;
+    self->wanted = wanted <= self->total ? wanted : self->total + 1;
+    self->rows = memory_new(2 * self->wanted, sizeof *self->rows);
+    for (hub_model *model = hub_models(streams); model; model = model->hh.next)
+        for (hub_stream *stream = model->streams; stream && model->serving; stream = stream->next)
+            offer(self, stream);
+    settle(self);
+}
+
+void overview_streams(http_request *request)
+{
+    ranking list = {.search = http_argument(request, "search")};
+    double offset = 0, limit = DEFAULT_ROWS;
+    if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
+        !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &list))
+        return;
+    filterd_error error;
+    list.is_pattern = list.search && strpbrk(list.search, "*>") &&
+                      names_check_pattern(list.search, strlen(list.search), &error);
+    hub_flush(request->web->host->hub);
+    list.now = clock_wall();
+    int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    rank_streams(&list, request->web->host->hub, (size_t)offset + (size_t)limit);
+
+    filterd_bytes body = {0};
+    filterd_bytes_printf(&body, "{\"total\":%zu,\"matched\":%zu,\"streams\":[", list.total,
+                         list.matched);
+    for (size_t i = (size_t)offset; i < list.count; i++) {
+        filterd_json_raw(&body, i > (size_t)offset ? "," : "");
+        write_stream(&body, list.rows[i].stream, list.now);
+    }
+    filterd_bytes_printf(&body, "],\"cpu_seconds\":%.6f}",
+                         (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - began) / DURATION_SECOND);
+    free(list.rows);
+    http_reply_json(request, MHD_HTTP_OK, &body);
+}
+
+/* An entry that is written as a plain number; else NaN. */
+static double literal(const filterd_block *block, size_t i, size_t j, size_t columns)
+{
+    double value = 0;
+    if (block->form == FILTERD_BLOCK_ABSENT || (block->form == FILTERD_BLOCK_DIAGONAL && i != j))
+        return 0;
+    size_t at = block->form == FILTERD_BLOCK_DIAGONAL ? i : i * columns + j;
+    return filterd_number_parse(block->entries[at].text, &value) ? value : NAN;
+}
+
+/* The state of which this channel is a noisy copy, or NULL. */
+static const char *measured_state(const filterd_spec *spec, size_t channel)
+{
+    const char *found = NULL;
+    if (!spec->samples.line || literal(&spec->samples.h0, channel, 0, 1) != 0)
+        return NULL;
+    for (size_t i = 0; i < spec->state.count; i++) {
+        double weight = literal(&spec->samples.H, channel, i, spec->state.count);
+        if (weight == 1 && !found)
+            found = spec->state.items[i].text;
+        else if (weight != 0)
+            return NULL;
+    }
+    return found;
+}
+
+void overview_charts(http_request *request)
+{
+    hub *streams = request->web->host->hub;
+    const char *name = http_argument(request, "stream");
+    hub_flush(streams);
+    const hub_stream *stream = name ? hub_find(streams, name, strlen(name)) : NULL;
+    if (!stream || !stream->model->serving) {
+        http_fail(request, 0, RPC_UNKNOWN_STREAM, "there is no stream '%.100s'", name ? name : "");
+        return;
+    }
+    const filterd_model_info *info = stream->model->info;
+    filterd_bytes body = {0};
+    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"measures\":[", info->hash);
+    for (size_t j = 0; j < info->channels; j++) {
+        filterd_json_raw(&body, j ? "," : "");
+        filterd_json_string(&body, measured_state(info->spec, j));
+    }
+    filterd_json_raw(&body, "],\"stream\":");
+    write_stream(&body, stream, clock_wall());
+    filterd_json_raw(&body, "}");
+    http_reply_json(request, MHD_HTTP_OK, &body);
+}

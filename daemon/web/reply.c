@@ -1,0 +1,123 @@
+/* Reading a request's parts and answering it. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "daemon/web/http.h"
+#include "proto/text/json.h"
+#include "proto/text/number.h"
+
+const char *http_header(const http_request *request, const char *name)
+{
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+const char *http_argument(const http_request *request, const char *name)
+{
+    const char *value =
+        MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+    return value && *value ? value : NULL;
+}
+
+bool http_number(http_request *request, const char *name, double low, double high, double *out)
+{
+    const char *text = http_argument(request, name);
+    if (!text || (filterd_number_parse(text, out) && *out >= low && *out <= high))
+        return true;
+    http_fail(request, 0, RPC_BAD_PARAMS, "%s is '%.80s'; it must be a number from %.0f to %.0f",
+              name, text, low, high);
+    return false;
+}
+
+void http_send(http_request *request, unsigned status, const char *type,
+               struct MHD_Response *response)
+{
+    if (!response)
+        return;
+    if (type)
+        MHD_add_response_header(response, "Content-Type", type);
+    MHD_add_response_header(response, "Cache-Control", "no-cache");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, "Cross-Origin-Resource-Policy", "same-origin");
+    MHD_add_response_header(response, "Content-Security-Policy",
+                            "default-src 'self'; base-uri 'none'; form-action 'none'");
+    MHD_add_response_header(response, "Vary", "Origin");
+    if (request->origin)
+        MHD_add_response_header(response, "Access-Control-Allow-Origin", request->origin);
+    if (status == MHD_HTTP_UNAUTHORIZED)
+        MHD_add_response_header(response, "WWW-Authenticate", "Bearer realm=\"filterd\"");
+    request->replied = MHD_queue_response(request->connection, status, response) == MHD_YES;
+    MHD_destroy_response(response);
+}
+
+void http_reply(http_request *request, unsigned status, const char *type, filterd_bytes *body)
+{
+    struct MHD_Response *response =
+        body->failed
+            ? NULL
+            : MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
+    request->web->host->stats.bytes_out += body->size;
+    if (!response)
+        filterd_bytes_free(body);
+    *body = (filterd_bytes){0};
+    http_send(request, status, type, response);
+}
+
+void http_reply_json(http_request *request, unsigned status, filterd_bytes *body)
+{
+    filterd_json_raw(body, "\n");
+    http_reply(request, status, "application/json", body);
+}
+
+static unsigned status_of(rpc_code code)
+{
+    switch (code) {
+    case RPC_UNKNOWN_MODEL:
+    case RPC_UNKNOWN_STREAM:
+    case RPC_UNKNOWN_METHOD:
+        return MHD_HTTP_NOT_FOUND;
+    case RPC_UNAUTHORIZED:
+        return MHD_HTTP_UNAUTHORIZED;
+    case RPC_FORBIDDEN:
+        return MHD_HTTP_FORBIDDEN;
+    case RPC_MEMORY:
+    case RPC_STORAGE:
+    case RPC_UNAVAILABLE:
+        return MHD_HTTP_SERVICE_UNAVAILABLE;
+    default:
+        return MHD_HTTP_BAD_REQUEST;
+    }
+}
+
+void http_fail(http_request *request, unsigned status, rpc_code code, const char *format, ...)
+{
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    filterd_bytes body = {0};
+    filterd_bytes_printf(&body, "{\"code\":\"%s\",\"message\":", rpc_code_name(code));
+    filterd_json_string(&body, message);
+    if (strcmp(request->path, "/write") == 0) { /* where clients of InfluxDB 1 look */
+        filterd_json_raw(&body, ",\"error\":");
+        filterd_json_string(&body, message);
+    }
+    filterd_json_raw(&body, "}");
+    http_reply_json(request, status ? status : status_of(code), &body);
+}
+
+void http_suspend(http_request *request)
+{
+    request->suspended = true;
+    MHD_suspend_connection(request->connection);
+}
+
+void http_resume(http_request *request)
+{
+    if (!request->suspended)
+        return;
+    request->suspended = false;
+    MHD_resume_connection(request->connection);
+    http_wake(request->web);
+}

@@ -1,0 +1,109 @@
+#include "daemon/web/routes.h"
+
+#include "core/base/memory.h"
+#include "daemon/web/assets.h"
+#include "daemon/web/guard.h"
+
+static struct MHD_Response *empty_response(void)
+{
+    return MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+}
+
+static const asset *find_asset(const char *path)
+{
+    for (const asset *file = assets; file->path; file++)
+        if (strcmp(file->path, strcmp(path, "/") == 0 ? "/index.html" : path) == 0)
+            return file;
+    return NULL;
+}
+
+static void serve_asset(http_request *request)
+{
+    const asset *file = find_asset(request->path);
+    http_send(
+        request, MHD_HTTP_OK, file->type,
+        MHD_create_response_from_buffer(file->size, (void *)file->data, MHD_RESPMEM_PERSISTENT));
+}
+
+/* The cause may name files, so it is kept for those who may read. */
+static void serve_health(http_request *request)
+{
+    server *host = request->web->host;
+    const char *failure = hub_failure(host->hub);
+    filterd_bytes body = {0};
+    if (failure)
+        filterd_bytes_printf(&body, "failing: %s\n", host->tokens ? "see the log" : failure);
+    else
+        filterd_bytes_printf(&body, "ok\n");
+    http_reply(request, failure ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK,
+               "text/plain; charset=utf-8", &body);
+}
+
+/* InfluxDB's clients test a connection so, and read that header. */
+static void serve_ping(http_request *request)
+{
+    struct MHD_Response *response = empty_response();
+    if (response)
+        MHD_add_response_header(response, "X-Influxdb-Version", "filterd-" FILTERD_VERSION);
+    http_send(request, MHD_HTTP_NO_CONTENT, NULL, response);
+}
+
+static const http_route routes[] = {
+    {"/events", false, ACCESS_READ, events_serve},
+    {"/metrics", false, ACCESS_READ, metrics_serve},
+    {"/healthz", false, ACCESS_NONE, serve_health},
+    {"/ping", false, ACCESS_NONE, serve_ping},
+    {"/write", true, ACCESS_WRITE, uploads_serve},
+    {"/api/v2/write", true, ACCESS_WRITE, uploads_serve},
+    {"/api/get", false, ACCESS_READ, api_get},
+    {"/api/streams", false, ACCESS_READ, api_streams},
+    {"/api/models", false, ACCESS_READ, api_models},
+    {"/api/stats", false, ACCESS_READ, api_stats},
+    {"/api/forecast", false, ACCESS_READ, api_forecast},
+    {"/api/smooth", false, ACCESS_READ, api_smooth},
+    {"/api/overview", false, ACCESS_READ, overview_streams},
+    {"/api/charts", false, ACCESS_READ, overview_charts},
+};
+
+/* The dashboard's files hold no data, and must load for it to ask for a token. */
+static const http_route asset_route = {NULL, false, ACCESS_NONE, serve_asset};
+
+static const http_route *find_route(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        if (strcmp(routes[i].path, path) == 0)
+            return &routes[i];
+    return find_asset(path) ? &asset_route : NULL;
+}
+
+/* Answers a browser's preflight, or a wrong method. */
+static void list_methods(http_request *request, const http_route *route, unsigned status)
+{
+    struct MHD_Response *response = empty_response();
+    if (response) {
+        MHD_add_response_header(response, "Allow", route->post ? "POST" : "GET, HEAD");
+        MHD_add_response_header(response, "Access-Control-Allow-Headers",
+                                "Authorization, Content-Type, Content-Encoding, Last-Event-ID");
+    }
+    http_send(request, status, NULL, response);
+}
+
+const http_route *routes_admit(http_request *request, const char *method)
+{
+    if (!guard_site(request))
+        return NULL;
+    const http_route *route = find_route(request->path);
+    bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+    if (!route)
+        http_fail(request, 0, RPC_UNKNOWN_METHOD,
+                  "there is no %.100s; try /, /events, /metrics, /healthz, /write or "
+                  "/api/{get,streams,models,stats,forecast,smooth}",
+                  request->path);
+    else if (strcmp(method, "OPTIONS") == 0)
+        list_methods(request, route, MHD_HTTP_NO_CONTENT);
+    else if (route->post ? strcmp(method, "POST") != 0 : !reads)
+        list_methods(request, route, MHD_HTTP_METHOD_NOT_ALLOWED);
+    else if (guard_token(request, route->needs))
+        return route;
+    return NULL;
+}

@@ -1,0 +1,204 @@
+"""Line protocol in, over a socket and over HTTP, and out again."""
+import gzip
+import json
+import socket
+import subprocess
+
+import pytest
+
+from harness import PATIENCE, SECOND, wait_for
+from web import (TEMP, Events, api, documented, fetch, free_port, metrics, peer, program, url,
+                 web_daemon, write)
+
+GZIP = {"Content-Encoding": "gzip"}
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with web_daemon(tmp_path, max_body=1 << 20) as running:
+        yield running
+
+
+def connect(daemon):
+    return socket.create_connection(daemon.addresses["line"], timeout=PATIENCE)
+
+
+def ticks(daemon):
+    return api(daemon, "stats")["ticks"]
+
+
+def test_nc_gives_an_estimate_that_curl_sees(daemon):
+    command = [program("curl"), "-sN", "--noproxy", "*", url(daemon, "/events?streams=temp.*")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as curl:
+        try:
+            curl.stdout.readline()
+            subprocess.run([program("nc"), "-N", *map(str, daemon.addresses["line"])], check=True,
+                           input=b"temp,room=hall c=21.5\n", timeout=PATIENCE)
+            estimate = json.loads(next(row for row in curl.stdout if row.startswith("data"))[6:])
+        finally:
+            curl.kill()
+    assert (estimate["stream"], estimate["reference"]["mean"]) == ("temp.hall", [21.5])
+
+
+def test_all_three_ways_in_give_the_same_bits(daemon):
+    readings = [(i * SECOND + i, 20 + (i * 7919 % 100) / 37) for i in range(5000)]
+    rpc = daemon.connect()
+    for t, c in readings:
+        rpc.notify("tick", "temp.rpc", t, [c])
+    write(daemon, *(f"temp,by=http c={c} {t}" for t, c in readings))
+    with connect(daemon) as link:  # the last line has no ending
+        link.sendall("\r\n".join(f"temp,by=socket c={c} {t}" for t, c in readings).encode())
+    wait_for(lambda: ticks(daemon) == 3 * len(readings))
+    last = [{**rpc.call("get", f"temp.{way}"), "stream": None} for way in ("rpc", "http", "socket")]
+    assert last[0] == last[1] == last[2]
+
+
+def test_a_socket_skips_counts_and_logs_bad_lines(daemon):
+    with connect(daemon) as link:
+        link.sendall(b'temp c=1 5\ntemp c=oops\ncpu idle=1\ntemp c=1 4\ntemp s="open\ntemp c=2 6\n')
+        wait_for(lambda: ticks(daemon) == 2, "the line behind the open quote")
+    counts = metrics(daemon)
+    assert [counts[f'refused_total{{cause="{cause}"}}'] for cause in
+            ("bad_line", "unknown_model", "late")] == [2, 1, 1]
+    assert "skipped line 2: field 'c' is 'oops'" in daemon.log
+
+
+def test_a_socket_is_closed_for_http_or_an_endless_line(tmp_path):
+    with web_daemon(tmp_path, frame_timeout="100ms") as daemon:
+        for data in (b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\ntemp c=1\n", b"temp c=2"):
+            with connect(daemon) as link:
+                link.sendall(data)
+                assert link.recv(1) == b""
+        assert ticks(daemon) == 0
+        assert "speaks HTTP" in daemon.log and "frame_timeout" in daemon.log
+
+
+def test_write_names_the_first_bad_line_and_takes_the_rest(daemon):
+    reply = write(daemon, "temp c=1 5", "# note", "temp c=1 4", "temp c=", "temp c=2 6", status=400)
+    assert reply["code"] == "late"
+    assert reply["error"].startswith("partial write: line 3: temp.default: ")
+    assert "2 refused" in reply["message"] and ticks(daemon) == 2
+    assert "measurement 'tmep'" in write(daemon, "tmep c=1", status=400)["message"]
+    assert write(daemon, f"temp c=1 {2**62}", status=400)["code"] == "future"
+    write(daemon)
+
+
+def test_write_takes_precision_and_gzip_and_refuses_a_bad_body_whole(daemon):
+    lines = b"".join(b"temp c=1 %d\n" % i for i in range(20000))
+    packed = gzip.compress(lines[:1001]) + gzip.compress(lines[1001:])
+    fetch(daemon, "/write", packed[:-9], 400, headers=GZIP)
+    fetch(daemon, "/write", lines, 400, headers=GZIP)
+    fetch(daemon, "/write", lines, 415, headers={"Content-Encoding": "br"})
+    fetch(daemon, "/write?precision=days", lines, 400)
+    assert "max_body" in fetch(daemon, "/write", lines * 5, 413)["message"]
+    fetch(daemon, "/write", gzip.compress(lines * 5), 413, headers=GZIP)
+    assert ticks(daemon) == 0
+    fetch(daemon, "/write?precision=ms", packed, 204, headers=GZIP)
+    last = api(daemon, "get", stream="temp.default")
+    assert (last["seq"], last["t"]) == (20000, 19999 * 10**6)
+
+
+def test_the_line_key_routes_a_measurement_to_several_models(tmp_path):
+    key = "line: {measurement: sensors, key: [site, id]}\nsame_time: drop\n"
+    models = {"temp": TEMP + key, "damp": TEMP.replace("[c]", "[rh]") + key}
+    with web_daemon(tmp_path, models=models) as daemon:
+        feed = Events(daemon)
+        write(daemon, *["sensors,host=h,id=3,site=a.b c=1,rh=40i 1"] * 2, "sensors,id=4,site=c rh=t")
+        assert sorted((e["stream"], e["y"]) for _, e in feed.take(3)) == [
+            ("damp.a%2Eb.3", [40]), ("damp.c.4", [1]), ("temp.a%2Eb.3", [1])]
+        assert "no tag 'id'" in write(daemon, "sensors,site=a c=1", status=400)["message"]
+
+
+def test_influxdb_client_writes(daemon):
+    influxdb = pytest.importorskip("influxdb")
+    for i, zipped in enumerate((False, True)):
+        client = influxdb.InfluxDBClient(*daemon.addresses["http"], database="any", gzip=zipped)
+        assert client.ping().startswith("filterd")
+        client.write_points([{"measurement": "temp", "tags": {"room": "a b,c=d"}, "time": 100 + i,
+                              "fields": {"c": 21 + i, "note": 'said "hi"\n', "ok": True}}], "s")
+        last = api(daemon, "get", stream="temp.a%20b,c=d")
+        assert (last["t"], last["y"]) == ((100 + i) * SECOND, [21 + i])
+    with pytest.raises(influxdb.exceptions.InfluxDBClientError, match="line 1"):
+        client.write_points([{"measurement": "temp", "fields": {"c": "warm"}}])
+
+
+def accept(listener):
+    listener.settimeout(PATIENCE)
+    link = listener.accept()[0]
+    link.settimeout(PATIENCE)
+    with link:
+        return link.makefile(encoding="utf-8")
+
+
+def test_line_out_queues_within_its_bound_and_reconnects(tmp_path):
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))  # refuses connections until it listens
+        with web_daemon(tmp_path, line_out=f"localhost:{listener.getsockname()[1]}",
+                        max_queue=1 << 20) as daemon:
+            write(daemon, *(f"temp c=1 {i}" for i in range(10000)))
+            queue = api(daemon, "stats")["line_out"]
+            assert queue["dropped"] > 0 and queue["queued_bytes"] < (1 << 20) + 300
+            listener.listen()
+            with accept(listener) as lines:
+                for seq in range(1, 10001 - queue["dropped"]):
+                    assert f" seq={seq}i," in lines.readline()
+            with accept(listener) as lines:
+                write(daemon, "temp c=1 10000")
+                daemon.stop()
+                assert [" seq=10001i," in line for line in lines] == [True]
+
+
+def influxd(folder, port):
+    (folder / "influxdb.conf").write_text(f"""
+        reporting-enabled = false
+        reporting-disabled = true
+        bind-address = "127.0.0.1:{free_port()}"
+        [meta]
+        dir = "{folder}/meta"
+        [data]
+        dir = "{folder}/data"
+        wal-dir = "{folder}/wal"
+        [monitor]
+        store-enabled = false
+        [http]
+        bind-address = "127.0.0.1:{port}"
+        """)
+    return peer([program("influxd"), "-config", folder / "influxdb.conf"], port, folder / "log")
+
+
+def all_of_line_out(folder):
+    """Lines from awkward names, nils, flags and every kind of field; and temp.hall's estimates."""
+    odd = TEMP.replace("level", "time") + "outputs: {seq: 1e300 * time, model: 1e-300}\n"
+    with socket.create_server(("127.0.0.1", 0)) as listener, web_daemon(
+            folder, "tracker", "path-volatility", models={"odd": odd},
+            line_out="127.0.0.1:%d" % listener.getsockname()[1]) as daemon:
+        lines, rpc = accept(listener), daemon.connect()
+        hall = [rpc.call("tick", "temp.hall", i * SECOND, [20 + i / 3]) for i in range(20)]
+        for i, value in enumerate((None, 1.0, -0.0, 2.5)):
+            for name in ("odd.a b,c=d", 'odd."é"', "odd.ends\\", "odd.a\\,b", "path-volatility.a"):
+                rpc.call("tick", name, i * SECOND, [value])
+            rpc.call("tick", "tracker.a", i * SECOND, [value, 2, 1])
+        daemon.stop()
+        with lines:
+            return lines.read().splitlines(), hall
+
+
+@pytest.mark.heavy
+def test_influxdb_accepts_every_line_out(tmp_path):
+    influxdb = pytest.importorskip("influxdb")
+    lines, hall = all_of_line_out(tmp_path)
+    assert len(lines) == 20 + 4 * 6
+    port = free_port()
+    with influxd(tmp_path, port):
+        client = influxdb.InfluxDBClient("127.0.0.1", port, database="filterd")
+        client.create_database("filterd")
+        client.write_points(lines, protocol="line")
+        stored = list(client.query("SELECT * FROM /filterd_/", epoch="ns").get_points())
+        assert len(stored) == len(lines)
+        assert {"odd.a b,c=d", 'odd."é"', "odd.ends%5C"} < {row["stream"] for row in stored}
+        query = documented("line-protocol.md", "sql", "SELECT").replace("$__interval", "1s")
+        chart = client.query(query.replace("$timeFilter", "time >= 0 AND time < 1m")).get_points()
+        for row, estimate in zip(chart, hall, strict=True):
+            mean, variance = estimate["reference"]["mean"][0], estimate["reference"]["cov"][0][0]
+            assert row["level"] == mean
+            assert row["high"] == pytest.approx(mean + 1.96 * variance**0.5)
