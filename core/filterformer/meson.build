@@ -1,0 +1,6 @@
+core_sources += files(
+  'encoder.c', 'horizon.c', 'network.c', 'serve.c', 'settings.c', 'weights.c', 'window.c',
+  'train/backward.c', 'train/course.c', 'train/descent.c', 'train/examples.c', 'train/labels.c',
+  'train/loss.c', 'train/probe.c', 'train/start.c', 'train/survey.c', 'train/train.c',
+  'train/whiten.c',
+)

@@ -1,1 +1,2 @@
-core_sources += files('adam.c', 'settings.c')
+core_sources += files('adam.c', 'quantile.c', 'replay.c', 'score.c', 'scoreboard.c', 'settings.c',
+                      'soap.c')

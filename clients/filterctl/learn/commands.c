@@ -1,3 +1,3 @@
-#include "clients/filterctl/cli.h"
+#include "clients/filterctl/learn/commands.h"
 
-const cli_command *const learn_commands[] = {NULL};
+const cli_command *const learn_commands[] = {&train_command, &eval_command, NULL};

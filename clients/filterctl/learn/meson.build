@@ -1,1 +1,1 @@
-filterctl_sources += files('commands.c')
+filterctl_sources += files('commands.c', 'eval.c', 'plot.c', 'report.c', 'streams.c', 'train.c')

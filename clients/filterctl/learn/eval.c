@@ -1,0 +1,160 @@
+#include <stdlib.h>
+
+#include "clients/filterctl/learn/commands.h"
+#include "clients/filterctl/learn/report.h"
+#include "clients/filterctl/learn/streams.h"
+#include "clients/filterctl/variational/eval.h"
+#include "core/base/duration.h"
+#include "proto/model/load.h"
+#include "proto/text/file.h"
+#include "proto/weights/weights.h"
+
+#define MOST_SIMULATED 10000000 /* ticks, which are all kept in memory */
+
+typedef struct {
+    const char *model, *plot, *dt;
+    uint64_t skip, ticks, seed, plot_ticks;
+    bool json, regular;
+    filterd_recording_options reading;
+    stream_recipe recipe;
+} request;
+
+/* Simulated paths are like those that the Filterformer was trained on. */
+static void follow_weights(const filterd_bytes *file, stream_recipe *recipe)
+{
+    tensors *set = file->data ? filterd_weights_decode(file->data, file->size, NULL) : NULL;
+    if (!set)
+        return;
+    const double *gap = tensors_require(set, "gap", TENSOR_F64, 0, NULL, NULL);
+    const double *span = tensors_require(set, "span", TENSOR_F64, 0, NULL, NULL);
+    if (gap && span) {
+        recipe->gap = *gap;
+        recipe->duration = tensors_find(set, "query_times") ? *span : 0;
+    }
+    tensors_free(set);
+}
+
+static filterd_model *load(request *r, filterd_error *error)
+{
+    filterd_source source;
+    if (!filterd_source_read(r->model, &source, error))
+        return NULL;
+    r->recipe =
+        (stream_recipe){.ticks = r->ticks, .gap = 1, .regular = r->regular, .seed = r->seed};
+    follow_weights(&source.parts[FILTERD_PART_FILTERFORMER], &r->recipe);
+    filterd_model *model = filterd_model_from_source(&source, r->model, NULL, error);
+    filterd_source_free(&source);
+    return model;
+}
+
+static bool gather(const request *r, const filterd_model *model, cli_arguments files,
+                   stream_set *streams, filterd_error *error)
+{
+    const filterd_model_info *info = filterd_model_describe(model);
+    size_t engines = 0;
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        engines += info->layout.engine[kind].states > 0;
+    if (!engines)
+        return filterd_fail(error, 0, "%s has no engine to score; run `filterctl train` first",
+                            r->model);
+    if (files.count)
+        return streams_read(streams, info->spec, files.items, files.count, &r->reading,
+                            LABELS_IF_ANY, error);
+    if (!info->has_reference)
+        return filterd_fail(error, 0, "%s has no equations to simulate; give a FILE", r->model);
+    return streams_simulate(streams, model, &r->recipe, error);
+}
+
+static bool write_plot(const request *r, const scoreboard *board, filterd_error *error)
+{
+    filterd_bytes svg = {0};
+    plot_scores(board, r->plot_ticks, &svg);
+    bool written = (!svg.failed || filterd_fail(error, 0, "out of memory")) &&
+                   filterd_file_write(r->plot, svg.data, svg.size, error);
+    filterd_bytes_free(&svg);
+    return written;
+}
+
+static bool print_scores(const request *r, const filterd_model *model, const stream_set *streams,
+                         const scoreboard *board, filterd_error *error)
+{
+    filterd_bytes text = {0};
+    report_scores(board, r->json, &text);
+    bool done = !board->info->layout.engine[FILTERD_VARIATIONAL].states ||
+                variational_command_eval(model, r->model, streams->series, streams->count, r->skip,
+                                         r->json, &text, error);
+    if (r->json)
+        filterd_bytes_printf(&text, "}\n");
+    done = done && (!text.failed || filterd_fail(error, 0, "out of memory"));
+    if (done)
+        fwrite(text.data, 1, text.size, stdout);
+    filterd_bytes_free(&text);
+    return done;
+}
+
+static bool evaluate(const request *r, const filterd_model *model, cli_arguments files,
+                     filterd_error *error)
+{
+    stream_set streams = {0};
+    scoreboard board = scoreboard_new(model);
+    bool done = gather(r, model, files, &streams, error);
+    for (size_t i = 0; done && i < streams.count; i++)
+        done = scoreboard_run(&board, model, &streams.series[i], r->skip) ||
+               filterd_fail(error, 0, "out of memory");
+    if (done && !board.count)
+        done = filterd_fail(error, 0, "no tick is left to score: all were skipped or refused");
+    done = done && print_scores(r, model, &streams, &board, error) &&
+           (!r->plot || write_plot(r, &board, error));
+    scoreboard_free(&board);
+    streams_free(&streams);
+    return done;
+}
+
+static int run(const cli_command *self, int argc, char **argv)
+{
+    request r = {.ticks = 20000, .seed = 1, .plot_ticks = 500};
+    const cli_option options[] = {
+        {"json", CLI_FLAG, &r.json, NULL, "print one JSON object"},
+        {"skip", CLI_COUNT, &r.skip, "N", "run each stream's first N ticks without scoring them"},
+        {"plot", CLI_TEXT, &r.plot, "FILE.svg", "draw the data and each engine's band"},
+        {"plot-ticks", CLI_COUNT, &r.plot_ticks, "N", "draw this many ticks (default 500)"},
+        {"ticks", CLI_COUNT, &r.ticks, "N", "without a FILE: simulate this many (default 20000)"},
+        {"dt", CLI_TEXT, &r.dt, "MEAN", "their mean gap (default: as in training, or 1)"},
+        {"regular", CLI_FLAG, &r.regular, NULL, "equal gaps, in place of exponential ones"},
+        {"seed", CLI_COUNT, &r.seed, "S", "of the simulation (default 1)"},
+        {0},
+    };
+    cli_arguments given = cli_parse(self, argc, argv, options, &r.reading, 1, SIZE_MAX);
+    cli_arguments files = {given.count - 1, given.items + 1};
+    r.model = given.items[0];
+    if (!r.ticks || r.ticks > MOST_SIMULATED || !r.plot_ticks)
+        return cli_wrong_call(self, "--ticks must be from 1 to %d, and --plot-ticks above 0",
+                              MOST_SIMULATED);
+
+    filterd_error error;
+    filterd_model *model = load(&r, &error);
+    if (!model)
+        return cli_report(&error);
+    const filterd_model_info *info = filterd_model_describe(model);
+    if (info->warning)
+        fprintf(stderr, "%s\n", info->warning);
+    if (r.dt)
+        r.recipe.gap = streams_gap(r.dt, info->spec);
+    int status = r.recipe.gap <= 0 ? cli_wrong_call(self, "--dt must be above zero: " DURATION_HELP)
+                 : evaluate(&r, model, files, &error) ? CLI_DONE
+                                                      : cli_report(&error);
+    filterd_model_release(model);
+    return status;
+}
+
+const cli_command eval_command = {
+    .name = "eval",
+    .usage = "MODEL.yaml [FILE...]",
+    .summary = "score each engine, on recordings or on simulated paths",
+    .details =
+        "Gives the Filterformer's W2 distance to the exact filter; each engine's errors where\n"
+        "a FILE has columns named as in `state`; and how well readings are predicted. A\n"
+        "calibrated filter has nis 1, coverage 95% and no autocorrelation. The baseline is\n"
+        "least squares on the last 8 readings, or for a reading the one before it.\n",
+    .run = run,
+};

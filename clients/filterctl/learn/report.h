@@ -1,0 +1,11 @@
+/* What eval prints. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/learn/scoreboard.h"
+
+/* Appends tables, or a JSON object that lacks its closing brace. */
+void report_scores(const scoreboard *board, bool json, filterd_bytes *out);
+
+/* An SVG picture of the first stream's first ticks: the channels, and each engine's 95% band. */
+void plot_scores(const scoreboard *board, size_t ticks, filterd_bytes *out);

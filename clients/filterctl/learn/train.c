@@ -1,0 +1,178 @@
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "clients/filterctl/learn/commands.h"
+#include "clients/filterctl/learn/streams.h"
+#include "clients/filterctl/variational/train.h"
+#include "core/base/duration.h"
+#include "core/filterformer/train.h"
+#include "proto/model/load.h"
+#include "proto/text/file.h"
+#include "proto/weights/weights.h"
+
+#define BAR_WIDTH 30
+#define BAR_UPDATES 200 /* in a stage */
+
+typedef struct {
+    const char *model, *engine, *output, *dt;
+    uint64_t seed, steps;
+    bool labels, variational;
+    filterd_recording_options reading;
+} request;
+
+static void draw_bar(void *context, const char *stage, size_t done, size_t total, double loss)
+{
+    size_t *shown = context, position = total ? done * BAR_UPDATES / total : BAR_UPDATES;
+    if (position == *shown)
+        return;
+    *shown = done < total ? position : SIZE_MAX;
+    fprintf(stderr, "\r%-10s [", stage);
+    for (size_t i = 0; i < BAR_WIDTH; i++)
+        fputc(i < position * BAR_WIDTH / BAR_UPDATES ? '#' : '.', stderr);
+    fprintf(stderr, "] %3zu%%", position * 100 / BAR_UPDATES);
+    if (!isnan(loss))
+        fprintf(stderr, "  loss %-10.4g", loss);
+    if (done == total)
+        fputc('\n', stderr);
+}
+
+/* Without its weights, since those are to be replaced and may well be what is wrong. */
+static filterd_model *load_untrained(const char *path, filterd_error *error)
+{
+    filterd_source source;
+    if (!filterd_source_read(path, &source, error))
+        return NULL;
+    filterd_source bare = source;
+    bare.parts[FILTERD_PART_FILTERFORMER] = bare.parts[FILTERD_PART_VARIATIONAL] =
+        (filterd_bytes){0};
+    filterd_model *model = filterd_model_from_source(&bare, path, NULL, error);
+    filterd_source_free(&source);
+    return model;
+}
+
+static void summarise(const filterformer_summary *s, const filterd_spec *spec, filterd_bytes *out)
+{
+    double seconds = (double)spec->time_unit / (double)DURATION_SECOND;
+    filterd_bytes_printf(
+        out, "%zu weights, %s %.4g s, ticks about %.4g s apart; %zu steps on %zu examples\n",
+        s->weights, s->horizon ? "horizon" : "window", s->span * seconds, s->gap * seconds,
+        s->steps, s->examples);
+    if (s->gap_guessed)
+        filterd_bytes_printf(
+            out, "that tick rate is a guess: if yours differs, give --dt or a recording\n");
+    if (!isnan(s->simulated_error))
+        filterd_bytes_printf(out, "held-out error on simulated paths: %.3g\n", s->simulated_error);
+    if (!isnan(s->recorded_error))
+        filterd_bytes_printf(out, "held-out error on the recordings:  %.3g\n", s->recorded_error);
+    if (!isnan(s->rmse))
+        filterd_bytes_printf(out,
+                             "held-out labels: RMSE %.4g, log-likelihood %.4g, coverage %.1f%%\n",
+                             s->rmse, s->loglik, 100 * s->coverage);
+}
+
+static tensors *train_engine(const request *r, const filterd_model *model,
+                             const stream_set *streams, filterd_bytes *text, filterd_error *error)
+{
+    const filterd_spec *spec = filterd_model_describe(model)->spec;
+    size_t shown = SIZE_MAX;
+    learn_progress progress = {isatty(STDERR_FILENO) ? draw_bar : NULL, &shown};
+    if (r->variational)
+        return variational_command_train(model, streams->series, streams->count, r->seed, &progress,
+                                         text, error);
+    filterformer_training training = {.recordings = streams->series,
+                                      .count = streams->count,
+                                      .labels = r->labels,
+                                      .seed = r->seed,
+                                      .dt = streams_gap(r->dt, spec),
+                                      .steps = r->steps,
+                                      .progress = &progress};
+    filterformer_summary summary;
+    tensors *weights = filterformer_train(model, &training, &summary, error);
+    if (weights)
+        summarise(&summary, spec, text);
+    else
+        filterd_error_locate(error, r->model);
+    return weights;
+}
+
+static bool save(const request *r, const tensors *weights, filterd_error *error)
+{
+    char *beside = filterd_part_path(r->model, r->variational ? FILTERD_PART_VARIATIONAL
+                                                              : FILTERD_PART_FILTERFORMER);
+    const char *path = r->output ? r->output : beside;
+    filterd_bytes file = {0};
+    bool saved =
+        (filterd_weights_encode(weights, &file) || filterd_fail(error, 0, "out of memory")) &&
+        filterd_file_write(path, file.data, file.size, error);
+    if (saved)
+        printf("wrote %s\n", path);
+    filterd_bytes_free(&file);
+    free(beside);
+    return saved;
+}
+
+static bool train(const request *r, const filterd_model *model, cli_arguments files,
+                  filterd_error *error)
+{
+    stream_set streams = {0};
+    filterd_bytes text = {0};
+    tensors *weights = NULL;
+    if (streams_read(&streams, filterd_model_describe(model)->spec, files.items, files.count,
+                     &r->reading, r->labels ? LABELS_NEEDED : LABELS_NONE, error))
+        weights = train_engine(r, model, &streams, &text, error);
+    if (text.size)
+        fwrite(text.data, 1, text.size, stdout);
+    bool done = weights && save(r, weights, error);
+    tensors_free(weights);
+    filterd_bytes_free(&text);
+    streams_free(&streams);
+    return done;
+}
+
+static int run(const cli_command *self, int argc, char **argv)
+{
+    request r = {.engine = "filterformer", .seed = 1};
+    const cli_option options[] = {
+        {"engine", CLI_TEXT, &r.engine, "NAME", "filterformer (the default) or variational"},
+        {"labels", CLI_FLAG, &r.labels, NULL, "learn from the columns named as in `state`"},
+        {"seed", CLI_COUNT, &r.seed, "S", "the same seed gives the same weights (default 1)"},
+        {"dt", CLI_TEXT, &r.dt, "MEAN", "the usual gap between ticks, such as 0.02 or 250ms"},
+        {"steps", CLI_COUNT, &r.steps, "N", "train for this many steps"},
+        {"output,o", CLI_TEXT, &r.output, "FILE", "write here, and not beside the model"},
+        {0},
+    };
+    cli_arguments given = cli_parse(self, argc, argv, options, &r.reading, 1, SIZE_MAX);
+    cli_arguments files = {given.count - 1, given.items + 1};
+    r.model = given.items[0];
+    r.variational = strcmp(r.engine, "variational") == 0;
+    if (!r.variational && strcmp(r.engine, "filterformer") != 0)
+        return cli_wrong_call(self, "--engine must be filterformer or variational");
+    if (r.variational && (r.labels || r.dt || r.steps))
+        return cli_wrong_call(self, "--labels, --dt and --steps are for the Filterformer");
+    if ((r.labels || r.variational) && !files.count)
+        return cli_wrong_call(self, "%s needs a FILE to learn from",
+                              r.labels ? "--labels" : "--engine variational");
+
+    filterd_error error;
+    filterd_model *model = load_untrained(r.model, &error);
+    if (!model)
+        return cli_report(&error);
+    int status = streams_gap(r.dt, filterd_model_describe(model)->spec) < 0
+                     ? cli_wrong_call(self, "--dt must be above zero: " DURATION_HELP)
+                 : train(&r, model, files, &error) ? CLI_DONE
+                                                   : cli_report(&error);
+    filterd_model_release(model);
+    return status;
+}
+
+const cli_command train_command = {
+    .name = "train",
+    .usage = "MODEL.yaml [FILE...]",
+    .summary = "train a learned engine, and write its weights beside the model",
+    .details = "The Filterformer learns the model's exact filter, on simulated paths and on any\n"
+               "FILEs, which also tell it the tick rate. With --labels it learns the true states\n"
+               "that the FILEs hold, and the model needs no equations. Its error is the mean W2\n"
+               "distance to the exact filter, in that filter's standard deviations.\n",
+    .run = run,
+};

@@ -1,0 +1,64 @@
+#include "core/filterformer/encoder.h"
+
+#include <math.h>
+
+#include "core/base/arena.h"
+#include "core/base/duration.h"
+
+#define DAY (86400 * DURATION_SECOND)
+
+ff_encoder *ff_encoder_new(size_t signal_count, size_t context_count)
+{
+    arena *pool = arena_new();
+    ff_encoder *encoder = arena_alloc(pool, 1, sizeof *encoder);
+    encoder->pool = pool;
+    encoder->signal_count = signal_count;
+    encoder->context_count = context_count;
+    encoder->signals = arena_alloc(pool, signal_count, sizeof(ff_signal));
+    encoder->contexts = arena_alloc(pool, context_count, sizeof(ff_context));
+    return encoder;
+}
+
+void ff_encoder_free(ff_encoder *encoder)
+{
+    if (encoder)
+        arena_free(encoder->pool);
+}
+
+void ff_encoder_plan(ff_encoder *encoder)
+{
+    size_t points = encoder->horizon ? encoder->knots : nn_padded(encoder->times);
+    encoder->paths = arena_alloc(
+        encoder->pool, encoder->references * encoder->signal_count * points, sizeof(float));
+    encoder->knot_times = arena_alloc(encoder->pool, encoder->knots, sizeof(double));
+    encoder->query_times = arena_alloc(encoder->pool, encoder->times, sizeof(double));
+    (encoder->horizon ? ff_horizon_plan : ff_window_plan)(encoder);
+}
+
+uint32_t ff_encoder_step(const ff_encoder *encoder, const ff_network *net, void *state,
+                         const learned_view *view, float *row)
+{
+    return (encoder->horizon ? ff_horizon_step : ff_window_step)(encoder, net, state, view, row);
+}
+
+void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *row)
+{
+    if (!encoder->horizon)
+        net->kernels->distances(encoder->references, encoder->signal_count,
+                                nn_padded(encoder->times), row + net->snapshots_at, encoder->paths,
+                                row);
+    net->kernels->compress(nn_padded(encoder->inputs), row + net->inputs_at, encoder->gain);
+}
+
+double ff_context_value(const ff_context *context, const learned_view *view)
+{
+    if (context->kind == FF_FEATURE)
+        return view->features[context->index] -
+               (context->relative ? view->last[context->signal] : 0);
+    if (context->kind == FF_OWN)
+        return view->own[context->index];
+    if (context->kind == FF_AGE)
+        return view->age;
+    double angle = 2 * M_PI * (double)(view->t % DAY) / (double)DAY;
+    return context->kind == FF_DAY_SINE ? sin(angle) : cos(angle);
+}

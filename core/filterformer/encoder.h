@@ -1,0 +1,114 @@
+/* From a stream's ticks to the network's rows, at a cost that does not grow with the stream.
+ * docs/weights.md defines every number. Training and serving share this code. */
+#pragma once
+
+#include "core/filterformer/network.h"
+#include "core/model/learned.h"
+
+#define FF_SCALES 8 /* of the fading sums: T/2, T/4, ... T/256 */
+#define FF_RECENT 8 /* ticks whose increments and gaps are kept */
+#define FF_GRIDS 4  /* that hold a window's path, each three times as coarse as the last */
+
+/* What the network is told of a signal's level. These numbers are stored. */
+typedef enum {
+    FF_LEVEL_IGNORED,
+    FF_LEVEL_READ,
+    FF_LEVEL_EARLY, /* only while the prior is remembered */
+} ff_level;
+
+/* A dimension of the path: a channel, or an input that coefficients read. */
+typedef struct {
+    bool is_input;
+    size_t index;  /* of the channel or field */
+    double step;   /* the size of a usual increment, which is the signal's unit */
+    double centre; /* of its level */
+    double spread;
+    ff_level level;
+    bool follows; /* its level is taken relative to the first channel's */
+} ff_signal;
+
+typedef enum {
+    FF_FEATURE,
+    FF_OWN, /* a stream's own parameter */
+    FF_AGE,
+    FF_DAY_SINE,
+    FF_DAY_COSINE,
+} ff_context_kind;
+
+/* Another number that the system depends on, read as (value - level - centre) / spread. */
+typedef struct {
+    ff_context_kind kind;
+    size_t index;  /* of the feature or the column of own parameters */
+    size_t signal; /* a feature's channel */
+    bool relative; /* whether that channel's level is taken off */
+    double centre, spread;
+    double gain; /* with which it is compressed */
+} ff_context;
+
+typedef struct {
+    bool horizon;
+    double span; /* T */
+    double gap;  /* a usual one */
+    size_t signal_count, context_count;
+    ff_signal *signals;
+    ff_context *contexts;
+
+    size_t times, references;
+    size_t knots; /* of a reference path in horizon mode */
+
+    /* Made by ff_encoder_plan, the first three as zeros. */
+    /* In window mode, references x signals x padded times, at the lags. In horizon mode,
+     * references x signals x knots, at knot_times; snapshots are then at query_times. */
+    float *paths;
+    double *knot_times, *query_times;
+    size_t inputs, linear, state_bytes;
+    double finest; /* points of the finest grid in a time unit */
+    float *gain;   /* per padded input: see nn_kernels.compress */
+    struct arena *pool;
+} ff_encoder;
+
+/* The caller fills in the signals, contexts and sizes, and then plans. */
+ff_encoder *ff_encoder_new(size_t signal_count, size_t context_count);
+void ff_encoder_free(ff_encoder *encoder);
+void ff_encoder_plan(ff_encoder *encoder);
+
+/* Takes a tick into the state and writes a row of the network. Returns FILTERD_FLAG_WARMING, or
+ * FILTERD_FLAG_PAST_HORIZON, which leaves the row unset, or 0. */
+uint32_t ff_encoder_step(const ff_encoder *encoder, const ff_network *net, void *state,
+                         const learned_view *view, float *row);
+
+/* Completes a row, apart from the stream: distances in window mode, and compression. */
+void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *row);
+
+/* The latest value; NaN if there has been none. */
+static inline double ff_signal_value(const ff_signal *signal, const learned_view *view)
+{
+    return (signal->is_input ? view->inputs : view->last)[signal->index];
+}
+
+/* Before its centre and spread are applied, as is the next. */
+static inline double ff_signal_level(const ff_signal *signal, const learned_view *view)
+{
+    return ff_signal_value(signal, view) - (signal->follows ? view->last[0] : 0);
+}
+
+double ff_context_value(const ff_context *context, const learned_view *view);
+
+/* Scaled numbers are cut off here, so that their squares and sums stay finite in float32. */
+#define FF_LARGEST 1e9
+
+/* NaN counts as 0. */
+static inline float ff_bounded(double x)
+{
+    if (__builtin_expect(__builtin_fabs(x) <= FF_LARGEST, 1))
+        return (float)x;
+    return x > 0 ? (float)FF_LARGEST : x < 0 ? (float)-FF_LARGEST : 0;
+}
+
+/* The two modes, for encoder.c. */
+void ff_window_plan(ff_encoder *encoder);
+void ff_horizon_plan(ff_encoder *encoder);
+uint32_t ff_window_step(const ff_encoder *encoder, const ff_network *net, void *state,
+                        const learned_view *view, float *row);
+uint32_t ff_horizon_step(const ff_encoder *encoder, const ff_network *net, void *state,
+                         const learned_view *view, float *row);

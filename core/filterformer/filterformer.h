@@ -1,0 +1,11 @@
+/* The Filterformer of Horvath, Kratsios, Limmer and Yang (arXiv 2310.19603) as an engine. */
+#pragma once
+
+#include "core/base/tensors.h"
+#include "core/model/learned.h"
+
+/* Checks the model's `filterformer` section. The error has a line but no file. */
+bool filterformer_check_settings(const filterd_spec *spec, filterd_error *error);
+
+/* Gives the model the engine that these weights describe, as learned_attach does. */
+bool filterformer_attach(filterd_model *model, const tensors *set, filterd_error *error);

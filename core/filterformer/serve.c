@@ -1,0 +1,152 @@
+#include "core/filterformer/serve.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "core/base/memory.h"
+#include "core/filterformer/filterformer.h"
+
+/* Mixing in float32 can leave a nearly singular covariance indefinite by a few roundings for each
+ * state. Raising the diagonal by this share for each state outweighs them. */
+#define DIAGONAL_MARGIN 0x1p-20
+
+typedef struct {
+    learned_engine base;
+    ff_weights *weights;
+} engine;
+
+typedef struct {
+    const ff_weights *weights;
+    filterd_engine_layout layout;
+    ff_pass *pass;
+    size_t count;
+    filterd_estimate *waiting[FF_BLOCK];
+    float *rows;
+} work;
+
+static void *work_new(const learned_engine *base, const filterd_model_info *info)
+{
+    work *w = memory_new(1, sizeof *w);
+    w->weights = ((const engine *)base)->weights;
+    w->layout = info->layout.engine[FILTERD_FILTERFORMER];
+    w->pass = ff_pass_new(w->weights->net, FF_BLOCK, false);
+    w->rows = memory_new(FF_BLOCK * w->weights->net->stride, sizeof(float));
+    return w;
+}
+
+static void work_free(void *scratch)
+{
+    work *w = scratch;
+    ff_pass_free(w->pass);
+    free(w->rows);
+    free(w);
+}
+
+/* The estimate's mean already holds the part that bypasses the network. */
+static void write_estimate(const work *w, size_t row)
+{
+    const ff_weights *weights = w->weights;
+    size_t n = weights->net->shape.states;
+    filterd_estimate *out = w->waiting[row];
+    double z[FILTERD_MAX_STATES], margin = 1 + DIAGONAL_MARGIN * (double)(n - 1);
+    double *mean = out->values + w->layout.mean, *cov = out->values + w->layout.cov;
+    const float *lower = ff_gaussian(weights->net, w->pass, w->rows, row, z);
+    const double *scale = weights->scale;
+    for (size_t i = 0; i < n; i++) {
+        mean[i] += scale[i] * z[i];
+        for (size_t j = 0; j < i; j++)
+            cov[i * n + j] = cov[j * n + i] = scale[i] * scale[j] * *lower++;
+        cov[i * n + i] = scale[i] * scale[i] * margin * *lower++;
+    }
+    out->engines |= 1U << FILTERD_FILTERFORMER;
+}
+
+static void flush(void *scratch)
+{
+    work *w = scratch;
+    const ff_weights *weights = w->weights;
+    const ff_network *net = weights->net;
+    if (!w->count)
+        return;
+    for (size_t i = 0; i < w->count; i++) {
+        float *row = w->rows + i * net->stride;
+        ff_encoder_finish(weights->encoder, net, row);
+        if (net->kernels->outside(nn_padded(net->shape.inputs), row + net->inputs_at, weights->low,
+                                  weights->high))
+            w->waiting[i]->flags |= FILTERD_FLAG_UNFAMILIAR;
+    }
+    ff_forward(net, w->pass, w->rows, w->count);
+    for (size_t i = 0; i < w->count; i++)
+        write_estimate(w, i);
+    w->count = 0;
+}
+
+static void step(void *scratch, void *state, const learned_view *view, filterd_estimate *out)
+{
+    work *w = scratch;
+    const ff_weights *weights = w->weights;
+    uint32_t flags = ff_encoder_step(weights->encoder, weights->net, state, view,
+                                     w->rows + w->count * weights->net->stride);
+    if (!out)
+        return;
+    out->flags |= flags;
+    if (flags & FILTERD_FLAG_PAST_HORIZON)
+        return;
+    ff_weights_base(weights, view, out->values + w->layout.mean);
+    w->waiting[w->count++] = out;
+    if (w->count == FF_BLOCK)
+        flush(w);
+}
+
+static void engine_free(learned_engine *base)
+{
+    ff_weights_free(((engine *)base)->weights);
+    free(base);
+}
+
+static uint64_t hash_numbers(uint64_t hash, const double *numbers, size_t count)
+{
+    return XXH3_64bits_withSeed(numbers, count * sizeof *numbers, hash);
+}
+
+/* Of all that the meaning of a stream's state depends on. */
+static uint64_t state_layout(const ff_encoder *e)
+{
+    double sizes[] = {e->horizon, e->span, e->gap, (double)e->times, (double)e->state_bytes};
+    uint64_t hash = hash_numbers(0, sizes, COUNT_OF(sizes));
+    for (const ff_signal *s = e->signals; s < e->signals + e->signal_count; s++)
+        hash = hash_numbers(hash, (double[]){s->is_input, (double)s->index, s->step}, 3);
+    for (const ff_context *c = e->contexts; c < e->contexts + e->context_count; c++)
+        hash = hash_numbers(hash, (double[]){c->kind, (double)c->index, c->centre, c->spread}, 4);
+    if (!e->horizon)
+        return hash;
+    hash = hash_numbers(hash_numbers(hash, e->query_times, e->times), e->knot_times, e->knots);
+    return XXH3_64bits_withSeed(e->paths,
+                                e->references * e->signal_count * e->knots * sizeof(float), hash);
+}
+
+learned_engine *ff_engine_new(ff_weights *weights)
+{
+    static const learned_methods methods = {.free = engine_free,
+                                            .work_new = work_new,
+                                            .work_free = work_free,
+                                            .step = step,
+                                            .flush = flush};
+    engine *made = memory_new(1, sizeof *made);
+    made->weights = weights;
+    made->base = (learned_engine){.methods = &methods,
+                                  .states = weights->net->shape.states,
+                                  .state_bytes = weights->encoder->state_bytes,
+                                  .state_layout = state_layout(weights->encoder),
+                                  .system_hash = weights->system_hash};
+    return &made->base;
+}
+
+bool filterformer_attach(filterd_model *model, const tensors *set, filterd_error *error)
+{
+    bool foreign;
+    ff_weights *weights = ff_weights_import(set, filterd_model_describe(model), &foreign, error);
+    if (weights || foreign)
+        learned_attach(model, FILTERD_FILTERFORMER, weights ? ff_engine_new(weights) : NULL);
+    return weights || foreign;
+}

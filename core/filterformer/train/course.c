@@ -1,0 +1,319 @@
+#include "core/filterformer/train/course.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/duration.h"
+#include "core/base/memory.h"
+#include "core/simulate/simulator.h"
+
+#define HELD_OUT_LABELS 0.15    /* stops the training and calibrates it, so it must be ample */
+#define HELD_OUT_REFERENCE 0.05 /* only gives a score */
+#define WHOLE_RECORDINGS 7      /* with so many, whole ones are held out */
+#define SHORTEST_PATH 100       /* ticks, in window mode */
+#define ATTEMPTS 20             /* failures in a row, after which the simulator is given up */
+
+/* Shares of mixed paths. */
+#define OTHER_RATE 0.3
+#define REGULAR 0.15
+#define BURSTY 0.08
+#define PAUSING 0.08
+#define HOLED 0.25 /* with several fields; a fifth of this with one */
+#define REPLAYED 0.7
+#define UNCHANGED 0.1 /* of replayed paths; the rest are variations, against learning by heart */
+
+#define PAUSE_CHANCE 0.01 /* of a tick in a pausing path; a pause lasts up to two spans */
+#define SPLICE_CHANCE 0.1 /* of a tick in a variation, to go on from elsewhere */
+#define VARIATION 1.6     /* the most by which a variation scales gaps and moves */
+
+static void hold_out(course *c)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < c->recording_count; i++)
+        total += c->recordings[i].count;
+    double share = 1 - (c->labels ? HELD_OUT_LABELS : HELD_OUT_REFERENCE);
+    bool whole = c->labels && c->recording_count >= WHOLE_RECORDINGS;
+    for (size_t i = 0; i < c->recording_count; i++) {
+        size_t count = c->recordings[i].count;
+        double left = share * (double)total - (double)c->taught_total;
+        if (!whole)
+            c->taught[i] = (size_t)ceil(share * (double)count);
+        else /* but one that is much longer than the rest is cut */
+            c->taught[i] = (size_t)fmin((double)count, fmax(0, ceil(left)));
+        c->taught_total += c->taught[i];
+    }
+}
+
+bool course_open(course *c, const filterd_model *model, const filterformer_training *training,
+                 filterd_error *error)
+{
+    const filterd_model_info *info = filterd_model_describe(model);
+    *c = (course){.labels = training->labels,
+                  .recordings = training->recordings,
+                  .recording_count = training->count,
+                  .random = rng_new(training->seed, 0),
+                  .simulates = !training->labels};
+    if (!ff_settings_read(info->spec, &c->settings, error))
+        return false;
+    if (!info->spec->state.count)
+        return filterd_fail(error, 0, "the model has no `state` for a Filterformer to estimate");
+    if (!training->labels && !info->has_reference)
+        return filterd_fail(error, 0,
+                            "the model has no equations to learn from; give it `signal` and `path` "
+                            "or `samples`, or train on recorded states with --labels");
+    c->model = filterd_model_new(info->spec, NULL, error);
+    if (!c->model)
+        return false;
+    if (training->dt > 0)
+        c->settings.dt = training->dt;
+    if (training->steps)
+        c->settings.steps = training->steps;
+    c->info = filterd_model_describe(c->model);
+    c->engine = filterd_engine_new(c->model);
+    c->taught = memory_new(training->count, sizeof *c->taught);
+    hold_out(c);
+    c->path.width = info->fields + (c->labels ? info->spec->state.count : 0);
+    c->path.t = memory_new(COURSE_LONGEST_PATH, sizeof(int64_t));
+    c->path.values = memory_new(COURSE_LONGEST_PATH * c->path.width, sizeof(double));
+    return true;
+}
+
+void course_close(course *c)
+{
+    filterd_engine_free(c->engine);
+    filterd_model_release(c->model);
+    free(c->taught);
+    free(c->path.t);
+    free(c->path.values);
+}
+
+static bool chance(course *c, double share)
+{
+    return rng_uniform(&c->random) < share;
+}
+
+/* Between 1 / most and most, evenly in its logarithm. */
+static double factor(course *c, double most)
+{
+    return pow(most, 2 * rng_uniform(&c->random) - 1);
+}
+
+/* A place among the taught ticks. */
+typedef struct {
+    const filterd_series *series;
+    size_t at, end;
+} cursor;
+
+static cursor pick_tick(course *c)
+{
+    size_t at = rng_below(&c->random, c->taught_total), i = 0;
+    for (; at >= c->taught[i]; i++)
+        at -= c->taught[i];
+    return (cursor){&c->recordings[i], at, c->taught[i]};
+}
+
+static const double *row_at(const cursor *from)
+{
+    return from->series->values + from->at * from->series->width;
+}
+
+/* Moves on a tick, going round at the end, and returns the gap in time units. */
+static double step_on(const course *c, cursor *from)
+{
+    from->at = (from->at + 1) % from->end;
+    if (!from->at)
+        return c->gap;
+    const int64_t *t = from->series->t + from->at;
+    return t[0] > t[-1]
+               ? (double)((uint64_t)t[0] - (uint64_t)t[-1]) / (double)c->info->spec->time_unit
+               : 0;
+}
+
+/* How one path's gaps come about. */
+typedef struct {
+    cursor from; /* of the gaps, if `recorded`, and of the inputs; no series without recordings */
+    bool recorded, regular, bursty, pausing;
+    double stretch, length, elapsed;
+    int64_t start;
+} rhythm;
+
+static rhythm pick_rhythm(course *c, path_style style, double windows)
+{
+    rhythm r = {.stretch = 1, .length = windows * c->span};
+    if (c->taught_total) {
+        r.from = pick_tick(c);
+        r.start = r.from.series->t[r.from.at];
+        r.recorded = style != PATH_PROBE;
+    } else if (c->info->reads_clock) {
+        r.start = (int64_t)rng_below(&c->random, 7 * 86400) * DURATION_SECOND;
+    }
+    if (style != PATH_MIXED)
+        return r;
+    r.stretch = factor(c, chance(c, OTHER_RATE) ? c->rate_spread : 1.3);
+    r.regular = chance(c, REGULAR);
+    r.bursty = !r.regular && chance(c, BURSTY);
+    r.pausing = chance(c, PAUSING);
+    if (r.regular && chance(c, 0.5))
+        r.stretch = 1;
+    return r;
+}
+
+/* Appends the next tick's time; false where the path ends. */
+static bool next_time(course *c, rhythm *r, double recorded_gap)
+{
+    size_t count = c->path.count;
+    double gap = r->regular    ? c->gap
+                 : r->recorded ? recorded_gap
+                               : c->gap * rng_exponential(&c->random);
+    gap *= r->stretch;
+    if (r->bursty) /* four ticks in five come at once, or nearly */
+        gap *= chance(c, 0.2) ? 5 : chance(c, 0.2) ? 0 : pow(1e-3, rng_uniform(&c->random));
+    if (r->pausing && chance(c, PAUSE_CHANCE))
+        gap += 2 * c->span * pow(0.02, rng_uniform(&c->random));
+    r->elapsed += count ? gap : 0;
+    double offset = r->elapsed * (double)c->info->spec->time_unit;
+    bool long_enough = c->settings.horizon > 0 || count >= SHORTEST_PATH;
+    if (count == COURSE_LONGEST_PATH || (r->elapsed > r->length && long_enough) ||
+        fabs((double)r->start) + offset > 0x1p62 * 1.9)
+        return false;
+    c->path.t[count] = r->start + (int64_t)offset;
+    return true;
+}
+
+/* Each field is missing at its own rate, in runs of its own length. */
+static void make_holes(course *c)
+{
+    size_t fields = c->info->fields;
+    for (size_t f = 0; f < fields; f++) {
+        if (!c->info->observes_field[f] || (fields > 1 && chance(c, 0.3)))
+            continue;
+        double share = 0.7 * rng_uniform(&c->random);
+        double redraw = chance(c, 0.6) ? 1 : pow(0.01, rng_uniform(&c->random));
+        bool missing = false;
+        for (size_t i = 1; i < c->path.count; i++) {
+            missing = chance(c, redraw) ? chance(c, share) : missing;
+            if (missing)
+                c->path.values[i * c->path.width + f] = NAN;
+        }
+    }
+}
+
+static void maybe_make_holes(course *c, path_style style)
+{
+    if (style == PATH_MIXED && chance(c, c->info->channels > 1 ? HOLED : HOLED / 5))
+        make_holes(c);
+}
+
+/* Any stream's own parameters, or none. */
+static char *pick_key(course *c, const cursor *from)
+{
+    const filterd_param_table *own = &c->info->spec->own_params;
+    if (from->series && (!own->rows || chance(c, 0.5)))
+        return from->series->key;
+    size_t row = rng_below(&c->random, own->rows + 1);
+    return row < own->rows ? (char *)own->keys[row] : NULL;
+}
+
+static void simulate_once(course *c, path_style style, double windows)
+{
+    rhythm r = pick_rhythm(c, style, windows);
+    filterd_series *path = &c->path;
+    path->key = pick_key(c, &r.from);
+    path->count = 0;
+    simulator *sim = simulator_new(c->model, path->key, rng_bits(&c->random), &c->cause);
+    double state[FILTERD_MAX_STATES], gap = 0;
+    while (sim && next_time(c, &r, gap) &&
+           simulator_next(sim, path->t[path->count], r.from.series ? row_at(&r.from) : NULL,
+                          path->values + path->count * path->width, state, &c->cause)) {
+        path->count++;
+        gap = r.from.series ? step_on(c, &r.from) : 0;
+    }
+    if (sim)
+        simulator_free(sim);
+}
+
+bool course_simulate(course *c, path_style style, double windows)
+{
+    for (size_t attempt = 0; attempt < ATTEMPTS; attempt++) {
+        simulate_once(c, style, windows);
+        if (c->path.count > 1) {
+            maybe_make_holes(c, style);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The nearest value of a field before the cursor; NaN if there is none close by. */
+static double value_before(const cursor *from, size_t field)
+{
+    double value = NAN;
+    for (size_t back = 1; isnan(value) && back <= from->at && back <= SHORTEST_PATH; back++)
+        value = from->series->values[(from->at - back) * from->series->width + field];
+    return value;
+}
+
+/* The reference can answer any path, so recordings are varied without limit: their moves and gaps
+ * are scaled and, where the level does not matter, mirrored and spliced. */
+static void replay(course *c, path_style style, double windows)
+{
+    rhythm r = pick_rhythm(c, style, windows);
+    bool varied = style == PATH_MIXED && !chance(c, UNCHANGED);
+    bool spliced = varied && c->level_free && chance(c, 0.5);
+    double scale = varied ? factor(c, VARIATION) : 1, gap = 0, level[FILTERD_MAX_FIELDS];
+    if (varied && c->level_free && chance(c, 0.5))
+        scale = -scale;
+    r.regular = r.bursty = false;
+    r.recorded = true;
+    r.stretch = varied ? factor(c, VARIATION) : 1;
+    filterd_series *path = &c->path;
+    path->key = pick_key(c, &r.from);
+    for (size_t f = 0; f < path->width; f++)
+        level[f] = NAN;
+    for (path->count = 0; next_time(c, &r, gap); path->count++) {
+        for (size_t f = 0; f < path->width; f++) {
+            double value = row_at(&r.from)[f], move = value - value_before(&r.from, f);
+            if (c->info->observes_field[f] && isfinite(value)) {
+                level[f] = isnan(level[f]) ? value : level[f] + (isfinite(move) ? scale * move : 0);
+                value = level[f];
+            }
+            path->values[path->count * path->width + f] = value;
+        }
+        if (spliced && chance(c, SPLICE_CHANCE))
+            r.from.at = rng_below(&c->random, r.from.end);
+        gap = step_on(c, &r.from);
+        if (!r.from.at && !c->level_free) {
+            path->count++;
+            break;
+        }
+    }
+    maybe_make_holes(c, style);
+}
+
+bool course_draw(course *c, path_style style, double windows)
+{
+    bool replays = c->taught_total && style != PATH_PROBE && chance(c, REPLAYED);
+    if (!replays && c->simulates && course_simulate(c, style, windows))
+        return true;
+    if (!c->taught_total)
+        return false;
+    c->simulates &= replays;
+    replay(c, style, windows);
+    return true;
+}
+
+void course_excerpt(course *c, path_style style, size_t ticks)
+{
+    cursor from = pick_tick(c);
+    filterd_series *path = &c->path;
+    path->key = from.series->key;
+    ticks = ticks < COURSE_LONGEST_PATH ? ticks : COURSE_LONGEST_PATH;
+    for (path->count = 0; path->count < ticks && from.at < from.end; path->count++, from.at++) {
+        path->t[path->count] = from.series->t[from.at];
+        memcpy(path->values + path->count * path->width, row_at(&from),
+               path->width * sizeof(double));
+    }
+    if (style == PATH_MIXED)
+        make_holes(c);
+}

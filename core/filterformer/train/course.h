@@ -1,0 +1,63 @@
+/* What a Filterformer is trained on: paths that are simulated, replayed or both. */
+#pragma once
+
+#include "core/base/rng.h"
+#include "core/filterformer/settings.h"
+#include "core/filterformer/train.h"
+#include "core/filterformer/weights.h"
+#include "core/learn/replay.h"
+
+#define COURSE_LONGEST_PATH 12000 /* ticks */
+
+typedef struct {
+    filterd_model *model; /* with no learned engine */
+    const filterd_model_info *info;
+    filterd_engine *engine;
+    ff_settings settings;
+    bool labels;
+    const filterd_series *recordings;
+    size_t recording_count;
+    size_t *taught; /* per recording: how many ticks come before those held out */
+    size_t taught_total;
+    rng random;
+
+    double span, gap;
+    double rate_spread;  /* other paths tick up to this many times faster or slower */
+    bool level_free;     /* the reference does not mind where a path lies */
+    bool simulates;      /* false once the simulator has given up on the model */
+    filterd_error cause; /* of its last failure */
+    filterd_series path; /* the latest one drawn */
+} course;
+
+typedef enum {
+    PATH_PROBE, /* exponential gaps, nothing missing */
+    PATH_USUAL, /* like the recordings, or with exponential gaps */
+    PATH_MIXED, /* now and then at another rate, in bursts, with holes, or scaled */
+} path_style;
+
+/* Fails, with nothing to close, if the settings are wrong or there is nothing to learn from. */
+bool course_open(course *c, const filterd_model *model, const filterformer_training *training,
+                 filterd_error *error);
+void course_close(course *c);
+
+/* Draws c->path, about `windows` times the span long. False, with c->cause, if none can be had. */
+bool course_draw(course *c, path_style style, double windows);
+bool course_simulate(course *c, path_style style, double windows);
+
+/* A stretch of the taught ticks with its labels; with PATH_MIXED, some values go missing. */
+void course_excerpt(course *c, path_style style, size_t ticks);
+
+/* survey.c: settles the gap and the span, and then how ticks and states are scaled. */
+bool survey_timing(course *c, filterd_error *error);
+ff_weights *survey_scales(course *c, filterd_error *error);
+
+/* probe.c: how long the reference remembers a tick, in time units. Infinite if that is longer than
+ * could be seen; NaN if no path could be drawn. */
+double probe_memory(course *c);
+
+/* Sets each channel's `level` and `follows`, and the anchor: states x signal_count. */
+void probe_levels(course *c, ff_encoder *encoder, double *anchor);
+
+/* labels.c: the same two questions, put to labelled recordings. */
+double labels_memory(const course *c);
+void labels_levels(course *c, ff_encoder *encoder);

@@ -1,0 +1,261 @@
+#include "core/filterformer/train/examples.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/memory.h"
+#include "core/learn/quantile.h"
+
+#define USUAL_EXAMPLES 500000
+#define MOST_FLOATS 80000000 /* in the default set: 320 MB */
+#define EXAMPLES_PER_STEP 40 /* a short training needs fewer */
+#define HELD_OUT 20000
+#define MOST_HELD_OUT 100000
+#define FEWEST_LABELS 50
+#define PATH_WINDOWS 6
+#define KEPT_OF_PATH 300 /* about: neighbouring ticks say much the same */
+#define KEPT_OF_HORIZON 40
+#define EARLY_TICKS 8    /* of a stream: rare and unlike the rest, so all are kept */
+#define RESTARTED 0.04   /* shares of labelled ticks that are shown again as a new stream's, */
+#define HOLED 0.08       /* and with values missing */
+#define BARREN_PATHS 200 /* in a row without an example, after which there will be none */
+#define RANGE_SAMPLE 20000
+#define RANGE_TAIL 2e-4  /* of the examples lie beyond each end of an input's range, */
+#define RANGE_MARGIN 0.1 /* which is then widened by this share of itself, */
+#define RANGE_SLACK 0.05 /* and by this, for an input that never varied */
+
+typedef struct {
+    course *c;
+    const ff_weights *weights;
+    void *state;
+    float *row;
+    const filterd_series *series;
+    examples *set, *later; /* ticks from `cut` on go to the latter; either may be NULL */
+    size_t cut;
+    double share; /* of the ticks that are kept */
+    bool keep_early;
+} collector;
+
+static bool write_target(const collector *k, size_t index, const learned_view *view,
+                         const filterd_estimate *estimate, float *target)
+{
+    const ff_weights *w = k->weights;
+    const filterd_model_info *info = k->c->info;
+    const filterd_engine_layout *at = &info->layout.engine[FILTERD_REFERENCE];
+    size_t n = w->net->shape.states, known = 0;
+    const double *mean = k->c->labels ? k->series->values + index * k->series->width + info->fields
+                                      : estimate->values + at->mean;
+    double base[FILTERD_MAX_STATES];
+    ff_weights_base(w, view, base);
+    for (size_t i = 0; i < n; i++) {
+        double z = (mean[i] - base[i]) / w->scale[i];
+        known += fabs(z) < FF_LARGEST;
+        *target++ = fabs(z) < FF_LARGEST ? (float)z : NAN;
+    }
+    if (k->c->labels)
+        return known > 0;
+    for (size_t i = 0; i < n; i++)
+        for (size_t j = 0; j <= i; j++) {
+            double z = estimate->values[at->cov + i * n + j] / w->scale[i] / w->scale[j];
+            if (!(fabs(z) < FF_LARGEST))
+                return false;
+            *target++ = (float)z;
+        }
+    return known == n;
+}
+
+static void collect_tick(void *context, size_t index, const learned_view *view,
+                         const filterd_estimate *estimate)
+{
+    collector *k = context;
+    const ff_weights *w = k->weights;
+    examples *set = index < k->cut ? k->set : k->later;
+    if (ff_encoder_step(w->encoder, w->net, k->state, view, k->row) & FILTERD_FLAG_PAST_HORIZON)
+        return;
+    bool kept = (k->keep_early && index < EARLY_TICKS) || rng_uniform(&k->c->random) < k->share;
+    if (!kept || !set || set->count == set->capacity)
+        return;
+    float *example = example_at(set, set->count);
+    ff_encoder_finish(w->encoder, w->net, k->row);
+    memcpy(example, k->row, set->target_at * sizeof(float));
+    set->count += write_target(k, index, view, estimate, example + set->target_at);
+}
+
+static void collect(collector *k, const filterd_series *series, examples *set, size_t cut,
+                    examples *later, double share)
+{
+    k->series = series;
+    k->set = set;
+    k->cut = cut;
+    k->later = later;
+    k->share = share;
+    learn_replay(k->c->engine, k->c->model, series, &(replay_listener){collect_tick, NULL, k});
+}
+
+static void draw_path(course *c, const ff_encoder *e, path_style style)
+{
+    if (c->labels)
+        course_excerpt(c, PATH_USUAL, (size_t)fmin(2 * e->span / e->gap + 2, COURSE_LONGEST_PATH));
+    else if (!course_draw(c, style, e->horizon ? 1 : PATH_WINDOWS))
+        c->path.count = 0;
+}
+
+/* Each reference is the snapshots at the end of some path; in horizon mode they follow a zero. */
+static void draw_references(collector *k, ff_encoder *e)
+{
+    for (size_t j = 0; e->horizon && j < e->times; j++)
+        e->knot_times[j + 1] = e->query_times[j] = e->span * (double)(j + 1) / (double)e->times;
+    size_t width = nn_padded(e->times), points = e->horizon ? e->knots : width;
+    for (size_t r = 0; r < e->references; r++) {
+        draw_path(k->c, e, PATH_USUAL);
+        collect(k, &k->c->path, NULL, 0, NULL, 0);
+        for (size_t s = 0; s < e->signal_count; s++)
+            memcpy(e->paths + (r * e->signal_count + s) * points + e->horizon,
+                   k->row + k->weights->net->snapshots_at + s * width, e->times * sizeof(float));
+    }
+}
+
+static void collect_reference(collector *k, const learn_progress *progress, example_sets *out)
+{
+    course *c = k->c;
+    const ff_encoder *e = k->weights->encoder;
+    double kept = e->horizon ? KEPT_OF_HORIZON : KEPT_OF_PATH;
+    examples *taught = &out->taught, *simulated = &out->simulated;
+    k->keep_early = !e->horizon;
+    for (size_t barren = 0; taught->count < taught->capacity && barren < BARREN_PATHS;) {
+        size_t before = taught->count;
+        learn_report(progress, "examples", before, taught->capacity, NAN);
+        draw_path(c, e, PATH_MIXED);
+        collect(k, &c->path, taught, SIZE_MAX, NULL, kept / (double)(c->path.count + 1));
+        barren = taught->count > before ? 0 : barren + 1;
+    }
+    k->keep_early = false;
+    for (size_t paths = 0;
+         c->simulates && simulated->count < simulated->capacity && paths < HELD_OUT &&
+         course_simulate(c, PATH_USUAL, e->horizon ? 1 : 4 * PATH_WINDOWS);
+         paths++)
+        collect(k, &c->path, simulated, SIZE_MAX, NULL,
+                (e->horizon ? 1 : 4) * kept / (double)c->path.count);
+    for (size_t r = 0; r < c->recording_count; r++)
+        collect(k, &c->recordings[r], NULL, c->taught[r], &out->recorded, 1);
+    learn_report(progress, "examples", taught->capacity, taught->capacity, NAN);
+}
+
+static void collect_labelled(collector *k, size_t labelled, example_sets *out)
+{
+    course *c = k->c;
+    const ff_encoder *e = k->weights->encoder;
+    examples *taught = &out->taught;
+    double share = (double)taught->capacity / ((1 + RESTARTED + HOLED) * (double)labelled);
+    for (size_t r = 0; r < c->recording_count; r++)
+        collect(k, &c->recordings[r], taught, c->taught[r], &out->recorded, share);
+
+    /* A label depends on the stream's start in horizon mode, and may in no other. */
+    size_t window = (size_t)fmin(e->span / e->gap + 1, COURSE_LONGEST_PATH), ticks = 0;
+    while (!e->horizon && (double)ticks < (RESTARTED + HOLED) * (double)c->taught_total) {
+        bool holed = (double)ticks >= RESTARTED * (double)c->taught_total;
+        course_excerpt(c, holed ? PATH_MIXED : PATH_USUAL,
+                       holed ? 2 * window : 1 + rng_below(&c->random, window));
+        collect(k, &c->path, taught, SIZE_MAX, NULL, share);
+        ticks += c->path.count;
+    }
+}
+
+static size_t count_labelled(const course *c)
+{
+    size_t count = 0;
+    for (size_t r = 0; r < c->recording_count; r++)
+        for (size_t i = 0; i < c->taught[r]; i++) {
+            const double *row = c->recordings[r].values + i * c->recordings[r].width;
+            bool any = false;
+            for (size_t j = c->info->fields; j < c->path.width; j++)
+                any |= isfinite(row[j]);
+            count += any;
+        }
+    return count;
+}
+
+static void set_ranges(course *c, const examples *set, ff_weights *w)
+{
+    size_t count = set->count < RANGE_SAMPLE ? set->count : RANGE_SAMPLE;
+    size_t inputs = w->net->shape.inputs, tail = (size_t)(RANGE_TAIL * (double)count);
+    double *columns = memory_new(count * inputs, sizeof(double));
+    for (size_t i = 0; i < count; i++) {
+        size_t row = count < set->count ? rng_below(&c->random, set->count) : i;
+        for (size_t j = 0; j < inputs; j++)
+            columns[j * count + i] = example_at(set, row)[w->net->inputs_at + j];
+    }
+    for (size_t j = 0; j < inputs; j++) {
+        double *column = columns + j * count;
+        double low = learn_quantile(column, count, RANGE_TAIL), high = column[count - 1 - tail];
+        double margin = RANGE_MARGIN * (high - low) + RANGE_SLACK;
+        w->low[j] = (float)(low - margin);
+        w->high[j] = (float)(high + margin);
+    }
+    free(columns);
+}
+
+static bool reserve(examples *set, const collector *k, size_t capacity)
+{
+    size_t n = k->weights->net->shape.states;
+    set->target_at = k->weights->net->encoding_at;
+    set->width = set->target_at + n + (k->c->labels ? 0 : n * (n + 1) / 2);
+    set->capacity = capacity;
+    set->data = calloc(capacity + 1, set->width * sizeof(float));
+    return set->data != NULL;
+}
+
+static size_t wanted_examples(const course *c, const ff_network *net)
+{
+    size_t n = net->shape.states, wanted = MOST_FLOATS / (net->encoding_at + n * (n + 3) / 2);
+    if (c->settings.examples || c->labels)
+        return c->settings.examples ? c->settings.examples : wanted;
+    wanted = wanted < USUAL_EXAMPLES ? wanted : USUAL_EXAMPLES;
+    size_t enough = c->settings.steps * EXAMPLES_PER_STEP + HELD_OUT / 4;
+    return c->settings.steps && enough < wanted ? enough : wanted;
+}
+
+bool examples_collect(course *c, ff_weights *weights, const learn_progress *progress,
+                      example_sets *out, filterd_error *error)
+{
+    collector k = {.c = c, .weights = weights};
+    size_t wanted = wanted_examples(c, weights->net), labelled = c->labels ? count_labelled(c) : 0;
+    if (c->labels && wanted > 2 * labelled + COURSE_LONGEST_PATH)
+        wanted = 2 * labelled + COURSE_LONGEST_PATH;
+    *out = (example_sets){0};
+    if (!reserve(&out->taught, &k, wanted) ||
+        !reserve(&out->simulated, &k, wanted / 4 < HELD_OUT ? wanted / 4 : HELD_OUT) ||
+        !reserve(&out->recorded, &k, wanted < MOST_HELD_OUT ? wanted : MOST_HELD_OUT))
+        return filterd_fail(error, 0, "there is no memory for %zu examples", wanted);
+
+    k.state = memory_new(1, weights->encoder->state_bytes);
+    k.row = memory_new(weights->net->stride, sizeof(float));
+    draw_references(&k, weights->encoder);
+    if (c->labels)
+        collect_labelled(&k, labelled, out);
+    else
+        collect_reference(&k, progress, out);
+    free(k.state);
+    free(k.row);
+
+    if (c->labels && (labelled < FEWEST_LABELS || out->taught.count < FEWEST_LABELS))
+        return filterd_fail(error, 0,
+                            "too few labelled ticks: training needs %d, and more to hold out",
+                            FEWEST_LABELS);
+    if (c->labels && !out->recorded.count)
+        return filterd_fail(error, 0,
+                            "the last part of the recordings, which is held out, has no "
+                            "labels; cut it off");
+    if (out->taught.count < FEWEST_LABELS)
+        return filterd_fail(error, 0, "the reference gives no estimate on the training paths");
+    set_ranges(c, &out->taught, weights);
+    return true;
+}
+
+void examples_free(example_sets *sets)
+{
+    free(sets->taught.data);
+    free(sets->simulated.data);
+    free(sets->recorded.data);
+}

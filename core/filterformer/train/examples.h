@@ -1,0 +1,27 @@
+/* Rows of the network, each with the answer that it should give. */
+#pragma once
+
+#include "core/filterformer/train/course.h"
+
+/* An example is a row up to its encoding, then the target in the network's own units: the mean
+ * and the covariance's lower triangle, or the labels, with NaN for those that are missing. */
+typedef struct {
+    size_t count, capacity;
+    size_t width, target_at;
+    float *data;
+} examples;
+
+typedef struct {
+    examples taught;
+    examples simulated, recorded; /* held out */
+} example_sets;
+
+static inline float *example_at(const examples *set, size_t i)
+{
+    return set->data + i * set->width;
+}
+
+/* Also draws the reference paths, and sets the range of familiar inputs. */
+bool examples_collect(course *c, ff_weights *weights, const learn_progress *progress,
+                      example_sets *out, filterd_error *error);
+void examples_free(example_sets *sets);
