@@ -3,12 +3,13 @@
 #include "core/base/memory.h"
 #include "daemon/models/watcher.h"
 #include "daemon/rpc/service.h"
+#include "daemon/storage/storage.h"
 #include "daemon/web/services.h"
 
 /* Stored streams come back before the model directory is read, and both before any client is
  * heard. The store stops last, once no more ticks can come. */
 static const server_service *const services[] = {
-    /* storage */
+    &storage_service,
 
     &watcher_service,
 

@@ -10,7 +10,7 @@
 #include "daemon/hub/pulse.h"
 #include "daemon/hub/stats.h"
 #include "daemon/hub/table.h"
-#include "proto/journal/record.h"
+#include "proto/journal/replay.h"
 #include "proto/rpc/packed.h"
 #include "proto/rpc/template.h"
 
@@ -189,6 +189,10 @@ void hub_save(const hub_stream *stream, filterd_bytes *out);
  * saved under must be installed. The journal is not told. */
 hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const void *data,
                         size_t size, filterd_error *error);
+
+/* Takes over the state and ids of a stream that is new to the hub and runs under the model's
+ * version in force. The journal is not told. NULL if memory runs out. */
+hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed);
 
 /* How many alarms are on, `silent` included. */
 size_t hub_alarm_count(const hub_stream *stream);

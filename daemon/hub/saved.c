@@ -50,3 +50,17 @@ hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const voi
     model->next_sweep = 0;
     return stream;
 }
+
+hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed)
+{
+    hub_stream *stream = streams_add(self, model, replayed->name, strlen(replayed->name));
+    if (!stream)
+        return NULL;
+    stream->state = replayed->state;
+    stream->ids = replayed->ids;
+    stream->seen = replayed->heard;
+    *replayed = (journal_stream){.name = replayed->name};
+    streams_count_alarms(stream);
+    model->next_sweep = 0;
+    return stream;
+}

@@ -1,0 +1,2 @@
+daemon_sources += files('catalog.c', 'recovery.c', 'replays.c', 'retention.c', 'snapshot.c',
+                        'spool.c', 'storage.c', 'writer.c')

@@ -32,9 +32,9 @@ static bool cancelled(const auditor *self)
     return self->audit->cancel && *self->audit->cancel;
 }
 
-static bool set_aside(const auditor *self, const char *path)
+static bool set_aside(const auditor *self, const char *path, journal_audit_mode least)
 {
-    if (!self->audit->repair)
+    if (self->audit->mode < least)
         return true;
     if (!journal_set_aside(self->audit->dir, path, false, self->error))
         return false;
@@ -56,7 +56,7 @@ static void check_model(void *context, const char *hash)
     }
     found_problem(self, problem.message);
     journal_path path = journal_model_path(self->audit->dir, hash);
-    self->ok = self->ok && set_aside(self, path.text);
+    self->ok = self->ok && set_aside(self, path.text, JOURNAL_AUDIT_REPAIR);
 }
 
 static bool check_checkpoints(auditor *self)
@@ -73,7 +73,7 @@ static bool check_checkpoints(auditor *self)
         ok = status != JOURNAL_FAILED;
         if (status == JOURNAL_DAMAGED) {
             found_problem(self, self->error->message);
-            ok = set_aside(self, path.text);
+            ok = set_aside(self, path.text, JOURNAL_AUDIT_TIDY);
         } else if (ok) {
             self->audit->checkpoints++;
             self->last_begin = summary.begin;
@@ -109,7 +109,7 @@ static bool pass_damage(auditor *self, journal_reader *reader)
         limit = reader->segments.items[i];
     reader->position = next_header(reader, start, limit);
     audit->lost_bytes += reader->position - start;
-    if (!audit->repair)
+    if (audit->mode != JOURNAL_AUDIT_REPAIR)
         return true;
 
     journal_path path = journal_series_path(audit->dir, JOURNAL_SEGMENTS, reader->segment);
@@ -183,7 +183,7 @@ static bool check_synced(auditor *self)
         return true;
     found_problem(self, self->error->message);
     journal_path path = journal_path_of("%s/synced", self->audit->dir);
-    return set_aside(self, path.text);
+    return set_aside(self, path.text, JOURNAL_AUDIT_REPAIR);
 }
 
 bool journal_audit_run(journal_audit *audit, filterd_error *error)

@@ -5,11 +5,16 @@
 
 #include "proto/journal/checkpoint.h"
 
+/* The last two need the directory's lock. */
+typedef enum {
+    JOURNAL_AUDIT_LOOK,
+    JOURNAL_AUDIT_TIDY,   /* damaged checkpoints move to damaged/ */
+    JOURNAL_AUDIT_REPAIR, /* so do other files, and damaged stretches of journal become gaps */
+} journal_audit_mode;
+
 typedef struct {
     const char *dir;
-    /* Needs the directory's lock. Damaged files are moved or copied to damaged/, and each damaged
-     * stretch of the journal becomes a gap. */
-    bool repair;
+    journal_audit_mode mode;
     uint64_t until;            /* the journal is read up to here; 0 for all of it */
     const atomic_bool *cancel; /* or NULL */
     void (*report)(void *context, const char *message);

@@ -12,7 +12,7 @@
 /* The file is LMDB's pages, the summary block, and the size of the pages as a u64. */
 
 #define CHUNK ((size_t)1 << 20)      /* read at a time for the checksum */
-#define MAX_SUMMARY (64 << 20)       /* five million models */
+#define MAX_SUMMARY (64 << 20)       /* millions of models */
 #define FIRST_MAP ((size_t)16 << 20) /* address space; it doubles as a draft grows */
 #define OPEN_FLAGS (MDB_NOSUBDIR | MDB_NOLOCK)
 
@@ -111,7 +111,7 @@ bool journal_checkpoint_add(journal_checkpoint *draft, const filterd_bytes *slic
 
 static bool checksum_pages(int fd, uint64_t size, uint64_t *checksum)
 {
-    uint8_t *chunk = memory_resize(NULL, CHUNK, 1);
+    uint8_t *chunk = memory_resize(NULL, size < CHUNK ? size + 1 : CHUNK, 1);
     bool ok = true;
     *checksum = 0;
     for (uint64_t done = 0; ok && done < size; done += CHUNK) {
@@ -182,7 +182,7 @@ static journal_status parse_summary(const uint8_t *data, size_t size, uint64_t *
     out->streams = bytes_read_u64(&in);
     out->time = block.time;
     filterd_bytes_append(&out->models, in.data, in.size);
-    if (in.failed || out->models.failed || in.size % FILTERD_HASH_SIZE)
+    if (in.failed || out->models.failed || in.size % sizeof(journal_model_use))
         return damaged(error, "its summary is malformed");
     return JOURNAL_OK;
 }

@@ -7,12 +7,18 @@
 #include "proto/journal/reader.h"
 #include "proto/journal/replay.h"
 
+/* A stored model is kept while the journal reaches back before `until`. */
+typedef struct {
+    char hash[16];  /* padded with NULs */
+    uint64_t until; /* UINT64_MAX while it is in force */
+} journal_model_use;
+
 typedef struct {
     /* Streams were saved while the journal grew from `begin` to `end`. A replay starts at the
      * first, and its estimates are the daemon's from the second on. */
     uint64_t begin, end;
     uint64_t streams;
-    filterd_bytes models; /* hashes, each FILTERD_HASH_SIZE, in use since the previous checkpoint */
+    filterd_bytes models; /* journal_model_use, for each stored model */
     int64_t time;         /* this and the rest are set by writing or reading */
     uint64_t file_size;
 } journal_summary;

@@ -129,8 +129,10 @@ static bool prepare_folder(const char *dir, const char *name, filterd_error *err
         if (suffix && !strcmp(suffix, DRAFT_SUFFIX))
             unlinkat(dirfd(folder), file->d_name, 0);
     }
+    /* A killed process may have named a file without making that durable. */
+    bool ok = fsync(dirfd(folder)) == 0 || journal_io_failed(error, "sync", path.text);
     closedir(folder);
-    return true;
+    return ok;
 }
 
 static bool lock(int fd, const char *dir, filterd_error *error)
@@ -274,11 +276,17 @@ bool journal_set_aside(const char *dir, const char *path, bool keep, filterd_err
 bool journal_model_write(const char *dir, const filterd_source *source, const char *hash,
                          filterd_error *error)
 {
+    journal_path path = journal_model_path(dir, hash);
+    filterd_source stored;
+    filterd_error ignored;
+    if (journal_model_read(dir, hash, &stored, &ignored)) {
+        filterd_source_free(&stored);
+        return journal_sync_parent(path.text, error);
+    }
     filterd_bytes content = {0};
     journal_block_begin(&content);
     journal_encode_model(source, hash, &content);
     journal_block_finish(&content, JOURNAL_BLOCK_MODEL, journal_clock());
-    journal_path path = journal_model_path(dir, hash);
     bool ok = write_whole(path.text, &content, error);
     filterd_bytes_free(&content);
     return ok;
@@ -326,7 +334,12 @@ bool journal_synced_read(const char *dir, uint64_t *position, filterd_error *err
         return true;
     filterd_bytes content = {0};
     journal_block block;
-    bool ok = read_block_file(path.text, JOURNAL_BLOCK_SYNCED, &content, &block, error);
+    bool ok = false;
+    /* A second try, since a read can catch a running daemon in the middle of its write. */
+    for (int attempt = 0; !ok && attempt < 2; attempt++) {
+        content.size = 0;
+        ok = read_block_file(path.text, JOURNAL_BLOCK_SYNCED, &content, &block, error);
+    }
     if (ok)
         *position = bytes_read_u64(&(bytes_reader){block.payload, block.size, false});
     filterd_bytes_free(&content);

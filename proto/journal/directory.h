@@ -57,6 +57,7 @@ bool journal_publish(int draft_fd, const char *path, filterd_error *error);
 /* Moves a file into damaged/, or with `keep` copies it there. */
 bool journal_set_aside(const char *dir, const char *path, bool keep, filterd_error *error);
 
+/* Leaves a sound copy as it is. */
 bool journal_model_write(const char *dir, const filterd_source *source, const char *hash,
                          filterd_error *error);
 bool journal_model_read(const char *dir, const char *hash, filterd_source *out,

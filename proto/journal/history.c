@@ -11,19 +11,27 @@ static void notify(const journal_history *history, const char *message)
         history->options.notice(history->options.listener.context, message);
 }
 
-static const filterd_model *load_model(void *context, const char *hash, filterd_error *error)
+static bool load_model(void *context, const char *hash, const filterd_model **out,
+                       filterd_error *error)
 {
-    const journal_history_options *options = &((const journal_history *)context)->options;
+    const journal_history *history = context;
+    const journal_history_options *options = &history->options;
     filterd_source source;
-    if (!journal_model_read(options->dir, hash, &source, error))
-        return NULL;
+    if (!journal_model_read(options->dir, hash, &source, error)) {
+        if (options->lenient) {
+            filterd_error_set(error, 0, "%s; the streams under that model are lost",
+                              error->message);
+            notify(history, error->message);
+        }
+        return options->lenient;
+    }
     journal_path path = journal_model_path(options->dir, hash);
-    filterd_model_options named = {.hash = hash};
-    const filterd_model *model = filterd_model_from_source(&source, path.text, &named, error);
+    *out = filterd_model_from_source(&source, path.text, &(filterd_model_options){.hash = hash},
+                                     error);
     filterd_source_free(&source);
-    if (model && options->uses_model)
+    if (*out && options->uses_model)
         options->uses_model(options->listener.context, hash);
-    return model;
+    return *out != NULL;
 }
 
 /* JOURNAL_OK if the history can start from this checkpoint, which is then recorded in it. */
@@ -32,13 +40,14 @@ static journal_status try_checkpoint(journal_history *history, uint64_t begin, f
     journal_summary summary;
     journal_status status =
         journal_checkpoint_inspect(history->options.dir, begin, true, &summary, error);
-    filterd_bytes_free(&summary.models);
     if (status == JOURNAL_DAMAGED)
         notify(history, error->message);
     if (status == JOURNAL_OK && history->from && summary.end > history->from)
-        return JOURNAL_END;
+        status = JOURNAL_END;
     if (status == JOURNAL_OK)
         history->checkpoint = summary;
+    else
+        filterd_bytes_free(&summary.models);
     return status;
 }
 
@@ -63,7 +72,7 @@ static journal_status choose_start(journal_history *history, const journal_listi
     return whole ? JOURNAL_OK : JOURNAL_END;
 }
 
-static bool start(journal_history *history, bool *expired, filterd_error *error)
+static bool start(journal_history *history, filterd_error *error)
 {
     const char *dir = history->options.dir;
     journal_listing segments = {0}, checkpoints = {0};
@@ -75,8 +84,6 @@ static bool start(journal_history *history, bool *expired, filterd_error *error)
     free(segments.items);
     free(checkpoints.items);
     if (status == JOURNAL_END && history->from && history->from != JOURNAL_LATEST) {
-        if (expired)
-            *expired = true;
         return filterd_fail(error, 0,
                             "the journal no longer reaches back to cursor %" PRIu64
                             "; cursor 0 starts at the oldest tick that is kept",
@@ -100,17 +107,14 @@ static bool start(journal_history *history, bool *expired, filterd_error *error)
            journal_checkpoint_restore(dir, checkpoint->begin, history->replay, error);
 }
 
-journal_history *journal_history_open(const journal_history_options *options, bool *expired,
-                                      filterd_error *error)
+journal_history *journal_history_open(const journal_history_options *options, filterd_error *error)
 {
     journal_history *history = memory_new(1, sizeof *history);
     history->options = *options;
     history->from = options->from;
     history->replay = journal_replay_new(&options->listener, load_model, history);
     history->reader = journal_reader_open(options->dir, 0, 0);
-    if (expired)
-        *expired = false;
-    if (start(history, expired, error))
+    if (start(history, error))
         return history;
     journal_history_close(history);
     return NULL;
@@ -122,6 +126,7 @@ void journal_history_close(journal_history *history)
         return;
     journal_replay_free(history->replay);
     journal_reader_close(&history->reader);
+    filterd_bytes_free(&history->checkpoint.models);
     free(history);
 }
 
@@ -138,8 +143,8 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
                           "lost to damage; later estimates may differ from those given live",
                           block.position, journal_block_end(&block));
         notify(history, note.message);
-    } else if (!journal_replay_apply(history->replay, &block, block.position < history->from,
-                                     error)) {
+    } else if (!journal_replay_apply(history->replay, &block,
+                                     journal_block_end(&block) <= history->from, error)) {
         filterd_error_set(error, 0, "cannot replay the journal at position %" PRIu64 ": %s",
                           block.position, error->message);
         return JOURNAL_FAILED;

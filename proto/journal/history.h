@@ -11,6 +11,7 @@ typedef struct {
     /* Estimates are wanted from this position. 0 is the oldest that is kept; JOURNAL_LATEST wants
      * none, and takes the shortest way to the final state. */
     uint64_t from;
+    bool lenient; /* a model that cannot be read costs its streams, with a notice, and no more */
     journal_listener listener;
     /* These two get the listener's context, and may be NULL. The first is told of a gap, and of a
      * damaged checkpoint that an older one stands in for. */
@@ -26,9 +27,8 @@ typedef struct {
     uint64_t from;              /* resolved */
 } journal_history;
 
-/* NULL on failure; *expired, which may be NULL, then says whether `from` is no longer kept. */
-journal_history *journal_history_open(const journal_history_options *options, bool *expired,
-                                      filterd_error *error);
+/* Restores the checkpoint. NULL on failure, as when `from` is no longer kept. */
+journal_history *journal_history_open(const journal_history_options *options, filterd_error *error);
 void journal_history_close(journal_history *history);
 
 /* Applies the next block. After JOURNAL_END it may be called again, for what is written since. */

@@ -7,7 +7,7 @@
 
 /* Of one stream. Clients make up a source each time they start, so past this the source that has
  * been quiet longest is forgotten. */
-#define JOURNAL_MAX_SOURCES 64
+#define JOURNAL_MAX_SOURCES 256
 
 /* An id without a source has the source "". */
 typedef struct {

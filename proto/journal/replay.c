@@ -14,9 +14,10 @@
 
 /* A model that some stream runs under. */
 typedef struct runner {
-    const filterd_model *model;
+    char hash[FILTERD_HASH_SIZE];
+    const filterd_model *model; /* NULL if it is lost */
     const filterd_model_info *info;
-    filterd_engine *engine;
+    filterd_engine *engine; /* made when first needed */
     size_t streams;
     struct runner *next;
 } runner;
@@ -67,29 +68,33 @@ journal_replay *journal_replay_new(const journal_listener *listener, journal_mod
 static runner *find_runner(journal_replay *replay, const char *hash, filterd_error *error)
 {
     for (runner *known = replay->runners; known; known = known->next)
-        if (!strcmp(known->info->hash, hash))
+        if (!strcmp(known->hash, hash))
             return known;
-    const filterd_model *model = replay->find(replay->find_context, hash, error);
-    if (!model)
+    const filterd_model *model = NULL;
+    if (!replay->find(replay->find_context, hash, &model, error))
         return NULL;
     runner *added = memory_new(1, sizeof *added);
-    *added = (runner){model, filterd_model_describe(model), NULL, 0, replay->runners};
+    memcpy(added->hash, hash, sizeof added->hash);
+    added->model = model;
+    added->info = model ? filterd_model_describe(model) : NULL;
+    added->next = replay->runners;
     return replay->runners = added;
 }
 
 /* A long journal passes through many models. */
-static void drop_idle_runners(journal_replay *replay)
+static void drop_idle_runners(journal_replay *replay, bool lost_too)
 {
     for (runner **link = &replay->runners; *link;) {
         runner *idle = *link;
-        if (idle->streams) {
+        if (idle->streams || (!idle->model && !lost_too)) {
             link = &idle->next;
             continue;
         }
         *link = idle->next;
         if (idle->engine)
             filterd_engine_free(idle->engine);
-        filterd_model_release(idle->model);
+        if (idle->model)
+            filterd_model_release(idle->model);
         free(idle);
     }
 }
@@ -149,10 +154,8 @@ void journal_replay_drain(journal_replay *replay, void (*take)(void *context, jo
     HASH_CLEAR(hh, replay->entries);
     while (item) {
         entry *next = item->hh.next;
-        if (take) {
+        if (take)
             take(context, &item->stream);
-            item->stream = (journal_stream){0};
-        }
         free_entry(item);
         item = next;
     }
@@ -164,7 +167,7 @@ void journal_replay_free(journal_replay *replay)
         return;
     journal_replay_drain(replay, NULL, NULL);
     free_removed(replay);
-    drop_idle_runners(replay);
+    drop_idle_runners(replay, true);
     journal_decoder_free(&replay->decoder);
     filterd_bytes_free(&replay->numbered);
     filterd_bytes_free(&replay->removed);
@@ -196,15 +199,15 @@ bool journal_replay_restore(journal_replay *replay, const char *name, const void
     if (!hash || !journal_is_hash(hash) || find_entry(replay, name))
         return filterd_fail(error, 0, "a saved stream is malformed");
     runner *under = find_runner(replay, hash, error);
-    if (!under)
-        return false;
+    if (!under || !under->model)
+        return under != NULL;
     entry *item = add_entry(replay, name);
     if (!item)
         return out_of_memory(error);
     item->position = bytes_read_u64(&in);
     item->stream.heard = (int64_t)bytes_read_u64(&in);
     if (!journal_ids_load(&item->stream.ids, &in))
-        return filterd_fail(error, 0, "a saved stream's ids are malformed");
+        return filterd_fail(error, 0, "a saved stream is malformed");
     set_state(item, filterd_stream_load(under->model, in.data, in.size, error), under);
     return item->stream.state != NULL;
 }
@@ -225,9 +228,19 @@ static bool run_pending(journal_replay *replay, filterd_error *error)
             return out_of_memory(error);
         /* Only accepted ticks are recorded, but one may be refused now if others were lost. */
         if (estimates[i].status == FILTERD_ACCEPTED && listener->estimate && !replay->quiet)
-            listener->estimate(listener->context, replay->owners[i]->name, under->info,
+            listener->estimate(listener->context, replay->owners[i]->name, under->model,
                                &estimates[i]);
     }
+    return true;
+}
+
+static bool remove_stream(journal_replay *replay, entry *item, filterd_error *error)
+{
+    filterd_bytes_append(&replay->removed, &item, sizeof item);
+    if (replay->removed.failed)
+        return out_of_memory(error);
+    HASH_DELETE(hh, replay->entries, item);
+    set_state(item, NULL, NULL);
     return true;
 }
 
@@ -238,13 +251,15 @@ static bool meet_stream(journal_replay *replay, const journal_record *record, ui
     entry *item = find_entry(replay, record->name);
     if (item ? position < item->position : !is_wanted(replay, record->name))
         return true;
-    if (item && !strcmp(item->runner->info->hash, record->hash)) {
+    if (item && !strcmp(item->runner->hash, record->hash)) {
         *out = item;
         return true;
     }
     runner *under = find_runner(replay, record->hash, error);
     if (!under || (item && !run_pending(replay, error)))
         return false;
+    if (!under->model)
+        return !item || remove_stream(replay, item, error);
     if (!item && !(item = add_entry(replay, record->name)))
         return out_of_memory(error);
     const char *dot = strchr(item->name, '.'), *key = dot ? dot + 1 : NULL;
@@ -296,15 +311,9 @@ static bool apply_record(journal_replay *replay, const journal_block *block,
     }
     if (!run_pending(replay, error))
         return false;
-    if (record->kind == JOURNAL_RESET) {
-        filterd_stream_reset(item->stream.state);
-        return true;
-    }
-    filterd_bytes_append(&replay->removed, &item, sizeof item);
-    if (replay->removed.failed)
-        return out_of_memory(error);
-    HASH_DELETE(hh, replay->entries, item);
-    set_state(item, NULL, NULL);
+    if (record->kind == JOURNAL_REMOVAL)
+        return remove_stream(replay, item, error);
+    filterd_stream_reset(item->stream.state);
     return true;
 }
 
@@ -322,6 +331,6 @@ bool journal_replay_apply(journal_replay *replay, const journal_block *block, bo
     if (!run_pending(replay, error))
         return false;
     free_removed(replay);
-    drop_idle_runners(replay);
+    drop_idle_runners(replay, false);
     return true;
 }

@@ -17,14 +17,15 @@ typedef struct {
 /* Either may be NULL. */
 typedef struct {
     bool (*wants)(void *context, const char *name); /* other streams are passed over */
-    void (*estimate)(void *context, const char *name, const filterd_model_info *model,
+    void (*estimate)(void *context, const char *name, const filterd_model *model,
                      const filterd_estimate *estimate);
     void *context;
 } journal_listener;
 
-/* Returns a reference that the replay releases, or NULL with the cause. */
-typedef const filterd_model *journal_model_finder(void *context, const char *hash,
-                                                  filterd_error *error);
+/* Sets *out to a reference that the replay releases. If it succeeds and leaves that NULL, the model
+ * is lost, and so are the streams that run under it. */
+typedef bool journal_model_finder(void *context, const char *hash, const filterd_model **out,
+                                  filterd_error *error);
 
 journal_replay *journal_replay_new(const journal_listener *listener, journal_model_finder *find,
                                    void *find_context);
@@ -43,6 +44,6 @@ bool journal_replay_restore(journal_replay *replay, const char *name, const void
 bool journal_replay_apply(journal_replay *replay, const journal_block *block, bool quiet,
                           filterd_error *error);
 
-/* Hands over every stream, oldest first. `take` owns its state and ids, but not its name. */
+/* Hands over every stream, oldest first. `take` zeroes the members that it keeps. */
 void journal_replay_drain(journal_replay *replay, void (*take)(void *context, journal_stream *),
                           void *context);

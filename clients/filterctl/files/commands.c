@@ -1,3 +1,5 @@
 #include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/journal/commands.h"
 
-const cli_command *const files_commands[] = {&check_command, &run_command, &simulate_command, NULL};
+const cli_command *const files_commands[] = {&check_command, &run_command, &simulate_command,
+                                             &audit_command, NULL};

@@ -3,6 +3,7 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "clients/filterctl/files/printer.h"
+#include "clients/filterctl/journal/commands.h"
 #include "core/base/arena.h"
 #include "core/base/memory.h"
 #include "core/engine/engine.h"
@@ -165,16 +166,27 @@ static int run_main(const cli_command *self, int argc, char **argv)
     run_state run = {.only_key = "default"};
     const char *format = "json";
     filterd_recording_options file;
+    backtest_options journal = {0};
     const cli_option options[] = {
         {"format", CLI_TEXT, &format, "FORMAT", "json (the default) or csv"},
         {"smooth", CLI_FLAG, &run.smooth, NULL, "estimate each tick from all the data"},
         {"stream", CLI_TEXT, &run.only_key, "KEY", "without --key, the one stream's key"},
+        {"journal", CLI_TEXT, &journal.dir, "DIR",
+         "instead, repeat what a daemon did with this --data"},
+        {"streams", CLI_TEXT, &journal.pattern, "PATTERN", "with --journal, only these streams"},
+        {"from", CLI_COUNT, &journal.from, "CURSOR", "with --journal, only from here on"},
         {0},
     };
     cli_arguments arguments = cli_parse(self, argc, argv, options, &file, 0, 2);
     run.printer.csv = strcasecmp(format, "csv") == 0;
     if (!run.printer.csv && strcasecmp(format, "json") != 0)
         return cli_wrong_call(self, "--format takes json or csv, not '%s'", format);
+    if (journal.dir && (arguments.count || run.smooth))
+        return cli_wrong_call(self, "--journal takes no model, recording or --smooth");
+    if (journal.dir)
+        return backtest_run(self, &journal, &run.printer);
+    if (journal.pattern || journal.from)
+        return cli_wrong_call(self, "--streams and --from go with --journal");
     if (arguments.count != 2)
         return cli_wrong_call(self, "it takes a model and a recording");
 

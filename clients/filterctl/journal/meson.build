@@ -1,0 +1,1 @@
+filterctl_sources += files('audit.c', 'backtest.c')

@@ -1,0 +1,245 @@
+/* From the data directory to the streams as they were. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/storage/internal.h"
+#include "proto/journal/audit.h"
+#include "proto/journal/history.h"
+
+typedef struct {
+    storage *self;
+    filterd_bytes used; /* hashes of the models that the replay loaded */
+    bool ok;
+    filterd_error *error;
+} recovery;
+
+static void on_notice(void *context, const char *message)
+{
+    (void)context;
+    log_error("storage: %s", message);
+}
+
+static void on_model(void *context, const char *hash)
+{
+    filterd_bytes_append(&((recovery *)context)->used, hash, FILTERD_HASH_SIZE);
+}
+
+/* A stored model that is damaged can be made anew if it is still in the model directory. */
+static void store_present_models(const storage *self)
+{
+    const char *models = self->host->config->models;
+    DIR *folder = opendir(models);
+    if (!folder)
+        return;
+    for (const struct dirent *file; (file = readdir(folder));) {
+        const char *suffix = strrchr(file->d_name, '.');
+        journal_path path = journal_path_of("%s/%s", models, file->d_name);
+        filterd_source source;
+        filterd_error error;
+        if (!suffix || strcmp(suffix, filterd_part_suffix(FILTERD_PART_YAML)) != 0 ||
+            !filterd_source_read(path.text, &source, &error))
+            continue;
+        char hash[FILTERD_HASH_SIZE];
+        filterd_source_hash(&source, hash);
+        if (!journal_model_write(self->dir, &source, hash, &error))
+            log_error("storage: %s", error.message);
+        filterd_source_free(&source);
+    }
+    closedir(folder);
+}
+
+static bool repair(storage *self, filterd_error *error)
+{
+    journal_audit audit = {.dir = self->dir, .mode = JOURNAL_AUDIT_REPAIR, .report = on_notice};
+    if (!journal_audit_run(&audit, error))
+        return false;
+    if (audit.problems == 0)
+        log_info("storage: --recover found nothing damaged in %s", self->dir);
+    store_present_models(self);
+    /* The next start then needs nothing of what was lost. */
+    self->checkpoint_now = true;
+    return true;
+}
+
+/* Where the last segment's blocks end, if its file ends before `position` does. */
+static uint64_t true_end(const journal_reader *ended)
+{
+    journal_reader reader = journal_reader_open(ended->dir, ended->segment, ended->synced);
+    journal_block block;
+    filterd_error error;
+    journal_status status = JOURNAL_OK;
+    while (status == JOURNAL_OK && reader.position < ended->position)
+        status = journal_reader_next(&reader, &block, &error);
+    uint64_t end = status == JOURNAL_END ? reader.position : ended->position;
+    journal_reader_close(&reader);
+    return end;
+}
+
+/* Cuts a torn tail, and syncs the rest, which a killed process may have left in memory only. */
+static bool trim_segment(const journal_reader *reader, uint64_t *end, filterd_error *error)
+{
+    journal_path path = journal_series_path(reader->dir, JOURNAL_SEGMENTS, reader->segment);
+    struct stat status;
+    int fd = open(path.text, O_WRONLY | O_CLOEXEC);
+    bool ok = fd >= 0 && fstat(fd, &status) == 0;
+    if (ok) {
+        uint64_t file_end = reader->segment + (uint64_t)status.st_size;
+        if (file_end < *end)
+            *end = true_end(reader);
+        if (file_end > *end) {
+            log_warning("storage: cut a torn tail of %" PRIu64 " bytes from %s", file_end - *end,
+                        path.text);
+            ok = ftruncate(fd, (off_t)(*end - reader->segment)) == 0;
+        }
+    }
+    ok = (ok && fdatasync(fd) == 0) || journal_io_failed(error, "write", path.text);
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+/* Positions up to the synced one were given out as cursors, so they are never used again. */
+static bool settle_tail(storage *self, const journal_reader *reader, filterd_error *error)
+{
+    uint64_t end = reader->position;
+    if (reader->fd >= 0 && !trim_segment(reader, &end, error))
+        return false;
+    self->end = reader->synced > reader->position ? reader->synced : reader->position;
+    if (end < self->end) {
+        self->damaged++;
+        log_error("storage: %s/journal was cut short: it ends at position %" PRIu64
+                  ", but was synced up to %" PRIu64 "; %s",
+                  self->dir, end, self->end,
+                  self->end <= self->checkpoint_begin
+                      ? "a checkpoint has the effect of those ticks, so only replays miss them"
+                      : "streams go on without those ticks");
+        if (!journal_write_gap(self->dir, end, self->end, error))
+            return false;
+    }
+    return journal_synced_write(self->dir, self->end, true, error);
+}
+
+static hub_model *install_model(const storage *self, const journal_stream *stream,
+                                filterd_error *error)
+{
+    char name[JOURNAL_MAX_NAME + 1];
+    size_t size = strcspn(stream->name, ".");
+    hub_model *known = hub_find_model(self->host->hub, stream->name, size);
+    if (known)
+        return known;
+    const filterd_model *model = filterd_stream_model(stream->state);
+    filterd_source source;
+    if (!journal_model_read(self->dir, filterd_model_describe(model)->hash, &source, error))
+        return NULL;
+    *(char *)mempcpy(name, stream->name, size) = 0;
+    return hub_install(self->host->hub, name, filterd_model_retain(model), &source);
+}
+
+static bool adopt(const storage *self, journal_stream *stream, filterd_error *error)
+{
+    hub_model *model = install_model(self, stream, error);
+    if (!model)
+        return false;
+    /* Only a gap in the journal leaves one model's streams under different versions. */
+    if (filterd_stream_model(stream->state) != model->model) {
+        filterd_stream *state =
+            filterd_stream_migrate(stream->state, model->model, strchr(stream->name, '.') + 1);
+        if (!state)
+            return filterd_fail(error, 0, "out of memory");
+        filterd_stream_free(stream->state);
+        stream->state = state;
+    }
+    return hub_adopt(self->host->hub, model, stream) || filterd_fail(error, 0, "out of memory");
+}
+
+static void on_stream(void *context, journal_stream *stream)
+{
+    recovery *run = context;
+    run->ok = run->ok && adopt(run->self, stream, run->error);
+}
+
+static void list_stored_model(void *context, const char *hash)
+{
+    if (!catalog_find(context, hash))
+        catalog_add(context, hash);
+}
+
+static void restore_catalog(storage *self, const journal_summary *checkpoint,
+                            const filterd_bytes *used)
+{
+    filterd_bytes_append(&self->models, checkpoint->models.data, checkpoint->models.size);
+    for (size_t at = 0; at < used->size; at += FILTERD_HASH_SIZE)
+        catalog_add(self, (const char *)used->data + at);
+    journal_each_model(self->dir, list_stored_model, self);
+    catalog_refresh(self);
+}
+
+static bool replay(recovery *run, journal_history *history)
+{
+    storage *self = run->self;
+    journal_status status = JOURNAL_OK;
+    while (status == JOURNAL_OK)
+        status = journal_history_step(history, run->error);
+    self->checkpoint_begin = history->checkpoint.begin;
+    self->checkpoint_size = history->checkpoint.file_size;
+    if (status != JOURNAL_END || !settle_tail(self, &history->reader, run->error))
+        return false;
+    journal_replay_drain(history->replay, on_stream, run);
+    restore_catalog(self, &history->checkpoint, &run->used);
+    return run->ok;
+}
+
+static void ignore_problem(void *context, const char *message)
+{
+    (void)context;
+    (void)message;
+}
+
+/* Says what to do, where --recover would help. */
+static void advise(const storage *self, filterd_error *error)
+{
+    journal_audit audit = {.dir = self->dir, .report = ignore_problem};
+    filterd_error ignored;
+    if (journal_audit_run(&audit, &ignored) &&
+        (audit.problems || strstr(error->message, "/models/")))
+        filterd_error_set(error, 0,
+                          "%s. Restore the file from a backup, or start once with --recover to go "
+                          "on without what it held",
+                          error->message);
+}
+
+bool recovery_run(storage *self, filterd_error *error)
+{
+    int64_t began = clock_steady();
+    bool recover = self->host->config->recover;
+    if (recover && !repair(self, error))
+        return false;
+    recovery run = {.self = self, .ok = true, .error = error};
+    journal_history_options options = {.dir = self->dir,
+                                       .from = JOURNAL_LATEST,
+                                       .lenient = recover,
+                                       .listener = {.context = &run},
+                                       .notice = on_notice,
+                                       .uses_model = on_model};
+    journal_history *history = journal_history_open(&options, error);
+    bool ok = history && replay(&run, history);
+    journal_history_close(history);
+    filterd_bytes_free(&run.used);
+    if (!ok) {
+        if (!recover)
+            advise(self, error);
+        return false;
+    }
+    self->recovery_seconds = (double)(clock_steady() - began) / DURATION_SECOND;
+    log_info("storage: %zu streams are back from %s in %.2f s, with %" PRIu64
+             " bytes of journal replayed",
+             self->host->stats.streams, self->dir, self->recovery_seconds,
+             self->end - self->checkpoint_begin);
+    return true;
+}
