@@ -9,6 +9,8 @@ const BAND_REACH = 0.6; // how far a band may stretch the scale, in ranges of th
 const MARGIN = 0.08;
 const GAP = [NaN, NaN, NaN];
 
+Dygraph.PLUGINS = Dygraph.PLUGINS.filter(plugin => plugin !== Dygraph.Plugins.Legend);
+
 const isOutlier = point => point.flags?.includes('outlier');
 const isReading = series => series.tone === 'reading';
 
@@ -147,8 +149,8 @@ export class Chart {
     const {mousedown, willDestroyContextMyself} = Dygraph.defaultInteractionModel;
     return {
       labels: ['t', ...this.panel.series.map((_, i) => `s${i}`)],
-      customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true, legend: 'never',
-      showLabelsOnHighlight: false, gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
+      customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true,
+      gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
       axes: {
         x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 80,
             axisLabelWidth: 80, drawGrid: false},

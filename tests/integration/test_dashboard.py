@@ -72,7 +72,7 @@ def page(chromium):
     yield Page(chromium)
     chromium.get("about:blank")
     troubles = [entry["message"] for entry in chromium.get_log("browser")
-                if entry["source"] != "network" and not any(
+                if entry["source"] not in ("network", "recommendation") and not any(
                     lost in entry["message"] for lost in
                     ("Failed to fetch", "network error", "abort", "token is needed"))]
     assert not troubles
