@@ -95,6 +95,13 @@ static inline double *variational_row(variational_model *model, variational_net_
     return model->weights + net->w2 + output * variational_terms(net);
 }
 
+/* Whether channel k never moved in training. Such a channel is not learned: it keeps its value as
+ * its mean, and says nothing of the state. */
+static inline bool variational_is_flat(const variational_units *units, size_t k)
+{
+    return units->low[k] == units->high[k];
+}
+
 /* The entries of an n x n lower triangle, which is also where its row n would start. */
 static inline size_t variational_triangle(size_t n)
 {

@@ -17,8 +17,9 @@ static inline void remember(const context *c, const observation *y, real *s)
     real in[VARIATIONAL_MAX_PORTS], out[2 * VARIATIONAL_MEMORY];
     memcpy(in, s, n * sizeof(real));
     for (size_t k = 0; k < m; k++) {
-        in[n + k] = bounded(c, y->value[k], MEAN_BOUND);
-        in[n + m + k] = affine(c, y->known[k], 1, -1);
+        bool flat = variational_is_flat(&c->model->units, k);
+        in[n + k] = flat ? ZERO : bounded(c, y->value[k], MEAN_BOUND);
+        in[n + m + k] = flat ? ZERO : affine(c, y->known[k], 1, -1);
     }
     in[n + 2 * m] = affine(c, y->gap, 1, -1);
     apply(c, VARIATIONAL_CELL, 1, in, out);

@@ -35,15 +35,18 @@ static double *persistence(const variational_recording *series)
 }
 
 /* Orders channels so that each has the most persistence left, over its squared step, once those
- * before it are known: a pivoted Cholesky factorisation. */
-static void rank_channels(const variational_recording *series, const double *steps, size_t *order)
+ * before it are known: a pivoted Cholesky factorisation. Flat ones go last; returns how many are
+ * not. */
+static size_t rank_channels(const variational_model *model, const variational_recording *series,
+                            const double *steps, size_t *order)
 {
     size_t m = series->channels;
     double *cov = persistence(series);
-    for (size_t k = 0; k < m; k++)
-        order[k] = k;
-    for (size_t i = 0; i < m; i++) {
-        for (size_t j = i + 1; j < m; j++) {
+    size_t moving = 0;
+    for (size_t k = 0, end = m; k < m; k++)
+        order[variational_is_flat(&model->units, k) ? --end : moving++] = k;
+    for (size_t i = 0; i < moving; i++) {
+        for (size_t j = i + 1; j < moving; j++) {
             size_t a = order[i], b = order[j];
             if (cov[b * m + b] / (steps[b] * steps[b]) > cov[a * m + a] / (steps[a] * steps[a])) {
                 order[i] = b;
@@ -56,6 +59,7 @@ static void rank_channels(const variational_recording *series, const double *ste
                 cov[order[j] * m + order[l]] -= pivot[order[j]] * pivot[order[l]] / pivot[order[i]];
     }
     free(cov);
+    return moving;
 }
 
 static void scatter(double *weights, size_t count, double deviation, rng *random)
@@ -78,7 +82,8 @@ static void start_hidden(variational_model *model, variational_net_kind kind, rn
 
 /* The memory's first entries follow the channels, the marginal reads them, and the kernel is
  * halfway between them and the next state. */
-static void start_recurrent(variational_model *model, const size_t *order, rng *random)
+static void start_recurrent(variational_model *model, const size_t *order, size_t moving,
+                            rng *random)
 {
     size_t d = model->shape.states, m = model->shape.channels, n = VARIATIONAL_MEMORY;
     const variational_net *cell = &model->nets[VARIATIONAL_CELL];
@@ -88,7 +93,7 @@ static void start_recurrent(variational_model *model, const size_t *order, rng *
         scatter(row + 1 + cell->inputs, cell->hidden, JITTER, random);
     }
     for (size_t i = 0; i < d; i++) {
-        if (i < m) {
+        if (i < moving) {
             variational_row(model, VARIATIONAL_CELL, i)[1 + n + order[i]] = 1;
             variational_row(model, VARIATIONAL_CELL, n + i)[0] = 1;
             variational_row(model, VARIATIONAL_CELL, n + i)[1 + n + m + order[i]] = 2;
@@ -107,28 +112,29 @@ void variational_start(variational_model *model, const variational_recording *se
                        const double *steps, rng *random)
 {
     size_t d = model->shape.states, m = model->shape.channels, order[FILTERD_MAX_CHANNELS];
-    rank_channels(series, steps, order);
+    size_t moving = rank_channels(model, series, steps, order);
     for (size_t k = 0; k < m; k++) {
         /* A channel without a state of its own is all noise at first. */
-        double noise = k < d ? fmin(steps[order[k]] / M_SQRT2, 1) : 1;
-        double *row = variational_row(model, VARIATIONAL_EMISSION, order[k]);
+        double noise = k < d || k >= moving ? fmin(steps[order[k]] / M_SQRT2, 1) : 1;
         model->weights[model->lr + order[k]] = log(noise);
+        if (k >= moving)
+            continue;
+        double *row = variational_row(model, VARIATIONAL_EMISSION, order[k]);
         scatter(row + 1, d, JITTER * noise, random);
         if (k < d)
             row[1 + k] = 1;
     }
-    for (size_t i = 0, followed = 0; i < d; i++) {
-        double *row = variational_row(model, VARIATIONAL_DRIFT, i);
-        model->pace[i] = i < m ? fmin(steps[order[i]] / FULL_PACE, 1) : 1;
+    for (size_t i = 0; i < d; i++) {
+        model->pace[i] = i < moving ? fmin(steps[order[i]] / FULL_PACE, 1) : 1;
         model->weights[model->lq + i] = log(DECAY * model->pace[i]);
-        row[1 + i] = -DECAY * model->pace[i];
+        variational_row(model, VARIATIONAL_DRIFT, i)[1 + i] = -DECAY * model->pace[i];
         /* A state beyond the channels starts as the velocity of an earlier one. */
-        if (i >= m)
-            variational_row(model, VARIATIONAL_DRIFT, followed++)[1 + i] = DECAY;
+        if (moving && i >= moving)
+            variational_row(model, VARIATIONAL_DRIFT, i - moving)[1 + i] = DECAY;
     }
     for (variational_net_kind kind = 0; kind < VARIATIONAL_NETS; kind++)
         if (model->nets[kind].outputs)
             start_hidden(model, kind, random);
     if (model->shape.posterior == VARIATIONAL_RECURRENT)
-        start_recurrent(model, order, random);
+        start_recurrent(model, order, moving, random);
 }

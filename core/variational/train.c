@@ -148,6 +148,10 @@ bool variational_train(const variational_recording *recording, const char *const
     variational_recording_measure(&part, &data.units, data.steps);
     data.series = variational_series(&part, &data.units, settings->window / 2);
 
+    for (size_t i = 0; i < data.series.count * part.channels; i++)
+        if (variational_is_flat(&data.units, i % part.channels))
+            data.series.values[i] = NAN;
+
     trial_result linear = best_of_width(&data, settings, 0, true);
     trial_result best = search(&data, settings, linear);
     out->model = best.model;
