@@ -1,3 +1,3 @@
-foreach topic : ['gradient', 'robust']
+foreach topic : ['exact', 'gradient', 'robust']
   unit_tests += {'variational_' + topic: files(topic + '.c', 'fixtures.c')}
 endforeach
