@@ -178,8 +178,6 @@ bool outbox_answer(outbox *box, const rpc_message *response, const filterd_clien
     box->unanswered = answered->next;
     if (response->error.type != MSGPACK_OBJECT_NIL) {
         counts->refused += answered->ticks;
-        for (size_t i = 0; i < answered->ticks; i++)
-            report_refusal(answered, &response->error, i, handlers);
         return true;
     }
     counts->accepted += (uint64_t)channel_integer(&response->result, "accepted");

@@ -28,7 +28,7 @@ size_t outbox_size(const outbox *box);
 void outbox_resend(const outbox *box, filterd_bytes *out);
 
 /* Counts a response's ticks and reports its refusals, unless an earlier connection did. False if it
- * answers no batch. */
+ * answers no batch. An error for the whole batch is the caller's to report. */
 bool outbox_answer(outbox *box, const rpc_message *response, const filterd_client_options *handlers,
                    filterd_client_counts *counts);
 

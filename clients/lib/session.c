@@ -53,9 +53,7 @@ static void fail_as_malformed(filterd_client *client)
 static void on_response(filterd_client *client, const rpc_message *response)
 {
     bool refused = response->error.type != MSGPACK_OBJECT_NIL;
-    if (outbox_answer(client->box, response, &client->options, &client->counts))
-        return;
-    bool expected = false;
+    bool expected = outbox_answer(client->box, response, &client->options, &client->counts);
     if (client->syncing && response->id == client->sync_request) {
         expected = true;
         client->syncing = false;

@@ -5,6 +5,7 @@
 #include "clients/filterctl/live/remote.h"
 #include "clients/lib/transport.h"
 #include "core/base/duration.h"
+#include "proto/rpc/names.h"
 
 #define RETRY_SECONDS 60.0
 #define IDLE_POLL_SECONDS 0.02 /* how long a pipe's next row may wait while answers are missing */
@@ -159,11 +160,13 @@ static int run_feed(const cli_command *command, int argc, char **argv)
     if (!strchr(self.stream, '.') && !layout.key)
         return cli_wrong_call(command, "a stream is named MODEL.KEY, such as %s.1; or give --key",
                               self.stream);
+    filterd_error error;
+    if (strchr(self.stream, '.') && !names_check_stream(self.stream, strlen(self.stream), &error))
+        return cli_wrong_call(command, "%s", error.message);
 
     remote.client.source = source;
     remote.client.context = &self;
     remote.client.on_refusal = on_refusal;
-    filterd_error error;
     self.client = filterd_client_open(&remote.client, &error);
     json_t *models = self.client ? remote_call(self.client, "models", json_array(), &error) : NULL;
     json_t *model = models ? remote_find_model(models, self.stream, &error) : NULL;

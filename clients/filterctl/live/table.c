@@ -10,10 +10,11 @@
 enum {
     HEADING_EVERY = 40, /* lines: about a screen */
     TIME_WIDTH = 23,
-    SEQ_WIDTH = 7,
-    STATE_WIDTH = 9,
+    NAME_WIDTH = 14, /* at least; it grows */
+    SEQ_WIDTH = 6,
+    STATE_WIDTH = 7,
     NUMBER_WIDTH = 11,
-    SD_WIDTH = 7,
+    SD_WIDTH = 6,
     LAW_WIDTH = NUMBER_WIDTH + 3 + SD_WIDTH,
 };
 
@@ -34,13 +35,13 @@ static void print_heading(const estimate_table *table)
     for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
         if (table->engines >> kind & 1)
             printf(" %*s%*s", LAW_WIDTH - 4, filterd_engine_name(kind), 4, "");
-    printf(" flags\n");
+    printf("\n");
 }
 
-static void print_number(double value, bool present)
+static void print_reading(double value, bool present)
 {
     if (present && !isnan(value))
-        printf(" %*.8g", NUMBER_WIDTH, value);
+        printf(" %*.*g", NUMBER_WIDTH, fabs(value) >= 1 && fabs(value) < 1e8 ? 8 : 5, value);
     else
         printf(" %*s", NUMBER_WIDTH, present ? "-" : "");
 }
@@ -69,6 +70,16 @@ static void print_state(const estimate_table *table, const filterd_update *updat
     }
 }
 
+static void print_notes(const filterd_update *update)
+{
+    for (size_t i = 0; i < update->outputs; i++)
+        printf(" %s=%.7g", update->output_names[i],
+               update->estimate.values[update->layout.out + i]);
+    for (unsigned bit = 0; bit < FILTERD_FLAG_COUNT; bit++)
+        if (update->estimate.flags >> bit & 1)
+            printf(" [%s]", filterd_flag_name(bit));
+}
+
 /* Widens the table for this estimate, and returns its largest number of states. */
 static size_t make_room(estimate_table *table, const filterd_update *update)
 {
@@ -79,7 +90,7 @@ static size_t make_room(estimate_table *table, const filterd_update *update)
         engines |= (uint32_t)(own > 0) << kind;
         states = own > states ? own : states;
     }
-    int width = (int)fmax((double)strlen(update->stream), sizeof "stream" - 1);
+    int width = (int)fmax((double)strlen(update->stream), NAME_WIDTH);
     if (engines != table->engines || width > table->name_width || table->lines >= HEADING_EVERY) {
         table->engines = engines;
         table->name_width = width > table->name_width ? width : table->name_width;
@@ -94,27 +105,23 @@ void table_print_estimate(estimate_table *table, const filterd_update *update)
     const filterd_estimate *estimate = &update->estimate;
     const json_t *model = remote_find_model(table->models, update->stream, NULL);
     table->outdated |= strcmp(remote_text(model, "hash"), update->model) != 0;
-    size_t states = make_room(table, update), named = states + update->outputs;
+    size_t states = make_room(table, update);
     char time[TABLE_TIME_SIZE];
-    for (size_t i = 0; i < named || i < update->channels; i++, table->lines++) {
+    for (size_t i = 0; i < states || i < update->channels; i++, table->lines++) {
         if (i == 0)
             printf("%s %-*s %*" PRIu64, table_format_time(estimate->t, time), table->name_width,
                    update->stream, SEQ_WIDTH, estimate->seq);
         else
             printf("%*s", TIME_WIDTH + table->name_width + SEQ_WIDTH + 2, "");
-        print_number(i < update->channels ? estimate->values[i] : 0, i < update->channels);
+        print_reading(i < update->channels ? estimate->values[i] : 0, i < update->channels);
         if (i < states) {
             const char *name =
                 json_string_value(json_array_get(json_object_get(model, "state"), i));
             printf(" %-*s", STATE_WIDTH, name ? name : "");
             print_state(table, update, i);
-        } else if (i < named) {
-            printf(" %-*s", STATE_WIDTH, update->output_names[i - states]);
-            print_number(estimate->values[update->layout.out + i - states], true);
         }
-        for (unsigned bit = 0; i == 0 && bit < FILTERD_FLAG_COUNT; bit++)
-            if (estimate->flags >> bit & 1)
-                printf(" %s", filterd_flag_name(bit));
+        if (i == 0)
+            print_notes(update);
         printf("\n");
     }
 }

@@ -1,4 +1,4 @@
-/* Estimates as a table for a terminal: a line for each state and output, a column an engine. */
+/* Estimates as a table for a terminal: a line for each state, a column an engine. */
 #pragma once
 
 #include <jansson.h>

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgpack
 
-from .errors import DaemonError
+from .errors import raise_problem
 
 READ_SIZE = 1 << 18
 MAX_INCOMING_FRAME = 1 << 30
@@ -63,9 +63,7 @@ class Channel:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             for message in self.exchange(deadline - time.monotonic()):
-                problem = message[2] if message[0] == 1 else message[2][0]
-                if problem:
-                    raise DaemonError(problem["code"], problem["message"])
+                raise_problem(message[2] if message[0] == 1 else message[2][0])
                 if message[1] == 1:
                     return message[3]
         raise TimeoutError("no answer in time")

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 
 class FilterdError(Exception):
@@ -21,6 +22,12 @@ class DaemonError(FilterdError):
 
     def __str__(self) -> str:
         return f"{self.message} ({self.code})"
+
+
+def raise_problem(problem: Any) -> None:
+    """Raises the error of a response, if it has one."""
+    if problem:
+        raise DaemonError(problem["code"], problem["message"])
 
 
 @dataclass(frozen=True)

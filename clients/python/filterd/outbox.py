@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from .errors import Refusal
+from .errors import Refusal, raise_problem
 
 
 @dataclass
@@ -39,8 +39,8 @@ class Outbox:
     def count(self, request: Kept, problem: Any, result: Any) -> None:
         """Takes in the first answer to a `ticks` request."""
         if problem:
-            result = {"accepted": 0, "duplicate": 0, "refused": request.ticks,
-                      "errors": [{**problem, "index": i} for i in range(request.ticks)]}
+            self._counts.refused += request.ticks
+        raise_problem(problem)
         self._counts.accepted += result["accepted"]
         self._counts.duplicate += result["duplicate"]
         self._counts.refused += result["refused"]

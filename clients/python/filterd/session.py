@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from .channel import Channel, Endpoint, pack_request
-from .errors import ConnectionFailed, DaemonError, FilterdError, Refusal
+from .errors import ConnectionFailed, DaemonError, FilterdError, Refusal, raise_problem
 from .outbox import Counts, Kept, Outbox
 
 if TYPE_CHECKING:
@@ -26,11 +26,6 @@ LONGEST_WAIT = 3600  # seconds in one system call
 MAX_UNCONFIRMED = 16 << 20  # bytes: half a million small ticks
 SYNC_BYTES, SYNC_SECONDS = 4 << 20, 1.0  # a sync costs a disk flush, so no sooner than either
 MAX_EVENTS = 100_000
-
-
-def raise_problem(problem: Any) -> None:
-    if problem:
-        raise DaemonError(problem["code"], problem["message"])
 
 
 class Session:

@@ -7,8 +7,9 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any, Iterator
 
+from .errors import raise_problem
 from .estimates import Batch, Estimate
-from .session import Session, log, raise_problem
+from .session import Session, log
 
 if TYPE_CHECKING:
     import pandas
