@@ -1,100 +1,66 @@
 #include "daemon/base/config.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <yaml.h>
 
 #include "core/base/arena.h"
 #include "daemon/base/settings.h"
+#include "proto/model/document.h"
 #include "proto/text/file.h"
 
 #define MAX_FILE (1 << 20)
-
-typedef struct {
-    config *settings;
-    const char *path;
-    yaml_parser_t parser;
-    yaml_event_t event; /* the current one */
-    int *lines;         /* per setting: where the file gave it */
-    filterd_error *error;
-} reader;
-
-static int line_of(const reader *in)
-{
-    return (int)in->event.start_mark.line + 1;
-}
-
-static bool advance(reader *in)
-{
-    yaml_event_delete(&in->event);
-    return yaml_parser_parse(&in->parser, &in->event) ||
-           filterd_fail(in->error, (int)in->parser.problem_mark.line + 1, "not YAML: %s",
-                        in->parser.problem);
-}
-
-static const char *scalar(const reader *in)
-{
-    return in->event.type == YAML_SCALAR_EVENT ? (const char *)in->event.data.scalar.value : NULL;
-}
+#define MAX_ITEMS 256 /* keys in the file, and items in a list */
 
 /* A scalar, or a list of them joined by commas. NULL on failure. */
-static const char *read_value(reader *in, const setting *which)
+static const char *read_value(document *doc, const yaml_node_t *node, const setting *which)
 {
-    if (!advance(in))
+    filterd_texts items;
+    filterd_text one;
+    if (node->type != YAML_SEQUENCE_NODE || which->kind != SETTING_TEXT)
+        return document_text(doc, node, which->key, &one) ? one.text : NULL;
+    if (!document_texts(doc, node, which->key, MAX_ITEMS, &items))
         return NULL;
-    const char *text = scalar(in);
-    if (in->event.type == YAML_SEQUENCE_START_EVENT && which->kind == SETTING_TEXT) {
-        for (text = ""; advance(in) && scalar(in) && strlen(text) < PATH_MAX;)
-            text = arena_printf(in->settings->pool, "%s%s%s", text, *text ? "," : "", scalar(in));
-        text = in->event.type == YAML_SEQUENCE_END_EVENT ? text : NULL;
-    }
-    if (!text)
-        filterd_error_set(in->error, line_of(in), "%s takes one plain value", which->key);
+    const char *text = "";
+    for (size_t i = 0; i < items.count; i++)
+        text = arena_printf(doc->pool, "%s%s%s", text, i ? "," : "", items.items[i].text);
     return text;
 }
 
-static bool read_pair(reader *in)
+static bool read_pair(config *settings, document *doc, const char *path, const yaml_node_t *key,
+                      const yaml_node_t *value)
 {
-    int line = line_of(in);
-    if (!scalar(in))
-        return filterd_fail(in->error, line, "expected the name of a setting");
-    const setting *which = settings_find(scalar(in), strlen(scalar(in)), in->error);
+    filterd_error *error = doc->error;
+    const setting *which = settings_find(document_scalar(key), strlen(document_scalar(key)), error);
     if (!which)
-        return filterd_fail(in->error, line, "%s", in->error->message);
-    int *earlier = &in->lines[which - settings_table];
-    if (*earlier)
-        return filterd_fail(in->error, line, "%s is already set on line %d", which->key, *earlier);
-    *earlier = line;
-
-    const char *text = read_value(in, which), *slash = strrchr(in->path, '/');
-    if (!text)
-        return false;
-    if (!*text || !strcmp(text, "~") || !strcmp(text, "null"))
-        return true;
+        return filterd_fail(error, document_line(key), "%s", error->message);
+    const char *text = document_is_empty(value) ? "" : read_value(doc, value, which);
+    if (!text || !*text)
+        return text != NULL;
+    const char *slash = strrchr(path, '/');
     if (which->kind == SETTING_PATH && text[0] != '/' && slash)
-        text = arena_printf(in->settings->pool, "%.*s/%s", (int)(slash - in->path), in->path, text);
-    return settings_assign(in->settings, which, text, in->error) ||
-           filterd_fail(in->error, line, "%s: %s", which->key, in->error->message);
+        text = arena_printf(doc->pool, "%.*s/%s", (int)(slash - path), path, text);
+    return settings_assign(settings, which, text, error) ||
+           filterd_fail(error, document_line(value), "%s: %s", which->key, error->message);
 }
 
-static bool read_documents(reader *in)
+static bool read_pairs(config *settings, document *doc, const char *path)
 {
-    while (advance(in)) {
-        yaml_event_type_t type = in->event.type;
-        if (type == YAML_STREAM_END_EVENT)
-            return true;
-        if (type == YAML_SEQUENCE_START_EVENT || (scalar(in) && *scalar(in)))
-            return filterd_fail(in->error, line_of(in), "expected lines of `key: value`");
-        while (type == YAML_MAPPING_START_EVENT) {
-            if (!advance(in))
-                return false;
-            if (in->event.type == YAML_MAPPING_END_EVENT)
-                break;
-            if (!read_pair(in))
-                return false;
-        }
-    }
-    return false;
+    const yaml_node_t *root = yaml_document_get_root_node(&doc->tree);
+    if (document_is_empty(root))
+        return true;
+    if (!document_map(doc, root, "the file", MAX_ITEMS))
+        return false;
+    for (size_t i = 0; i < document_count(root); i++)
+        if (!read_pair(settings, doc, path, document_key(doc, root, i),
+                       document_value(doc, root, i)))
+            return false;
+    return true;
+}
+
+static bool is_all_comments(const char *text)
+{
+    for (text += strspn(text, " \t\r\n"); *text == '#'; text += strspn(text, " \t\r\n"))
+        text += strcspn(text, "\n");
+    return !*text;
 }
 
 static bool read_file(config *settings, const char *path, filterd_error *error)
@@ -102,18 +68,14 @@ static bool read_file(config *settings, const char *path, filterd_error *error)
     filterd_bytes text = {0};
     if (!filterd_file_read(path, MAX_FILE, &text, error))
         return false;
-    reader in = {.settings = settings,
-                 .path = path,
-                 .lines = arena_alloc(settings->pool, settings_count, sizeof(int)),
-                 .error = error};
-    if (!yaml_parser_initialize(&in.parser))
-        abort(); /* as memory.h does */
-    yaml_parser_set_input_string(&in.parser, text.data, text.size);
-    bool read = read_documents(&in);
+    document doc;
+    bool read = is_all_comments((const char *)text.data);
+    if (!read && document_open(&doc, text.data, text.size, settings->pool, error)) {
+        read = read_pairs(settings, &doc, path);
+        document_close(&doc);
+    }
     if (!read)
         filterd_error_locate(error, path);
-    yaml_event_delete(&in.event);
-    yaml_parser_delete(&in.parser);
     filterd_bytes_free(&text);
     return read;
 }

@@ -59,7 +59,7 @@ struct hub_stream {
     journal_ids ids;
     journal_mark mark; /* the journal's to use */
     pulse pulse;
-    float nis, w2;     /* moving averages, nis per channel; NaN before the first */
+    float nis, w2; /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
     uint16_t lane, name_size;
     bool silent; /* that alarm is on */

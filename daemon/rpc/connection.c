@@ -185,13 +185,14 @@ static void read_input(connection *self)
         take_input(self, (size_t)got);
     if (self->link.fault)
         log_limited("%s: TLS failed%s: %s", self->peer,
-                    self->link.ready ? ""
-                                     : " (does the client use TLS, and trust the certificate?)",
+                    self->link.ready ? "" : " (does the client trust the certificate?)",
                     self->link.fault);
     else if (got < 0 && self->in.size)
         log_limited("%s: the connection ended in the middle of a frame", self->peer);
     if (got == TRANSPORT_BROKEN || self->link.fault)
         connection_close(self);
+    else if (got == TRANSPORT_CLEARTEXT)
+        connection_expel(self, RPC_MALFORMED, "this port speaks TLS, and the client does not");
     else if (got == TRANSPORT_ENDED)
         connection_leave(self);
 }

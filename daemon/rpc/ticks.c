@@ -300,6 +300,9 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
         const hub_model *model = hub_model_of(streams, name.ptr, name.size, error);
         if (!model)
             return RPC_UNKNOWN_MODEL;
+        if (doubles % model->info->fields)
+            return rpc_fail(error, RPC_BAD_VALUES, "%zu values do not make ticks of %zu fields",
+                            doubles, model->info->fields);
         out->count = doubles / model->info->fields;
     }
     out->fields = out->count ? doubles / out->count : 0;

@@ -6,6 +6,8 @@
 
 #define PRIORITIES "-VERS-TLS1.0:-VERS-TLS1.1" /* after the system's defaults */
 
+#define HANDSHAKE_RECORD 22
+
 bool transport_load_certificate(const char *certificate, const char *key,
                                 gnutls_certificate_credentials_t *out, filterd_error *error)
 {
@@ -47,7 +49,7 @@ void transport_close(transport *self)
 
 bool transport_wants_write(const transport *self)
 {
-    return !self->ready && gnutls_record_get_direction(self->tls);
+    return self->greeted && !self->ready && gnutls_record_get_direction(self->tls);
 }
 
 static ssize_t socket_result(ssize_t result)
@@ -84,12 +86,30 @@ static ssize_t read_records(transport *self, uint8_t *buffer, size_t size)
     return (ssize_t)filled;
 }
 
+/* GnuTLS would take a MessagePack array for the start of a long SSL 2 hello, and wait for more. */
+static ssize_t check_greeting(transport *self)
+{
+    uint8_t first;
+    ssize_t got = recv(self->fd, &first, 1, MSG_PEEK);
+    if (got <= 0)
+        return got ? socket_result(got) : TRANSPORT_ENDED;
+    self->greeted = first == HANDSHAKE_RECORD;
+    if (self->greeted)
+        return 0;
+    gnutls_deinit(self->tls);
+    *self = (transport){.fd = self->fd, .ready = true};
+    return TRANSPORT_CLEARTEXT;
+}
+
 ssize_t transport_read(transport *self, uint8_t *buffer, size_t size)
 {
     if (!self->tls) {
         ssize_t got = recv(self->fd, buffer, size, 0);
         return got ? socket_result(got) : TRANSPORT_ENDED;
     }
+    ssize_t greeting = self->greeted ? 0 : check_greeting(self);
+    if (!self->greeted)
+        return greeting;
     if (!self->ready) {
         int status = gnutls_handshake(self->tls);
         if (status && gnutls_error_is_fatal(status))

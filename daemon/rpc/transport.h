@@ -9,11 +9,14 @@
 
 #define TRANSPORT_BROKEN (-1)
 #define TRANSPORT_ENDED (-2)
-#define TRANSPORT_RECORD 16384 /* the most that a TLS record holds */
+#define TRANSPORT_CLEARTEXT (-3) /* where TLS was due; writes now go out in the clear, to say so   \
+                                  */
+#define TRANSPORT_RECORD 16384   /* the most that a TLS record holds */
 
 typedef struct {
     int fd;
     gnutls_session_t tls; /* NULL in the clear */
+    bool greeted;         /* a TLS handshake has begun */
     bool ready;           /* any handshake is over */
     const char *fault;    /* why TLS broke; NULL if the socket did */
 } transport;
@@ -25,7 +28,7 @@ bool transport_load_certificate(const char *certificate, const char *key,
 bool transport_open(transport *self, int fd, gnutls_certificate_credentials_t certificate);
 void transport_close(transport *self);
 
-/* Each gives the bytes moved, 0 if it must wait, or one of the two codes above. A read, with room
+/* Each gives the bytes moved, 0 if it must wait, or one of the codes above. A read, with room
  * for a record at least, also carries on the handshake. After a short write, the next must begin
  * with the bytes that were left. */
 ssize_t transport_read(transport *self, uint8_t *buffer, size_t size);

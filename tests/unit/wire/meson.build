@@ -1,0 +1,1 @@
+unit_tests += {'wire': files('test_wire.c')}
