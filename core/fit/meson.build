@@ -1,0 +1,1 @@
+core_sources += files('fit.c', 'likelihood.c', 'maximise.c', 'season.c')

@@ -3,4 +3,4 @@
 
 #include "clients/filterctl/cli.h"
 
-extern const cli_command run_command, simulate_command, check_command;
+extern const cli_command init_command, fit_command, check_command, run_command, simulate_command;
