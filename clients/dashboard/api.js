@@ -25,7 +25,7 @@ export async function api(method, query = {}) {
   return (await request(`api/${method}`, query, AbortSignal.timeout(REQUEST_TIMEOUT_MS))).json();
 }
 
-export const sleep = ms => new Promise(wake => setTimeout(wake, ms));
+const sleep = ms => new Promise(wake => setTimeout(wake, ms));
 
 // A lost connection is status.js's to show. fetch reports one as a TypeError, as a bug would.
 export const report = error => console.debug(error);

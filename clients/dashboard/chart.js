@@ -30,6 +30,10 @@ function scale(cells, {floor, guide}) {
 }
 
 function timeLabel(date, granularity, options) {
+  if (granularity < Dygraph.Granularity.SECONDLY) {
+    const digits = granularity < Dygraph.Granularity.HUNDRED_MILLISECONDLY ? 3 : 1;
+    return new Date(date).toLocaleTimeString('en-GB', {fractionalSecondDigits: digits});
+  }
   const label = Dygraph.dateAxisLabelFormatter(new Date(date), granularity, options);
   return /^00:00$/.test(label) ?
       new Date(date).toLocaleDateString(undefined, {month: 'short', day: 'numeric'}) : label;
@@ -59,7 +63,8 @@ export class Chart {
     const title = element('h2', {className: 'grow'}, panel.title, element('small', {}, panel.note));
     const size = panel.major ? 'major' : panel.alone ? 'alone' : '';
     this.node = element('section', {className: `card panel ${size}`},
-        element('div', {className: 'row'}, title, this.when, ...this.keys), this.plot);
+        element('div', {className: 'row'}, title, this.when,
+            element('div', {className: 'keys'}, ...this.keys)), this.plot);
     // A model may have over a hundred charts: only those on the screen are drawn.
     this.observer = new IntersectionObserver(entries => {
       this.#visible = entries.at(-1).isIntersecting;
@@ -150,10 +155,10 @@ export class Chart {
     return {
       labels: ['t', ...this.panel.series.map((_, i) => `s${i}`)],
       customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true,
-      gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
+      resizable: 'passive', gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
       axes: {
-        x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 80,
-            axisLabelWidth: 80, drawGrid: false},
+        x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 90,
+            axisLabelWidth: 90, drawGrid: false},
         y: {axisLabelFormatter: valueLabel, axisLabelWidth: 52, pixelsPerLabel: 28},
       },
       interactionModel: {

@@ -14,7 +14,8 @@ export function number(value, digits = 3) {
 
 // Shows as many digits as the margin makes meaningful.
 export function measured(value, margin) {
-  if (!Number.isFinite(value) || !(margin > 0)) return number(value, 6);
+  if (!Number.isFinite(value)) return NONE;
+  if (!(margin > 0)) return `${Number(value.toPrecision(7))}`;
   const digits = Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(margin)) + 2;
   return `${number(value, Math.min(Math.max(digits, 1), 12))} ± ${number(margin, 2)}`;
 }

@@ -34,6 +34,7 @@ export class History {
   points = []; // estimates, each with x in milliseconds
   marks = []; // {x, kind, label}
   #gap = false;
+  #fetched = null; // the newest estimate of the past, which the feed may yet have to reach
 
   get last() {
     return this.points.at(-1);
@@ -49,15 +50,31 @@ export class History {
     this.#gap = true;
   }
 
+  // The daemon forgot the stream, whose seq starts again.
+  expire() {
+    this.#fetched = null;
+  }
+
   // Under other names of states or channels, earlier numbers would be drawn as what they are not.
   keepOnly(hash) {
     this.points = this.points.filter(point => point.model === hash);
   }
 
+  // The daemon's own short record, of which some may be here already.
+  addPast(estimates) {
+    const last = this.last;
+    const goesOn = last && estimates.at(-1)?.t >= last.t;
+    const isNew = ({t, seq}) => !goesOn || t > last.t || (t === last.t && seq > last.seq);
+    this.#fetched = null;
+    estimates.filter(isNew).forEach(estimate => this.add(estimate));
+    this.#fetched = estimates.at(-1);
+  }
+
   add(estimate) {
+    if (estimate.seq <= this.#fetched?.seq) return;
+    this.#fetched = null;
     const last = this.last;
     const x = estimate.t / 1e6;
-    if (last?.seq === estimate.seq && last.x === x) return;
     if (x < last?.x) { // the stream began again, at an earlier time
       this.points = [];
       this.marks = [];

@@ -1,5 +1,5 @@
 // One stream, live.
-import {Refusal, api, follow, repeat, sleep} from './api.js';
+import {Refusal, api, follow, repeat} from './api.js';
 import {Chart} from './chart.js';
 import {badge, button, element, fill, span} from './dom.js';
 import * as format from './format.js';
@@ -32,6 +32,7 @@ class StreamView {
   described = null; // what api/charts said
   layout = null;
   frozen = null; // while paused: {range, forecast}
+  held = null; // live estimates, while the past is being fetched
   changed = false;
 
   constructor(name, options) {
@@ -99,7 +100,8 @@ class StreamView {
   }
 
   add(estimate) {
-    this.history.add(estimate);
+    if (this.held) this.held.push(estimate);
+    else this.history.add(estimate);
     this.changed ||= !this.frozen;
   }
 
@@ -120,6 +122,7 @@ class StreamView {
     Object.assign(this, {layout, names});
     this.close();
     this.charts = panels.map(panel => new Chart(panel, range => this.zoom(range)));
+    this.panels.classList.toggle('led', panels.length > 1 && panels[0].major);
     this.panels.replaceChildren(...this.charts.map(chart => chart.node));
     this.notice.hidden = true;
   }
@@ -163,11 +166,16 @@ class StreamView {
     ...last.flags.map(flag => badge('muted', flag)));
   }
 
-  // The feed brings only what is new, and a slow stream may have nothing new for an hour.
+  // The feed brings only what is new. It opens before the past is fetched, so that nothing falls
+  // between the two, and what it brings meanwhile has to wait.
   async catchUp() {
-    const estimate = await api('get', {stream: this.name}).catch(() => null);
-    await sleep(FRAME_MS); // lets the feed's recent past come first
-    if (estimate && !this.history.last) this.add(estimate);
+    const held = this.held = [];
+    const recent = await api('recent', {stream: this.name}).catch(() => []);
+    if (this.held !== held) return; // a later connection took over
+    this.held = null;
+    this.history.addPast(recent);
+    this.changed ||= !this.frozen;
+    held.forEach(estimate => this.add(estimate));
   }
 
   close() {
@@ -182,10 +190,11 @@ export function showStream(view, {name, options}, signal) {
   const redraw = () => page.changed = true;
   addEventListener('themechange', redraw, {signal});
   watchDaemon(signal, () => page.frozen || redraw());
-  follow({streams: name, every: EVERY_S, flags: 'outlier,shift,reset', recent: 1}, {
+  follow({streams: name, every: EVERY_S, flags: 'outlier,shift,reset'}, {
     open: () => page.catchUp(),
     message: estimate => page.add(estimate),
     alarm: event => page.alarm(event),
+    expired: () => page.history.expire(),
     gap: () => page.history.interrupt(),
     refusal: error => fill(page.notice, error.message),
   }, signal);

@@ -97,6 +97,10 @@ static void accept_tick(hub *self, const hub_entry *entry, const filterd_estimat
     stream->seen = self->now;
     pulse_add(&stream->pulse, self->now);
     watch_fit(stream, estimate);
+    if (self->trails.spare && !stream->trail)
+        trails_want(&self->trails, &stream->trail);
+    if (stream->trail)
+        trail_add(stream->trail, model->model, estimate);
 
     self->frame.size = 0;
     hub_update update = {.stream = stream->name,

@@ -53,6 +53,11 @@ feed *hub_feed(hub *self)
     return self->feed;
 }
 
+trails *hub_trails(hub *self)
+{
+    return &self->trails;
+}
+
 void hub_set_journal(hub *self, const hub_journal *journal)
 {
     self->journal = journal ? *journal : (hub_journal){0};

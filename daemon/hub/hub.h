@@ -10,6 +10,7 @@
 #include "daemon/hub/pulse.h"
 #include "daemon/hub/stats.h"
 #include "daemon/hub/table.h"
+#include "daemon/hub/trail.h"
 #include "proto/journal/replay.h"
 #include "proto/rpc/packed.h"
 #include "proto/rpc/template.h"
@@ -58,6 +59,7 @@ struct hub_stream {
     int64_t quiet_until; /* every subscriber holds its estimates back until then */
     journal_ids ids;
     journal_mark mark; /* the journal's to use */
+    trail *trail;      /* or NULL */
     pulse pulse;
     float nis, w2; /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
@@ -131,6 +133,7 @@ hub *hub_new(const config *settings, stats *counters, filterd_error *error);
 void hub_free(hub *self);
 
 struct feed *hub_feed(hub *self);
+trails *hub_trails(hub *self);
 
 /* Each is copied; NULL removes it. */
 void hub_set_journal(hub *self, const hub_journal *journal);

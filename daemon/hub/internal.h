@@ -33,6 +33,7 @@ struct hub {
     const config *config;
     stats *stats;
     feed *feed;
+    trails trails;
     hub_journal journal;
     hub_router router;
     char *failure;

@@ -42,6 +42,7 @@ hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t si
 void streams_drop(hub *self, hub_stream *stream)
 {
     feed_forget(self->feed, stream);
+    trails_drop(&self->trails, &stream->trail);
     HASH_DELETE(hh, self->streams, stream);
     DL_DELETE(stream->model->streams, stream);
     stream->model->stream_count--;

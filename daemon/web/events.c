@@ -131,13 +131,13 @@ static bool read_flags(http_request *request, uint32_t *flags)
 }
 
 /* Finds the client's place. The opening id lets it resume even if no other follows. */
-static void greet(client *reader, bool recent)
+static void greet(client *reader)
 {
     topic *source = reader->source;
     const char *id = http_header(reader->request, "Last-Event-ID");
     bool resumed = id && topic_after(source, id, &reader->number);
     if (!resumed)
-        reader->number = recent && !id ? source->first : topic_join(source);
+        reader->number = topic_join(source);
     filterd_bytes_printf(&reader->unsent, "retry: 1000\n");
     if (id && !resumed)
         filterd_bytes_printf(&reader->unsent, "event: gap\ndata: {\"lost\":null}\n\n");
@@ -150,9 +150,8 @@ void events_serve(http_request *request)
     events *self = request->web->events;
     const char *pattern = http_argument(request, "streams");
     topic_key key = {.pattern = pattern ? pattern : ">"};
-    double every = 0, recent = 0;
-    if (!http_number(request, "every", 0, MAX_EVERY, &every) ||
-        !http_number(request, "recent", 0, 1, &recent) || !read_flags(request, &key.flags))
+    double every = 0;
+    if (!http_number(request, "every", 0, MAX_EVERY, &every) || !read_flags(request, &key.flags))
         return;
     key.every = llround(every * DURATION_SECOND);
     hub_flush(self->host->hub);
@@ -166,7 +165,7 @@ void events_serve(http_request *request)
     DL_APPEND(self->clients, reader);
     request->state = reader;
     request->release = on_release;
-    greet(reader, recent > 0);
+    greet(reader);
     struct MHD_Response *response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_SIZE, on_writable, reader, NULL);
     if (response) /* or nginx would hold events back */

@@ -220,6 +220,7 @@ static bool start(server *host, void **state, filterd_error *error)
     }
     self->events = events_new(host);
     self->uploads = uploads_new(host);
+    hub_trails(host->hub)->spare = TRAIL_STREAMS;
     join_loop(self);
     log_info("http: the dashboard is at http%s://%s/", settings->tls_cert ? "s" : "",
              listener_address(self->port));

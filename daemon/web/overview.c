@@ -1,5 +1,5 @@
 /* What the dashboard asks beyond the RPC methods: a searched and sorted page of the streams, and
- * how to chart one of them. */
+ * one stream's recent past and how to chart it. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -226,16 +226,48 @@ static const char *measured_state(const filterd_spec *spec, size_t channel)
     return found;
 }
 
-void overview_charts(http_request *request)
+/* Replies if there is none. Its trail is kept for as long as someone keeps asking. */
+static const hub_stream *watched_stream(http_request *request)
 {
     hub *streams = request->web->host->hub;
     const char *name = http_argument(request, "stream");
     hub_flush(streams);
-    const hub_stream *stream = name ? hub_find(streams, name, strlen(name)) : NULL;
+    hub_stream *stream = name ? hub_find(streams, name, strlen(name)) : NULL;
     if (!stream || !stream->model->serving) {
         http_fail(request, 0, RPC_UNKNOWN_STREAM, "there is no stream '%.100s'", name ? name : "");
-        return;
+        return NULL;
     }
+    trails_want(hub_trails(streams), &stream->trail);
+    return stream;
+}
+
+void overview_recent(http_request *request)
+{
+    const hub_stream *stream = watched_stream(request);
+    if (!stream)
+        return;
+    filterd_bytes body = {0};
+    filterd_model_info info = *stream->model->info;
+    filterd_estimate estimate;
+    filterd_json_raw(&body, "[");
+    for (size_t i = 0; i < trail_count(stream->trail); i++) {
+        trail_get(stream->trail, i, &info, &estimate);
+        filterd_json_raw(&body, i ? "," : "");
+        filterd_json_estimate(&body, &info, stream->name, &estimate);
+    }
+    if (trail_count(stream->trail) == 0 && filterd_stream_last(stream->state, &estimate)) {
+        memcpy(info.hash, filterd_stream_last_hash(stream->state), sizeof info.hash);
+        filterd_json_estimate(&body, &info, stream->name, &estimate);
+    }
+    filterd_json_raw(&body, "]");
+    http_reply_json(request, MHD_HTTP_OK, &body);
+}
+
+void overview_charts(http_request *request)
+{
+    const hub_stream *stream = watched_stream(request);
+    if (!stream)
+        return;
     const filterd_model_info *info = stream->model->info;
     filterd_bytes body = {0};
     filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"measures\":[", info->hash);

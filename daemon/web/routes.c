@@ -63,6 +63,7 @@ static const http_route routes[] = {
     {"/api/smooth", false, ACCESS_READ, api_smooth},
     {"/api/overview", false, ACCESS_READ, overview_streams},
     {"/api/charts", false, ACCESS_READ, overview_charts},
+    {"/api/recent", false, ACCESS_READ, overview_recent},
 };
 
 /* The dashboard's files hold no data, and must load for it to ask for a token. */

@@ -16,5 +16,5 @@ typedef struct http_route {
 const http_route *routes_admit(http_request *request, const char *method);
 
 http_handler api_get, api_streams, api_models, api_stats, api_forecast, api_smooth;
-http_handler overview_streams, overview_charts;
+http_handler overview_streams, overview_charts, overview_recent;
 http_handler metrics_serve, events_serve, uploads_serve;

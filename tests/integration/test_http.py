@@ -85,6 +85,30 @@ def test_charts_pair_a_channel_only_with_a_state_that_it_reads_directly(tmp_path
                 ("tracker", "path-volatility", "scaled")] == [["x", "y"], [None], [None]]
 
 
+def test_recent_estimates_are_kept_for_the_first_streams_and_for_those_asked_for(daemon, tmp_path):
+    rpc = daemon.connect()
+
+    def tick(stream, times):
+        return [rpc.call("tick", stream, t * SECOND, [t % 7]) for t in times]
+
+    seen = tick("temp.first", range(600))
+    (tmp_path / "models" / "temp.yaml").write_text(TEMP.replace("0.25", "1"))
+    rpc.call("reload")
+    seen += tick("temp.first", [600])
+    assert api(daemon, "recent", stream="temp.first") == seen[-500:]
+
+    write(daemon, *(f"temp,n={n} c=1" for n in range(100)))
+    last = tick("temp.late", range(3))[-1:]
+    assert api(daemon, "recent", stream="temp.late") == last
+    since = tick("temp.late", range(3, 6))
+    assert api(daemon, "recent", stream="temp.late") == since
+    assert api(daemon, "recent", stream="temp.first") == seen[-1:]
+
+    (tmp_path / "models" / "temp.yaml").write_text(TEMP.replace("level", "other"))
+    rpc.call("reload")
+    assert tick("temp.late", [6]) == api(daemon, "recent", stream="temp.late")
+
+
 def test_events_carry_matching_estimates_and_alarms(daemon):
     rpc, feed = daemon.connect(), Events(daemon, streams="oven.*")
     write(daemon, "temp,n=a c=1")
@@ -114,7 +138,6 @@ def test_a_client_resumes_where_it_left_off(daemon):
     feed.close()
     write(daemon, *steady(2, 3))
     assert seqs(Events(daemon, feed.last_id).take(3)) == [3, 4, 5]
-    assert seqs(Events(daemon, recent=1).take(5)) == [1, 2, 3, 4, 5]
 
 
 def test_an_id_from_before_a_restart_gets_a_gap(tmp_path):
