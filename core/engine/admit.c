@@ -78,6 +78,14 @@ uint32_t admit_gap(const filterd_stream *stream, int64_t t, engine_seat *seat)
     return flags;
 }
 
+void admit_drop(engine_seat *seat, size_t channel)
+{
+    if (seat->y != seat->own_y)
+        seat->y =
+            memcpy(seat->own_y, seat->y, seat->tick->stream->model->info.channels * sizeof(double));
+    seat->y[channel] = NAN;
+}
+
 /* Whether the tick brings a channel, and nothing that the stream has not had at this time. */
 static bool is_repeat(const engine_seat *seat)
 {
@@ -108,7 +116,7 @@ static bool handle_same_time(const filterd_model *model, engine_seat *seat)
     }
     for (size_t j = 0; model->system.path && j < model->info.channels; j++)
         if (!isnan(seat->y[j]) && stream_read_at(seat->tick->stream)[j] == seat->age) {
-            seat->y[j] = NAN;
+            admit_drop(seat, j);
             seat->out->flags |= FILTERD_FLAG_SAME_TIME;
         }
     return true;
@@ -184,8 +192,7 @@ void admit_tick(filterd_engine *engine, const filterd_tick *tick, filterd_estima
     seat->tick = tick;
     seat->out = out;
     seat->starts = false;
-    for (size_t j = 0; j < model->info.channels; j++)
-        seat->y[j] = out->values[j];
+    seat->y = out->values;
     uint32_t flags =
         restart || stream->head.phase == PHASE_NEW ? 0 : admit_gap(stream, tick->t, seat);
     out->flags |= flags;

@@ -11,7 +11,7 @@ static void fill_nil(double *values, size_t from, size_t to)
         values[i] = NAN;
 }
 
-static void count_tick(const filterd_tick *tick, filterd_estimate *out)
+static inline void count_tick(const filterd_tick *tick, filterd_estimate *out)
 {
     filterd_stream *stream = tick->stream;
     for (size_t i = 0; i < stream->model->info.fields; i++)

@@ -58,7 +58,7 @@ filterd_engine *engine_new_with(const filterd_model *model, const lanes_kernel *
     if (info->spec->prior.kind == FILTERD_PRIOR_STATIONARY && !model->constant_prior)
         engine->stationary = prior_work_new(sys);
     for (size_t k = 0; k < engine->width; k++) {
-        engine->seats[k].y = arena_alloc(pool, info->channels, sizeof(double));
+        engine->seats[k].own_y = arena_alloc(pool, info->channels, sizeof(double));
         engine->seats[k].strikes = arena_alloc(pool, info->channels, sizeof(double));
         engine->seats[k].law = belief_new(sys->n, pool);
     }

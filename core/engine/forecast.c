@@ -11,6 +11,7 @@ const char *forecast_preview(filterd_engine *engine, const filterd_tick *tick)
     seat->tick = tick;
     seat->starts = stream->head.phase == PHASE_NEW;
     seat->dt = 0;
+    seat->y = seat->own_y;
     const char *cause = admit_channels(engine, stream, tick->values, seat->y);
     if (!seat->starts && admit_gap(stream, tick->t, seat) & FILTERD_FLAG_RESET)
         return "that is more than 292 years after the stream's start";

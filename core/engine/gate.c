@@ -51,7 +51,8 @@ void gate_apply(filterd_engine *engine, size_t k, uint64_t diffuse)
             seat->out->flags |= FILTERD_FLAG_SHIFT;
         } else {
             seat->strikes[j] = strikes + 1;
-            *v = lanes->y[at] = seat->y[j] = NAN;
+            *v = lanes->y[at] = NAN;
+            admit_drop(seat, j);
             seat->out->flags |= FILTERD_FLAG_OUTLIER;
         }
     }

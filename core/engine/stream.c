@@ -189,6 +189,7 @@ void filterd_stream_prefetch(const filterd_stream *stream)
     enum {
         LINES = 6
     };
+#pragma GCC unroll 8
     for (size_t i = 0; i < LINES; i++)
         __builtin_prefetch((const char *)stream + i * MEMORY_ALIGNMENT, 1);
 }

@@ -16,7 +16,8 @@ typedef struct {
     int64_t age; /* the stream's, after it */
     double dt;
     bool starts;
-    double *y;       /* per channel: the readings that count */
+    double *y; /* per channel: the readings that count. The estimate's, until one is dropped */
+    double *own_y;
     double *strikes; /* per channel, after it */
     belief law;      /* while it starts or is diffuse; otherwise only rank, which is 0 */
 } engine_seat;
@@ -71,6 +72,9 @@ void admit_tick(filterd_engine *engine, const filterd_tick *tick, filterd_estima
 /* The channels of these values, into y. Returns the cause if one has no finite value. */
 const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
                            const double *values, double *y);
+
+/* Makes a reading count as missing, though the estimate still shows it. */
+void admit_drop(engine_seat *seat, size_t channel);
 
 /* Sets the seat's age and dt for a tick at t, and returns its flags. */
 uint32_t admit_gap(const filterd_stream *stream, int64_t t, engine_seat *seat);

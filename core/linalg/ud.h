@@ -27,11 +27,11 @@ LANE_INLINE lane ud_cancel(lane a, lane b)
 
 LANE_INLINE lane ud_dot(size_t n, const lane *a, const lane *b)
 {
-    lane sum = lane_of(0);
+    lane sum = n ? a[0] * b[0] : lane_of(0);
 #if LANES == 1
 #pragma omp simd reduction(+ : sum)
 #endif
-    for (size_t k = 0; k < n; k++)
+    for (size_t k = 1; k < n; k++)
         sum += a[k] * b[k];
     return sum;
 }
@@ -99,8 +99,12 @@ LANE_INLINE void ud_expand(size_t n, size_t count, const lane *restrict ud, lane
 LANE_INLINE void ud_project(size_t n, const lane *restrict ud, const lane *restrict h,
                             lane *restrict f)
 {
-    for (size_t j = 0; j < n; j++)
-        f[j] = h[j] + ud_dot(j, ud + packed_size(j), h);
+    for (size_t j = 0; j < n; j++) {
+        lane sum = h[j];
+        for (size_t i = 0; i < j; i++)
+            sum += ud[packed_at(i, j)] * h[i];
+        f[j] = sum;
+    }
 }
 
 #define UD_PROPAGATE_WORK(n) (2 * (n) * (n) + 5 * (n))
@@ -128,9 +132,9 @@ LANE_INLINE void ud_propagate(size_t n, lane *restrict ud, const lane *restrict 
         for (size_t k = j; k < n; k++)
             right_scaled[k] = noise[packed_at(k, k)] * r[k];
         lane d = ud_dot(n, l, left_scaled) + ud_dot(n - j, r + j, right_scaled + j);
-        d = lane_select(d <= UD_DEPENDENT * removed[j], lane_of(0), d);
-        ud[packed_at(j, j)] = d;
-        lane inverse = lane_invert(d);
+        lane_mask independent = lane_not(d <= UD_DEPENDENT * removed[j]);
+        ud[packed_at(j, j)] = lane_where(independent, d);
+        lane inverse = lane_where(independent, lane_invert(d));
         for (size_t i = 0; i < j; i++) {
             lane shared = ud_dot(n, left + i * n, left_scaled) +
                           ud_dot(n - j, right + i * n + j, right_scaled + j);

@@ -1,6 +1,11 @@
 /* The filter's arithmetic. Compiled once for each instruction set and width, as LANES_KERNEL, with
  * the commonest sizes unrolled. */
 
+#ifndef __clang__
+/* A copy loop turned into a call to memmove would keep its array out of registers. */
+#pragma GCC optimize("no-tree-loop-distribute-patterns")
+#endif
+
 #include "core/reference/lanes.h"
 #include "core/reference/transition.h"
 
@@ -10,6 +15,11 @@
 #ifndef LANES_UNROLLED
 #define LANES_UNROLLED (LANES == 1 ? 0 : 4)
 #endif
+
+/* Scratch for size n. At an unrolled size it is a local array, which can live in registers. */
+#define SCRATCH(name, n, lanes)                                                                    \
+    lane name##_local[4 * (2 * LANES_UNROLLED * LANES_UNROLLED + LANES_UNROLLED) + 1];             \
+    lane *const name = (n) <= LANES_UNROLLED ? name##_local : (lane *)(lanes)->work
 
 LANE_INLINE void add_fault(const reference_lanes *lanes, lane_mask where, int fault)
 {
@@ -29,7 +39,8 @@ LANE_INLINE void given_step(size_t n, const reference_lanes *lanes)
 LANE_INLINE void predict_sized(size_t n, const reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
-    lane *step = (lane *)lanes->step, *noise = (lane *)lanes->noise, *work = (lane *)lanes->work;
+    lane *step = (lane *)lanes->step, *noise = (lane *)lanes->noise;
+    SCRATCH(work, n, lanes);
     lane *mean = (lane *)lanes->law, dt = *(lane *)lanes->dt;
     *(lane *)lanes->faults = lane_of(0);
 
@@ -39,7 +50,8 @@ LANE_INLINE void predict_sized(size_t n, const reference_lanes *lanes)
         if (sys->steps) {
             given_step(n, lanes);
         } else {
-            transition_over(n, sys, (const lane *)lanes->coefficients, dt, step, work);
+            transition_over(n, sys, (const lane *)lanes->coefficients, dt, step,
+                            (lane *)lanes->work);
             ud_factor(n, step + n * n + n, noise, false);
         }
     }
@@ -119,13 +131,14 @@ LANE_INLINE void prepare_rows(size_t n, const reference_lanes *lanes, const lane
 }
 
 /* The size of the terms that went into row j's innovation, to tell its rounding from a real one. */
-static lane innovation_terms(const reference_lanes *lanes, size_t j, const lane *shift)
+LANE_INLINE lane innovation_terms(size_t n, const reference_lanes *lanes, size_t j,
+                                  const lane *shift)
 {
     const reference_system *sys = lanes->sys;
-    const lane *h = (const lane *)lanes->rows + j * (sys->n + 1);
+    const lane *h = (const lane *)lanes->rows + j * (n + 1);
     lane terms = lane_abs(((const lane *)lanes->y)[j]) +
                  lane_abs(((const lane *)lanes->coefficients)[sys->h0 + j]);
-    for (size_t i = 0; i < sys->n; i++)
+    for (size_t i = 0; i < n; i++)
         terms += lane_abs(h[i]) * (lane_abs(((const lane *)lanes->law)[i]) + lane_abs(shift[i]));
     return terms;
 }
@@ -142,14 +155,16 @@ LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, const lane *inno
     }
 }
 
-LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void update_rows(size_t n, const reference_lanes *lanes, bool exact)
 {
     const reference_system *sys = lanes->sys;
     size_t m = sys->channels;
     lane *innovation = (lane *)lanes->result + lanes_innovation_at(sys);
-    prepare_rows(n, lanes, innovation);
 
-    lane *mean = (lane *)lanes->law, *shift = (lane *)lanes->work, *gain = shift + n, *f = gain + n;
+    SCRATCH(shift, n, lanes);
+    lane *mean = (lane *)lanes->law, *gain = shift + n, *f = gain + n, *ud = f + n;
+    for (size_t i = 0; i < packed_size(n); i++)
+        ud[i] = mean[n + i];
     for (size_t i = 0; i < n; i++)
         shift[i] = lane_of(0);
     /* The determinant of the innovations' covariance is det 2^power, so that it cannot overflow. */
@@ -161,8 +176,7 @@ LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
             continue;
         const lane *row = (const lane *)lanes->rows + j * (n + 1);
         lane r = ((const lane *)lanes->row_noise)[j], v = row[n] - ud_dot(n, row, shift), inverse;
-        bool exact = !sys->path && lane_any(read & (r == 0));
-        lane s = ud_observe(n, mean + n, row, r, exact, gain, &inverse, f);
+        lane s = ud_observe(n, ud, row, r, exact, gain, &inverse, f);
         for (size_t i = 0; i < n; i++)
             shift[i] += gain[i] * v;
 
@@ -174,10 +188,13 @@ LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
         lane_mask known = read & (s == 0);
         any_known |= known;
         if (lane_any(known))
-            contradicts |= known & (lane_abs(v) > UD_CANCELLED * innovation_terms(lanes, j, shift));
+            contradicts |=
+                known & (lane_abs(v) > UD_CANCELLED * innovation_terms(n, lanes, j, shift));
     }
     for (size_t i = 0; i < n; i++)
         mean[i] += shift[i];
+    for (size_t i = 0; i < packed_size(n); i++)
+        mean[n + i] = ud[i];
     rebase(n, lanes, innovation);
 
     lane loglik = -0.5 * (count * LOG_2PI + lane_log(det, power) + nis);
@@ -187,26 +204,74 @@ LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
     add_fault(lanes, contradicts, LANES_CONTRADICTS);
 }
 
+/* Whether a reading can lack noise is the system's property, not a lane's, so that neighbours never
+ * decide which instructions a stream meets. */
+LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
+{
+    prepare_rows(n, lanes, (const lane *)lanes->result + lanes_innovation_at(lanes->sys));
+    if (lanes->sys->may_be_exact)
+        update_rows(n, lanes, true);
+    else
+        update_rows(n, lanes, false);
+}
+
 LANE_INLINE void report_sized(size_t n, const reference_lanes *lanes)
 {
     size_t states = lanes->sys->states;
     const lane *mean = (const lane *)lanes->law;
-    lane *result = (lane *)lanes->result, *P = (lane *)lanes->work, zero = lane_of(0);
-    ud_expand(n, n, mean + n, P, P + n * n);
+    lane *result = (lane *)lanes->result, zero = lane_of(0);
+    SCRATCH(work, n, lanes);
+    if (states == n)
+        ud_expand(n, n, mean + n, result + n, work);
+    else
+        ud_expand(n, states, mean + n, result + states, (lane *)lanes->work);
     for (size_t i = 0; i < n; i++) {
-        zero += 0 * mean[i] + 0 * P[i * n + i];
-        if (i >= states)
-            continue;
-        result[i] = mean[i];
-        for (size_t j = 0; j < n; j++)
-            if (j < states)
-                result[states + i * states + j] = P[i * n + j];
+        zero += 0 * mean[i] +
+                0 * (i < states ? result[states + i * states + i] : mean[n + packed_at(i, i)]);
+        if (i < states)
+            result[i] = mean[i];
     }
     add_fault(lanes, zero != 0, LANES_OVERFLOW);
 }
 
+#if LANES >= 4
+/* Rows become lanes, and back, in blocks of 4 x 4. */
+typedef double quad __attribute__((vector_size(32), aligned(8)));
+typedef int64_t quad_order __attribute__((vector_size(32)));
+
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
+#endif
+
+LANE_INLINE void transpose(const double *const from[4], double *const to[4])
+{
+    quad a = *(const quad *)from[0], b = *(const quad *)from[1];
+    quad c = *(const quad *)from[2], d = *(const quad *)from[3];
+    quad even_ab = SHUFFLE(a, b, 0, 4, 2, 6), odd_ab = SHUFFLE(a, b, 1, 5, 3, 7);
+    quad even_cd = SHUFFLE(c, d, 0, 4, 2, 6), odd_cd = SHUFFLE(c, d, 1, 5, 3, 7);
+    *(quad *)to[0] = SHUFFLE(even_ab, even_cd, 0, 1, 4, 5);
+    *(quad *)to[1] = SHUFFLE(odd_ab, odd_cd, 0, 1, 4, 5);
+    *(quad *)to[2] = SHUFFLE(even_ab, even_cd, 2, 3, 6, 7);
+    *(quad *)to[3] = SHUFFLE(odd_ab, odd_cd, 2, 3, 6, 7);
+}
+#endif
+
+/* The last block of a count overlaps the one before it. */
 static void gather(size_t count, const double *const *rows, double *array)
 {
+#if LANES >= 4
+    for (size_t next = 0; count >= 4 && next < count; next += 4)
+        for (size_t k = 0, i = next + 4 < count ? next : count - 4; k < LANES; k += 4) {
+            double *at = array + i * LANES + k;
+            transpose(
+                (const double *[]){rows[k] + i, rows[k + 1] + i, rows[k + 2] + i, rows[k + 3] + i},
+                (double *[]){at, at + LANES, at + 2 * LANES, at + 3 * LANES});
+        }
+    if (count >= 4)
+        return;
+#endif
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < LANES; k++)
             array[i * LANES + k] = rows[k][i];
@@ -214,6 +279,16 @@ static void gather(size_t count, const double *const *rows, double *array)
 
 static void scatter(size_t count, const double *array, double *const *rows)
 {
+#if LANES >= 4
+    for (size_t next = 0; count >= 4 && next < count; next += 4)
+        for (size_t k = 0, i = next + 4 < count ? next : count - 4; k < LANES; k += 4) {
+            const double *at = array + i * LANES + k;
+            transpose((const double *[]){at, at + LANES, at + 2 * LANES, at + 3 * LANES},
+                      (double *[]){rows[k] + i, rows[k + 1] + i, rows[k + 2] + i, rows[k + 3] + i});
+        }
+    if (count >= 4)
+        return;
+#endif
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < LANES; k++)
             rows[k][i] = array[i * LANES + k];

@@ -131,6 +131,8 @@ void system_plan(reference_system *sys, arena *pool)
     for (size_t i = 0; i < m * m; i++)
         if (i / m != i % m && may_be_nonzero(sys, sys->R + i))
             sys->diagonal_noise = false;
+    for (size_t j = 0; j < m && !sys->path; j++)
+        sys->may_be_exact |= !sys->diagonal_noise || sys->value[sys->R + j * m + j] == 0;
 
     sys->constant_dynamics = !system_varies(sys, sys->c, sys->h0 - sys->c);
     if (sys->steps)

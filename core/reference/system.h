@@ -24,9 +24,10 @@ typedef struct {
 
     /* Set by system_plan. */
     bool constant_dynamics, diagonal_noise;
-    size_t terms; /* of the series in dt */
-    bool finite;  /* F is nilpotent, so the series is exact at any gap */
-    double rate;  /* |F| with constant dynamics, or 1 if the series is finite */
+    bool may_be_exact; /* with `samples`: R may be singular */
+    size_t terms;      /* of the series in dt */
+    bool finite;       /* F is nilpotent, so the series is exact at any gap */
+    double rate;       /* |F| with constant dynamics, or 1 if the series is finite */
     /* With constant dynamics, terms x system_step_size: (Phi - I, d, Q) as a series in rate dt. */
     double *series;
 } reference_system;

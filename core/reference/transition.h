@@ -67,14 +67,24 @@ LANE_INLINE void transition_double(size_t n, lane_mask active, lane *restrict st
 LANE_INLINE void transition_planned(size_t n, const reference_system *sys, lane x,
                                     lane *restrict step)
 {
+    /* This many sums stay in registers, and hide each other's latency. */
+    enum {
+        CHUNK = 10
+    };
     size_t size = system_step_size(n);
-    const double *term = sys->series + (sys->terms - 1) * size;
-    for (size_t i = 0; i < size; i++)
-        step[i] = x * term[i];
-    while (term != sys->series) {
-        term -= size;
-        for (size_t i = 0; i < size; i++)
-            step[i] = x * (step[i] + term[i]);
+#pragma GCC unroll 3
+    for (size_t first = 0; first < size; first += CHUNK) {
+        const double *term = sys->series + sys->terms * size + first;
+        lane sums[CHUNK] = {0};
+        for (size_t k = sys->terms; k > 0; k--) {
+            term -= size;
+            for (size_t i = 0; i < CHUNK; i++)
+                if (first + i < size)
+                    sums[i] = sums[i] * x + term[i];
+        }
+        for (size_t i = 0; i < CHUNK; i++)
+            if (first + i < size)
+                step[first + i] = x * sums[i];
     }
 }
 
