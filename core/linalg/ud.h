@@ -90,7 +90,7 @@ LANE_INLINE void ud_expand(size_t n, size_t count, const lane *restrict ud, lane
             lane sum = i == j ? work[j] : ud[packed_at(i, j)] * work[j];
             for (size_t k = j + 1; k < n; k++)
                 sum += ud[packed_at(i, k)] * work[k];
-            P[i * n + j] = P[j * n + i] = sum;
+            P[i * count + j] = P[j * count + i] = sum;
         }
     }
 }
