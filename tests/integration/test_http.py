@@ -172,11 +172,6 @@ def test_a_slow_client_is_told_exactly_what_it_lost(tmp_path, beside_a_fast_one)
         assert 0 < lost == metrics(daemon)["dropped_total"]
 
 
-@pytest.mark.heavy
-def test_heartbeats_keep_a_quiet_feed_open(daemon):
-    assert b": heartbeat\n" in iter(Events(daemon).response.readline, b"")
-
-
 def test_pages_elsewhere_can_neither_read_nor_write(tmp_path):
     with web_daemon(tmp_path, http_hosts="wall.example, b.example",
                     http_origins="https://app.example/") as daemon:

@@ -7,7 +7,8 @@ import urllib.request
 import pytest
 
 from harness import SECOND, wait_for
-from web import TEMP, documented, fetch, free_port, metrics, peer, program, web_daemon, write
+from web import (TEMP, Events, documented, fetch, free_port, metrics, peer, program, web_daemon,
+                 write)
 
 MODELS = {"oven": TEMP + "alarms: {hot: level > 80, silent: 1h}\n", "broken": "fields: ["}
 
@@ -21,21 +22,24 @@ def promtool(*args, text=None):
 def test_metrics_count_what_happened(tmp_path):
     with web_daemon(tmp_path, models=MODELS) as daemon:
         rpc = daemon.connect()
-        nis = [rpc.call("tick", "temp.a", i * SECOND, [i % 3])["reference"]["nis"] for i in range(9)]
-        write(daemon, "oven,n=a c=90", "oven,n=b c=95", "oven,n=c c=20", "temp,n=a c=1 0", status=400)
+        nis = [rpc.call("tick", "temp.a", i * SECOND, [i % 3])["reference"]["nis"]
+               for i in range(9)]
+        write(daemon, "oven,n=a c=90", "oven,n=b c=95", "oven,n=c c=20")
+        write(daemon, "temp,n=a c=1 0", status=400)
         reloads = metrics(daemon)["reloads_total"]
         (tmp_path / "models" / "temp.yaml").write_text(TEMP.replace("0.25", "0.5"))
         rpc.call("reload")
         found = metrics(daemon)
     reference = '{model="temp",engine="reference"}'
     expected = {
-        "ticks_total": 12, "tick_latency_seconds_count": found['tick_latency_seconds_bucket{le="+Inf"}'],
-        'refused_total{cause="late"}': 1, "reloads_total": reloads + 1, "streams": 4,
-        'alarms_active{model="oven",alarm="hot"}': 2, 'alarms_active{model="oven",alarm="silent"}': 0,
+        "ticks_total": 12, 'refused_total{cause="late"}': 1, "reloads_total": reloads + 1,
+        "streams": 4, 'alarms_active{model="oven",alarm="hot"}': 2,
+        'alarms_active{model="oven",alarm="silent"}': 0,
         'model_load_error{model="broken"}': 1, 'model_load_error{model="temp"}': 0,
         f"model_nis_total{reference}": pytest.approx(sum(nis[1:])),
         f"model_nis_channels_total{reference}": 8}
     assert {name: found[name] for name in expected} == expected
+    assert found["tick_latency_seconds_count"] == found['tick_latency_seconds_bucket{le="+Inf"}']
     assert found["tick_latency_seconds_count"] >= 12
     assert not any("stream=" in name for name in found)
 
@@ -53,7 +57,8 @@ def test_promtool_accepts_the_metrics_and_the_documented_rules(tmp_path):
 
 
 @pytest.mark.heavy
-def test_prometheus_scrapes_it(tmp_path):
+def test_prometheus_scrapes_it_and_a_quiet_feed_gets_heartbeats(tmp_path):
+    """One test, since each takes five seconds of waiting."""
     token, port = "r" * 32, free_port()
     (tmp_path / "tokens").write_text(f"read {token}\nwrite {'w' * 32}\n")
     (tmp_path / "read.token").write_text(token)
@@ -68,6 +73,7 @@ def test_prometheus_scrapes_it(tmp_path):
 
     with web_daemon(tmp_path, tokens=tmp_path / "tokens") as daemon:
         daemon.connect(token="w" * 32).call("tick", "temp.a", 0, [1])
+        quiet = Events(daemon, token=token)
         job = documented("http.md", "yaml", "scrape_configs")
         (tmp_path / "prometheus.yaml").write_text(
             "global: {scrape_interval: 250ms}\n"
@@ -76,3 +82,4 @@ def test_prometheus_scrapes_it(tmp_path):
                    f"--storage.tsdb.path={tmp_path}/tsdb", f"--web.listen-address=127.0.0.1:{port}"],
                   port, tmp_path / "log"):
             assert wait_for(scraped, "a scrape")[0]["value"][1] == "1"
+        assert b": heartbeat\n" in iter(quiet.response.readline, b"")
