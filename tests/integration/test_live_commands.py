@@ -222,7 +222,7 @@ def test_tokens_and_tls(models, filterctl, tmp_path, monkeypatch):
                              stdin="t,y\n" + rows(0, 20000))
             return done.stdout + done.stderr
         trust = ("--tls-ca", certificate[0])
-        assert "TLS" in feed("--token-file", tokens)
+        assert "TLS" in feed("--token-file", tokens, "--timeout", "200ms")
         assert "certificate" in feed("--tls", "--token-file", tokens)
         assert "name" in feed(*trust, "--token-file", tokens, address=daemon.address)
         assert "token" in feed(*trust)

@@ -114,7 +114,7 @@ def test_an_unclear_frame_is_refused_whole(client, frame, cause):
 
 
 def test_keys_become_the_streams_that_filterctl_makes(client, daemon, filterctl):
-    frame = pandas.DataFrame({"t": [1, 1, 1], "y": [1, 2, 3], "room": ["a.b c", "5%*>", "é"]})
+    frame = pandas.DataFrame({"t": [1, 1, 1], "y": [1, 2, 3], "room": ["a.b c", "5%*>", ".é..x."]})
     client.send_frame("walk", frame, key="room")
     client.sync()
     filterctl("feed", "walk", "-", "--key", "room", "-c", daemon.address,

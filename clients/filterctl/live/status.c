@@ -54,6 +54,30 @@ static void print_counters(const char *address, json_t *stats)
         printf("FAILED     %s\n", remote_text(stats, "failure"));
 }
 
+static void print_cluster(const json_t *cluster)
+{
+    printf("cluster    this is %s, %s; %.0f streams in all, %.0f ticks pending\n",
+           remote_text(cluster, "node"),
+           json_is_true(json_object_get(cluster, "connected")) ? "connected" : "NOT CONNECTED",
+           remote_number(cluster, "streams"), remote_number(cluster, "pending"));
+    const json_t *nodes = json_object_get(cluster, "nodes");
+    int width = widest(nodes, "name");
+    printf("\n%-*s %10s %8s\n", width, "node", "partitions", "streams");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        printf("%-*s %10.0f %8.0f\n", width, remote_text(node, "name"),
+               remote_number(node, "partitions"), remote_number(node, "streams"));
+    }
+    const json_t *partitions = json_object_get(cluster, "partitions");
+    printf("\npartition %-*s %8s %8s\n", width, "owner", "streams", "lag");
+    for (size_t i = 0; i < json_array_size(partitions); i++) {
+        const json_t *row = json_array_get(partitions, i);
+        printf("%9.0f %-*s %8.0f %8.0f\n", remote_number(row, "partition"), width,
+               *remote_text(row, "owner") ? remote_text(row, "owner") : "none",
+               remote_number(row, "streams"), remote_number(row, "lag"));
+    }
+}
+
 static void print_models(const json_t *models)
 {
     int width = widest(models, "name");
@@ -122,6 +146,9 @@ static int run_status(const cli_command *command, int argc, char **argv)
         printf("\n");
     } else if (ok) {
         print_counters(remote.client.address, json_object_get(report, "stats"));
+        const json_t *cluster = json_object_get(json_object_get(report, "stats"), "cluster");
+        if (cluster)
+            print_cluster(cluster);
         print_models(json_object_get(report, "models"));
         if (arguments.count)
             print_streams(json_object_get(report, "streams"));

@@ -108,6 +108,10 @@ def frame_streams(frame: pandas.DataFrame, prefix: str, key: str) -> list[str]:
     column = _require(frame, key)
     if column.isna().any():
         raise ValueError(f"row {np.argmax(column.isna().to_numpy())} of the frame has no {key}")
-    names = {value: prefix + "." + re.sub(r"[.%*>\x00-\x20\x7f]", lambda c: f"%{ord(c[0]):02X}",
-                                          str(value)) for value in set(column)}
+    names = {value: f"{prefix}.{_escape(str(value).strip())}" for value in set(column)}
     return [names[value] for value in column]
+
+
+def _escape(key: str) -> str:
+    """As `filterctl --key` does: dots stay, unless they would leave a token empty."""
+    return re.sub(r"[*>\x00-\x20\x7f]|^\.|\.\Z|(?<=\.)\.", lambda c: f"%{ord(c[0]):02X}", key)
