@@ -24,8 +24,7 @@ struct feed_subscription {
 typedef struct feed_watch {
     feed_subscription *subscription;
     int64_t due; /* with `every`: when it may have the next estimate */
-    uint32_t skipped_flags;
-    bool owed; /* an estimate was held back */
+    bool owed;   /* an estimate was held back */
 } feed_watch;
 
 struct feed {
@@ -147,19 +146,15 @@ static void match(feed *self, hub_stream *stream)
 static void send_throttled(feed_watch *watch, const hub_update *update, int64_t now)
 {
     const feed_subscriber *subscriber = &watch->subscription->subscriber;
-    hub_update copy = *update;
-    copy.skipped_flags = watch->skipped_flags;
-    subscriber->estimate(subscriber->context, &copy);
+    subscriber->estimate(subscriber->context, update);
     watch->owed = false;
-    watch->skipped_flags = 0;
     if (__builtin_add_overflow(now, subscriber->every, &watch->due))
         watch->due = INT64_MAX;
 }
 
-static void hold_back(feed *self, hub_stream *stream, feed_watch *watch, uint32_t flags)
+static void hold_back(feed *self, hub_stream *stream, feed_watch *watch)
 {
     watch->owed = true;
-    watch->skipped_flags |= flags;
     if (!stream->owing_prev)
         DL_APPEND2(self->owing, stream, owing_prev, owing_next);
 }
@@ -186,7 +181,7 @@ void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int6
                                          subscriber->urgent(subscriber->context, update))) {
             send_throttled(watch, update, now);
         } else {
-            hold_back(self, stream, watch, update->estimate->flags);
+            hold_back(self, stream, watch);
             quiet = watch->due;
         }
         quiet_until = quiet < quiet_until ? quiet : quiet_until;

@@ -21,6 +21,7 @@ hub *hub_new(const config *settings, stats *counters, filterd_error *error)
     self->config = settings;
     self->stats = counters;
     self->feed = feed_new(counters);
+    index_init(&self->streams);
     self->capacity =
         settings->threads > 1 ? settings->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
     self->queue = memory_new(self->capacity, sizeof *self->queue);
@@ -40,6 +41,7 @@ void hub_free(hub *self)
     if (self->crew)
         crew_free(self->crew);
     models_free(self);
+    index_free(&self->streams);
     feed_free(self->feed);
     filterd_bytes_free(&self->frame);
     free(self->queue);

@@ -47,7 +47,6 @@ typedef journal_id hub_id; /* its source has up to RPC_MAX_SOURCE bytes */
 struct hub_stream {
     hub_stream *prev, *next;
     hub_stream *owing_prev, *owing_next; /* see feed.c */
-    UT_hash_handle hh;
 
     /* What every tick touches lies together, next to the name. */
     hub_model *model;
@@ -76,8 +75,8 @@ typedef struct {
     const filterd_model *model;
     const rpc_template *form;
     const filterd_estimate *estimate;
-    uint32_t skipped_flags; /* of the estimates that `every` held back since the last */
-    filterd_bytes *frame;   /* feed_frame's cache: empty at first */
+    bool sole;            /* one subscriber at most wants it, so the cache is of no use */
+    filterd_bytes *frame; /* feed_frame's cache: empty at first */
 } hub_update;
 
 /* How a queued tick ended. */
@@ -109,6 +108,7 @@ typedef struct {
     bool confirm;       /* ...and, with this, if it accepts it */
     uint64_t tag;
 
+    uint32_t hash; /* of the name, if hub_prefetch has set it; else 0 */
     bool admitted; /* by an earlier run or another daemon: the router and limits are skipped */
 } hub_tick;
 
@@ -144,6 +144,11 @@ void hub_set_failure(hub *self, const char *cause);
 const char *hub_failure(const hub *self);
 
 /* Ticks */
+
+#define HUB_PREFETCH 32 /* ticks whose streams can be on their way from memory at once */
+
+/* Optional: starts to fetch the streams of ticks that are about to be submitted. */
+void hub_prefetch(const hub *self, hub_tick *ticks, size_t count);
 
 /* RPC_OK: queued. Anything else, RPC_DUPLICATE too, is counted, and the sender is not called. */
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error);

@@ -3,6 +3,7 @@
 
 #include "daemon/hub/crew.h"
 #include "daemon/hub/feed.h"
+#include "daemon/hub/index.h"
 
 /* The queued ticks of one model on one thread. Its buffers grow with the batches and then stay. */
 typedef struct hub_lane {
@@ -39,7 +40,7 @@ struct hub {
     char *failure;
 
     hub_model *models;
-    hub_stream *streams;
+    stream_index streams;
     uint64_t generation;
 
     hub_entry *queue;

@@ -8,9 +8,7 @@
 
 hub_stream *hub_find(hub *self, const char *name, size_t size)
 {
-    hub_stream *stream;
-    HASH_FIND(hh, self->streams, name, size, stream);
-    return stream;
+    return index_find(&self->streams, name, size, table_hash(name, size));
 }
 
 static const char *key_of(const hub_stream *stream)
@@ -24,12 +22,11 @@ hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t si
     if (!stream)
         return NULL;
     memcpy(stream->name, name, size);
-    HASH_ADD_KEYPTR(hh, self->streams, stream->name, size, stream);
-    if (!stream->hh.tbl) {
+    stream->name_size = (uint16_t)size;
+    if (!index_add(&self->streams, stream)) {
         free(stream);
         return NULL;
     }
-    stream->name_size = (uint16_t)size;
     stream->model = model;
     stream->lane = (uint16_t)(model->next_lane++ % self->config->threads);
     stream->nis = stream->w2 = NAN;
@@ -43,7 +40,7 @@ void streams_drop(hub *self, hub_stream *stream)
 {
     feed_forget(self->feed, stream);
     trails_drop(&self->trails, &stream->trail);
-    HASH_DELETE(hh, self->streams, stream);
+    index_remove(&self->streams, stream);
     DL_DELETE(stream->model->streams, stream);
     stream->model->stream_count--;
     stream->model->alarm_count -= stream->alarm_count;

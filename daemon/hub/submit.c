@@ -1,6 +1,7 @@
 /* A tick's way into the queue. */
 #include <inttypes.h>
 
+#include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/hub/internal.h"
 #include "proto/rpc/names.h"
@@ -100,6 +101,7 @@ static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
     entry->newest = later(newest, t);
     entry->id = tick->id ? keep_id(self, tick->id) : (hub_id){0};
     stream->queued = entry;
+    __builtin_prefetch(stream->watches);
     self->queued++;
     self->queued_values += stream->model->info->layout.size;
     return true;
@@ -132,11 +134,32 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
     return rpc_fail(error, RPC_MEMORY, "out of memory");
 }
 
+void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
+{
+    const stream_index *index = &self->streams;
+    for (size_t i = 0; i < count; i++) {
+        ticks[i].hash = table_hash(ticks[i].stream, ticks[i].stream_size);
+        __builtin_prefetch(&index->slots[ticks[i].hash & index->mask]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const hub_stream *stream =
+            index->slots[index_probe(index, ticks[i].hash, ticks[i].hash)].stream;
+        if (!stream)
+            continue;
+        for (const char *at = (const char *)&stream->model; at < stream->name;
+             at += MEMORY_ALIGNMENT)
+            __builtin_prefetch(at);
+        __builtin_prefetch(stream->name + ticks[i].stream_size);
+    }
+}
+
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
 {
     if (self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES)
         hub_flush(self);
-    hub_stream *stream = hub_find(self, tick->stream, tick->stream_size);
+    hub_stream *stream =
+        tick->hash ? index_find(&self->streams, tick->stream, tick->stream_size, tick->hash)
+                   : hub_find(self, tick->stream, tick->stream_size);
     if (tick->id && may_repeat_queued(stream, tick->id)) {
         hub_flush(self);
         stream = hub_find(self, tick->stream, tick->stream_size);

@@ -100,11 +100,13 @@ static void refuse_frame(connection *self, rpc_frame_status status)
     connection_expel(self, code, error.message);
 }
 
-/* Returns the frame's size, or 0 if it is partial or refused or has to wait. */
+/* Returns the bytes used, or 0 if the first frame is partial or refused or has to wait. */
 static size_t handle_frame(connection *self, const uint8_t *data, size_t size)
 {
     const config *settings = self->port->host->config;
-    size_t frame_size = 0;
+    size_t frame_size = self->scanner.offset ? 0 : methods_plain_ticks(self, data, size);
+    if (frame_size)
+        return frame_size;
     rpc_message message;
     rpc_frame_status status = rpc_frame_scan(&self->scanner, data, size,
                                              self->access ? settings->max_frame : STRANGER_FRAME,

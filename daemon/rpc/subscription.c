@@ -103,6 +103,12 @@ static void on_estimate(void *context, const hub_update *update)
     subscription *self = context;
     if (!admit(self))
         return;
+    if (update->sole) {
+        filterd_bytes_append(&self->client->out, FEED_FRAME_HEAD, sizeof FEED_FRAME_HEAD - 1);
+        rpc_template_encode(update->form, update->stream, update->stream_size, update->estimate,
+                            &self->client->out);
+        return;
+    }
     const filterd_bytes *frame = feed_frame(update);
     filterd_bytes_append(&self->client->out, frame->data, frame->size);
     self->client->out.failed |= frame->failed;

@@ -7,6 +7,7 @@
 #include "daemon/rpc/subscription.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
+#include "proto/rpc/tick.h"
 
 #define IS_REQUEST (UINT64_C(1) << 32) /* in a tick's tag, above the request's id */
 #define MAX_SPELLED_OUT 4096
@@ -76,6 +77,13 @@ void methods_submit(connection *client, const hub_tick *tick)
     rpc_code code = hub_submit(streams, tick, &error);
     if (code)
         refuse(streams, tick, code, error.message);
+}
+
+static void submit_all(connection *client, hub_tick *ticks, size_t count)
+{
+    hub_prefetch(client->port->host->hub, ticks, count);
+    for (size_t i = 0; i < count; i++)
+        methods_submit(client, &ticks[i]);
 }
 
 /* Reads the source of [source, x] and returns x; anything else is x itself. NULL for a bad one. */
@@ -200,6 +208,32 @@ void methods_tick(connection *client, const rpc_message *message)
     }
 }
 
+size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size)
+{
+    if (client->access != ACCESS_WRITE || methods_must_wait(client, true, RPC_NOTIFICATION))
+        return 0;
+    rpc_plain_tick read[HUB_PREFETCH];
+    hub_id ids[HUB_PREFETCH];
+    hub_tick ticks[HUB_PREFETCH];
+    size_t used = 0, count = 0;
+    for (size_t taken;
+         count < HUB_PREFETCH && (taken = rpc_tick_read(data + used, size - used, &read[count]));
+         used += taken, count++) {
+        const rpc_plain_tick *next = &read[count];
+        if (next->source)
+            ids[count] = (hub_id){next->source, next->source_size, next->id};
+        ticks[count] = (hub_tick){.stream = next->stream,
+                                  .stream_size = next->stream_size,
+                                  .t = next->t,
+                                  .values = next->values,
+                                  .value_count = next->value_count,
+                                  .id = next->source ? &ids[count] : NULL,
+                                  .sender = &client->sender};
+    }
+    submit_all(client, ticks, count);
+    return used;
+}
+
 /* The params of `ticks`. A NULL column was left out. */
 typedef struct {
     msgpack_object_array streams;
@@ -315,24 +349,36 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     return RPC_OK;
 }
 
+static void tick_at(const columns *in, size_t i, hub_tick *tick, hub_id *id)
+{
+    msgpack_object_str name = in->streams.ptr[stream_at(in, i)].via.str;
+    *tick = (hub_tick){.stream = name.ptr,
+                       .stream_size = name.size,
+                       .t = RPC_NOW,
+                       .values = in->values + i * in->fields * sizeof(double),
+                       .value_count = in->fields,
+                       .id = in->has_ids ? id : NULL,
+                       .tag = i};
+    if (in->t)
+        memcpy(&tick->t, in->t + i * sizeof tick->t, sizeof tick->t);
+    *id = in->id.id;
+    if (in->ids)
+        memcpy(&id->number, in->ids + i * sizeof id->number, sizeof id->number);
+    else
+        id->number += (int64_t)i;
+}
+
 static void submit_columns(connection *client, const columns *in, hub_sender *sender)
 {
-    hub_id id = in->id.id;
-    hub_tick tick = {
-        .t = RPC_NOW, .value_count = in->fields, .id = in->has_ids ? &id : NULL, .sender = sender};
-    for (size_t i = 0; i < in->count; i++) {
-        msgpack_object_str name = in->streams.ptr[stream_at(in, i)].via.str;
-        tick.stream = name.ptr;
-        tick.stream_size = name.size;
-        tick.values = in->values + i * in->fields * sizeof(double);
-        tick.tag = i;
-        if (in->t)
-            memcpy(&tick.t, in->t + i * sizeof tick.t, sizeof tick.t);
-        if (in->ids)
-            memcpy(&id.number, in->ids + i * sizeof id.number, sizeof id.number);
-        else
-            id.number = in->id.id.number + (int64_t)i;
-        methods_submit(client, &tick);
+    hub_id ids[HUB_PREFETCH];
+    hub_tick ticks[HUB_PREFETCH];
+    for (size_t first = 0; first < in->count; first += HUB_PREFETCH) {
+        size_t count = 0;
+        for (; count < HUB_PREFETCH && first + count < in->count; count++) {
+            tick_at(in, first + count, &ticks[count], &ids[count]);
+            ticks[count].sender = sender;
+        }
+        submit_all(client, ticks, count);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
+#include "proto/rpc/codes.h"
 #include "proto/rpc/pack.h"
 
 #define STRIDE 16    /* literals are copied in whole strides, and the excess is overwritten */
@@ -12,18 +13,6 @@
 #define NUMBER_SIZE 9
 #define NO_VALUE UINT32_MAX
 #define FIXED_KEYS 6 /* stream, seq, t, model, y, flags */
-
-enum {
-    FIXMAP = 0x80,
-    FIXARRAY = 0x90,
-    FIXSTR = 0xa0,
-    NIL = 0xc0,
-    FLOAT64 = 0xcb,
-    UINT32 = 0xce,
-    UINT64 = 0xcf,
-    INT64 = 0xd3,
-    STR32 = 0xdb
-};
 
 /* Bytes that never change, then one of the estimate's values. */
 typedef struct {
@@ -238,9 +227,9 @@ static inline uint8_t *put_section(const rpc_template *form, section part, const
         uint64_t bits;
         memcpy(&bits, &values[next.value], sizeof bits);
         if (isnan(values[next.value]))
-            *end++ = NIL;
+            *end++ = CODE_NIL;
         else
-            end = put64(end, FLOAT64, bits);
+            end = put64(end, CODE_FLOAT64, bits);
     }
     return end;
 }
@@ -251,15 +240,15 @@ static uint8_t *put_head(const rpc_template *form, const char *hash, const char 
 {
     end = PUT_LITERAL(end, "\xa6stream");
     if (stream_size < 32)
-        *end++ = FIXSTR | (uint8_t)stream_size;
+        *end++ = CODE_FIXSTR | (uint8_t)stream_size;
     else
-        end = put32(end, STR32, (uint32_t)stream_size);
+        end = put32(end, CODE_STR32, (uint32_t)stream_size);
     end = PUT_LITERAL(put(end, stream, stream_size), "\xa3seq");
-    end = estimate->seq > UINT32_MAX ? put64(end, UINT64, estimate->seq)
-                                     : put32(end, UINT32, (uint32_t)estimate->seq);
-    end = put64(PUT_LITERAL(end, "\xa1t"), INT64, (uint64_t)estimate->t);
+    end = estimate->seq > UINT32_MAX ? put64(end, CODE_UINT64, estimate->seq)
+                                     : put32(end, CODE_UINT32, (uint32_t)estimate->seq);
+    end = put64(PUT_LITERAL(end, "\xa1t"), CODE_INT64, (uint64_t)estimate->t);
     end = PUT_LITERAL(end, "\xa5model");
-    *end++ = FIXSTR | (uint8_t)form->hash_size;
+    *end++ = CODE_FIXSTR | (uint8_t)form->hash_size;
     memcpy(end, hash, FILTERD_HASH_SIZE - 1);
     end += form->hash_size;
     return put_section(form, form->head, estimate->values, end);
@@ -281,7 +270,7 @@ void rpc_template_encode_as(const rpc_template *form, const char *hash, const ch
         if (!end)
             return;
     } else {
-        *end++ = FIXARRAY;
+        *end++ = CODE_FIXARRAY;
     }
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         if (estimate->engines >> kind & 1 && form->engine[kind].end) {
@@ -290,7 +279,7 @@ void rpc_template_encode_as(const rpc_template *form, const char *hash, const ch
         }
     }
     end = put_section(form, form->out, estimate->values, end);
-    out->data[start] = FIXMAP | (uint8_t)keys;
+    out->data[start] = CODE_FIXMAP | (uint8_t)keys;
     out->size = (size_t)(end - out->data);
 }
 

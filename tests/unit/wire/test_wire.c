@@ -1,11 +1,13 @@
 /* The frame guard against msgpack-c's own reader, and the rules for names. */
-#include <stdio.h>
+#include <math.h>
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "proto/rpc/frame.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
+#include "proto/rpc/packed.h"
+#include "proto/rpc/tick.h"
 #include "tests/unit/harness.h"
 
 #define ROOMY (1 << 24)
@@ -110,6 +112,85 @@ START_TEST(a_claim_past_a_limit_is_refused_from_its_header)
 }
 END_TEST
 
+static int64_t any_width(rng *random)
+{
+    return (int64_t)rng_bits(random) >> rng_below(random, 64);
+}
+
+static void pack_tick(filterd_bytes *out, rng *random)
+{
+    size_t id = rng_below(random, 3), values = rng_below(random, 5);
+    pack_notification(out, "tick", id ? 4 : 3);
+    pack_str(out, "model.a.rather.long.key.of.many.tokens", rng_below(random, 39));
+    pack_int(out, any_width(random));
+    pack_array(out, values);
+    for (size_t i = 0; i < values; i++) {
+        if (rng_below(random, 2))
+            pack_int(out, any_width(random));
+        else
+            pack_real(out, rng_below(random, 4) ? rng_normal(random) : NAN);
+    }
+    if (id == 2) {
+        pack_array(out, 2);
+        pack_text(out, "feed");
+    }
+    if (id)
+        pack_int(out, any_width(random));
+}
+
+static bool same_id(const msgpack_object *id, const rpc_plain_tick *tick)
+{
+    if (!id || !tick->source)
+        return !id && !tick->source;
+    msgpack_object_str source = {0};
+    int64_t number;
+    if (id->type == MSGPACK_OBJECT_ARRAY && unpack_str(id->via.array.ptr, &source))
+        id = id->via.array.ptr + 1;
+    return unpack_int(id, &number) && number == tick->id && source.size == tick->source_size &&
+           (!source.size || source.ptr == tick->source);
+}
+
+static bool same_tick(msgpack_object_array params, const rpc_plain_tick *tick)
+{
+    int64_t t = RPC_NOW;
+    unpack_int(&params.ptr[1], &t);
+    bool same = params.ptr[0].via.str.size == tick->stream_size &&
+                (!tick->stream_size || params.ptr[0].via.str.ptr == tick->stream) && t == tick->t &&
+                params.ptr[2].via.array.size == tick->value_count;
+    for (size_t i = 0; same && i < tick->value_count; i++) {
+        double value;
+        same = unpack_real(&params.ptr[2].via.array.ptr[i], &value) &&
+               (value == tick->values[i] || (isnan(value) && isnan(tick->values[i])));
+    }
+    return same && same_id(unpack_param(params, 3), tick);
+}
+
+START_TEST(the_short_cut_reads_ticks_as_msgpack_does)
+{
+    rng random = rng_new(4, 0);
+    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    filterd_bytes frame = {0};
+    size_t wrong = 0;
+    for (int i = 0; i < 50000; i++) {
+        frame.size = 0;
+        pack_tick(&frame, &random);
+        rpc_plain_tick tick;
+        wrong += rpc_tick_read(frame.data, rng_below(&random, frame.size), &tick) != 0;
+        if (i % 2)
+            frame.data[rng_below(&random, frame.size)] = (uint8_t)rng_bits(&random);
+        size_t size = rpc_tick_read(frame.data, frame.size, &tick);
+        rpc_message message;
+        if (size)
+            wrong += !rpc_message_read(zone, frame.data, size, &message) ||
+                     !same_tick(message.params, &tick);
+        wrong += i % 2 == 0 && size != frame.size;
+    }
+    filterd_bytes_free(&frame);
+    msgpack_zone_free(zone);
+    ck_assert_uint_eq(wrong, 0);
+}
+END_TEST
+
 START_TEST(patterns_match_whole_tokens)
 {
     ck_assert(names_match(">", "a.b") && names_match("a.>", "a.b.c") && names_match("*.*", "a.b"));
@@ -139,7 +220,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("wire");
     TEST_CASE(suite, "frames", a_frame_ends_at_its_last_byte_however_it_arrives,
               random_bytes_are_measured_as_msgpack_reads_them,
-              a_claim_past_a_limit_is_refused_from_its_header);
+              a_claim_past_a_limit_is_refused_from_its_header,
+              the_short_cut_reads_ticks_as_msgpack_does);
     TEST_CASE(suite, "names", patterns_match_whole_tokens, a_quote_is_printable_whatever_it_quotes);
     return suite;
 }
