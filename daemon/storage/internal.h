@@ -38,6 +38,7 @@ typedef struct {
     struct storage_snapshot *snapshot; /* under way; or NULL */
     uint64_t checkpoint_begin, checkpoint_size, checkpoints, checkpoint_failures;
     int64_t checkpoint_tried;
+    int64_t checkpoint_cpu; /* the process's CPU time then */
     bool checkpoint_failed, checkpoint_now;
 
     /* Retention */

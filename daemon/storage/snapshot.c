@@ -10,10 +10,10 @@
 
 #define SLICE_BYTES (512 << 10) /* under a millisecond of the loop's time */
 
-/* The most journal between checkpoints, which bounds the replay at a restart: some five million
- * ticks. Where checkpoints are large, they are spaced so as to be a third of what is written. */
-#define MAX_DISTANCE (64 << 20)
-#define DISTANCE_PER_SIZE 2
+/* A restart repeats the work done since the last checkpoint, so one is due after this much CPU
+ * time. Large ones are spaced further, to keep their own cost near a tenth. */
+#define MOST_WORK (2 * DURATION_SECOND)
+#define WORK_PER_BYTE 12 /* nanoseconds for each byte of the last checkpoint */
 
 #define RETRY_AFTER (10 * DURATION_SECOND)
 
@@ -164,7 +164,8 @@ static bool is_due(const storage *self)
     /* Retention can delete no journal past the last checkpoint but one. */
     if (distance >= settings->retain_size / 4)
         return true;
-    return distance >= MAX_DISTANCE && distance >= DISTANCE_PER_SIZE * self->checkpoint_size;
+    int64_t work = clock_read(CLOCK_PROCESS_CPUTIME_ID) - self->checkpoint_cpu;
+    return work >= MOST_WORK && (uint64_t)work >= WORK_PER_BYTE * self->checkpoint_size;
 }
 
 void snapshot_consider(storage *self)
@@ -179,6 +180,7 @@ void snapshot_consider(storage *self)
     self->snapshot = run;
     self->checkpoint_now = false;
     self->checkpoint_tried = clock_steady();
+    self->checkpoint_cpu = clock_read(CLOCK_PROCESS_CPUTIME_ID);
     storage_hold(self);
     enter_model(run, hub_models(self->host->hub));
     save_slice(run);

@@ -10,6 +10,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/storage/internal.h"
+#include "daemon/web/prometheus.h"
 #include "proto/rpc/pack.h"
 
 /* A block is sealed at this size, which spreads the cost of a write and of naming its streams... */
@@ -229,6 +230,22 @@ static void pack_stats(void *context, filterd_bytes *out)
     pack_key_real(out, "recovery_seconds", self->recovery_seconds);
 }
 
+static void write_metrics(void *context, filterd_bytes *out)
+{
+    const storage *self = context;
+    prometheus_single(out, "journal_bytes_total", "Bytes of journal since its directory was made.",
+                      (double)self->end);
+    prometheus_single(out, "journal_unsynced_bytes", "Bytes of journal that are not yet safe.",
+                      (double)(self->end - self->status.synced));
+    prometheus_single(out, "storage_disk_bytes", "Size of the journal and checkpoints.",
+                      (double)self->disk_bytes);
+    prometheus_single(out, "storage_damaged_total", "Damaged places found in the data directory.",
+                      (double)self->damaged);
+    prometheus_single(out, "checkpoints_total", "Checkpoints written.", (double)self->checkpoints);
+    prometheus_single(out, "checkpoint_failures_total", "Checkpoints that could not be written.",
+                      (double)self->checkpoint_failures);
+}
+
 static void on_closed(uv_handle_t *handle)
 {
     storage_release(handle->data);
@@ -240,7 +257,8 @@ static void attach(storage *self)
     hub_set_journal(host->hub, &(hub_journal){self, on_tick, on_reset, on_removed, on_model});
     host->store = (server_store){
         .context = self, .sync = storage_sync, .cursor = cursor, .replay = replays_begin};
-    self->hooks = (server_hooks){.context = self, .stats_key = "storage", .stats = pack_stats};
+    self->hooks = (server_hooks){
+        .context = self, .stats_key = "storage", .stats = pack_stats, .metrics = write_metrics};
     server_attach(host, &self->hooks);
 
     self->rolled = self->checkpoint_tried = clock_steady();

@@ -1,6 +1,7 @@
 """What the tests of --data share: a model, its ticks, and a disk that can fail or lose power."""
 import json
 import math
+import os
 import struct
 
 from conftest import BUILD
@@ -48,7 +49,8 @@ def state_of(client):
 
 
 def backtest(filterctl, data, *args):
-    return [json.loads(line) for line in filterctl("run", "--journal", data, *args).stdout.splitlines()]
+    output = filterctl("run", "--journal", data, *args).stdout
+    return [json.loads(line) for line in output.splitlines()]
 
 
 def segments(data):
@@ -65,8 +67,9 @@ class Disk:
     def __init__(self, folder):
         self.folder = folder / "disk"
         self.folder.mkdir()
+        asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         self.env = {"LD_PRELOAD": str(FAULTY_DISK), "FAULTY_DISK": str(self.folder),
-                    "ASAN_OPTIONS": "verify_asan_link_order=0"}
+                    "ASAN_OPTIONS": asan}
         self.sizes, self.contents, self.names = {}, {}, set()
 
     def set(self, fault, on=True):
@@ -100,12 +103,13 @@ class Disk:
                 safe = content = self.contents.get(inode, b"")
             rest = content[len(safe):]
             cut = random.randrange(len(rest) + 1)
-            path.write_bytes(safe + random.choice([
-                b"", b"", rest[:cut], bytes(cut) + rest[cut:], rest[:cut] + random.randbytes(len(rest) - cut)]))
+            hole, noise = bytes(cut) + rest[cut:], rest[:cut] + random.randbytes(len(rest) - cut)
+            path.write_bytes(safe + random.choice([b"", b"", rest[:cut], hole, noise]))
             lost += len(rest)
         # What is left is what the disk has. Inode numbers are reused, so nothing else is kept.
         files = {path: path.stat().st_ino for path in data.rglob("*") if path.is_file()}
         self.names = {(inode, path.name) for path, inode in files.items()}
         self.sizes = {inode: path.stat().st_size for path, inode in files.items()}
-        self.contents = {inode: path.read_bytes() for path, inode in files.items() if path.name == "synced"}
+        self.contents = {inode: path.read_bytes() for path, inode in files.items()
+                         if path.name == "synced"}
         return lost

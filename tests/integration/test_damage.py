@@ -62,8 +62,8 @@ def test_a_cut_journal_recovers(written, tmp_path, filterctl, with_checkpoint):
         written.checkpoint()
         segments(written.data)[-1].unlink()  # the empty one that this start made
     ends = written.ends
-    sizes = range(ends[-1]) if os.environ.get("FILTERD_EVERY_BYTE") else [0, ends[1] + 5, ends[2], ends[3] - 1]
-    for size in sizes:
+    sample = [0, ends[1] + 5, ends[2], ends[3] - 1]
+    for size in range(ends[-1]) if os.environ.get("FILTERD_EVERY_BYTE") else sample:
         data = shutil.copytree(written.data, tmp_path / f"cut-{size}")
         os.truncate(segments(data)[0], size)
         whole = BLOCKS if with_checkpoint else sum(end <= size for end in ends[1:])

@@ -110,7 +110,8 @@ def test_replays_and_backtests_repeat_what_was_live(models, data, filterctl):
             assert receive(client, len(wanted)) == wanted
             assert (backtest(filterctl, data, "--streams", "*.2", "--from", cursor)
                     == [item for item in wanted if "event" not in item])
-        assert "past the journal's end" in client.refusal("subscribe", ">", {"from": 10**9})["message"]
+        refusal = client.refusal("subscribe", ">", {"from": 10**9})
+        assert "past the journal's end" in refusal["message"]
 
 
 @pytest.mark.threads
