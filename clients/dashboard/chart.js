@@ -2,7 +2,7 @@
 // the user's names: the title and the legend are made here.
 import {element, fill, span} from './dom.js';
 import {measured, moment, number} from './format.js';
-import {drawOverlay} from './overlay.js';
+import {drawFilled, drawOutlined, drawOverlay} from './overlay.js';
 import {colour} from './theme.js';
 
 const BAND_REACH = 0.6; // how far a band may stretch the scale, in ranges of the values
@@ -134,14 +134,18 @@ export class Chart {
   }
 
   #style() {
-    const style = ({tone, dots, ahead}) => ({
+    // Bands that overlap would mix to grey, so only the one in front is filled.
+    const filled = this.panel.series.findLast(s => s.band && !s.ahead && !this.hidden.has(s));
+    const style = ({tone, dots, ahead, band}, isFilled) => ({
+      plotter: ahead || isFilled ? drawFilled : band ? drawOutlined : Dygraph.Plotters.linePlotter,
       color: colour(tone), strokeWidth: dots ? 0 : tone === 'reading' ? 1.2 : 1.6,
       drawPoints: Boolean(dots) || this.#frame.points.length === 1, pointSize: 1.4,
       strokePattern: ahead ? [4, 3] : null,
     });
     return {
       gridLineColor: colour('line'), axisLineColor: colour('line'),
-      series: Object.fromEntries(this.panel.series.map((series, i) => [`s${i}`, style(series)])),
+      series: Object.fromEntries(
+          this.panel.series.map((series, i) => [`s${i}`, style(series, series === filled)])),
     };
   }
 
@@ -159,7 +163,7 @@ export class Chart {
       axes: {
         x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 90,
             axisLabelWidth: 90, drawGrid: false},
-        y: {axisLabelFormatter: valueLabel, axisLabelWidth: 52, pixelsPerLabel: 28},
+        y: {axisLabelFormatter: valueLabel, axisLabelWidth: 52, pixelsPerLabel: 18},
       },
       interactionModel: {
         willDestroyContextMyself,

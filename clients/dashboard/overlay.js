@@ -1,4 +1,4 @@
-// What a chart draws besides its series: marks, outliers and a guide line.
+// What a chart draws besides its lines: bands, marks, outliers and a guide line.
 import {colour} from './theme.js';
 
 const MARK_TONES = {reload: 'good', reset: 'warn', shift: 'warn', alarm: 'bad'};
@@ -38,6 +38,31 @@ function drawOutliers(context, area, graph, outliers) {
     context.arc(x, Math.min(Math.max(y, area.y + 5), area.y + area.h - 5), 4, 0, 2 * Math.PI);
     context.stroke();
   }
+}
+
+// Plotters for dygraphs.
+
+export function drawFilled(plot) {
+  Dygraph.Plotters.errorPlotter(plot);
+  Dygraph.Plotters.linePlotter(plot);
+}
+
+export function drawOutlined(plot) {
+  const {drawingContext: context, plotArea: area, points} = plot;
+  context.save();
+  Object.assign(context, {strokeStyle: plot.color, lineWidth: 0.8, globalAlpha: 0.55});
+  context.beginPath();
+  for (const edge of ['y_top', 'y_bottom']) {
+    let joined = false;
+    for (const point of points.filter(({yval}) => yval !== null)) {
+      const known = Number.isFinite(point[edge]);
+      if (known) context[joined ? 'lineTo' : 'moveTo'](point.canvasx, area.y + area.h * point[edge]);
+      joined = known;
+    }
+  }
+  context.stroke();
+  context.restore();
+  Dygraph.Plotters.linePlotter(plot);
 }
 
 export function drawOverlay(context, area, graph, {marks, outliers, guide}) {

@@ -12,7 +12,7 @@ function law(label, tone, pick, i) {
     const found = pick(point);
     return Number.isFinite(found?.mean?.[i]) ? [found.mean[i], Z95 * (found.sd?.[i] ?? 0)] : null;
   };
-  return {label, tone, read};
+  return {label, tone, read, band: true};
 }
 
 const estimated = (engine, i) => law(engine, engine, point => point[engine], i);
@@ -88,8 +88,8 @@ export function panelsOf(model, latentStates) {
   major.sort((a, b) => b.measured - a.measured);
   // Beside charts of readings, many hidden states go two to a row.
   if (major.length > 2) major.slice(1).forEach(panel => panel.major = false);
-  const minor = [...outputPanels(model), ...qualityPanels(model, has), ...latentPanels(latentStates)];
-  const panels = [...major, ...minor];
+  const panels =
+      [...major, ...outputPanels(model), ...qualityPanels(model, has), ...latentPanels(latentStates)];
   panels.at(-1).alone = panels.filter(panel => !panel.major).length % 2 === 1;
   return panels;
 }

@@ -134,8 +134,8 @@ def main() -> None:
             costs = [100 * (1 - watched / alone) for alone, watched in rounds]
             alone, watched = (median(side) / 1e6 for side in zip(*rounds))
             print(f"{DASHBOARDS} dashboards, {title}: {watched:.2f}M ticks a CPU-second against "
-                  f"{alone:.2f}M; cost {median(costs):.1f}% ({min(costs):.1f} to {max(costs):.1f}), "
-                  "target under 10%", flush=True)
+                  f"{alone:.2f}M; cost {median(costs):.1f}% ({min(costs):.1f} to "
+                  f"{max(costs):.1f}), target under 10%", flush=True)
     print(f"The daemons had {median(Daemon.core_shares):.0%} of a core. Dashboards ask by the "
           "clock, so with less of one their cost looks larger.")
 

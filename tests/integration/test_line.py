@@ -103,7 +103,8 @@ def test_the_line_key_routes_a_measurement_to_several_models(tmp_path):
     models = {"temp": TEMP + key, "damp": TEMP.replace("[c]", "[rh]") + key}
     with web_daemon(tmp_path, models=models) as daemon:
         feed = Events(daemon)
-        write(daemon, *["sensors,host=h,id=3,site=a.b c=1,rh=40i 1"] * 2, "sensors,id=4,site=c rh=t")
+        twice = ["sensors,host=h,id=3,site=a.b c=1,rh=40i 1"] * 2
+        write(daemon, *twice, "sensors,id=4,site=c rh=t")
         assert sorted((e["stream"], e["y"]) for _, e in feed.take(3)) == [
             ("damp.a%2Eb.3", [40]), ("damp.c.4", [1]), ("temp.a%2Eb.3", [1])]
         assert "no tag 'id'" in write(daemon, "sensors,site=a c=1", status=400)["message"]

@@ -79,7 +79,7 @@ def test_prometheus_scrapes_it_and_a_quiet_feed_gets_heartbeats(tmp_path):
             "global: {scrape_interval: 250ms}\n"
             + job.replace("127.0.0.1:7480", "%s:%d" % daemon.addresses["http"]))
         with peer([program("prometheus"), f"--config.file={tmp_path}/prometheus.yaml",
-                   f"--storage.tsdb.path={tmp_path}/tsdb", f"--web.listen-address=127.0.0.1:{port}"],
-                  port, tmp_path / "log"):
+                   f"--storage.tsdb.path={tmp_path}/tsdb",
+                   f"--web.listen-address=127.0.0.1:{port}"], port, tmp_path / "log"):
             assert wait_for(scraped, "a scrape")[0]["value"][1] == "1"
         assert b": heartbeat\n" in iter(quiet.response.readline, b"")
