@@ -84,10 +84,13 @@ install_build_packages() {
     install_optional_packages "${OPTIONAL_BUILD_PACKAGES[@]}"
 }
 
-# configure DIR [OPTION...]: sets up a build folder, unless it is there. Quiet unless it fails.
+# Shows a command's output only if it fails.
+quietly() {
+    local log
+    log=$("$@" 2>&1) || { echo "$log" >&2; return 1; }
+}
+
+# configure DIR [OPTION...]: sets up a build folder, unless it is there.
 configure() {
-    local folder=$1 log
-    shift
-    [ ! -f "$folder/build.ninja" ] || return 0
-    log=$(meson setup "$folder" "$ROOT" "$@" 2>&1) || { echo "$log" >&2; return 1; }
+    [ -f "$1/build.ninja" ] || quietly meson setup "$1" "$ROOT" "${@:2}"
 }

@@ -5,7 +5,6 @@
  * The library exports the functions named filterd_*; the headers below document them. */
 #pragma once
 
-#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,6 +12,9 @@
 #include <string.h>
 
 #ifdef __cplusplus
+#ifndef _Static_assert
+#define _Static_assert static_assert
+#endif
 extern "C" {
 #endif
 
