@@ -17,8 +17,9 @@ pytestmark = pytest.mark.heavy
 @pytest.fixture
 def demo(tmp_path):
     def run(*args):
-        done = subprocess.run([EXAMPLES / "demo", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0",
-                               *args], capture_output=True, text=True, timeout=300, cwd=tmp_path,
+        ports = ("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+        done = subprocess.run([EXAMPLES / "demo", *ports, *args], capture_output=True, text=True,
+                              timeout=300, cwd=tmp_path,
                               env={**os.environ, "FILTERD_BUILD": str(BUILD),
                                    "FILTERD_DEMO": str(tmp_path / "demo")})
         assert done.returncode == 0, done.stderr

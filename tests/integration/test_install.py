@@ -1,4 +1,4 @@
-"""What users install: the .deb and `meson install`, both from a clone, used outside any checkout."""
+"""What users install: the .deb and `meson install`, both from a clone, used outside of it."""
 import json
 import os
 import re
@@ -78,8 +78,8 @@ def test_it_does_the_main_job(prefix, address, tmp_path):
 
 def test_the_manuals_c_programs_link_and_run(prefix, address, tmp_path):
     library = next(prefix.rglob("libfilterd.so")).parent
-    flags = shlex.split(run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs",
-                            "filterd", PKG_CONFIG_LIBDIR=str(library / "pkgconfig")))
+    flags = shlex.split(run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags",
+                            "--libs", "filterd", PKG_CONFIG_LIBDIR=str(library / "pkgconfig")))
     sending, embedding = re.findall(r"```c\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)
     for source, argument, output in ((sending, address, "temp.hall 14.3333\n"),
                                      (embedding, tmp_path / "models/temp.yaml", "14.3333\n")):
@@ -98,7 +98,8 @@ def test_the_units_verify_and_are_hardened(installs):
     verify = subprocess.run(["systemd-analyze", "verify", *units.iterdir()], capture_output=True,
                             env={**os.environ, "MANPATH": str(installs["source"] / "share/man")})
     assert verify.returncode == 0 and b"filterd" not in verify.stderr, verify.stderr
-    run("systemd-analyze", "security", "--offline=true", "--threshold=20", units / "filterd.service")
+    run("systemd-analyze", "security", "--offline=true", "--threshold=20",
+        units / "filterd.service")
 
 
 def test_settings_are_kept_and_the_package_declares_its_own(installs):
@@ -112,8 +113,8 @@ def test_settings_are_kept_and_the_package_declares_its_own(installs):
 
 def test_every_setting_in_the_example_exists(installs):
     usage = run(installs["deb"] / "bin" / "filterd", "--help")
-    keys = re.findall(r"^#?(\w+): ", (installs["deb"].parent / "etc/filterd/filterd.yaml").read_text(),
-                      re.M)
+    example = (installs["deb"].parent / "etc/filterd/filterd.yaml").read_text()
+    keys = re.findall(r"^#?(\w+): ", example, re.M)
     assert keys and all(f"--{key.replace('_', '-')} " in usage for key in keys)
 
 

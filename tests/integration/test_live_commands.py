@@ -100,7 +100,8 @@ def test_feeding_twice_is_refused_skipped_or_restarted_as_asked(daemon, filterct
         return filterctl("feed", "walk.a", "-", "-c", daemon.address, *flags, status=status,
                          stdin="t,y\n" + rows(0, last))
     feed("--source", "file")
-    assert feed("--source", "file", last=7).stdout == "2 ticks accepted, 0 refused, 5 already there\n"
+    resumed = feed("--source", "file", last=7)
+    assert resumed.stdout == "2 ticks accepted, 0 refused, 5 already there\n"
     assert "--reset" in feed(status=1).stderr
     assert feed("--reset").stdout == "5 ticks accepted, 0 refused\n"
 

@@ -174,7 +174,8 @@ def test_tokens_and_tls(models, tmp_path):
             filterd.Client(address, tls=True)
         with pytest.raises(filterd.DaemonError, match="unauthorized"):
             filterd.Client(address, ca_file=certificate[0], token="a-mistyped-secret")
-        with filterd.Client(address, ca_file=certificate[0], token="feeders-secret-token") as client:
+        client = filterd.Client(address, ca_file=certificate[0], token="feeders-secret-token")
+        with client:
             subscription = client.subscribe()
             client.send_many("walk.a", None, np.ones(50000))
             assert len(subscription.to_frame()) == 50000
