@@ -9,8 +9,10 @@
 #include "core/variational/elbo.h"
 #include "core/variational/series.h"
 
-/* Longer sequences are cut, to bound memory. Each piece pays for a start from the prior. */
+/* In steps. Sequences are cut at these lengths and gaps, to bound memory; each piece pays for a
+ * start from the prior. */
 #define LONGEST_PIECE 4096
+#define LONGEST_GAP 32
 
 /* The log of the change of units at one tick; NaN if it reads nothing. */
 static double log_scale(const variational_model *model, const double *y)
@@ -88,8 +90,7 @@ variational_bound variational_elbo(const variational_model *model,
     }
     variational_filter *filter = variational_filter_new(model);
     context c = state_context(filter);
-    variational_recording series =
-        variational_series(recording, &model->units, VARIATIONAL_LONGEST_GAP);
+    variational_recording series = variational_series(recording, &model->units, LONGEST_GAP);
     elbo_step *steps =
         memory_new(series.count < LONGEST_PIECE ? series.count + 1 : LONGEST_PIECE, sizeof *steps);
     rng random = rng_new(seed, 0);

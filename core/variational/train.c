@@ -22,7 +22,7 @@
 static const struct {
     size_t effort; /* multiplies the steps */
     double rate;
-} by_posterior[] = {{1, 1e-2}, {7, 5e-3}};
+} by_posterior[] = {{1, 1e-2}, {6, 5e-3}};
 
 /* Cost grows as the cube of the states, so a model with more has to be asked for. */
 static const size_t state_counts[] = {1, 2, 3, 4, 6, 8};

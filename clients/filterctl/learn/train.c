@@ -78,8 +78,8 @@ static tensors *train_engine(const request *r, const filterd_model *model,
     size_t shown = SIZE_MAX;
     learn_progress progress = {isatty(STDERR_FILENO) ? draw_bar : NULL, &shown};
     if (r->variational)
-        return variational_command_train(model, streams->series, streams->count, r->seed, &progress,
-                                         text, error);
+        return variational_command_train(model, streams->series, streams->count, r->seed, r->steps,
+                                         &progress, text, error);
     filterformer_training training = {.recordings = streams->series,
                                       .count = streams->count,
                                       .labels = r->labels,
@@ -148,8 +148,8 @@ static int run(const cli_command *self, int argc, char **argv)
     r.variational = strcmp(r.engine, "variational") == 0;
     if (!r.variational && strcmp(r.engine, "filterformer") != 0)
         return cli_wrong_call(self, "--engine must be filterformer or variational");
-    if (r.variational && (r.labels || r.dt || r.steps))
-        return cli_wrong_call(self, "--labels, --dt and --steps are for the Filterformer");
+    if (r.variational && (r.labels || r.dt))
+        return cli_wrong_call(self, "--labels and --dt are for the Filterformer");
     if ((r.labels || r.variational) && !files.count)
         return cli_wrong_call(self, "%s needs a FILE to learn from",
                               r.labels ? "--labels" : "--engine variational");

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 
 #include "clients/filterctl/variational/collect.h"
+#include "clients/filterctl/variational/structural.h"
 #include "core/base/memory.h"
 #include "core/variational/weights.h"
 
-#define DRAWS 4     /* of the ELBO, whose error is already small over a few hundred ticks */
-#define BLOCKS 16   /* neighbouring ticks are alike, so the error is taken between long blocks */
-#define LEAD_IN 256 /* ticks of training data that settle the filters before the held-out ones */
+#define DRAWS 4   /* of the ELBO, whose error is already small over a few hundred ticks */
+#define BLOCKS 16 /* neighbouring ticks are alike, so the error is taken between long blocks */
 
 void variational_comparison_note(tensors *weights, const variational_recording *recording,
                                  size_t trained)
@@ -43,42 +43,41 @@ static void leave_out(const variational_recording *recording, size_t first, size
     }
 }
 
-/* Sets the figures of a pair, over the ticks that both predict. */
-static void pair_up(const double *ours, const double *theirs, size_t count,
-                    variational_comparison *out)
+/* Over the ticks where ours is a number: the mean of ours - theirs, and its standard error. */
+static double mean_lead(const double *ours, const double *theirs, size_t count, size_t ticks,
+                        double *error)
 {
-    out->ticks = 0;
-    for (size_t t = 0; t < count; t++)
-        out->ticks += !isnan(ours[t] - theirs[t]);
-    double ticks = (double)out->ticks, gain[BLOCKS] = {0}, size[BLOCKS] = {0}, square = 0;
-    out->loss = out->linear_loss = 0;
-    for (size_t t = 0, seen = 0; t < count && seen < out->ticks; t++) {
-        if (isnan(ours[t] - theirs[t]))
+    double sums[BLOCKS] = {0}, sizes[BLOCKS] = {0}, mean = 0, square = 0;
+    for (size_t t = 0, seen = 0; t < count && seen < ticks; t++) {
+        if (isnan(ours[t]))
             continue;
-        size_t block = seen++ * BLOCKS / out->ticks;
-        out->loss -= ours[t] / ticks;
-        out->linear_loss -= theirs[t] / ticks;
-        gain[block] += ours[t] - theirs[t];
-        size[block]++;
+        size_t block = seen++ * BLOCKS / ticks;
+        sums[block] += ours[t] - theirs[t];
+        sizes[block]++;
+        mean += (ours[t] - theirs[t]) / (double)ticks;
     }
     for (size_t block = 0; block < BLOCKS; block++)
-        square += pow(gain[block] - size[block] * (out->linear_loss - out->loss), 2);
-    out->error = sqrt(square * BLOCKS / (BLOCKS - 1)) / ticks;
+        square += pow(sums[block] - sizes[block] * mean, 2);
+    *error = sqrt(square * BLOCKS / (BLOCKS - 1)) / (double)ticks;
+    return mean;
 }
 
-static void compare(const variational_model *model, const variational_model *linear,
-                    const variational_recording *recording, size_t first, size_t skip,
-                    variational_comparison *out)
+/* theirs is RIVALS x count. */
+static void tally(double *ours, const double *theirs, size_t count, variational_comparison *out)
 {
-    double *ours = memory_new(recording->count + 1, sizeof *ours);
-    double *theirs = memory_new(recording->count + 1, sizeof *theirs);
-    variational_logliks(model, recording, ours);
-    leave_out(recording, first, skip, ours);
-    variational_logliks(linear, recording, theirs);
-    out->linear_states = linear->shape.states;
-    pair_up(ours, theirs, recording->count, out);
-    free(ours);
-    free(theirs);
+    for (size_t t = 0; t < count; t++) {
+        for (size_t r = 0; r < RIVALS; r++)
+            ours[t] = isnan(theirs[r * count + t]) ? NAN : ours[t];
+        out->ticks += !isnan(ours[t]);
+        out->loss -= isnan(ours[t]) ? 0 : ours[t];
+    }
+    out->loss /= (double)out->ticks;
+    for (variational_rival r = 0; r < RIVALS; r++) {
+        out->linear[r].loss = out->loss + mean_lead(ours, theirs + r * count, count, out->ticks,
+                                                    &out->linear[r].error);
+        if (out->linear[r].states && out->linear[r].loss < out->linear[out->best].loss)
+            out->best = r;
+    }
 }
 
 bool variational_compare(const tensors *weights, const variational_recording *recording,
@@ -87,20 +86,30 @@ bool variational_compare(const tensors *weights, const variational_recording *re
     variational_model *model = variational_weights_read(weights, VARIATIONAL_SERVED, error);
     variational_model *linear =
         model ? variational_weights_read(weights, VARIATIONAL_LINEAR, error) : NULL;
-    if (!linear) {
+    if (!linear || linear->shape.channels != recording->channels ||
+        model->shape.channels != recording->channels) {
+        if (linear)
+            filterd_error_set(error, 0, "the variational weights are for other channels");
         free(model);
+        free(linear);
         return false;
     }
-    size_t trained = trained_ticks(weights, recording);
-    size_t start = trained > LEAD_IN + skip ? trained - LEAD_IN - skip : 0;
-    variational_recording scored =
-        variational_recording_slice(recording, start, recording->count - start);
+    size_t trained = trained_ticks(weights, recording), count = recording->count;
     *out = (variational_comparison){.shape = model->shape, .tail = trained > 0};
-    compare(model, linear, &scored, trained - start, skip, out);
+    double *ours = memory_new((1 + RIVALS) * count + 1, sizeof *ours), *theirs = ours + count;
+    variational_logliks(model, recording, ours);
+    leave_out(recording, trained, skip, ours);
+    variational_logliks(linear, recording, theirs + RIVAL_LEARNED * count);
+    out->linear[RIVAL_LEARNED].states = linear->shape.states;
+    out->linear[RIVAL_STRUCTURAL].states =
+        structural_logliks(weights, recording, theirs + RIVAL_STRUCTURAL * count);
+    tally(ours, theirs, count, out);
     if (out->ticks) {
-        scored = variational_recording_slice(recording, trained, recording->count - trained);
-        out->bound = variational_elbo(model, &scored, DRAWS, 0);
+        variational_recording fresh =
+            variational_recording_slice(recording, trained, count - trained);
+        out->bound = variational_elbo(model, &fresh, DRAWS, 0);
     }
+    free(ours);
     free(model);
     free(linear);
     return true;

@@ -5,7 +5,13 @@
 #include "core/base/tensors.h"
 #include "core/variational/score.h"
 
-/* Losses are -loglik in nats a tick. */
+typedef enum {
+    RIVAL_LEARNED,    /* this engine's model without networks */
+    RIVAL_STRUCTURAL, /* init's */
+    RIVALS
+} variational_rival;
+
+/* Losses are -loglik in nats a tick, over the ticks that every model predicts. */
 typedef struct {
     variational_shape shape;
     size_t ticks;
@@ -13,10 +19,12 @@ typedef struct {
     double loss;
     variational_bound bound;
 
-    size_t linear_states;
-    bool structural; /* the best linear model is init's, not this engine's without networks */
-    double linear_loss;
-    double error; /* the standard error of loss - linear_loss */
+    struct {
+        size_t states; /* 0 if there is no such model */
+        double loss;
+        double error; /* the standard error of the difference from ours */
+    } linear[RIVALS];
+    variational_rival best;
 } variational_comparison;
 
 /* Notes in the weights which ticks they were trained on, so that a comparison leaves those out. */

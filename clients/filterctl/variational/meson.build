@@ -1,1 +1,2 @@
-filterctl_sources += files('collect.c', 'comparison.c', 'eval.c', 'report.c', 'train.c')
+filterctl_sources += files('collect.c', 'comparison.c', 'eval.c', 'report.c', 'structural.c',
+                           'train.c')

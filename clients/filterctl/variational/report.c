@@ -6,6 +6,14 @@
 
 #define SIGNIFICANT 2 /* standard errors */
 
+static const struct {
+    const char *key, *title, *advice;
+} rivals[RIVALS] = {
+    {"learned", "linear, learned",
+     "`variational: {hidden: 0}`, with the default posterior, trains it."},
+    {"init", "linear, by init", "`filterctl init` writes it, for the exact engine."},
+};
+
 static const char *plural(size_t count)
 {
     return count == 1 ? "" : "s";
@@ -13,21 +21,20 @@ static const char *plural(size_t count)
 
 static void describe_verdict(const variational_comparison *result, filterd_bytes *out)
 {
-    double lead = result->linear_loss - result->loss;
+    double lead = result->linear[result->best].loss - result->loss;
+    double error = result->linear[result->best].error;
     if (lead == 0) {
         filterd_bytes_printf(out, "The linear model wins: networks add nothing here, so it is the "
                                   "one that this engine serves.\n");
         return;
     }
     filterd_bytes_printf(out, "The %s model wins by %.3f nats a tick (standard error %.3f)",
-                         lead > 0 ? "variational" : "linear", fabs(lead), result->error);
-    if (fabs(lead) < SIGNIFICANT * result->error)
+                         lead > 0 ? "variational" : "linear", fabs(lead), error);
+    if (fabs(lead) < SIGNIFICANT * error)
         filterd_bytes_printf(out, ", which may be chance");
     filterd_bytes_printf(out, ".\n");
     if (lead < 0)
-        filterd_bytes_printf(
-            out, result->structural ? "`filterctl init` writes that model, for the exact engine.\n"
-                                    : "`variational: {hidden: 0}` trains that model.\n");
+        filterd_bytes_printf(out, "%s\n", rivals[result->best].advice);
 }
 
 void variational_comparison_text(const variational_comparison *result, filterd_bytes *out)
@@ -43,14 +50,16 @@ void variational_comparison_text(const variational_comparison *result, filterd_b
                          result->tail ? "the last " : "", result->ticks, plural(result->ticks),
                          result->tail ? " of the training recording" : "");
     filterd_bytes_printf(out,
-                         "  variational  %9.4f   %zu state%s, %zu hidden units, %s posterior\n",
+                         "  variational     %9.4f   %zu state%s, %zu hidden units, %s posterior\n",
                          result->loss, shape->states, plural(shape->states), shape->hidden,
                          variational_posterior_names[shape->posterior]);
-    filterd_bytes_printf(out, "  its -ELBO    %9.4f   sampling error %.4f\n", result->bound.loss,
+    filterd_bytes_printf(out, "  its -ELBO       %9.4f   sampling error %.4f\n", result->bound.loss,
                          result->bound.error);
-    filterd_bytes_printf(out, "  best linear  %9.4f   %zu state%s, %s\n", result->linear_loss,
-                         result->linear_states, plural(result->linear_states),
-                         result->structural ? "as `filterctl init` picks it" : "no networks");
+    for (size_t r = 0; r < RIVALS; r++)
+        if (result->linear[r].states)
+            filterd_bytes_printf(out, "  %-15s %9.4f   %zu state%s\n", rivals[r].title,
+                                 result->linear[r].loss, result->linear[r].states,
+                                 plural(result->linear[r].states));
     describe_verdict(result, out);
 }
 
@@ -72,11 +81,17 @@ void variational_comparison_json(const variational_comparison *result, filterd_b
     member(out, "loglik", -result->loss);
     member(out, "elbo", -result->bound.loss);
     member(out, "elbo_se", result->bound.error);
-    filterd_bytes_printf(out, ",\"linear\":{\"kind\":\"%s\",\"states\":%zu",
-                         result->structural ? "init" : "learned", result->linear_states);
-    member(out, "loglik", -result->linear_loss);
-    filterd_json_raw(out, "}");
-    member(out, "difference_se", result->error);
-    filterd_bytes_printf(out, ",\"winner\":\"%s\"}",
-                         result->loss < result->linear_loss ? "variational" : "linear");
+    filterd_bytes_printf(out, ",\"linear\":{\"best\":\"%s\"", rivals[result->best].key);
+    for (size_t r = 0; r < RIVALS; r++) {
+        if (!result->linear[r].states)
+            continue;
+        filterd_bytes_printf(out, ",\"%s\":{\"states\":%zu", rivals[r].key,
+                             result->linear[r].states);
+        member(out, "loglik", -result->linear[r].loss);
+        member(out, "difference_se", result->linear[r].error);
+        filterd_json_raw(out, "}");
+    }
+    filterd_bytes_printf(out, "},\"winner\":\"%s\"}",
+                         result->loss < result->linear[result->best].loss ? "variational"
+                                                                          : "linear");
 }

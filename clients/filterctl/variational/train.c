@@ -1,9 +1,11 @@
 #include "clients/filterctl/variational/train.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "clients/filterctl/variational/collect.h"
 #include "clients/filterctl/variational/comparison.h"
+#include "clients/filterctl/variational/structural.h"
 #include "core/variational/train.h"
 #include "core/variational/weights.h"
 
@@ -22,13 +24,11 @@ static void describe(const variational_outcome *outcome, size_t refused, filterd
 }
 
 static tensors *train(const filterd_model_info *info, const variational_recording *recording,
-                      size_t refused, uint64_t seed, const learn_progress *progress,
-                      filterd_bytes *summary, filterd_error *error)
+                      const variational_settings *settings, size_t refused, uint64_t seed,
+                      const learn_progress *progress, filterd_bytes *summary, filterd_error *error)
 {
-    variational_settings settings;
     variational_outcome outcome;
-    if (!variational_settings_read(info->spec, &settings, error) ||
-        !variational_train(recording, info->channel_names, &settings, seed, progress, &outcome,
+    if (!variational_train(recording, info->channel_names, settings, seed, progress, &outcome,
                            error))
         return NULL;
     tensors *weights = variational_weights_new(outcome.model, outcome.linear, info);
@@ -36,26 +36,41 @@ static tensors *train(const filterd_model_info *info, const variational_recordin
     free(outcome.linear);
     variational_comparison_note(weights, recording, outcome.trained);
 
+    describe(&outcome, refused, summary);
+    variational_recording part = variational_recording_slice(recording, 0, outcome.trained);
+    filterd_error cause;
+    learn_report(progress, "fitting init's model", 0, 1, NAN);
+    bool fitted = structural_fit(weights, &part, info->channel_names, &cause);
+    learn_report(progress, "fitting init's model", 1, 1, NAN);
+    if (!fitted)
+        filterd_bytes_printf(summary, "`filterctl init` finds no model to compare with: %s.\n",
+                             cause.message);
+
     variational_comparison result;
     if (!variational_compare(weights, recording, 0, &result, error)) {
         tensors_free(weights);
         return NULL;
     }
-    describe(&outcome, refused, summary);
     variational_comparison_text(&result, summary);
     return weights;
 }
 
 tensors *variational_command_train(const filterd_model *model, const filterd_series *streams,
-                                   size_t count, uint64_t seed, const learn_progress *progress,
-                                   filterd_bytes *summary, filterd_error *error)
+                                   size_t count, uint64_t seed, size_t steps,
+                                   const learn_progress *progress, filterd_bytes *summary,
+                                   filterd_error *error)
 {
+    const filterd_model_info *info = filterd_model_describe(model);
+    variational_settings settings;
+    if (!variational_settings_read(info->spec, &settings, error))
+        return NULL;
+    settings.steps = steps ? steps : settings.steps;
+
     variational_recording recording;
     size_t refused;
     tensors *weights = NULL;
     if (variational_collect(model, streams, count, &recording, &refused, error))
-        weights = train(filterd_model_describe(model), &recording, refused, seed, progress, summary,
-                        error);
+        weights = train(info, &recording, &settings, refused, seed, progress, summary, error);
     variational_recording_free(&recording);
     return weights;
 }

@@ -7,7 +7,9 @@
 #include "core/learn/progress.h"
 #include "core/model/model.h"
 
-/* The weights, for tensors_free, or NULL. Appends lines for the user to summary. */
+/* The weights, for tensors_free, or NULL. Appends lines for the user to summary. steps, unless 0,
+ * replaces the model's setting. */
 tensors *variational_command_train(const filterd_model *model, const filterd_series *streams,
-                                   size_t count, uint64_t seed, const learn_progress *progress,
-                                   filterd_bytes *summary, filterd_error *error);
+                                   size_t count, uint64_t seed, size_t steps,
+                                   const learn_progress *progress, filterd_bytes *summary,
+                                   filterd_error *error);

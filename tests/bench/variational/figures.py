@@ -60,10 +60,12 @@ def measure(folder: Path, fields: str, settings: str, seed: int, train: Flags,
 
 
 def show(name: str, seed: int, result: dict[str, Any], particle: float | None = None) -> None:
+    linear = ", ".join(f"{kind} {-result['linear'][kind]['loglik']:.3f}"
+                       for kind in ("learned", "init") if kind in result["linear"])
     print(f"{name}, seed {seed}: loss {-result['loglik']:.3f}, -ELBO {-result['elbo']:.3f}, "
           f"nis a channel {result['nis']:.3f}, {result['states']} states, "
           f"{result['hidden']} hidden, {result['seconds']:.0f} CPU-s; "
-          f"linear {-result['linear']['loglik']:.3f} ({result['linear']['kind']})"
+          f"linear: {linear}"
           + ("" if particle is None else f"; particle filter {particle:.3f}"), flush=True)
 
 
@@ -102,7 +104,7 @@ def volatility(folder: Path, seeds: range) -> None:
     simulated("volatility", systems.VOLATILITY, folder, seeds, jitter=0, missing=0)
 
 
-def risk(folder: Path, seeds: range) -> None:
+def risk(folder: Path, seeds: range, hidden: int = 0) -> None:
     """The risk of Theorem 3.1, E[log p(Y) - ELBO(Y)] on new sequences, for the minimiser of the
     training loss. The family holds the true system, so all of that risk is excess."""
     for length in 16, 32:
@@ -110,7 +112,7 @@ def risk(folder: Path, seeds: range) -> None:
         fresh = systems.rotation_draw(RISK_TEST_TICKS // length, length, np.random.default_rng(0))
         exact = systems.rotation_loglik(fresh)
         test = [write_ticks(folder / "test.csv", t, fresh), "--key", "run"]
-        settings = f"states: 2, hidden: 0, holdout: 0, window: {length}, steps: 4000"
+        settings = f"states: 2, hidden: {hidden}, holdout: 0, window: {length}, steps: 4000"
         for n in 32, 128, 512:
             excess = []
             for seed in seeds:
@@ -118,8 +120,12 @@ def risk(folder: Path, seeds: range) -> None:
                 train = [write_ticks(folder / "train.csv", t, drawn), "--key", "run"]
                 excess.append(exact - measure(folder, "a, b", settings, seed, train, test)["elbo"])
             mean, error = np.mean(excess), np.std(excess) / np.sqrt(max(len(excess) - 1, 1))
-            print(f"risk, length {length}, n {n}: {mean:.5f} +- {error:.5f} a tick; "
-                  f"times n and length {mean * n * length:.1f}", flush=True)
+            print(f"risk, {hidden} hidden, length {length}, n {n}: {mean:.5f} +- {error:.5f} "
+                  f"a tick; times n and length {mean * n * length:.1f}", flush=True)
+
+
+def network_risk(folder: Path, seeds: range) -> None:
+    risk(folder, seeds, hidden=8)
 
 
 def real(folder: Path, seeds: range) -> None:
@@ -143,7 +149,7 @@ def real(folder: Path, seeds: range) -> None:
 
 def main() -> None:
     parts = {part.__name__: part
-             for part in (lorenz, recurrent, irregular, volatility, risk, real)}
+             for part in (lorenz, recurrent, irregular, volatility, risk, network_risk, real)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; or all")
     parser.add_argument("--seeds", type=int, default=5, help="run seeds 1 to this (default 5)")
