@@ -141,6 +141,17 @@ static void climb(search *s, nlopt_algorithm algorithm, int steps)
     nlopt_destroy(optimiser);
 }
 
+/* Only the bound at the origin can be reached, so a parameter that has crossed the middle of its
+ * range takes the other for its origin. */
+static void face_nearer_bound(search *s, size_t i)
+{
+    double x = to_x(s, i, s->z[i]), range = s->problem->max[i] - s->problem->min[i];
+    if (fabs(x - s->origin[i]) > range / 2) {
+        place(s, i, x);
+        s->best = loglik_at(s, s->z);
+    }
+}
+
 /* Puts a parameter on its bound if that costs nothing. */
 static bool try_bound(search *s, size_t i)
 {
@@ -217,8 +228,10 @@ bool maximise(const maximise_problem *problem, double *x, double *spread, double
     bool converged = false, on_bound[MAXIMISE_MAX_SIZE];
     for (int round = 0; !converged && round < MAX_ROUNDS; round++) {
         double before = s.best;
-        for (size_t i = 0; i < s.n; i++)
+        for (size_t i = 0; i < s.n; i++) {
+            face_nearer_bound(&s, i);
             measure_width(&s, i);
+        }
         double probed = s.best;
         climb(&s, NLOPT_LD_SLSQP, STEPS_A_ROUND);
         /* Where the probes gained more than the gradient did, the surface has kinks or edges. */

@@ -36,6 +36,11 @@ static bool add_column(params_file *file, size_t column, filterd_error *error)
         param = match > best ? i : param;
         best = match > best ? match : best;
     }
+    number_column unknown = {.column = column};
+    for (size_t i = 0; !best && i < file->found.count; i++)
+        number_column_survey(&unknown, &file->found.rows[i], &no_flags);
+    if (!best && !unknown.numbers) /* remarks, where numbers would mean a misspelt name */
+        return true;
     if (!best)
         return filterd_fail(error, file->found.header.line,
                             "the column '%s' is not among the model's `params`",

@@ -26,12 +26,17 @@ void number_column_survey(number_column *column, const csv_row *row,
         column->numbers++;
     else
         column->words++;
-    column->evidence |= options->decimal ? 0 : evidence;
+    if (options->decimal)
+        return;
+    column->evidence |= evidence;
+    column->ones |= evidence == CELL_MAYBE_POINT && cell[1] == '.';
+    column->hundreds |= strspn(cell, "0123456789") == 3 && !cell[3];
 }
 
 bool number_column_in_doubt(const number_column *column)
 {
-    return column->evidence & CELL_MAYBE_COMMA && !(column->evidence & CERTAIN);
+    return (column->evidence & CELL_MAYBE_COMMA || (column->ones && column->hundreds)) &&
+           !(column->evidence & CERTAIN);
 }
 
 void number_column_settle(number_column *column, unsigned file_evidence)

@@ -10,6 +10,7 @@ typedef struct {
     size_t column;
     unsigned evidence; /* the CELL_ bits of all cells seen */
     size_t numbers, words;
+    bool ones, hundreds; /* it has cells like 1.120; like 963. Together they suggest thousands */
 } number_column;
 
 void number_column_survey(number_column *column, const csv_row *row,

@@ -83,7 +83,7 @@ static bool find_table(filterd_recording *recording, const filterd_wanted *wante
                        filterd_error *error)
 {
     const filterd_recording_options *options = recording->options;
-    const char *expected[FILTERD_MAX_WANTED + 8] = {TIME_COLUMN_NAMES};
+    const char *expected[FILTERD_MAX_WANTED + 16] = {TIME_COLUMN_NAMES, "year"};
     size_t count = 0;
     while (expected[count])
         count++;
@@ -226,10 +226,21 @@ static bool survey(filterd_recording *recording, filterd_error *error)
     char shown[CELL_QUOTE_SIZE];
     if (doubtful)
         return filterd_fail(error, found->header.line,
-                            "the commas in column '%s' may mark decimals or thousands; give the "
+                            "the numbers in column '%s' may have decimals or thousands; give the "
                             "decimal mark with --decimal , or --decimal .",
                             cell_quote(found->header.cells[doubtful->column], shown));
     return !recording->time.needs_order || time_column_settle(&recording->time, found, error);
+}
+
+/* Semicolons come from the countries where 1.234 is a whole number. */
+static void note_points(const filterd_recording *recording)
+{
+    for (size_t i = 0; recording->found.delimiter == ';' && i < recording->width; i++)
+        if (recording->columns[i].evidence == CELL_MAYBE_POINT) {
+            log_line(recording, 0, "note",
+                     "points are read as decimal marks; --decimal , makes 1.234 a whole number");
+            return;
+        }
 }
 
 static bool prepare(filterd_recording *recording, const filterd_wanted *wanted,
@@ -246,6 +257,7 @@ static bool prepare(filterd_recording *recording, const filterd_wanted *wanted,
         log_line(recording, recording->found.skipped, "note", "skipped, as it holds no data");
     if (recording->found.row_names)
         log_line(recording, 0, "note", "the first column has no header and is taken as row names");
+    note_points(recording);
     log_line(recording, 0, "note", recording->time.choice_note);
     log_line(recording, 0, "note", recording->time.reading_note);
     return true;

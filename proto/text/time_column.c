@@ -24,9 +24,23 @@ static const char *joined(const time_column *time, const csv_row *row, char text
     for (size_t i = 1; i < time->count && size < TEXT_SIZE; i++) {
         const char *cell = table_cell(row, time->columns[i]);
         size += snprintf(text + size, (size_t)(TEXT_SIZE - size), "%c%s%s%s",
-                         time->count == 2 ? ' ' : " -- ::"[i], strlen(cell) == 1 ? "0" : "", cell,
+                         time->count == 2 && strlen(first) != 4 ? ' ' : " -- ::"[i], strlen(cell) == 1 ? "0" : "", cell,
                          i == 3 && time->count == 4 ? ":00" : "");
     }
+    return text;
+}
+
+/* The same, but a date such as 19580329 that was saved as a number, 19580329.0, is put back. */
+static const char *joined_date(const time_column *time, const csv_row *row, char text[TEXT_SIZE])
+{
+    char plain[CELL_NUMBER_SIZE];
+    const char *cell = joined(time, row, text);
+    if (!cell_plain_number(cell, '.', plain) && !cell_plain_number(cell, ',', plain))
+        return cell;
+    double value = strtod(plain, NULL);
+    if (value < 1e7 || value >= 1e8 || value != floor(value))
+        return cell;
+    snprintf(text, TEXT_SIZE, "%.0f", value);
     return text;
 }
 
@@ -45,7 +59,7 @@ static unsigned text_kind(const time_column *time, const table *found)
     unsigned kind = 0, evidence;
     char buffer[TEXT_SIZE];
     for (size_t i = 0; i < found->count; i++) {
-        const char *text = joined(time, &found->rows[i], buffer);
+        const char *text = joined_date(time, &found->rows[i], buffer);
         unsigned bits = parse_either_order(text);
         parsed += bits != 0;
         other_numbers += !bits && cell_is_number(text, &evidence);
@@ -139,12 +153,13 @@ static bool use_parts(time_column *time, const table *found, const bool *taken)
     static const char *const names[] = {"year", "month", "day", "hour", "minute", "second"};
     while (time->count < COUNT_OF(names) && use(time, free_column(found, taken, names[time->count])))
         continue;
-    if (time->count < 3)
+    if (time->count < 2)
         time->count = 0;
     return time->count;
 }
 
-/* The first column of dates, with the times of day beside it; else a first column that rises. */
+/* The first column of dates, with the times of day beside it; else years, or a first column that
+ * rises. */
 static bool use_likely(time_column *time, const table *found, const bool *taken)
 {
     size_t width = found->header.count;
@@ -157,7 +172,9 @@ static bool use_likely(time_column *time, const table *found, const bool *taken)
             use(time, i + 1);
         return true;
     }
-    size_t first = 0;
+    size_t year = free_column(found, taken, "year"), first = 0;
+    if (year != TABLE_NONE && rises(found, year))
+        return use(time, year);
     while (first + 1 < width && (taken[first] || !*found->header.cells[first]))
         first++;
     if (!taken[first] && rises(found, first) && (first + 1 < width || taken[0]))
@@ -307,7 +324,8 @@ bool time_column_read(const time_column *time, const csv_row *row, size_t index,
     if (!time->count)
         return !__builtin_mul_overflow(index, time->unit, t) ||
                filterd_fail(error, 0, "the row's time lies past the year 2261");
-    const char *text = joined(time, row, buffer);
+    const char *text =
+        time->spelling == TIME_TEXT ? joined_date(time, row, buffer) : joined(time, row, buffer);
     if (cell_is_missing(text))
         return filterd_fail(error, 0, "the row has no time");
     if (time->spelling == TIME_PATTERN)

@@ -182,7 +182,7 @@ static draft_field with_season(const column_search *search, draft_field field, s
     return field;
 }
 
-/* Seasons are tried on a plain level, and the best of them on the other kinds. */
+/* Seasons are tried on a plain level, and the best, if it helps there, on the other kinds. */
 static void try_all(column_search *search, draft_field field)
 {
     const search_report *report = search->report;
@@ -201,7 +201,7 @@ static void try_all(column_search *search, draft_field field)
         try_field(search, with_season(search, field, cycles[i]));
     for (size_t i = best; i < report->count; i++)
         best = merit(report, i) > merit(report, best) ? i : best;
-    if (best == report->count)
+    if (best == report->count || merit(report, best) <= merit(report, 0))
         return;
     field = with_season(search, field, report->trials[best].field.cycle);
     field.values[DRAFT_PERIOD] = report->trials[best].field.values[DRAFT_PERIOD];

@@ -1,0 +1,4 @@
+unit_tests += {
+  'text': files('text.c'),
+  'maximise': files('maximise.c'),
+}

@@ -1,0 +1,146 @@
+/* Numbers, times and CSV cells as text. */
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/base/duration.h"
+#include "core/base/memory.h"
+#include "core/base/rng.h"
+#include "proto/text/csv.h"
+#include "proto/text/json.h"
+#include "proto/text/number.h"
+#include "proto/text/timestamp.h"
+#include "tests/unit/harness.h"
+
+START_TEST(doubles_read_back_as_the_same_bits)
+{
+    rng random = rng_new(1, 0);
+    char text[FILTERD_NUMBER_SIZE];
+    for (int i = 0; i < 20000; i++) {
+        uint64_t bits = rng_bits(&random);
+        double value, back;
+        memcpy(&value, &bits, sizeof value);
+        filterd_number_format(value, text);
+        if (!isnan(value) && !(filterd_number_parse(text, &back) && back == value))
+            ck_abort_msg("%a became %s", value, text);
+    }
+    const char *typed[] = {"0.1", "69.88083514", "25741.02", "-1e-09", "0", "1e+100"};
+    for (size_t i = 0; i < COUNT_OF(typed); i++) {
+        filterd_number_format(strtod(typed[i], NULL), text);
+        ck_assert_str_eq(text, typed[i]);
+    }
+}
+END_TEST
+
+START_TEST(any_bytes_make_a_json_string)
+{
+    rng random = rng_new(2, 0);
+    filterd_bytes out = {0};
+    for (int i = 0; i < 5000; i++) {
+        uint64_t bytes = rng_bits(&random);
+        out.size = 0;
+        filterd_json_string_sized(&out, (const char *)&bytes, sizeof bytes);
+        json_t *parsed =
+            json_loadb((const char *)out.data, out.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        if (!parsed)
+            ck_abort_msg("not JSON: %.*s", (int)out.size, out.data);
+        json_decref(parsed);
+    }
+    filterd_bytes_free(&out);
+}
+END_TEST
+
+START_TEST(times_read_back_to_the_nanosecond)
+{
+    rng random = rng_new(3, 0);
+    char text[TIMESTAMP_SIZE];
+    for (int i = 0; i < 20000; i++) {
+        int64_t t = (int64_t)rng_bits(&random) / 10 * 9 >> i % 60, iso, seconds;
+        if (!timestamp_parse(timestamp_format_iso(t, text), true, &iso) || iso != t ||
+            !timestamp_parse_count(timestamp_format_seconds(t, text), DURATION_SECOND, &seconds) ||
+            seconds != t)
+            ck_abort_msg("%s did not read back", text);
+    }
+}
+END_TEST
+
+START_TEST(spellings_of_one_time_agree)
+{
+    const char *spellings[] = {
+        "2023-09-05T16:00:00Z",      "2023-09-05 16:00",
+        "2023/9/5 16:00:00.000 UTC", "2023-09-05t21:30:00+05:30",
+        "2023-09-05 12:00:00 -0400", "2023-09-05 18:00:00+02",
+        "20230905T160000Z",          "20230905160000",
+        "5.9.2023 16:00",            "05/09/23 4:00 PM",
+        "5-Sep-2023 16:00:00,0",     "Tue, 05 Sep 2023 16:00:00 GMT",
+        "September 5, 2023 4:00 pm",
+    };
+    int64_t t;
+    for (size_t i = 0; i < COUNT_OF(spellings); i++)
+        ck_assert_msg(timestamp_parse(spellings[i], true, &t) && t == 1693929600 * DURATION_SECOND,
+                      "%s", spellings[i]);
+    ck_assert(timestamp_parse_pattern("248 of 2023, 18h00m00.25 +0200", "%j of %Y, %Hh%Mm%S.%f %z", &t));
+    ck_assert_int_eq(t, 1693929600 * DURATION_SECOND + DURATION_SECOND / 4);
+}
+END_TEST
+
+START_TEST(impossible_times_are_refused)
+{
+    const char *wrong[] = {"2023-02-30",  "2023-02-29",       "2023-13-01",
+                           "1500-01-01",  "2300-01-01",       "2023-09-05 25:00",
+                           "2023.09",     "2023-09-05 10:61", "2023-09-05 10:00 CET",
+                           "13/13/2023",  "2023-09-05x",      "2023-09-05 13:00 PM",
+                           "5 Smarch 23", ""};
+    int64_t t;
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        ck_assert_msg(!timestamp_parse(wrong[i], true, &t), "%s", wrong[i]);
+    ck_assert(!timestamp_parse_pattern("30.02.2023", "%d.%m.%Y", &t));
+    ck_assert(!timestamp_parse_count("1e10", DURATION_SECOND, &t));
+    ck_assert(!timestamp_parse_count("1e999999999999", 1, &t));
+}
+END_TEST
+
+START_TEST(counts_are_exact)
+{
+    int64_t t;
+    ck_assert(timestamp_parse_count("1.700000000000000101e9", DURATION_SECOND, &t));
+    ck_assert_int_eq(t, 1700000000000000101);
+    ck_assert(timestamp_parse_count("-0.0000000015000000000000000000000000000001", DURATION_SECOND, &t));
+    ck_assert_int_eq(t, -2);
+    ck_assert(timestamp_parse_count("0.5", 86400 * DURATION_SECOND, &t));
+    ck_assert_int_eq(t, 43200 * DURATION_SECOND);
+}
+END_TEST
+
+START_TEST(cells_read_back_and_are_never_formulas)
+{
+    const char alphabet[] = "ab=+-@'\",;\t\r\n";
+    rng random = rng_new(4, 0);
+    filterd_bytes out = {0};
+    for (int i = 0; i < 2000; i++) {
+        char text[6] = "";
+        for (size_t k = 0, length = 1 + rng_below(&random, 5); k < length; k++)
+            text[k] = alphabet[rng_below(&random, sizeof alphabet - 1)];
+        out.size = 0;
+        csv_append_text(&out, text);
+        csv_reader *reader = csv_reader_from(out.data, out.size);
+        csv_row row;
+        csv_reader_start(reader, ',', true);
+        ck_assert(csv_reader_next(reader, &row, NULL) && row.count == 1);
+        ck_assert(!strchr("=+-@\t\r", row.cells[0][0]));
+        ck_assert_str_eq(csv_text_of(row.cells[0]), text);
+        csv_reader_free(reader);
+    }
+    filterd_bytes_free(&out);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("text");
+    TEST_CASE(suite, "json", doubles_read_back_as_the_same_bits, any_bytes_make_a_json_string);
+    TEST_CASE(suite, "times", times_read_back_to_the_nanosecond, spellings_of_one_time_agree,
+              impossible_times_are_refused, counts_are_exact);
+    TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas);
+    return suite;
+}
