@@ -5,7 +5,7 @@
 
 /* Ticks ahead whose streams are fetched: about the work that a cache miss lasts. */
 enum {
-    PREFETCH_DISTANCE = 8
+    PREFETCH_DISTANCE = 12
 };
 
 static formula_bound *bind_all(filterd_engine *engine, const formula *formulas, size_t count)
@@ -134,29 +134,44 @@ static void finish(filterd_engine *engine, filterd_stream *stream, const filterd
     memcpy(stream->data + engine->model->stream.last, values, layout->size * sizeof *values);
 }
 
+static void run_tick(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out)
+{
+    assert(tick->stream->model == engine->model);
+    if (is_seated(engine, tick->stream))
+        group_run(engine);
+    if (tick->t >= tick->stream->head.newest) {
+        admit_tick(engine, tick, out, false);
+    } else {
+        group_run(engine);
+        late_insert(engine, tick, out);
+    }
+    if (engine->seated == engine->width)
+        group_run(engine);
+}
+
 const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,
                                            size_t count)
 {
     assert(count <= FILTERD_MAX_BATCH);
     engine->batch = ticks;
-    for (size_t i = 0; i < count; i++) {
-        const filterd_tick *tick = &ticks[i];
-        assert(tick->stream->model == engine->model);
-        if (i + PREFETCH_DISTANCE < count)
-            filterd_stream_prefetch(tick[PREFETCH_DISTANCE].stream);
-        if (engine->seated == engine->width || is_seated(engine, tick->stream))
-            group_run(engine);
-        if (tick->t >= tick->stream->head.newest) {
-            admit_tick(engine, tick, &engine->results[i], false);
-        } else {
-            group_run(engine);
-            late_insert(engine, tick, &engine->results[i]);
+    filterd_estimate *results = engine->results;
+    bool steady = steady_suits(engine);
+    size_t unfinished[FILTERD_MAX_BATCH], waiting = 0;
+    for (size_t i = 0, fetched = 0; i < count;) {
+        for (; fetched < count && fetched < i + PREFETCH_DISTANCE; fetched++)
+            filterd_stream_prefetch(ticks[fetched].stream);
+        if (steady && !engine->seated && count - i >= engine->width &&
+            steady_run(engine, ticks + i, results + i)) {
+            i += engine->width;
+            continue;
         }
+        run_tick(engine, ticks + i, results + i);
+        unfinished[waiting++] = i++;
     }
     group_run(engine);
     commit_flush(engine);
-    for (size_t i = 0; i < count; i++)
-        if (engine->results[i].status == FILTERD_ACCEPTED)
-            finish(engine, ticks[i].stream, &engine->results[i]);
-    return engine->results;
+    for (const size_t *i = unfinished; i < unfinished + waiting; i++)
+        if (results[*i].status == FILTERD_ACCEPTED)
+            finish(engine, ticks[*i].stream, results + *i);
+    return results;
 }

@@ -105,6 +105,14 @@ void group_run_alone(filterd_engine *engine, const filterd_tick *tick, filterd_e
 /* The seated ticks' laws before their readings, in the lanes. */
 void group_predict(filterd_engine *engine);
 
+/* --- steady.c --- */
+
+bool steady_suits(const filterd_engine *engine);
+
+/* With no tick seated, runs and finishes `width` ticks; or returns false, having changed nothing.
+ */
+bool steady_run(filterd_engine *engine, const filterd_tick *ticks, filterd_estimate *out);
+
 /* --- gate.c --- */
 
 /* Between innovate and update: drops seat k's outliers, or widens its law for a shift. Channels

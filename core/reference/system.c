@@ -1,5 +1,6 @@
 #include "core/reference/system.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +13,10 @@ enum {
     BASE_TERMS = 14,
     /* A state that noise reaches through `depth` others has a variance of order dt^(2 depth + 1),
      * and needs this many terms after that one. */
-    TERMS_PAST_FIRST = 9,
-    MAX_TERMS = 40
+    TERMS_PAST_FIRST = 11,
+    MAX_TERMS = 40,
+    /* Below MAX_TERMS / 2, so this power of F is not zero unless the series is finite. */
+    RATE_POWER = 16
 };
 
 void system_lay_out(reference_system *sys, arena *pool)
@@ -73,16 +76,27 @@ static void count_terms(reference_system *sys)
     }
 }
 
-/* The rows of Y only integrate, so they do not limit the gap. */
+/* The norm of |F|^k, to the power 1 / k: just above |F|'s spectral radius, which unlike a plain
+ * norm does not depend on the states' units. */
 static double rate_of(const reference_system *sys)
 {
-    double rate = 0;
-    for (size_t i = 0; i < sys->states; i++) {
-        double row = 0;
-        for (size_t j = 0; j < sys->n; j++)
-            row += fabs(sys->value[sys->F + i * sys->n + j]);
-        rate = fmax(rate, row);
+    size_t n = sys->n;
+    double *v = memory_new(2 * n, sizeof *v), *next = v + n, rate = 1;
+    for (size_t i = 0; i < n; i++)
+        v[i] = 1;
+    for (int k = 0; k < RATE_POWER; k++) {
+        double growth = DBL_MIN;
+        for (size_t i = 0; i < n; i++) {
+            next[i] = 0;
+            for (size_t j = 0; j < n; j++)
+                next[i] += fabs(sys->value[sys->F + i * n + j]) * v[j];
+            growth = fmax(growth, next[i]);
+        }
+        for (size_t i = 0; i < n; i++)
+            v[i] = next[i] / growth;
+        rate *= pow(growth, 1.0 / RATE_POWER);
     }
+    free(v);
     return rate;
 }
 

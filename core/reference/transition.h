@@ -128,6 +128,7 @@ LANE_INLINE lane transition_rate(size_t n, const reference_system *sys, const la
 {
     if (sys->constant_dynamics)
         return lane_of(sys->rate);
+    /* The rows of Y only integrate, so they do not limit the gap. */
     lane rate = lane_of(0);
     for (size_t i = 0; i < sys->states; i++) {
         lane row = lane_of(0);

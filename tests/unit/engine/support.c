@@ -10,6 +10,9 @@
 #include "proto/model/load.h"
 
 const char *const support_models[] = {
+    "{format: 1, fields: [y], state: [x], signal: {a1: -1, b1: 1, b2: 0.5}, path: {A1: 1, B2: 1},"
+    " prior: stationary, max_gap: 0.3}",
+
     "{format: 1, fields: [y], state: [x], signal: {a1: -40, b1: 1}, samples: {H: 1, R: 0.1},"
     " prior: stationary, history: 40, outputs: {twice: 2 * x}, alarms: {high: x > 0}}",
 
