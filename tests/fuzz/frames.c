@@ -1,9 +1,13 @@
 /* RPC frames. A trickle of bytes gives the same frames as all at once, and what the scanner passes
  * is safe to hand to msgpack-c. */
+#include <math.h>
+
 #include "proto/rpc/frame.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
+#include "proto/rpc/packed.h"
+#include "proto/rpc/tick.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MAX_FRAME 2048
@@ -43,10 +47,45 @@ static rpc_frame_status scan(const uint8_t *data, size_t size, size_t first, siz
     return status;
 }
 
+/* What the short cut takes, the general reader takes too, and for the same tick. */
+static void compare_short_cut(msgpack_zone *zone, const uint8_t *data, size_t size)
+{
+    rpc_plain_tick tick;
+    size_t taken = rpc_tick_read(data, size, &tick), whole = 0;
+    if (!taken)
+        return;
+    rpc_message message;
+    fuzz_require(scan(data, size, size, &whole) == RPC_FRAME_COMPLETE && whole == taken &&
+                 rpc_message_read(zone, data, whole, &message) &&
+                 message.kind == RPC_NOTIFICATION && unpack_equals(message.method, "tick") &&
+                 message.params.size >= 3);
+    const msgpack_object *params = message.params.ptr;
+    msgpack_object_str stream;
+    int64_t t = RPC_NOW;
+    fuzz_require(unpack_str(&params[0], &stream) && stream.ptr == tick.stream &&
+                 stream.size == tick.stream_size);
+    fuzz_require((params[1].type == MSGPACK_OBJECT_NIL || unpack_time(&params[1], &t)) &&
+                 t == tick.t);
+    fuzz_require(params[2].type == MSGPACK_OBJECT_ARRAY &&
+                 params[2].via.array.size == tick.value_count);
+    for (size_t i = 0; i < tick.value_count; i++) {
+        double value;
+        if (unpack_real(&params[2].via.array.ptr[i], &value))
+            fuzz_require(value == tick.values[i] || (isnan(value) && isnan(tick.values[i])));
+    }
+    const msgpack_object *id = unpack_param(message.params, 3);
+    int64_t number;
+    fuzz_require(!id == !tick.source);
+    if (id && id->type == MSGPACK_OBJECT_ARRAY)
+        id = &id->via.array.ptr[1];
+    fuzz_require(!id || (unpack_int(id, &number) && number == tick.id));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
     while (size) {
+        compare_short_cut(zone, data, size);
         size_t whole = 0, trickled = 0;
         bool complete = scan(data, size, size, &whole) == RPC_FRAME_COMPLETE;
         fuzz_require(complete == (scan(data, size, 1, &trickled) == RPC_FRAME_COMPLETE));
