@@ -187,6 +187,8 @@ static void on_news(uv_async_t *news)
         server_resume(self->host);
     }
     answer_waiters(self);
+    snapshot_consider(self);
+    retention_consider(self);
 }
 
 static void on_beat(uv_timer_t *timer)

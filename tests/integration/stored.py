@@ -27,9 +27,11 @@ alarms: {{surprise: nis > 0.3}}
 
 
 def ticks(first, count, streams=3):
-    """The params of `ticks` for those numbered from `first`, with ids. Some are late."""
+    """The params of `ticks` for those numbered from `first`, with ids. With few streams, some
+    are late; with many, one could follow a reset and be refused."""
     numbers = range(first, first + count)
-    times = (n // streams * SECOND - (n // streams % 20 == 7) * 3 * SECOND // 2 for n in numbers)
+    lateness = 3 * SECOND // 2 if streams <= 20 else 0
+    times = (n // streams * SECOND - (n // streams % 20 == 7) * lateness for n in numbers)
     return ([f"m.{i}" for i in range(streams)],
             struct.pack(f"<{count}I", *(n % streams for n in numbers)),
             struct.pack(f"<{count}q", *times),

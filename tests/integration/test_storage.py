@@ -79,6 +79,25 @@ def test_an_expired_stream_stays_gone(tmp_path, data, filterctl):
     assert backtest(filterctl, data) == live and live[1]["seq"] == 1
 
 
+def test_streams_may_come_and_go_during_checkpoints(tmp_path, data, filterctl):
+    models = models_from(tmp_path, m=model() + "expire: 30ms\n")
+    with Daemon(models, data=data, checkpoint_every="1ms") as daemon:
+        client = daemon.connect()
+        client.call("subscribe", "m.7")
+        for step in range(30):
+            client.call("ticks", *ticks(1000 * step, 1000, 10000))
+            cursor = client.call("sync")["cursor"]
+            if step == 15:
+                middle, seen = cursor, len(client.take("estimate", 2))
+        wait_for(lambda: not client.call("streams"))
+        live = [params[0] for method, params in client.drain() if method == "estimate"]
+        daemon.kill()
+    assert backtest(filterctl, data, "--streams", "m.7")[seen:] == live != []
+    assert backtest(filterctl, data, "--streams", "m.7", "--from", middle) == live
+    with Daemon(models, data=data) as daemon:
+        assert "storage: 0 streams are back" in daemon.log
+
+
 def test_a_second_daemon_is_refused(models, data):
     with Daemon(models, data=data):
         second = Daemon(models, data=data, wait=False)
