@@ -11,6 +11,7 @@
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define SLOT_NAME_SIZE 24
+#define EXCERPT_SIZE 120
 
 static const char functions[] =
     " sqrt exp log log10 abs sign min max sin cos tan asin acos atan atan2 sinh cosh tanh ";
@@ -42,6 +43,15 @@ void formula_compiler_free(formula_compiler *compiler)
 bool formula_is_name(const char *name)
 {
     return *name && !isdigit((unsigned char)*name) && !name[strspn(name, NAME_CHARACTERS)];
+}
+
+/* How much of `length` bytes a message quotes, ending between two characters. */
+static int excerpt(const char *text, size_t length)
+{
+    size_t shown = length < EXCERPT_SIZE ? length : EXCERPT_SIZE;
+    while (shown > 0 && (text[shown] & 0xc0) == 0x80)
+        shown--;
+    return (int)shown;
 }
 
 static void define_slot(muParserHandle_t parser, size_t slot, double *variable)
@@ -124,7 +134,8 @@ static bool translate(formula_compiler *compiler, const char *at, formula_lookup
         } else if (*at == '=') {
             return filterd_fail(error, 0, "a formula cannot assign; write == to compare");
         } else {
-            return filterd_fail(error, 0, "`%.20s` does not begin a number, name or operator", at);
+            return filterd_fail(error, 0, "`%.*s` is not a number, name or operator",
+                                excerpt(at, 1 + strcspn(at + 1, " +-*/^<>?:(),")), at);
         }
         at += length;
     }
@@ -204,12 +215,13 @@ bool formula_compile(formula_compiler *compiler, filterd_text text, const char *
                      filterd_error *error)
 {
     filterd_error problem;
+    int shown = excerpt(text.text, strlen(text.text));
     if (!compile(compiler, text.text, lookup, context, out, &problem))
-        return filterd_fail(error, text.line, "%s: in `%.120s`, %s", what, text.text,
+        return filterd_fail(error, text.line, "%s: in `%.*s`, %s", what, shown, text.text,
                             problem.message);
     if (out->code)
         out->cause =
-            arena_printf(compiler->pool, "%s: `%.120s` has no finite value", what, text.text);
+            arena_printf(compiler->pool, "%s: `%.*s` has no finite value", what, shown, text.text);
     return true;
 }
 

@@ -100,7 +100,7 @@ static const char *append(arena *pool, const char *list, const char *name)
     size_t length = strlen(list);
     if (length > ENOUGH)
         return list;
-    const char *longer = arena_printf(pool, "%s%s%.40s", list, length ? ", " : "", name);
+    const char *longer = arena_printf(pool, "%s%s%s", list, length ? ", " : "", name);
     return strlen(longer) > ENOUGH ? arena_printf(pool, "%s, ...", longer) : longer;
 }
 

@@ -235,6 +235,7 @@ def test_formulas(run, text, value):
     ({"signal": {"b1": "2 y"}}, "operator is missing"),
     ({"signal": {"b1": "y)"}}, "brackets"),
     ({"signal": {"b1": "y**2"}}, "write ^"),
+    ({"signal": {"b1": "2 * " + "σ" * 70}}, "σ` is not a number"),
     ({"signal": {"b1": "sigma"}}, "`sigma` is not defined"),
     ({"signal": {"b1": "dt"}}, "`dt` cannot be read here"),
     ({"signal": {"a1": "x"}}, "the state `x` cannot be read here"),
