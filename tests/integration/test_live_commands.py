@@ -264,7 +264,7 @@ def test_real_trades_through_the_daemon_with_both_engines(tmp_path, filterctl, s
     split = len(trades) * 7 // 10
     (tmp_path / "train.csv").write_text(header + "".join(trades[:split]))
     models = models_from(tmp_path, "trades")
-    filterctl("train", models / "trades.yaml", tmp_path / "train.csv", "--seed", 1)
+    filterctl("train", models / "trades.yaml", tmp_path / "train.csv", "--seed", 1, "--steps", 2000)
     with Daemon(models) as daemon:
         tail = start("tail", "-n", len(trades), "-c", daemon.address)
         wait_for_count(daemon, "subscriptions", 1)
