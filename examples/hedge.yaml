@@ -1,8 +1,7 @@
 # A drifting hedge ratio between two symbols that tick apart: first = ratio * second + offset.
 format: 1
 fields: [first, second]
-hold: [first, second]         # each tick brings one price, and the other keeps its last
-observe: {price: first}       # `second` is no channel, so it is an input that H may read
+observe: {price: first}       # `second` is an input, which keeps its last value between its ticks
 state: [ratio, offset]
 params:
   ratio_drift: {value: 0.0002, fit: true, min: 0}

@@ -30,9 +30,8 @@ static void add_options(option_table *table, const cli_option *options)
         bool valued = options->kind != CLI_FLAG;
         table->items[i] = *options;
         memcpy(table->names[i], options->name, length);
-        table->longs[i] =
-            (struct option){table->names[i], valued ? required_argument : no_argument, NULL,
-                            letter ? letter : FIRST_LONG_CODE + (int)i};
+        table->longs[i] = (struct option){table->names[i], valued ? required_argument : no_argument,
+                                          NULL, letter ? letter : FIRST_LONG_CODE + (int)i};
         if (letter)
             snprintf(strchr(table->letters, 0), 3, "%c%s", letter, valued ? ":" : "");
     }

@@ -9,7 +9,8 @@
 typedef struct likelihood likelihood;
 
 /* Borrows the spec and the series. Streams keep their own values of parameters that are not fitted.
- * The model's gate is off, since a fit could otherwise gain by gating whatever it predicts badly. */
+ * The model's gate is off, since a fit could otherwise gain by gating whatever it predicts badly.
+ */
 likelihood *likelihood_new(const filterd_spec *spec, const filterd_series *series, size_t count);
 void likelihood_free(likelihood *data);
 

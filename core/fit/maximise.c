@@ -11,11 +11,11 @@
 #include "core/base/memory.h"
 
 #define MAX_ROUNDS 40
-#define STEPS_A_ROUND 40    /* then the curvature is measured again */
-#define REACH 2.5           /* of z in one round: a factor of up to 150 in a bounded parameter */
-#define START_Z 2.0         /* where sinh turns from linear to exponential */
-#define FIRST_WIDTH 0.1     /* of z, before its curvature is known */
-#define MAX_WIDTH 1.0       /* where the likelihood is flat */
+#define STEPS_A_ROUND 40 /* then the curvature is measured again */
+#define REACH 2.5        /* of z in one round: a factor of up to 150 in a bounded parameter */
+#define START_Z 2.0      /* where sinh turns from linear to exponential */
+#define FIRST_WIDTH 0.1  /* of z, before its curvature is known */
+#define MAX_WIDTH 1.0    /* where the likelihood is flat */
 #define WIDTH_TRIES 12
 #define GRADIENT_STEP 1e-4  /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
 #define HESSIAN_STEP 0.05   /* in widths */

@@ -9,11 +9,11 @@
 #include "core/base/memory.h"
 
 #define DAY 86400e9
-#define CLIP 4              /* deviations: a spike has power at every frequency */
-#define SIGNIFICANT 6.0     /* noise passes this once in 400 tries */
-#define LEAST_CYCLES 2.0    /* in the recording, to tell a season from a trend */
-#define LEAST_TICKS 2.2     /* in a cycle, to tell it from its aliases */
-#define OVERSAMPLING 4      /* frequencies tried within the width of a peak */
+#define CLIP 4           /* deviations: a spike has power at every frequency */
+#define SIGNIFICANT 6.0  /* noise passes this once in 400 tries */
+#define LEAST_CYCLES 2.0 /* in the recording, to tell a season from a trend */
+#define LEAST_TICKS 2.2  /* in a cycle, to tell it from its aliases */
+#define OVERSAMPLING 4   /* frequencies tried within the width of a peak */
 #define MAX_FREQUENCIES 16384
 
 typedef struct {

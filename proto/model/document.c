@@ -74,8 +74,9 @@ bool document_open(document *doc, const void *text, size_t size, arena *pool, fi
         if (!yaml_parser_initialize(&parser))
             return filterd_fail(error, 0, "out of memory");
         yaml_parser_set_input_string(&parser, size ? text : "", size);
-        ok = pass == 0 ? check_events(&parser, text, error)
-                       : yaml_parser_load(&parser, &doc->tree) || syntax_error(&parser, text, error);
+        ok = pass == 0
+                 ? check_events(&parser, text, error)
+                 : yaml_parser_load(&parser, &doc->tree) || syntax_error(&parser, text, error);
         yaml_parser_delete(&parser);
     }
     return ok;
@@ -153,8 +154,8 @@ static bool check_uncut(document *doc, const yaml_node_t *node, const char *what
     int open = 0;
     for (const char *c = document_scalar(node); *c; c++)
         open += (*c == '(') - (*c == ')');
-    return open <= 0 || document_expected(doc, node, what,
-                                          "a closing ')'; a formula with a comma needs quotes");
+    return open <= 0 ||
+           document_expected(doc, node, what, "a closing ')'; a formula with a comma needs quotes");
 }
 
 bool document_map(document *doc, const yaml_node_t *node, const char *what, size_t most)

@@ -60,7 +60,8 @@ static bool read_header(params_file *file, filterd_error *error)
     const char *expected[FILTERD_MAX_PARAMS + 1] = {"key"};
     for (size_t i = 0; i < spec->param_count; i++)
         expected[i + 1] = spec->params[i].name.text;
-    if (!table_find(file->reader, &no_flags, expected, spec->param_count + 1, &file->found, error) ||
+    if (!table_find(file->reader, &no_flags, expected, spec->param_count + 1, &file->found,
+                    error) ||
         !table_column(&file->found, "key", &file->key_column, error))
         return false;
     if (file->key_column == TABLE_NONE)

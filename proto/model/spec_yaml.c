@@ -10,7 +10,7 @@
 #define DEFAULT_GATE_SIGMAS 4
 #define DEFAULT_GATE_RECOVER 5
 #define MAX_GATE_RECOVER 1000000
-#define MAX_SETTINGS 64    /* of a learned engine, and items in one of them */
+#define MAX_SETTINGS 64 /* of a learned engine, and items in one of them */
 #define MAX_LINE_TAGS 64
 #define MAX_BLOCK_SIDE FILTERD_MAX_NOISES
 
@@ -61,7 +61,8 @@ static bool read_matrix(document *doc, node_ref node, const char *what, filterd_
                 return false;
         if (row->type != YAML_SEQUENCE_NODE || document_count(row) != block->cols)
             return document_expected(
-                doc, row, what, arena_printf(doc->pool, "a row of %zu, like the first", block->cols));
+                doc, row, what,
+                arena_printf(doc->pool, "a row of %zu, like the first", block->cols));
     }
     return true;
 }
@@ -134,7 +135,8 @@ static bool read_prior(document *doc, node_ref root, filterd_spec *spec)
     else if (strcasecmp(document_scalar(node), "stationary") == 0)
         spec->prior.kind = FILTERD_PRIOR_STATIONARY;
     else
-        return document_expected(doc, node, "prior", "diffuse, stationary or {mean: ..., cov: ...}");
+        return document_expected(doc, node, "prior",
+                                 "diffuse, stationary or {mean: ..., cov: ...}");
     return true;
 }
 
@@ -207,7 +209,8 @@ static bool read_param(document *doc, node_ref node, filterd_param *param)
         return false;
     return (isfinite(param->value) && param->value >= param->min && param->value <= param->max) ||
            document_expected(doc, parts[0], what,
-                             arena_printf(doc->pool, "a finite number between min (%g) and max (%g)",
+                             arena_printf(doc->pool,
+                                          "a finite number between min (%g) and max (%g)",
                                           param->min, param->max));
 }
 

@@ -35,9 +35,9 @@ char *cell_trim(char *text)
 
 bool cell_is_missing(const char *text)
 {
-    static const char *const words[] = {"",     "na",   "n/a",  "#n/a", "<na>", "nan", "-nan",
-                                        "null", "none", "nil",  "-",    "--",   "?",   ".",
-                                        "\\n",  "nat",  "n.a.", "missing"};
+    static const char *const words[] = {"",     "na",   "n/a",  "#n/a", "<na>", "nan",
+                                        "-nan", "null", "none", "nil",  "-",    "--",
+                                        "?",    ".",    "\\n",  "nat",  "n.a.", "missing"};
     if (isdigit((unsigned char)*text))
         return false;
     for (size_t i = 0; i < COUNT_OF(words); i++)

@@ -25,7 +25,8 @@ void csv_reader_free(csv_reader *reader);
 void csv_reader_start(csv_reader *reader, char delimiter, bool last);
 
 /* Before the first start: reads further ahead, but waits only briefly for a pipe that has brought
- * something. Gives all complete lines so far, which stay the reader's; *ended says if that is all. */
+ * something. Gives all complete lines so far, which stay the reader's; *ended says if that is all.
+ */
 bool csv_reader_peek(csv_reader *reader, const char **text, size_t *size, bool *ended,
                      filterd_error *error);
 

@@ -28,8 +28,14 @@ struct filterd_recording {
     size_t key_column, width;
     size_t needed; /* cells that a row must have */
     number_column columns[FILTERD_MAX_WANTED];
-    bool lenient[FILTERD_MAX_WANTED]; /* taken only in case it holds numbers further down */
-    double values[FILTERD_MAX_WANTED];
+    bool lenient[FILTERD_MAX_WANTED];     /* taken only in case it holds numbers further down */
+    double values[2][FILTERD_MAX_WANTED]; /* of the caller's row and the next, in turn */
+    struct {
+        bool known;
+        filterd_read result;
+        filterd_row row;
+        filterd_error error;
+    } ahead;
 
     void *key_tree;
     known_key **keys;
@@ -74,7 +80,8 @@ static bool check_maps(const filterd_recording_options *options, const filterd_w
         while (j < wanted->count && !maps(options->map.items[i], wanted->names[j]))
             j++;
         if (j == wanted->count)
-            return filterd_fail(error, 0, "--map %s: there is no such field", options->map.items[i]);
+            return filterd_fail(error, 0, "--map %s: there is no such field",
+                                options->map.items[i]);
     }
     return true;
 }
@@ -329,14 +336,15 @@ static bool read_row(filterd_recording *recording, const csv_row *cells, filterd
 {
     const filterd_recording_options *options = recording->options;
     char shown[CELL_QUOTE_SIZE];
-    *row = (filterd_row){.line = cells->line, .values = recording->values};
+    double *values = recording->values[recording->rows % 2];
+    *row = (filterd_row){.line = cells->line, .values = values};
     if (!table_row_fits(&recording->found, cells, recording->needed, error) ||
         !time_column_read(&recording->time, cells, recording->rows, options, &row->t, error))
         return false;
     for (size_t i = 0; i < recording->width; i++) {
         const number_column *column = &recording->columns[i];
-        if (!number_column_read(column, table_cell(cells, column->column), options,
-                                &recording->values[i], error) &&
+        if (!number_column_read(column, table_cell(cells, column->column), options, &values[i],
+                                error) &&
             !recording->lenient[i])
             return filterd_fail(error, 0, "%s: %s",
                                 cell_quote(filterd_recording_column(recording, i), shown),
@@ -345,35 +353,52 @@ static bool read_row(filterd_recording *recording, const csv_row *cells, filterd
     return !options->key || read_key(recording, cells->cells[recording->key_column], row, error);
 }
 
+/* Reads one row of the file. True if that settles what comes next, which is then `ahead`. */
+static bool read_ahead(filterd_recording *recording)
+{
+    csv_row cells;
+    filterd_error *error = &recording->ahead.error;
+    recording->ahead.result = FILTERD_READ_FAILED;
+    if (!csv_reader_next(recording->reader, &cells, error))
+        return true;
+    if (!cells.count) {
+        filterd_error_set(error, 0, "none of the rows could be read");
+        recording->ahead.result = recording->rows ? FILTERD_READ_END : FILTERD_READ_FAILED;
+        return true;
+    }
+    if (cells.line < recording->found.rows[0].line || !table_trim_row(&cells))
+        return false;
+    if (read_row(recording, &cells, &recording->ahead.row, error)) {
+        recording->rows++;
+        recording->ahead.result = FILTERD_READ_ROW;
+        return true;
+    }
+    bool comment = cells.cells[0][0] == '#' && cells.count < recording->needed;
+    if (!comment)
+        filterd_recording_refuse(recording, cells.line, error->message);
+    return false;
+}
+
 filterd_read filterd_recording_next(filterd_recording *recording, filterd_row *row,
                                     filterd_error *error)
 {
-    csv_row cells;
-    filterd_error cause;
-    while (table_next_row(recording->reader, &cells, error)) {
-        if (!cells.count && recording->rows)
-            return FILTERD_READ_END;
-        if (!cells.count) {
-            filterd_error_set(error, 0, "none of the rows could be read");
-            break;
-        }
-        if (cells.line < recording->found.rows[0].line)
-            continue;
-        if (read_row(recording, &cells, row, &cause)) {
-            recording->rows++;
-            return FILTERD_READ_ROW;
-        }
-        bool comment = cells.cells[0][0] == '#' && cells.count < recording->needed;
-        if (!comment)
-            filterd_recording_refuse(recording, cells.line, cause.message);
+    while (!recording->ahead.known)
+        recording->ahead.known = read_ahead(recording);
+    recording->ahead.known = false;
+    *row = recording->ahead.row;
+    if (recording->ahead.result == FILTERD_READ_FAILED && error) {
+        *error = recording->ahead.error;
+        filterd_error_locate(error, recording->name);
     }
-    filterd_error_locate(error, recording->name);
-    return FILTERD_READ_FAILED;
+    return recording->ahead.result;
 }
 
+/* Lines that have arrived may all be empty or refused, so it takes reading them to tell. */
 bool filterd_recording_ready(filterd_recording *recording)
 {
-    return csv_reader_ready(recording->reader);
+    while (!recording->ahead.known && csv_reader_ready(recording->reader))
+        recording->ahead.known = read_ahead(recording);
+    return recording->ahead.known;
 }
 
 size_t filterd_recording_refused(const filterd_recording *recording)

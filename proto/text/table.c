@@ -32,14 +32,19 @@ static size_t filled_width(const csv_row *row)
     return width;
 }
 
+bool table_trim_row(csv_row *row)
+{
+    for (size_t i = 0; i < row->count; i++)
+        row->cells[i] = cell_trim(row->cells[i]);
+    return filled_width(row);
+}
+
 bool table_next_row(csv_reader *reader, csv_row *row, filterd_error *error)
 {
     do {
         if (!csv_reader_next(reader, row, error))
             return false;
-        for (size_t i = 0; i < row->count; i++)
-            row->cells[i] = cell_trim(row->cells[i]);
-    } while (row->count && !filled_width(row));
+    } while (row->count && !table_trim_row(row));
     return true;
 }
 
@@ -227,7 +232,8 @@ bool table_find(csv_reader *reader, const filterd_recording_options *options,
         if (!csv_reader_peek(reader, &text, &size, &ended, error) || !check_text(text, size, error))
             return false;
         csv_reader *sample = csv_reader_from(text, size);
-        *out = (table){.pool = arena_new(), .delimiter = find_delimiter(sample, options->delimiter)};
+        *out =
+            (table){.pool = arena_new(), .delimiter = find_delimiter(sample, options->delimiter)};
         read_sample(sample, out);
         csv_reader_free(sample);
         if (find_in_sample(options, expected, expected_count, out, error))
@@ -263,7 +269,8 @@ const char *table_names(const table *found)
     char shown[CELL_QUOTE_SIZE];
     for (size_t i = 0; i < found->header.count && i <= NAMES_SHOWN; i++)
         if (*found->header.cells[i])
-            names = arena_printf(found->pool, "%s%s%s", names, *names ? ", " : "",
-                                 i < NAMES_SHOWN ? cell_quote(found->header.cells[i], shown) : "...");
+            names =
+                arena_printf(found->pool, "%s%s%s", names, *names ? ", " : "",
+                             i < NAMES_SHOWN ? cell_quote(found->header.cells[i], shown) : "...");
     return names;
 }

@@ -24,6 +24,9 @@ bool table_find(csv_reader *reader, const filterd_recording_options *options,
                 filterd_error *error);
 void table_free(table *found);
 
+/* Trims its cells. False if none has any text. */
+bool table_trim_row(csv_row *row);
+
 /* The next row with text in it, its cells trimmed; at the end its count is 0. */
 bool table_next_row(csv_reader *reader, csv_row *row, filterd_error *error);
 

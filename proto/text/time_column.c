@@ -23,9 +23,10 @@ static const char *joined(const time_column *time, const csv_row *row, char text
     int size = snprintf(text, TEXT_SIZE, "%s", first);
     for (size_t i = 1; i < time->count && size < TEXT_SIZE; i++) {
         const char *cell = table_cell(row, time->columns[i]);
-        size += snprintf(text + size, (size_t)(TEXT_SIZE - size), "%c%s%s%s",
-                         time->count == 2 && strlen(first) != 4 ? ' ' : " -- ::"[i], strlen(cell) == 1 ? "0" : "", cell,
-                         i == 3 && time->count == 4 ? ":00" : "");
+        size +=
+            snprintf(text + size, (size_t)(TEXT_SIZE - size), "%c%s%s%s",
+                     time->count == 2 && strlen(first) != 4 ? ' ' : " -- ::"[i],
+                     strlen(cell) == 1 ? "0" : "", cell, i == 3 && time->count == 4 ? ":00" : "");
     }
     return text;
 }
@@ -151,7 +152,8 @@ static bool use_named(time_column *time, const table *found, const bool *taken)
 static bool use_parts(time_column *time, const table *found, const bool *taken)
 {
     static const char *const names[] = {"year", "month", "day", "hour", "minute", "second"};
-    while (time->count < COUNT_OF(names) && use(time, free_column(found, taken, names[time->count])))
+    while (time->count < COUNT_OF(names) &&
+           use(time, free_column(found, taken, names[time->count])))
         continue;
     if (time->count < 2)
         time->count = 0;
@@ -195,9 +197,9 @@ static bool choose(time_column *time, const table *found, const bool *taken, con
                             "--time COLUMN, or --time none to count the rows. The columns are %s",
                             table_names(found));
     char shown[CELL_QUOTE_SIZE];
-    time->choice_note =
-        arena_printf(found->pool, "the time is taken from column %zu, '%s'; --time picks another",
-                     time->columns[0] + 1, cell_quote(found->header.cells[time->columns[0]], shown));
+    time->choice_note = arena_printf(
+        found->pool, "the time is taken from column %zu, '%s'; --time picks another",
+        time->columns[0] + 1, cell_quote(found->header.cells[time->columns[0]], shown));
     return true;
 }
 
@@ -284,7 +286,8 @@ void time_column_survey(time_column *time, const csv_row *row)
     char buffer[TEXT_SIZE];
     int64_t t;
     const char *text = joined(time, row, buffer);
-    bool day_first = timestamp_parse(text, true, &t), month_first = timestamp_parse(text, false, &t);
+    bool day_first = timestamp_parse(text, true, &t),
+         month_first = timestamp_parse(text, false, &t);
     if (day_first && !month_first && !time->day_first_line)
         time->day_first_line = row->line;
     if (month_first && !day_first && !time->month_first_line)

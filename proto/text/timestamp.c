@@ -133,7 +133,8 @@ static unsigned take_date(const char **at, bool day_first, civil_time *c)
         return take_year_first(at, c);
     if ((c->month = take_month_name(at))) {
         skip(at, " .-/");
-        if (strspn(*at, DIGITS) != 4 && !(take_digits(at, 1, 2, &c->day) && take_one_of(at, " ,-/")))
+        if (strspn(*at, DIGITS) != 4 &&
+            !(take_digits(at, 1, 2, &c->day) && take_one_of(at, " ,-/")))
             return 0;
         skip(at, " ");
         return take_year(at, &c->year);

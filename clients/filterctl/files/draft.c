@@ -58,7 +58,8 @@ bool draft_uses(const draft_field *field, draft_param param)
 
 size_t draft_states(const draft_field *field)
 {
-    return 1 + (field->kind == DRAFT_TREND) + 2 * (size_t)__builtin_popcount(field->cycle.harmonics);
+    return 1 + (field->kind == DRAFT_TREND) +
+           2 * (size_t)__builtin_popcount(field->cycle.harmonics);
 }
 
 const char *draft_describe(const draft_field *field, arena *pool)
@@ -116,7 +117,8 @@ static void add_harmonic(equations *e, size_t channel, unsigned k)
     const char *variance = number(e, fit_round(field->variance, 2));
     size_t i = add_state(e, name_of(e, field, word), change, variance);
     add_state(e, name_of(e, field, arena_printf(e->pool, "%s_ahead", word)), change, variance);
-    e->a1[i][i + 1] = arena_printf(e->pool, "%u * pi / %s", 2 * k, param_of(e, field, DRAFT_PERIOD));
+    e->a1[i][i + 1] =
+        arena_printf(e->pool, "%u * pi / %s", 2 * k, param_of(e, field, DRAFT_PERIOD));
     e->a1[i + 1][i] = arena_printf(e->pool, "-%s", e->a1[i][i + 1]);
     e->H[channel][i] = "1";
 }

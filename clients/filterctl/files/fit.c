@@ -146,7 +146,8 @@ static void fit_streams(fit_job *job)
     for (size_t k = 0; k < job->data.count; k++) {
         const filterd_series *series = &job->data.series[k];
         filterd_error error;
-        job->stage = arena_printf(job->pool, "%s (%zu of %zu)", series->key, k + 1, job->data.count);
+        job->stage =
+            arena_printf(job->pool, "%s (%zu of %zu)", series->key, k + 1, job->data.count);
         if (!fit_series(job, series, 1, job->all.values, &job->one, &error)) {
             fprintf(stderr, "%s: not fitted: %s\n", series->key, error.message);
             continue;
@@ -286,7 +287,8 @@ static int fit_main(const cli_command *self, int argc, char **argv)
 {
     fit_job job = {.terminal = isatty(STDERR_FILENO)};
     const cli_option options[] = {
-        {"output,o", CLI_TEXT, &job.output, "OUT.yaml", "write the fitted model; may be MODEL.yaml"},
+        {"output,o", CLI_TEXT, &job.output, "OUT.yaml",
+         "write the fitted model; may be MODEL.yaml"},
         {"json", CLI_FLAG, &job.json, NULL, "print the estimates as JSON"},
         {"shared", CLI_FLAG, &job.shared, NULL, "with --key, only one set of values for all"},
         {0},

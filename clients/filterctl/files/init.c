@@ -52,7 +52,8 @@ static bool check_rows(const init_state *init, filterd_error *error)
         newest = series->t[i] > newest ? series->t[i] : newest;
     }
     if (series->count < SEARCH_LEAST_READINGS)
-        return filterd_fail(error, 0, "%s: too few rows: there are %zu, and choosing a model takes %d",
+        return filterd_fail(error, 0,
+                            "%s: too few rows: there are %zu, and choosing a model takes %d",
                             init->path, series->count, SEARCH_LEAST_READINGS);
     if (3 * backwards > series->count)
         return filterd_fail(error, 0,
@@ -90,7 +91,8 @@ static bool pick_columns(init_state *init, filterd_error *error)
         else
             init->columns[init->count++] = i;
     if (init->count > FILTERD_MAX_CHANNELS)
-        return filterd_fail(error, 0, "%s: a model takes %d of these %zu columns; give --fields A,B",
+        return filterd_fail(error, 0,
+                            "%s: a model takes %d of these %zu columns; give --fields A,B",
                             init->path, FILTERD_MAX_CHANNELS, init->count);
     return init->count || filterd_fail(error, 0, "%s: no column is left to model", init->path);
 }

@@ -8,8 +8,7 @@
 #include "proto/text/json.h"
 #include "proto/text/timestamp.h"
 
-/* One walk over a model's columns writes either their names or their values. Names are
- * identifiers, so they need no escaping. */
+/* One walk over a model's columns writes either their names or their values. */
 typedef struct {
     filterd_bytes *out;
     bool header;
@@ -20,10 +19,13 @@ static void add_cell(csv_line *line, const char *prefix, const char *name, const
                      double value)
 {
     filterd_bytes_append(line->out, ",", 1);
-    if (line->header)
-        filterd_bytes_printf(line->out, "%s%s%s", prefix, name, suffix);
-    else
+    if (!line->header) {
         csv_append_number(line->out, value);
+        return;
+    }
+    char text[FILTERD_MAX_FORMULA + 32];
+    snprintf(text, sizeof text, "%s%s%s", prefix, name, suffix);
+    csv_append_text(line->out, text);
 }
 
 static void add_law(csv_line *line, const char *prefix, const char *name, size_t mean, size_t cov,
@@ -45,7 +47,8 @@ static void add_engine(csv_line *line, const filterd_model_info *info, filterd_e
                     info->channels);
     else
         for (size_t i = 0; i < at->states; i++)
-            add_law(line, prefix, info->spec->state.items[i].text, at->mean, at->cov, i, at->states);
+            add_law(line, prefix, info->spec->state.items[i].text, at->mean, at->cov, i,
+                    at->states);
     if (at->nis) {
         add_cell(line, prefix, "nis", "", line->values[at->nis]);
         add_cell(line, prefix, "loglik", "", line->values[at->loglik]);

@@ -177,7 +177,8 @@ static draft_field with_season(const column_search *search, draft_field field, s
     field.values[DRAFT_PERIOD] = cycle.period / (double)search->plan->unit;
     field.least[DRAFT_PERIOD] = fit_round(field.values[DRAFT_PERIOD] / 2, 1);
     /* Drop the highest harmonics until it fits beside a trend. */
-    for (unsigned k = SEASON_MAX_HARMONIC; k > 1 && draft_states(&field) >= search->plan->most_states;)
+    for (unsigned k = SEASON_MAX_HARMONIC;
+         k > 1 && draft_states(&field) >= search->plan->most_states;)
         field.cycle.harmonics &= ~(1U << --k);
     return field;
 }
@@ -188,9 +189,10 @@ static void try_all(column_search *search, draft_field field)
     const search_report *report = search->report;
     season cycles[SEASON_MAX_FOUND];
     try_field(search, field);
-    size_t found = isfinite(report->trials[0].loglik)
-                       ? season_find(search->all.t, search->residuals, search->training.count, cycles)
-                       : 0;
+    size_t found =
+        isfinite(report->trials[0].loglik)
+            ? season_find(search->all.t, search->residuals, search->training.count, cycles)
+            : 0;
     for (field.kind = DRAFT_TREND; field.kind < DRAFT_KINDS; field.kind++)
         if (field.kind != DRAFT_VOLATILITY || !search->plan->linear)
             try_field(search, field);

@@ -11,7 +11,7 @@
 
 typedef struct {
     const char *time_unit;
-    int64_t unit; /* the same in nanoseconds */
+    int64_t unit;                      /* the same in nanoseconds */
     size_t most_readings, most_states; /* of one column */
     bool linear;                       /* constant coefficients only */
 } search_plan;

@@ -18,14 +18,24 @@ typedef struct {
     const char *key;
 } simulation;
 
-static void print_header(const filterd_spec *spec)
+static void print_header(filterd_bytes *line, const filterd_spec *spec)
 {
-    printf("t");
-    for (size_t i = 0; i < spec->fields.count; i++)
-        printf(",%s", spec->fields.items[i].text);
-    for (size_t i = 0; i < spec->state.count; i++)
-        printf(",%s", spec->state.items[i].text);
-    printf("\n");
+    size_t fields = spec->fields.count;
+    filterd_bytes_printf(line, "t");
+    for (size_t i = 0; i < fields + spec->state.count; i++) {
+        filterd_bytes_printf(line, ",");
+        const char *name =
+            (i < fields ? spec->fields.items[i] : spec->state.items[i - fields]).text;
+        /* A state may share its field's name, but a column must not. */
+        bool shared = false;
+        for (size_t j = 0; i >= fields && j < fields; j++)
+            shared |= strcmp(name, spec->fields.items[j].text) == 0;
+        char text[FILTERD_MAX_FORMULA + sizeof "true_"];
+        snprintf(text, sizeof text, "%s%s", shared ? "true_" : "", name);
+        csv_append_text(line, text);
+    }
+    filterd_bytes_printf(line, "\n");
+    fwrite(line->data, 1, line->size, stdout);
 }
 
 static void print_row(filterd_bytes *line, int64_t t, const double *values, size_t count)
@@ -55,10 +65,10 @@ static bool simulate(const filterd_model *model, const simulation *plan, filterd
     simulator *sim = simulator_new(model, plan->key, plan->seed, error);
     if (!sim)
         return false;
-    print_header(info->spec);
     double values[FILTERD_MAX_FIELDS + FILTERD_MAX_STATES];
     rng random = rng_new(plan->seed, GAP_BRANCH);
     filterd_bytes line = {0};
+    print_header(&line, info->spec);
     int64_t t = plan->start;
     bool ok = true;
     for (uint64_t i = 0; ok && i < plan->ticks && !ferror(stdout); i++) {
@@ -104,7 +114,8 @@ static int simulate_main(const cli_command *self, int argc, char **argv)
     if (!model)
         return cli_report(&error);
     int status = CLI_DONE;
-    if (!duration_parse(gap, filterd_model_describe(model)->spec->time_unit, &plan.gap) || !plan.gap)
+    if (!duration_parse(gap, filterd_model_describe(model)->spec->time_unit, &plan.gap) ||
+        !plan.gap)
         status = cli_wrong_call(self, "--dt takes a length of time above 0, not '%s'", gap);
     else if (!simulate(model, &plan, &error))
         status = cli_fail("%s: %s", path, error.message);

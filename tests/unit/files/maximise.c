@@ -25,8 +25,8 @@ START_TEST(any_units_and_a_poor_start_give_the_textbook_estimates)
     for (int power = -12; power <= 12; power += 6)
         for (int wrong = -4; wrong <= 4; wrong += 4) {
             double u = pow(10, power), x[] = {900 * u, pow(10, wrong) * u * u}, spread[2], se[2];
-            maximise_problem problem = {2, (double[]){-INFINITY, 0}, free_above, normal_sample, &u,
-                                        TOLERANCE};
+            maximise_problem problem = {
+                2, (double[]){-INFINITY, 0}, free_above, normal_sample, &u, TOLERANCE};
             ck_assert(maximise(&problem, x, spread, se));
             ck_assert_double_eq_tol(x[0] / u, 1000, 1e-3);
             ck_assert_double_eq_tol(x[1] / u / u, 4, 1e-3);
@@ -47,8 +47,8 @@ static double correlated(void *context, const double *x)
 START_TEST(standard_errors_allow_for_correlation)
 {
     double x[] = {0, 0}, spread[2], se[2]; /* the second starts on its bound */
-    maximise_problem problem = {2,          (double[]){-INFINITY, 0}, (double[]){INFINITY, 50},
-                                correlated, NULL,                     TOLERANCE};
+    maximise_problem problem = {
+        2, (double[]){-INFINITY, 0}, (double[]){INFINITY, 50}, correlated, NULL, TOLERANCE};
     ck_assert(maximise(&problem, x, spread, se));
     for (int i = 0; i < 2; i++) {
         ck_assert_double_eq_tol(x[i], i + 1, 5e-3);

@@ -1,12 +1,16 @@
 /* Numbers, times and CSV cells as text. */
+#include <glob.h>
 #include <jansson.h>
+#include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "proto/text/csv.h"
+#include "proto/text/file.h"
 #include "proto/text/json.h"
 #include "proto/text/number.h"
 #include "proto/text/timestamp.h"
@@ -67,30 +71,46 @@ END_TEST
 START_TEST(spellings_of_one_time_agree)
 {
     const char *spellings[] = {
-        "2023-09-05T16:00:00Z",      "2023-09-05 16:00",
-        "2023/9/5 16:00:00.000 UTC", "2023-09-05t21:30:00+05:30",
-        "2023-09-05 12:00:00 -0400", "2023-09-05 18:00:00+02",
-        "20230905T160000Z",          "20230905160000",
-        "5.9.2023 16:00",            "05/09/23 4:00 PM",
-        "5-Sep-2023 16:00:00,0",     "Tue, 05 Sep 2023 16:00:00 GMT",
+        "2023-09-05T16:00:00Z",
+        "2023-09-05 16:00",
+        "2023/9/5 16:00:00.000 UTC",
+        "2023-09-05t21:30:00+05:30",
+        "2023-09-05 12:00:00 -0400",
+        "2023-09-05 18:00:00+02",
+        "20230905T160000Z",
+        "20230905160000",
+        "5.9.2023 16:00",
+        "05/09/23 4:00 PM",
+        "5-Sep-2023 16:00:00,0",
+        "Tue, 05 Sep 2023 16:00:00 GMT",
         "September 5, 2023 4:00 pm",
     };
     int64_t t;
     for (size_t i = 0; i < COUNT_OF(spellings); i++)
         ck_assert_msg(timestamp_parse(spellings[i], true, &t) && t == 1693929600 * DURATION_SECOND,
                       "%s", spellings[i]);
-    ck_assert(timestamp_parse_pattern("248 of 2023, 18h00m00.25 +0200", "%j of %Y, %Hh%Mm%S.%f %z", &t));
+    ck_assert(
+        timestamp_parse_pattern("248 of 2023, 18h00m00.25 +0200", "%j of %Y, %Hh%Mm%S.%f %z", &t));
     ck_assert_int_eq(t, 1693929600 * DURATION_SECOND + DURATION_SECOND / 4);
 }
 END_TEST
 
 START_TEST(impossible_times_are_refused)
 {
-    const char *wrong[] = {"2023-02-30",  "2023-02-29",       "2023-13-01",
-                           "1500-01-01",  "2300-01-01",       "2023-09-05 25:00",
-                           "2023.09",     "2023-09-05 10:61", "2023-09-05 10:00 CET",
-                           "13/13/2023",  "2023-09-05x",      "2023-09-05 13:00 PM",
-                           "5 Smarch 23", ""};
+    const char *wrong[] = {"2023-02-30",
+                           "2023-02-29",
+                           "2023-13-01",
+                           "1500-01-01",
+                           "2300-01-01",
+                           "2023-09-05 25:00",
+                           "2023.09",
+                           "2023-09-05 10:61",
+                           "2023-09-05 10:00 CET",
+                           "13/13/2023",
+                           "2023-09-05x",
+                           "2023-09-05 13:00 PM",
+                           "5 Smarch 23",
+                           ""};
     int64_t t;
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         ck_assert_msg(!timestamp_parse(wrong[i], true, &t), "%s", wrong[i]);
@@ -105,7 +125,8 @@ START_TEST(counts_are_exact)
     int64_t t;
     ck_assert(timestamp_parse_count("1.700000000000000101e9", DURATION_SECOND, &t));
     ck_assert_int_eq(t, 1700000000000000101);
-    ck_assert(timestamp_parse_count("-0.0000000015000000000000000000000000000001", DURATION_SECOND, &t));
+    ck_assert(
+        timestamp_parse_count("-0.0000000015000000000000000000000000000001", DURATION_SECOND, &t));
     ck_assert_int_eq(t, -2);
     ck_assert(timestamp_parse_count("0.5", 86400 * DURATION_SECOND, &t));
     ck_assert_int_eq(t, 43200 * DURATION_SECOND);
@@ -135,12 +156,58 @@ START_TEST(cells_read_back_and_are_never_formulas)
 }
 END_TEST
 
+/* Its rows as objects keyed by the header. */
+static json_t *read_objects(const char *path)
+{
+    filterd_bytes text = {0};
+    ck_assert(filterd_file_read(path, SIZE_MAX, &text, NULL));
+    csv_reader *reader = csv_reader_from(text.data, text.size);
+    json_t *names = json_array(), *rows = json_array();
+    csv_row row;
+    csv_reader_start(reader, ',', true);
+    ck_assert(csv_reader_next(reader, &row, NULL));
+    for (size_t i = 0; i < row.count; i++)
+        json_array_append_new(names, json_string(row.cells[i]));
+    while (csv_reader_next(reader, &row, NULL) && row.count) {
+        json_t *object = json_object();
+        for (size_t i = 0; i < row.count; i++)
+            json_object_set_new(object, json_string_value(json_array_get(names, i)),
+                                json_string(row.cells[i]));
+        json_array_append_new(rows, object);
+    }
+    json_decref(names);
+    csv_reader_free(reader);
+    filterd_bytes_free(&text);
+    return rows;
+}
+
+START_TEST(csv_spectrum_reads_right)
+{
+    const char *data = getenv("FILTERD_DATA") ? getenv("FILTERD_DATA") : "../shared/data";
+    char path[PATH_MAX];
+    glob_t found;
+    snprintf(path, sizeof path, "%s/formats/csv-spectrum/csvs/*.csv", data);
+    if (glob(path, 0, NULL, &found) != 0)
+        printf("skipped: csv-spectrum is not in %s; set FILTERD_DATA\n", data);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *name = strrchr(found.gl_pathv[i], '/') + 1;
+        snprintf(path, sizeof path, "%s/formats/csv-spectrum/json/%.*s.json", data,
+                 (int)strcspn(name, "."), name);
+        json_t *expected = json_load_file(path, 0, NULL), *rows = read_objects(found.gl_pathv[i]);
+        ck_assert_msg(json_equal(rows, expected), "%s", name);
+        json_decref(expected);
+        json_decref(rows);
+    }
+    globfree(&found);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("text");
     TEST_CASE(suite, "json", doubles_read_back_as_the_same_bits, any_bytes_make_a_json_string);
     TEST_CASE(suite, "times", times_read_back_to_the_nanosecond, spellings_of_one_time_agree,
               impossible_times_are_refused, counts_are_exact);
-    TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas);
+    TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas, csv_spectrum_reads_right);
     return suite;
 }
