@@ -74,7 +74,7 @@ static void print_help(const cli_command *command, const option_table *table)
             snprintf(letter, sizeof letter, "-%c, ", table->longs[i].val);
         snprintf(spelling, sizeof spelling, "%s--%s %s", letter, table->names[i],
                  option->value ? option->value : "");
-        printf("  %-23s %s\n", spelling, option->help);
+        printf("  %-22s  %s\n", spelling, option->help);
     }
 }
 

@@ -248,15 +248,18 @@ static void choose_spelling(time_column *time, const table *found,
     for (size_t i = 0; i < found->count; i++)
         number_column_survey(&time->number, &found->rows[i], options);
     unsigned kind = text_kind(time, found);
-    if (time->count == 1 && time->number.numbers >= time->number.words &&
-        (options->time_unit || !kind)) {
+    if (time->count == 1 && time->number.numbers &&
+        (!kind || (options->time_unit && time->number.numbers >= time->number.words))) {
         time->spelling = TIME_COUNT;
         if (!options->time_unit)
             choose_unit(time, found, options);
         return;
     }
     time->day_first = format && strcmp(format, "day-first") == 0;
-    time->needs_order = !format && kind & TIMESTAMP_NEEDS_ORDER;
+    char buffer[TEXT_SIZE];
+    for (size_t i = 0; !format && !time->needs_order && i < found->count; i++)
+        time->needs_order =
+            parse_either_order(joined(time, &found->rows[i], buffer)) & TIMESTAMP_NEEDS_ORDER;
     if (kind == TIMESTAMP_CLOCK)
         time->reading_note = "the times have no date, and are read as of 1 January 1970";
 }

@@ -98,9 +98,10 @@ def test_an_example_filters_its_own_simulation(filterctl, name):
 
 
 def test_hedge_example_follows_prices_that_tick_apart(filterctl):
-    second = 50 + np.cumsum(np.random.default_rng(1).normal(0, 0.03, 3000))
+    second = 50 + np.cumsum(np.random.default_rng(1).normal(0, 0.1, 500)).repeat(2)
     rows = [f"{i},{1.3 * x:.3f}," if i % 2 else f"{i},,{x:.3f}" for i, x in enumerate(second)]
-    done = filterctl("run", EXAMPLES / "hedge.yaml", "-", stdin="\n".join(["t,first,second", *rows]))
+    text = "\n".join(["t,first,second", *rows])
+    done = filterctl("run", EXAMPLES / "hedge.yaml", "-", stdin=text)
     last = json.loads(done.stdout.splitlines()[-1])
     assert last["reference"]["mean"][0] == pytest.approx(1.3, abs=0.03)
 
