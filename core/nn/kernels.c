@@ -83,14 +83,29 @@ static void product(size_t rows, size_t inner, size_t width, nn_left left, nn_ri
         band(1, &o, done, rows, width);
 }
 
+INLINE void swish_abreast(const int count, float *x, float *slope)
+{
+    vec power[ABREAST];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        power[i] = load(x + i * NN_LANES) * -LOG2_E;
+    powers_of_two(count, power);
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        vec divisor = 1 + power[i], out = load(x + i * NN_LANES) / divisor;
+        store(x + i * NN_LANES, out);
+        if (slope)
+            store(slope + i * NN_LANES, out + (1 - out) / divisor);
+    }
+}
+
 static void swish(size_t width, float *x, float *slope)
 {
-    for (size_t j = 0; j < width; j += NN_LANES) {
-        vec in = load(x + j), divisor = 1 + power_of_two(in * -LOG2_E), out = in / divisor;
-        store(x + j, out);
-        if (slope)
-            store(slope + j, out + (1 - out) / divisor);
-    }
+    size_t j = 0;
+    for (; !slope && j + ABREAST * NN_LANES <= width; j += ABREAST * NN_LANES)
+        swish_abreast(ABREAST, x + j, NULL);
+    for (; j < width; j += NN_LANES)
+        swish_abreast(1, x + j, slope ? slope + j : NULL);
 }
 
 static void relu(size_t width, float *x, float *slope)
@@ -113,7 +128,8 @@ static void softmax_lanes(size_t count, vec *x)
 {
     vec total = splat(0);
     for (size_t k = 0; k < count; k++) {
-        x[k] = power_of_two(x[k] * LOG2_E);
+        x[k] *= LOG2_E;
+        powers_of_two(1, x + k);
         total += x[k];
     }
     total = 1 / total;

@@ -100,18 +100,28 @@ INLINE float largest(vec x)
     return x[0];
 }
 
-/* 2^x within 3e-7, for |x| <= 60; beyond, it stays at the bound, far from denormals. */
-INLINE vec power_of_two(vec x)
+#define ABREAST 4 /* vectors taken through a long chain of steps together, to hide its latency */
+
+/* In place, 2^x within 3e-7 for |x| <= 60; beyond, it stays at the bound, far from denormals. */
+INLINE void powers_of_two(const int count, vec *x)
 {
+    static const float terms[] = {1.3266970e-3F, 9.6754597e-3F, 5.5507426e-2F,
+                                  2.4022122e-1F, 6.9314695e-1F, 1.0000001F};
     const vec rounder = splat(0x1.8p23F); /* adding it leaves the nearest integer in the low bits */
-    x = smaller(larger(x, splat(-60)), splat(60));
-    vec shifted = x + rounder, f = x - (shifted - rounder);
-    vec p = multiply_add(splat(1.3266970e-3F), f, splat(9.6754597e-3F));
-    p = multiply_add(p, f, splat(5.5507426e-2F));
-    p = multiply_add(p, f, splat(2.4022122e-1F));
-    p = multiply_add(p, f, splat(6.9314695e-1F));
-    p = multiply_add(p, f, splat(1.0000001F));
-    return (vec)((uvec)p + ((uvec)shifted << 23));
+    vec shifted[ABREAST], sum[ABREAST];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        x[i] = smaller(larger(x[i], splat(-60)), splat(60));
+        shifted[i] = x[i] + rounder;
+        x[i] -= shifted[i] - rounder;
+        sum[i] = splat(terms[0]);
+    }
+#pragma GCC unroll 20
+    for (int i = count; i < 6 * count; i++)
+        sum[i % count] = multiply_add(sum[i % count], x[i % count], splat(terms[i / count]));
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        x[i] = (vec)((uvec)sum[i] + ((uvec)shifted[i] << 23));
 }
 
 /* log x for finite x >= 1: x = 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)). */

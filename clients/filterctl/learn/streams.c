@@ -9,8 +9,9 @@
 #include "core/base/rng.h"
 #include "core/simulate/simulator.h"
 
-#define SIMULATION_BRANCH 1 /* training draws from 0, so one seed never gives both the same path   \
-                             */
+#define SIMULATION_BRANCH                                                                          \
+    1 /* training draws from 0, so one seed never gives both the same path                         \
+       */
 
 static filterd_series *add_series(stream_set *set)
 {

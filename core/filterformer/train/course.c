@@ -25,7 +25,7 @@
 
 #define PAUSE_CHANCE 0.01 /* of a tick in a pausing path; a pause lasts up to two spans */
 #define SPLICE_CHANCE 0.1 /* of a tick in a variation, to go on from elsewhere */
-#define VARIATION 1.6     /* the most by which a variation scales gaps and moves */
+#define VARIATION 2.5     /* the most by which a variation scales gaps and moves */
 
 static void hold_out(course *c)
 {

@@ -12,15 +12,29 @@
 #include "core/linalg/gaussian.h"
 
 #define USUAL_BATCH 256
-#define USUAL_RATE 3e-3
-#define BUDGET 2.0e11 /* multiply-adds of all forward passes: larger networks take fewer steps */
+#define USUAL_RATE 1e-2
+#define LABEL_RATE 7e-3
+#define WARMUP 100 /* steps */
+
+/* Multiply-adds of all forward passes, so that a larger network takes fewer steps. */
+#define BUDGET 6e10
+#define BUDGET_LABELS 1.5e11
 #define FEWEST_STEPS 1000
-#define MOST_STEPS 60000
-#define WARMUP 100
-#define LABEL_PASSES 12 /* over the labels; more would learn their noise */
-#define LABEL_DECAY 0.1
-#define CHECKS 40   /* of the held-out labels, in a whole training */
-#define PATIENCE 12 /* checks without a new best, after which it stops */
+#define MOST_STEPS 30000
+
+#define LABEL_PASSES 20 /* at most, over the labels */
+#define TRIAL_STEPS 600
+#define NOISY_DECAY 1.5 /* the weight decay that is tried against none */
+#define NOISY_STEPS 2000
+#define CLEARLY_BETTER 0.05 /* nats a tick by which no decay must win */
+#define CHECKS 20           /* of the held-out labels, in a run */
+#define PATIENCE 8          /* checks without a new best, after which a run stops */
+
+/* The likelihood cares most for the directions in which the error is already least. So the mean
+ * follows only a share of its gradient, and beside it that of each state's own squared error. */
+#define JOINT_SHARE 0.3
+#define OWN_SHARE 2.0
+
 #define LOSS_MEMORY 0.99
 #define SPIKE 3 /* a gradient is cut to this many times the usual norm */
 #define NORMAL_95 1.959963984540054
@@ -37,8 +51,17 @@ typedef struct {
     const float **targets;
     double mean[FILTERD_MAX_STATES], by_mean[FILTERD_MAX_STATES], *by_cov, *work;
     double usual_loss, usual_norm;
+    float *first, *average, *best; /* parameters */
+    double best_loss;              /* on the held-out labels */
+    size_t steps;
     arena *pool;
 } descent;
+
+static void copy_parameters(const descent *d, float *to, const float *from)
+{
+    memcpy(to, from, d->net->parameter_count * sizeof(float));
+    ff_network_refresh(d->net);
+}
 
 static void descent_open(descent *d, const course *c, const ff_weights *weights)
 {
@@ -48,12 +71,14 @@ static void descent_open(descent *d, const course *c, const ff_weights *weights)
     d->pool = arena_new();
     d->pass = ff_pass_new(net, batch, true);
     d->back = ff_backward_new(net, batch);
-    for (size_t i = 0; i < net->layer_count; i++)
-        if (i != FF_SKIP)
-            d->optimisers[i] =
-                soap_new(net->layers[i].in + net->layers[i].biased, net->layers[i].out);
     d->rows = arena_alloc(d->pool, batch * net->stride, sizeof(float));
     d->gradient = arena_alloc(d->pool, net->parameter_count, sizeof(float));
+    d->first = arena_alloc(d->pool, net->parameter_count, sizeof(float));
+    d->average = arena_alloc(d->pool, net->parameter_count, sizeof(float));
+    d->best = arena_alloc(d->pool, net->parameter_count, sizeof(float));
+    copy_parameters(d, d->first, net->parameters);
+    copy_parameters(d, d->best, net->parameters);
+    d->best_loss = INFINITY;
     d->targets = arena_alloc(d->pool, batch, sizeof *d->targets);
     d->by_cov = arena_alloc(d->pool, lower_index(n, 0), sizeof(double));
     d->work = arena_alloc(d->pool, 2 * (n + n * n) + GAUSSIAN_W2_WORK(n), sizeof(double));
@@ -61,8 +86,6 @@ static void descent_open(descent *d, const course *c, const ff_weights *weights)
 
 static void descent_close(descent *d)
 {
-    for (size_t i = 0; i < d->net->layer_count; i++)
-        soap_free(d->optimisers[i]);
     ff_pass_free(d->pass);
     ff_backward_free(d->back);
     arena_free(d->pool);
@@ -89,8 +112,16 @@ static double row_loss(descent *d, size_t i)
 {
     size_t n = d->net->shape.states;
     const float *cov = ff_gaussian(d->net, d->pass, d->rows, i, d->mean);
-    return d->labels ? loss_labels(n, d->mean, cov, d->targets[i], d->by_mean, d->by_cov, d->work)
-                     : loss_distance(n, d->mean, cov, d->targets[i], d->by_mean, d->by_cov);
+    const float *target = d->targets[i];
+    if (!d->labels)
+        return loss_distance(n, d->mean, cov, target, d->by_mean, d->by_cov);
+    double loss = loss_labels(n, d->mean, cov, target, d->by_mean, d->by_cov, d->work);
+    for (size_t s = 0; s < n; s++)
+        if (!isnan(target[s]))
+            d->by_mean[s] =
+                JOINT_SHARE * d->by_mean[s] +
+                OWN_SHARE * (d->mean[s] - target[s]) / (cov[lower_index(s, s)] + LEAST_VARIANCE);
+    return loss;
 }
 
 /* A distance counts by its square up to the usual one and by itself beyond, so that rare ticks
@@ -243,14 +274,94 @@ static void calibrate(descent *d, const examples *set, filterformer_summary *sum
     score_labels(d, set, ratios, summary);
 }
 
+/* Noisy labels shake the weights; their running average is better, and can be judged mid-run. */
+static void follow_average(descent *d, double share)
+{
+    for (size_t i = 0; i < d->net->parameter_count; i++)
+        d->average[i] += (float)share * (d->net->parameters[i] - d->average[i]);
+}
+
+/* Returns the average's held-out loss, and keeps it if that is the least so far. */
+static double check_average(descent *d, const examples *held_out)
+{
+    float *moving = d->net->parameters;
+    d->net->parameters = d->average;
+    ff_network_refresh(d->net);
+    double loss = mean_loss(d, held_out);
+    if (loss < d->best_loss) {
+        d->best_loss = loss;
+        copy_parameters(d, d->best, d->average);
+    }
+    d->net->parameters = moving;
+    ff_network_refresh(d->net);
+    return loss;
+}
+
+typedef struct {
+    const char *name;
+    size_t steps;
+    double rate, decay;
+} run;
+
+/* Trains from the first parameters. With labels, returns its least held-out loss. */
+static double take_run(descent *d, const run *r, const example_sets *sets, rng *random,
+                       const learn_progress *progress)
+{
+    const ff_network *net = d->net;
+    copy_parameters(d, net->parameters, d->first);
+    for (size_t i = 0; i < net->layer_count; i++)
+        if (i != FF_SKIP)
+            d->optimisers[i] =
+                soap_new(net->layers[i].in + net->layers[i].biased, net->layers[i].out);
+    adam_settings schedule = {.warmup = r->steps / 10 < WARMUP ? r->steps / 10 : WARMUP,
+                              .steps = r->steps};
+    double least = INFINITY;
+    d->usual_norm = 0;
+    for (size_t step = 0, waited = 0; step < r->steps && waited < PATIENCE; step++, d->steps++) {
+        learn_report(progress, r->name, step, r->steps, step ? d->usual_loss : NAN);
+        double loss = take_gradient(d, &sets->taught, random);
+        if (isfinite(loss) && clip_gradient(d)) {
+            d->usual_loss += (loss - d->usual_loss) * fmax(1 - LOSS_MEMORY, 1 / (double)(step + 1));
+            take_step(d, r->rate * adam_schedule(&schedule, step), r->decay);
+        }
+        if (!d->labels)
+            continue;
+        follow_average(d, fmax(1 / (double)(step + 1), fmin(1, CHECKS / (double)r->steps)));
+        if ((r->steps - 1 - step) % (r->steps / CHECKS + 1) == 0) {
+            loss = check_average(d, &sets->recorded);
+            waited = loss < least ? 0 : waited + 1;
+            least = fmin(least, loss);
+        }
+    }
+    learn_report(progress, r->name, r->steps, r->steps, d->usual_loss);
+    for (size_t i = 0; i < net->layer_count; i++)
+        soap_free(d->optimisers[i]);
+    return least;
+}
+
 static size_t choose_steps(const course *c, const descent *d, size_t count)
 {
     if (c->settings.steps)
         return c->settings.steps;
-    double rows = BUDGET / (double)ff_network_products(d->net);
+    double rows = (c->labels ? BUDGET_LABELS : BUDGET) / (double)ff_network_products(d->net);
     if (c->labels)
         rows = fmin(rows, LABEL_PASSES * (double)count);
     return (size_t)fmin(fmax(rows / (double)d->batch, FEWEST_STEPS), MOST_STEPS);
+}
+
+/* Labels that are mostly noise want strong weight decay and few steps; precise ones want neither.
+ * Two short runs tell which these are. */
+static void try_decay(descent *d, run *r, const example_sets *sets, rng *random,
+                      const learn_progress *progress)
+{
+    size_t steps = r->steps < 2 * TRIAL_STEPS ? (r->steps + 1) / 2 : TRIAL_STEPS;
+    double plain = take_run(d, &(run){"trial 1", steps, r->rate, 0}, sets, random, progress);
+    double decayed =
+        take_run(d, &(run){"trial 2", steps, r->rate, NOISY_DECAY}, sets, random, progress);
+    if (decayed < plain + CLEARLY_BETTER) {
+        r->decay = NOISY_DECAY;
+        r->steps = r->steps < NOISY_STEPS ? r->steps : NOISY_STEPS;
+    }
 }
 
 void descend(course *c, ff_weights *weights, const example_sets *sets,
@@ -258,36 +369,17 @@ void descend(course *c, ff_weights *weights, const example_sets *sets,
 {
     descent d;
     descent_open(&d, c, weights);
-    size_t steps = choose_steps(c, &d, sets->taught.count), step = 0, waited = 0;
-    size_t bytes = d.net->parameter_count * sizeof(float), interval = steps / CHECKS + 1;
-    adam_settings schedule = {.rate = c->settings.rate > 0 ? c->settings.rate : USUAL_RATE,
-                              .warmup = steps < 10 * WARMUP ? steps / 10 : WARMUP,
-                              .steps = steps};
-    float *best = memcpy(arena_alloc(d.pool, bytes, 1), d.net->parameters, bytes);
-    double best_loss = INFINITY;
-    while (step < steps && waited < PATIENCE) {
-        learn_report(progress, "training", step, steps, step ? d.usual_loss : NAN);
-        double loss = take_gradient(&d, &sets->taught, &c->random);
-        if (isfinite(loss) && clip_gradient(&d)) {
-            d.usual_loss += (loss - d.usual_loss) * fmax(1 - LOSS_MEMORY, 1 / (double)(step + 1));
-            take_step(&d, schedule.rate * adam_schedule(&schedule, step),
-                      c->labels ? LABEL_DECAY : 0);
-        }
-        step++;
-        if (!c->labels || (step % interval && step < steps))
-            continue;
-        loss = mean_loss(&d, &sets->recorded);
-        waited = loss < best_loss ? 0 : waited + 1;
-        if (loss < best_loss) {
-            best_loss = loss;
-            memcpy(best, d.net->parameters, bytes);
-        }
-    }
-    learn_report(progress, "training", steps, steps, d.usual_loss);
-    summary->steps = step;
+    run whole = {"training", choose_steps(c, &d, sets->taught.count),
+                 c->settings.rate > 0 ? c->settings.rate
+                 : c->labels          ? LABEL_RATE
+                                      : USUAL_RATE,
+                 0};
+    if (c->labels)
+        try_decay(&d, &whole, sets, &c->random, progress);
+    take_run(&d, &whole, sets, &c->random, progress);
+    summary->steps = d.steps;
     if (c->labels) {
-        memcpy(d.net->parameters, best, bytes);
-        ff_network_refresh(d.net);
+        copy_parameters(&d, d.net->parameters, d.best);
         calibrate(&d, &sets->recorded, summary);
     } else {
         summary->simulated_error = reference_error(&d, &sets->simulated);

@@ -7,14 +7,14 @@
 #include "core/base/memory.h"
 #include "core/learn/quantile.h"
 
-#define USUAL_EXAMPLES 500000
+#define USUAL_EXAMPLES 400000
 #define MOST_FLOATS 80000000 /* in the default set: 320 MB */
 #define EXAMPLES_PER_STEP 40 /* a short training needs fewer */
 #define HELD_OUT 20000
-#define MOST_HELD_OUT 100000
+#define MOST_HELD_OUT 50000
 #define FEWEST_LABELS 50
 #define PATH_WINDOWS 6
-#define KEPT_OF_PATH 300 /* about: neighbouring ticks say much the same */
+#define KEPT_OF_PATH 400 /* about: neighbouring ticks say much the same */
 #define KEPT_OF_HORIZON 40
 #define EARLY_TICKS 8    /* of a stream: rare and unlike the rest, so all are kept */
 #define RESTARTED 0.04   /* shares of labelled ticks that are shown again as a new stream's, */

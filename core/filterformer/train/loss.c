@@ -5,8 +5,6 @@
 
 #include "core/model/spec.h"
 
-#define LEAST_VARIANCE 1e-8 /* in the network's units, where the usual one is 1 */
-
 double loss_distance(size_t n, const double *mean, const float *cov, const float *target,
                      double *by_mean, double *by_cov)
 {

@@ -3,6 +3,8 @@
 
 #include <stddef.h>
 
+#define LEAST_VARIANCE 1e-8 /* in the network's units, where the usual one is 1 */
+
 /* Stands for W2^2 to the target, a mean and then a covariance, without a matrix root: it is W2^2
  * where both covariances are diagonal, and its second-order term where the target's is. */
 double loss_distance(size_t n, const double *mean, const float *cov, const float *target,

@@ -13,10 +13,8 @@
 #define MOST_SAMPLED 65536 /* rows behind an estimate of covariance */
 #define CONSTANT 1e-4      /* an input that varies less, in the encoder's units, is not read */
 
-/* Added to correlations before whitening, so that no direction is magnified past 1 / its root.
- * Labels are noisy, and would be fitted along the faint directions too. */
-#define RIDGE_REFERENCE 1e-3
-#define RIDGE_LABELS 1e-2
+/* Added to correlations before whitening, so that no direction is magnified past 1 / its root. */
+#define RIDGE 1e-3
 #define RIDGE_SKIP 1e-7
 
 /* x -> (x - mean) matrix. The matrix is upper triangular, so that the first so many columns of the
@@ -65,7 +63,7 @@ static double *gram_row(gram *g)
 }
 
 /* Snapshots have no mean taken off, since every signal shares their map. */
-static void estimate(affine *map, const examples *set, bool centred, double ridge, arena *pool)
+static void estimate(affine *map, const examples *set, bool centred, arena *pool)
 {
     size_t n = map->size, stride = sampling_stride(set);
     double *matrix = map->matrix = arena_alloc(pool, n * n, sizeof(double)), count = 0;
@@ -93,7 +91,7 @@ static void estimate(affine *map, const examples *set, bool centred, double ridg
     }
     for (size_t j = 0; j < n; j++)
         for (size_t k = j; k < n; k++)
-            matrix[j * n + k] = j == k ? 1 + ridge : g.sum[j * n + k] / count * scale[j] * scale[k];
+            matrix[j * n + k] = j == k ? 1 + RIDGE : g.sum[j * n + k] / count * scale[j] * scale[k];
     /* The ridge makes it positive definite. */
     LAPACKE_dpotrf(LAPACK_ROW_MAJOR, 'U', (int)n, matrix, (int)n);
     LAPACKE_dtrtri(LAPACK_ROW_MAJOR, 'U', 'N', (int)n, matrix, (int)n);
@@ -202,8 +200,7 @@ whitening *whiten_examples(example_sets *sets, ff_weights *weights, bool labels)
     examples *all[] = {&sets->taught, &sets->simulated, &sets->recorded};
     affine *blocks[] = {&maps->distances, &maps->snapshots, &maps->inputs};
     for (size_t b = 0; b < COUNT_OF(blocks); b++) {
-        estimate(blocks[b], &sets->taught, blocks[b] != &maps->snapshots,
-                 labels ? RIDGE_LABELS : RIDGE_REFERENCE, pool);
+        estimate(blocks[b], &sets->taught, blocks[b] != &maps->snapshots, pool);
         for (size_t i = 0; i < COUNT_OF(all); i++)
             apply(blocks[b], all[i], net->kernels);
     }

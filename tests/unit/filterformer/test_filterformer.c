@@ -52,15 +52,16 @@ static ff_encoder *case_encoder(const json_t *root)
     for (size_t j = 0; j < e->knots; j++) {
         e->knot_times[j] = number(json_object_get(root, "reference_times"), j);
         for (size_t i = 0; i < 2 * e->references; i++)
-            e->paths[i * e->knots + j] =
-                (float)entry(json_array_get(json_object_get(root, "reference_paths"), i / 2), j, i % 2);
+            e->paths[i * e->knots + j] = (float)entry(
+                json_array_get(json_object_get(root, "reference_paths"), i / 2), j, i % 2);
     }
     return e;
 }
 
 static ff_weights *case_weights(const json_t *root)
 {
-    ff_shape shape = {.scores = 4, .encoding = 5, .hidden = {1, {6}}, .atoms = 4, .states = 2, .relu = true};
+    ff_shape shape = {
+        .scores = 4, .encoding = 5, .hidden = {1, {6}}, .atoms = 4, .states = 2, .relu = true};
     ff_weights *w = ff_weights_new(case_encoder(root), shape);
     const json_t *attention = json_object_get(root, "attention");
     set_layer(w->net, FF_B, attention, "B", "b");
@@ -74,8 +75,8 @@ static ff_weights *case_weights(const json_t *root)
         for (size_t j = 0; j < 4; j++) {
             ff_network_layer(w->net, FF_MEANS)[atom * NN_PANEL + j % 2] =
                 (float)entry(json_object_get(root, "atom_means"), atom, j % 2);
-            ff_network_layer(w->net, FF_FACTORS)[atom * NN_PANEL + j] =
-                (float)entry(json_array_get(json_object_get(root, "atom_factors"), atom), j / 2, j % 2);
+            ff_network_layer(w->net, FF_FACTORS)[atom * NN_PANEL + j] = (float)entry(
+                json_array_get(json_object_get(root, "atom_factors"), atom), j / 2, j % 2);
         }
     ff_network_refresh(w->net);
     return w;
@@ -105,7 +106,8 @@ static void check_tick(const ff_network *net, float *row, const json_t *expected
     const float *lower = ff_gaussian(net, pass, row, 0, mean);
     expect(expected, "mean", (float[]){(float)mean[0], (float)mean[1]});
     for (size_t j = 0; j < 4; j++)
-        ck_assert_double_eq_tol(lower[j / 2 + j % 2], entry(json_object_get(expected, "cov"), j / 2, j % 2), 1e-5);
+        ck_assert_double_eq_tol(lower[j / 2 + j % 2],
+                                entry(json_object_get(expected, "cov"), j / 2, j % 2), 1e-5);
     ff_pass_free(pass);
 }
 
@@ -113,7 +115,8 @@ START_TEST(every_stage_matches_the_worked_case)
 {
     json_t *root = json_load_file("tests/cases/filterformer-forward.json", 0, NULL);
     ff_weights *w = case_weights(root);
-    const json_t *times = json_object_get(root, "tick_times"), *values = json_object_get(root, "tick_values");
+    const json_t *times = json_object_get(root, "tick_times"),
+                 *values = json_object_get(root, "tick_values");
     void *state = memory_new(1, w->encoder->state_bytes);
     float *row = memory_new(w->net->stride, sizeof *row);
     ck_assert_uint_eq(json_array_size(times), 5);
@@ -140,7 +143,8 @@ static filterd_model *trained(const char *path)
     filterformer_summary summary;
     filterd_model *model = filterd_model_load(path, &error);
     ck_assert_msg(model, "%s", error.message);
-    tensors *set = filterformer_train(model, &(filterformer_training){.steps = 10, .dt = 0.02}, &summary, &error);
+    tensors *set = filterformer_train(model, &(filterformer_training){.steps = 10, .dt = 0.02},
+                                      &summary, &error);
     ck_assert_msg(set && filterformer_attach(model, set, &error), "%s", error.message);
     tensors_free(set);
     return model;
@@ -162,8 +166,9 @@ static double *run_streams(const filterd_model *model, size_t batch, bool wild)
         t += i % 7 ? (int64_t)(1e7 * rng_exponential(&random) * (i % 97 ? 1 : 1e6)) : 0;
         for (size_t f = 0; f < 2; f++)
             values[i][f] = i > 20 && rng_uniform(&random) < 0.2 ? NAN
-                           : wild ? rng_normal(&random) * pow(10, (double)rng_below(&random, 100) - 50)
-                                  : rng_normal(&random);
+                           : wild
+                               ? rng_normal(&random) * pow(10, (double)rng_below(&random, 100) - 50)
+                               : rng_normal(&random);
         ticks[i] = (filterd_tick){streams[rng_below(&random, 3)], t, values[i]};
     }
     for (size_t first = 0; first < TICKS; first += batch) {
@@ -213,8 +218,8 @@ START_TEST(new_weights_warm_up_for_one_window)
     filterd_engine_run(before, &(filterd_tick){old, 0, (double[]){1}}, 1);
     filterd_stream *stream = filterd_stream_migrate(old, model, NULL);
     for (int64_t second = 1; second < 8; second++) {
-        const filterd_estimate *e =
-            filterd_engine_run(after, &(filterd_tick){stream, second * 1000000000, (double[]){1}}, 1);
+        const filterd_estimate *e = filterd_engine_run(
+            after, &(filterd_tick){stream, second * 1000000000, (double[]){1}}, 1);
         ck_assert(e->engines >> FILTERD_FILTERFORMER & 1);
         ck_assert_int_eq((e->flags & FILTERD_FLAG_WARMING) != 0, second < 5);
     }

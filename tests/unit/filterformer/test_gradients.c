@@ -26,7 +26,8 @@ static double total_loss(ff_network *net, ff_pass *pass, ff_backward *back, floa
     ff_forward(net, pass, rows, ROWS);
     for (size_t i = 0; i < ROWS; i++) {
         const float *cov = ff_gaussian(net, pass, rows, i, mean);
-        total += i % 3 ? loss_labels(STATES, mean, cov, i % 3 == 1 ? target : labels, by_mean, by_cov, work)
+        total += i % 3 ? loss_labels(STATES, mean, cov, i % 3 == 1 ? target : labels, by_mean,
+                                     by_cov, work)
                        : loss_distance(STATES, mean, cov, target, by_mean, by_cov);
         ff_backward_seed(back, rows, i, by_mean, by_cov);
     }
@@ -56,13 +57,22 @@ static void check_layer(ff_network *net, ff_pass *pass, ff_backward *back, float
     memcpy(weights, saved, count * sizeof(float));
     free(saved);
     ck_assert_msg(square > 1e-3 && fabs(measured - derived) < 0.01 * sqrt(square) + 1e-3,
-                  "layer %zu: %g by differences, %g derived, norm %g", index, measured, derived, sqrt(square));
+                  "layer %zu: %g by differences, %g derived, norm %g", index, measured, derived,
+                  sqrt(square));
 }
 
 START_TEST(the_backward_pass_matches_finite_differences)
 {
-    ff_shape shape = {.signals = 2, .times = 7, .references = 3, .scores = 5, .encoding = 6,
-                      .inputs = 9, .linear = 6, .gated = 5, .hidden = {2, {20, 11}}, .atoms = 7,
+    ff_shape shape = {.signals = 2,
+                      .times = 7,
+                      .references = 3,
+                      .scores = 5,
+                      .encoding = 6,
+                      .inputs = 9,
+                      .linear = 6,
+                      .gated = 5,
+                      .hidden = {2, {20, 11}},
+                      .atoms = 7,
                       .states = STATES};
     ff_network *net = ff_network_new(&shape);
     rng random = rng_new(1, 0);
@@ -96,7 +106,8 @@ START_TEST(the_loss_is_w2_squared_near_a_diagonal_target)
     double mean[] = {1.004, 1.997}, by_mean[2], by_cov[3], work[GAUSSIAN_W2_WORK(2)];
     double w2 = gaussian_w2(2, mean, (double[]){0.51, 0.03, 0.03, 2.98}, (double[]){1, 2},
                             (double[]){0.5, 0, 0, 3}, work);
-    ck_assert_double_eq_tol(loss_distance(2, mean, lower, wanted, by_mean, by_cov) / (w2 * w2), 1, 0.01);
+    ck_assert_double_eq_tol(loss_distance(2, mean, lower, wanted, by_mean, by_cov) / (w2 * w2), 1,
+                            0.01);
 }
 END_TEST
 

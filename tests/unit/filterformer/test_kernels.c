@@ -41,8 +41,8 @@ START_TEST(products_are_right_and_alike_in_any_batch)
     float *bias = noise(WIDTH, 1, 3), packed[CELLS], whole[CELLS], part[CELLS];
     nn_right panels = nn_pack(right, inner, WIDTH, packed);
     for (size_t set = 0; set < SETS; set++) {
-        kernels(set)->product(ROWS, inner, WIDTH, nn_rows(left, inner), nn_plain(right, WIDTH), bias,
-                              whole, WIDTH);
+        kernels(set)->product(ROWS, inner, WIDTH, nn_rows(left, inner), nn_plain(right, WIDTH),
+                              bias, whole, WIDTH);
         double worst = 0;
         for (size_t i = 0; i < CELLS; i++) {
             double sum = bias[i % WIDTH];
@@ -82,7 +82,8 @@ START_TEST(entrywise_maps_match_the_maths_library)
         }
         kernels(set)->compress(CELLS, memcpy(x, in, sizeof x), gain);
         for (size_t i = 0; i < CELLS; i++) {
-            double right = gain[i] > 0 ? copysign(log1p(fabs((double)gain[i] * in[i])), in[i]) : in[i];
+            double right =
+                gain[i] > 0 ? copysign(log1p(fabs((double)gain[i] * in[i])), in[i]) : in[i];
             compress = fmax(compress, fabs(x[i] - right) / (1 + fabs(right)));
         }
         ck_assert_double_lt(swish, 5e-7);

@@ -1,0 +1,254 @@
+"""train and eval as a user runs them. tests/accuracy has the runs at full length."""
+import io
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import labelled
+import weights_numpy
+from conftest import CASES, EXAMPLES
+
+WALK = """format: 1
+fields: [y]
+state: [level]
+params: {noise: 1}
+signal: {b1: 0.5}
+samples: {H: 1, R: noise^2}
+prior: diffuse
+"""
+
+# Two sensors of one level, with a feature, a variance and the time among its coefficients.
+RICH = """format: 1
+fields: [a, b]
+state: [level, slope]
+features: {slow: {ema: b, tau: 1}, busy: {variance: a, tau: 1}}
+outputs: {slow_now: slow, busy_now: busy}
+signal:
+  a1: [[0, 1], [0, -2]]
+  b1: {diag: [1 + 0.3 * tanh(b - slow), 1 + 0.1 * tanh(busy) + 0.1 * sin(t)]}
+samples: {H: [[1, 0], [1, 0.2]], R: {diag: [0.1, 0.2]}}
+prior: {mean: [0, 0], cov: {diag: [4, 1]}}
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    def write(text, name="m"):
+        path = tmp_path / f"{name}.yaml"
+        path.write_text(text)
+        return path
+    return write
+
+
+def weights_of(path):
+    return path.with_suffix(".filterformer.safetensors")
+
+
+def case(name):
+    return (CASES / name / "model.yaml").read_text()
+
+
+def simulate(filterctl, path, ticks, dt):
+    return pd.read_csv(io.StringIO(filterctl("simulate", path, "--ticks", ticks, "--dt", dt).stdout))
+
+
+def run(filterctl, path, table):
+    lines = filterctl("run", path, "-", stdin=table.to_csv(index=False)).stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def scores(filterctl, path, *args, table=None):
+    file, text = ([], None) if table is None else (["-"], table.to_csv(index=False))
+    return json.loads(filterctl("eval", path, *file, "--json", *args, stdin=text).stdout)
+
+
+def error(filterctl, path, *args, table=None):
+    return scores(filterctl, path, *args, table=table)["filterformer"]["reference"]["error"]
+
+
+@pytest.mark.parametrize("settings", ["window: 3", "horizon: 3, activation: relu, scores: 5"])
+def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, settings):
+    path = model(RICH + f"filterformer: {{{settings}, dt: 0.05}}\n")
+    filterctl("train", path, "--steps", 30)
+    table = simulate(filterctl, path, 120, 0.05)
+    table.loc[[3, 4, 5, 30, 77], "a"] = table.loc[[5, 9, 31, 100], "b"] = np.nan
+    estimates = run(filterctl, path, table)
+    notes, w = weights_numpy.read(weights_of(path))
+    assert list(w["signals"][:, 4]) == [0, 1]
+
+    t = (table.t - table.t[0]).to_numpy()
+    raw = {f"feature:{name}": np.array([e["out"][f"{name}_now"] for e in estimates])
+           for name in ("slow", "busy")} | {"age": t}
+    for end, served in enumerate(estimates, 1):
+        if notes["mode"] == "horizon" and t[end - 1] > 3:
+            assert "past_horizon" in served["flags"] and "filterformer" not in served
+            continue
+        mean, cov = weights_numpy.estimate(
+            notes, w, t[:end], table[["a", "b"]].to_numpy()[:end],
+            [raw[label][:end] for label in notes["contexts"].split()])
+        np.testing.assert_allclose(served["filterformer"]["mean"], mean, atol=2e-4)
+        np.testing.assert_allclose(served["filterformer"]["cov"], cov, atol=2e-4)
+    assert t[-1] > 3
+
+
+def test_a_seed_gives_the_same_weights_and_damaged_ones_can_be_replaced(filterctl, model):
+    path = model(WALK)
+    filterctl("train", path, "--steps", 10, "--seed", 5)
+    first = weights_of(path).read_bytes()
+    weights_of(path).write_bytes(first[:-1])
+    assert "m.filterformer.safetensors: the checksum" in filterctl("eval", path, status=1).stderr
+    filterctl("train", path, "--steps", 10, "--seed", 5)
+    assert weights_of(path).read_bytes() == first
+    filterctl("train", path, "--steps", 10, "--seed", 6)
+    assert weights_of(path).read_bytes() != first
+
+
+def test_weights_for_another_system_are_stale(filterctl, model):
+    path = model(WALK)
+    filterctl("train", path, "--steps", 10)
+    ticks = pd.DataFrame({"t": [0, 1], "y": [1, 2]})
+    assert "stale" not in run(filterctl, path, ticks)[1]["flags"]
+    model(WALK.replace("noise: 1", "noise: 2"))
+    assert "stale" in (last := run(filterctl, path, ticks)[1])["flags"] and "filterformer" in last
+    model(WALK.replace("[level]", "[height]"))
+    assert "stale" in (last := run(filterctl, path, ticks)[1])["flags"]
+    assert "filterformer" not in last
+
+
+@pytest.mark.heavy
+def test_a_short_training_is_accurate_and_knows_what_is_unfamiliar(filterctl, model):
+    path = model(case("path-volatility"))
+    filterctl("train", path, "--steps", 1000)
+    table = simulate(filterctl, path, 10000, 0.02)
+    usual = scores(filterctl, path, table=table)
+    assert usual["filterformer"]["reference"]["error"] < 0.03
+    assert usual["baseline"]["reference"]["error"] > 0.3
+    assert usual["flags"]["unfamiliar"] < 100
+    assert error(filterctl, path, table=table.assign(y=table.y + 1e6)) < 0.03
+    for factor in (10, 0.1):
+        scaled = scores(filterctl, path, table=table.assign(y=factor * table.y))
+        assert scaled["flags"]["unfamiliar"] > 9000
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["small-units", "nanoseconds"])
+def test_other_units_and_rates_need_no_settings(filterctl, model, name):
+    path = model(case(name))
+    filterctl("train", path, "--steps", 300)
+    assert error(filterctl, path, "--ticks", 3000) < 0.08
+
+
+@pytest.mark.heavy
+def test_streams_own_parameters_are_learned(filterctl, model):
+    path = model(WALK)
+    path.with_suffix(".params.csv").write_text("key,noise\nsharp,0.3\nblunt,3\n")
+    filterctl("train", path, "--steps", 600, "--dt", 1)
+    table = simulate(filterctl, path, 1000, 1)
+    for key, noise in (("sharp", 0.3), ("blunt", 3)):
+        y = table.level + noise * np.random.default_rng(1).normal(size=len(table))
+        assert error(filterctl, path, "--key", "key", table=table.assign(key=key, y=y)) < 0.12
+
+
+@pytest.mark.heavy
+def test_real_trades_are_learned_from_their_first_part(filterctl, model, real_data):
+    path, trades = model(case("trades")), real_data / "btc_trades.csv"
+    filterctl("train", path, "-", "--steps", 800,
+              stdin="".join(trades.read_text().splitlines(True)[:4118]))
+    held_out = scores(filterctl, path, trades, "--skip", 4117)
+    assert held_out["filterformer"]["reference"]["error"] < 0.25
+    assert held_out["reference"]["readings"]["loglik"] == pytest.approx(-0.952, abs=1e-3)
+
+
+@pytest.mark.heavy
+def test_hidden_volatility_from_labels_is_near_a_particle_filter(filterctl, model, tmp_path):
+    path = model(labelled.VOLATILITY_MODEL)
+    labelled.write_volatility(tmp_path / "train.csv", 1, 60, 3000)
+    truth = labelled.write_volatility(tmp_path / "test.csv", 2, 10, 2000)
+    filterctl("train", path, tmp_path / "train.csv", "--labels", "--key", "path", "--steps", 1200)
+    got = scores(filterctl, path, tmp_path / "test.csv", "--key", "path")["filterformer"]["labels"]
+    assert got["loglik"] > labelled.particle_loglik(*truth, 500) - 0.03
+    assert 0.93 < got["coverage"] < 0.97
+
+
+@pytest.mark.heavy
+def test_a_cheap_sensor_is_calibrated_from_sparse_labels(filterctl, model, tmp_path):
+    random, t = np.random.default_rng(3), np.arange(9000)
+    truth, damp = 20 + 5 * np.sin(t / 70) + np.sin(t / 23), 50 + 20 * np.sin(t / 111)
+    reading = 3 + truth + 0.02 * (truth - 20)**2 + 0.05 * damp + random.normal(0, 0.5, len(t))
+    table = pd.DataFrame({"t": t, "raw": reading, "damp": damp, "heat": truth})
+    table[:6000].assign(heat=table.heat.where(t % 3 == 0)).to_csv(tmp_path / "a.csv", index=False)
+    path = model("format: 1\nfields: [raw, damp]\nstate: [heat]\n")
+    assert "coverage" in filterctl("train", path, tmp_path / "a.csv", "--labels", "--steps", 200).stdout
+    got = scores(filterctl, path, "--skip", 6000, table=table)["filterformer"]["labels"]
+    assert got["rmse"] < 0.25 and got["coverage"] > 0.85
+
+
+def test_eval_agrees_with_scores_computed_from_run(filterctl, model, tmp_path):
+    path = model(RICH + "filterformer: {window: 3}\n")
+    filterctl("train", path, "--steps", 10)
+    table = simulate(filterctl, path, 500, 0.05)
+    got = scores(filterctl, path, "--skip", 100, "--plot", tmp_path / "p.svg", table=table)
+    estimates, truth = run(filterctl, path, table)[100:], table[["level", "slope"]].to_numpy()[100:]
+
+    def column(engine, name):
+        return np.array([e[engine][name] for e in estimates])
+
+    w2, nis = column("filterformer", "w2"), column("reference", "nis")
+    deviation = np.sqrt(np.einsum("tii->t", column("reference", "cov")).mean())
+    assert got["filterformer"]["reference"] == pytest.approx({
+        "ticks": 400, "error": w2.mean() / deviation, "w2_mean": w2.mean(), "w2_worst": w2.max(),
+        "w2_p99": np.sort(w2)[395]})
+    for engine in ("reference", "filterformer"):
+        off, cov = column(engine, "mean") - truth, column(engine, "cov")
+        assert got[engine]["labels"] == pytest.approx({
+            "ticks": 400, "rmse": np.sqrt(np.mean(off**2)),
+            "loglik": np.mean([stats.multivariate_normal.logpdf(e, cov=c) for e, c in zip(off, cov)]),
+            "coverage": np.mean(off**2 <= stats.chi2.ppf(0.95, 1) * np.einsum("tii->ti", cov))})
+    readings, e = got["reference"]["readings"], column("reference", "innovation")
+    assert readings["nis"] == pytest.approx(nis.mean() / 2)
+    assert readings["coverage"] == pytest.approx(np.mean(nis <= stats.chi2.ppf(0.95, 2)))
+    assert np.array(readings["autocorrelation"])[:, 1] == pytest.approx(
+        (e[2:] * e[:-2]).sum(axis=0) / (e * e).sum(axis=0))
+
+    lagged = [table[c].shift(lag)[100:] for c in "ab" for lag in range(8)]
+    residual = np.linalg.lstsq(np.column_stack([*lagged, np.ones(400)]), truth, rcond=None)[1]
+    assert got["baseline"]["labels"]["rmse"] == pytest.approx(np.sqrt(residual.mean() / 400))
+    bands = ElementTree.parse(tmp_path / "p.svg").findall("{http://www.w3.org/2000/svg}polygon")
+    assert len(bands) == 4
+
+
+def test_eval_shows_a_wrong_model_as_uncalibrated(filterctl, model):
+    table = simulate(filterctl, model(WALK), 5000, 1)
+    right = scores(filterctl, model(WALK), table=table)["reference"]["readings"]
+    assert right["nis"] == pytest.approx(1, abs=0.06) and abs(right["autocorrelation"][0][0]) < 0.05
+    sluggish = model(WALK.replace("b1: 0.5", "b1: 0.05"))
+    wrong = scores(filterctl, sluggish, table=table)["reference"]["readings"]
+    assert wrong["nis"] > 2 and wrong["coverage"] < 0.8 and wrong["autocorrelation"][0][0] > 0.4
+    assert "Autocorrelation" in filterctl("eval", sluggish, "--ticks", 100).stdout
+
+
+@pytest.mark.parametrize("name", ["market", "sensor"])
+def test_the_examples_weights_are_current(filterctl, name):
+    got = scores(filterctl, EXAMPLES / f"{name}.yaml", "--ticks", 5000)
+    assert got["filterformer"]["reference"]["error"] < 0.05
+    assert got["flags"]["stale"] == 0 and got["flags"]["unfamiliar"] < 50
+
+
+@pytest.mark.parametrize("text, args, status, cause", [
+    (WALK + "filterformer: {windw: 4}", [], 1, "m.yaml:8: filterformer: unknown setting `windw`"),
+    (WALK + "filterformer: {window: 4, horizon: 4}", [], 1, "not both"),
+    (WALK + "filterformer: {hidden: [8, 0]}", [], 1, "whole numbers from 1 to 1024"),
+    (WALK, ["--labels"], 2, "needs a FILE"),
+    (WALK, ["--dt", "soon"], 2, "--dt must be"),
+    (WALK, ["-", "--labels"], 1, "a column for the state `level`"),
+    (WALK, ["-", "--labels", "--map", "level=z"], 1, "too few labelled ticks"),
+    (labelled.VOLATILITY_MODEL, [], 1, "--labels"),
+])
+def test_train_names_what_is_wrong(filterctl, model, text, args, status, cause):
+    path = model(text)
+    assert cause in filterctl("train", path, *args, status=status, stdin="t,y,z\n0,1,1\n1,2,2\n").stderr
+    assert not weights_of(path).exists()

@@ -1,0 +1,122 @@
+"""A Filterformer in NumPy, as docs/weights.md describes it, for one stream in seconds."""
+import json
+import zlib
+
+import numpy as np
+
+
+def read(path):
+    data = path.read_bytes()
+    size = int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:8 + size])
+    notes = header.pop("__metadata__")
+    blank = data.replace(f'"checksum":"{notes["checksum"]}"'.encode(), b'"checksum":"00000000"', 1)
+    assert f"{zlib.crc32(blank):08x}" == notes["checksum"]
+    arrays = {}
+    for name, entry in header.items():
+        begin, end = (8 + size + offset for offset in entry["data_offsets"])
+        numbers = np.frombuffer(data[begin:end], {"F32": "<f4", "F64": "<f8"}[entry["dtype"]])
+        arrays[name] = numbers.reshape(entry["shape"]).astype(float)
+    return notes, arrays
+
+
+def compress(x, gain):
+    return np.sign(x) * np.log1p(gain * np.abs(x)) if gain else x
+
+
+def interpolate(at, times, path):
+    return np.column_stack([np.interp(at, times, column) for column in path.T])
+
+
+def network(notes, w, snapshots, distances, x, level):
+    hidden = np.maximum(w["attention.B"] @ distances + w["attention.b"], 0)
+    scores = np.exp(w["attention.A"] @ hidden + w["attention.a"])
+    position = w["attention.U"] @ snapshots + w["attention.V"]
+    v = np.r_[x, w["attention.C"] @ (scores[:, None] / scores.sum() * position).ravel("F")]
+    for i in range(sum(name.startswith("mlp.") for name in w) // 2):
+        if i:
+            v = np.maximum(v, 0) if notes["activation"] == "relu" else v / (1 + np.exp(-v))
+        v = w[f"mlp.{i}.A"] @ v + w[f"mlp.{i}.b"]
+    cuts = (np.cumsum(np.sort(v)[::-1]) - 1) / np.arange(1, len(v) + 1)
+    mix = np.maximum(v - cuts.max(), 0)
+
+    n, scale = len(w["output.scale"]), w["output.scale"]
+    gains = (mix @ w["atoms.gains"]).reshape(n, -1)
+    z = w["skip"] @ x[:w["skip"].shape[1]] + mix @ w["atoms.means"] + gains @ x[:gains.shape[1]]
+    factors = w["atoms.factors"].reshape(-1, n, n)
+    cov = np.outer(scale, scale) * np.einsum("k,kai,kaj->ij", mix, factors, factors)
+    return (w["output.centre"] + w["output.anchor"] @ level + scale * z,
+            cov * (1 + np.eye(n) * (n - 1) / 2**20))
+
+
+def window_snapshots(w, t, path):
+    q, first = w["attention.U"].shape[1] // 4, [1]
+    for _ in range(3):
+        first.append((first[-1] + q - 1) // 3 + 1)
+    parts = []
+    for g, f in enumerate(first):
+        h = w["span"] / (first[-1] + q - 1) / 3**(3 - g)
+        grid = h * (np.floor(t[-1] / h) - np.arange(f + q, -1, -1))
+        lagged = t[-1] - h * np.arange(f, f + q)
+        parts.append(path[-1] - interpolate(lagged, grid, interpolate(grid, t, path)))
+    return np.vstack(parts)
+
+
+def window(notes, w, t, present, path, level, contexts):
+    _, _, spread, mode, _ = w["signals"].T
+    span, dy, gaps = w["span"], np.diff(path, axis=0, prepend=0), np.diff(t, prepend=0) / w["gap"]
+    fading = np.exp(-np.outer(2.0**np.arange(1, 9), t[-1] - t) / span)
+    even = fading[::2]
+
+    def last_eight(u):
+        return np.r_[u[::-1], np.zeros(8)][:8]
+
+    x = [np.r_[fading @ moves, last_eight(moves)] for moves in dy.T]
+    x += [level / spread * np.choose(mode.astype(int), [0, 1, max(0, 1 - t[-1] / span)])]
+    x += [[min(t[-1], span) / span], compress(last_eight(gaps), 100)]
+    for moves, here in zip(dy.T, present.T):
+        seen = np.maximum.accumulate(np.where(here, t, 0))
+        wait = (t - np.r_[0, seen[:-1]]) / w["gap"]
+        count = even @ (here & (np.cumsum(here) > 1))
+        x += [compress(last_eight(moves), 3)]
+        x += [compress((even @ u + 1) / (count + 1), 100)
+              for u in (moves**2, moves**2 / (wait + 0.001))]
+        x += [compress(np.r_[count, here[-1], 0 if here[-1] else wait[-1]], 1)]
+    for label, c, (_, _, gain, signal, _) in zip(notes["contexts"].split(), contexts, w["contexts"]):
+        x += [compress(c[-1:], gain)]
+        if label.startswith("feature:"):
+            before = np.r_[0, c[:-1]]
+            u = before / (1 + np.abs(before))
+            x += [compress(before[-1:], gain), fading[1:5] @ (u * dy[:, int(signal)]),
+                  fading[1:5] @ (u * gaps)]
+    snapshots = window_snapshots(w, t, path)
+    distances = np.linalg.norm(w["reference_paths"] - snapshots.T, axis=1).max(axis=1)
+    return snapshots, distances, np.concatenate(x)
+
+
+def horizon(w, t, path, first_level, contexts):
+    knots = w["reference_times"]
+    at = np.r_[t, knots[knots <= t[-1]]]
+    distances = [np.linalg.norm(interpolate(at, t, path) - interpolate(at, knots, other.T), axis=1)
+                 for other in w["reference_paths"]]
+    x = np.r_[t[-1] / w["span"], (first_level / w["signals"][:, 2])[w["signals"][:, 3] != 0],
+              [compress(c[-1], row[2]) for c, row in zip(contexts, w["contexts"])]]
+    return interpolate(w["query_times"], t, path), np.max(distances, axis=1), x
+
+
+def estimate(notes, w, t, values, context_values):
+    """The mean and covariance after the last tick.
+
+    t counts from 0. values is ticks x signals, with NaN for missing but not in its first row.
+    context_values has a column of raw values for each of the weights' contexts.
+    """
+    step, centre, _, _, follows = w["signals"].T
+    present = ~np.isnan(values)
+    latest = np.maximum.accumulate(np.where(present, np.arange(len(t))[:, None], 0))
+    held = np.take_along_axis(values, latest, axis=0)
+    path, levels = (held - held[0]) / step, held - follows * held[:, :1] - centre
+    contexts = [(raw - relative * held[:, int(signal)] - middle) / spread
+                for raw, (middle, spread, _, signal, relative) in zip(context_values, w["contexts"])]
+    parts = (window(notes, w, t, present, path, levels[-1], contexts) if notes["mode"] == "window"
+             else horizon(w, t, path, levels[0], contexts))
+    return network(notes, w, *parts, levels[-1])
