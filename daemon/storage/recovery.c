@@ -135,7 +135,8 @@ static hub_model *install_model(const storage *self, const journal_stream *strea
         return known;
     const filterd_model *model = filterd_stream_model(stream->state);
     filterd_source source;
-    if (!journal_model_read(self->dir, filterd_model_describe(model)->hash, &source, error))
+    if (journal_model_read(self->dir, filterd_model_describe(model)->hash, &source, error) !=
+        JOURNAL_OK)
         return NULL;
     *(char *)mempcpy(name, stream->name, size) = 0;
     return hub_install(self->host->hub, name, filterd_model_retain(model), &source);
@@ -206,8 +207,7 @@ static void advise(const storage *self, filterd_error *error)
 {
     journal_audit audit = {.dir = self->dir, .report = ignore_problem};
     filterd_error ignored;
-    if (journal_audit_run(&audit, &ignored) &&
-        (audit.problems || strstr(error->message, "/models/")))
+    if (journal_audit_run(&audit, &ignored) && audit.problems)
         filterd_error_set(error, 0,
                           "%s. Restore the file from a backup, or start once with --recover to go "
                           "on without what it held",
@@ -223,7 +223,6 @@ bool recovery_run(storage *self, filterd_error *error)
     recovery run = {.self = self, .ok = true, .error = error};
     journal_history_options options = {.dir = self->dir,
                                        .from = JOURNAL_LATEST,
-                                       .lenient = recover,
                                        .listener = {.context = &run},
                                        .notice = on_notice,
                                        .uses_model = on_model};

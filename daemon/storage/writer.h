@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "proto/journal/directory.h"
+#include "proto/journal/small_files.h"
 
 typedef struct writer writer;
 

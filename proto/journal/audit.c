@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define SEARCH_CHUNK 65536 /* bytes read at a time when looking for the next header */
 
@@ -12,7 +13,7 @@ typedef struct {
     uint64_t synced;
     uint64_t last_begin;  /* of the newest sound checkpoint */
     uint64_t last_copied; /* the segment last copied aside, plus 1 */
-    bool ok;
+    filterd_bytes hashes; /* of the models that are stored or needed, each once */
     filterd_error *error;
 } auditor;
 
@@ -44,19 +45,47 @@ static bool set_aside(const auditor *self, const char *path, journal_audit_mode 
     return true;
 }
 
-static void check_model(void *context, const char *hash)
+static void note_model(void *context, const char *hash)
 {
-    auditor *self = context;
+    filterd_bytes *hashes = &((auditor *)context)->hashes;
+    for (size_t at = hashes->size; at > 0; at -= FILTERD_HASH_SIZE)
+        if (!memcmp(hashes->data + at - FILTERD_HASH_SIZE, hash, FILTERD_HASH_SIZE))
+            return;
+    filterd_bytes_append(hashes, hash, FILTERD_HASH_SIZE);
+}
+
+static bool check_model(auditor *self, const char *hash)
+{
+    const char *dir = self->audit->dir;
     filterd_source source;
-    filterd_error problem;
-    self->audit->models++;
-    if (journal_model_read(self->audit->dir, hash, &source, &problem)) {
+    journal_status status = journal_model_read(dir, hash, &source, self->error);
+    if (status == JOURNAL_OK) {
+        self->audit->models++;
         filterd_source_free(&source);
-        return;
     }
-    found_problem(self, problem.message);
-    journal_path path = journal_model_path(self->audit->dir, hash);
-    self->ok = self->ok && set_aside(self, path.text, JOURNAL_AUDIT_REPAIR);
+    if (status != JOURNAL_DAMAGED)
+        return status != JOURNAL_FAILED;
+    found_problem(self, self->error->message);
+    if (self->audit->mode != JOURNAL_AUDIT_REPAIR)
+        return true;
+    journal_path path = journal_model_path(dir, hash);
+    return (access(path.text, F_OK) != 0 || set_aside(self, path.text, JOURNAL_AUDIT_REPAIR)) &&
+           journal_model_write(dir, NULL, hash, self->error);
+}
+
+static void note_checkpoint(auditor *self, const journal_summary *summary)
+{
+    self->audit->checkpoints++;
+    self->last_begin = summary->begin;
+    self->synced = summary->end > self->synced ? summary->end : self->synced;
+    /* A running daemon has loaded the models that it needs, and may still be storing new ones. */
+    if (self->audit->until)
+        return;
+    const journal_model_use *uses = (const journal_model_use *)summary->models.data;
+    self->hashes.size = 0;
+    for (size_t i = 0; i < summary->models.size / sizeof *uses; i++)
+        if (uses[i].until >= summary->begin && journal_is_hash(uses[i].hash))
+            note_model(self, uses[i].hash);
 }
 
 static bool check_checkpoints(auditor *self)
@@ -69,16 +98,14 @@ static bool check_checkpoints(auditor *self)
         journal_path path = journal_series_path(dir, JOURNAL_CHECKPOINTS, all.items[i]);
         journal_status status =
             journal_checkpoint_inspect(dir, all.items[i], true, &summary, self->error);
-        filterd_bytes_free(&summary.models);
         ok = status != JOURNAL_FAILED;
         if (status == JOURNAL_DAMAGED) {
             found_problem(self, self->error->message);
             ok = set_aside(self, path.text, JOURNAL_AUDIT_TIDY);
         } else if (ok) {
-            self->audit->checkpoints++;
-            self->last_begin = summary.begin;
-            self->synced = summary.end > self->synced ? summary.end : self->synced;
+            note_checkpoint(self, &summary);
         }
+        filterd_bytes_free(&summary.models);
     }
     free(all.items);
     return ok;
@@ -131,13 +158,17 @@ static bool pass_damage(auditor *self, journal_reader *reader)
     return true;
 }
 
-static uint64_t count_ticks(journal_decoder *decoder, const journal_block *block)
+static void read_records(auditor *self, journal_decoder *decoder, const journal_block *block)
 {
-    uint64_t ticks = 0;
+    const char *noted = NULL;
     journal_decoder_begin(decoder, block->payload, block->size);
-    for (journal_record record; journal_decode(decoder, &record);)
-        ticks += record.kind == JOURNAL_TICK;
-    return ticks;
+    for (journal_record record; journal_decode(decoder, &record);) {
+        self->audit->ticks += record.kind == JOURNAL_TICK;
+        if (record.kind == JOURNAL_STREAM && record.hash != noted) {
+            noted = record.hash;
+            note_model(self, noted);
+        }
+    }
 }
 
 static bool check_journal(auditor *self)
@@ -158,7 +189,7 @@ static bool check_journal(auditor *self)
             audit->gaps++;
             audit->lost_bytes += JOURNAL_HEADER_SIZE + block.size;
         } else if (status == JOURNAL_OK && !audit->until) {
-            audit->ticks += count_ticks(&decoder, &block);
+            read_records(self, &decoder, &block);
         } else if (status == JOURNAL_DAMAGED) {
             found_problem(self, self->error->message);
             status = pass_damage(self, &reader) ? JOURNAL_OK : JOURNAL_FAILED;
@@ -179,8 +210,9 @@ static bool check_journal(auditor *self)
 
 static bool check_synced(auditor *self)
 {
-    if (journal_synced_read(self->audit->dir, &self->synced, self->error))
-        return true;
+    journal_status status = journal_synced_read(self->audit->dir, &self->synced, self->error);
+    if (status != JOURNAL_DAMAGED)
+        return status == JOURNAL_OK;
     found_problem(self, self->error->message);
     journal_path path = journal_path_of("%s/synced", self->audit->dir);
     return set_aside(self, path.text, JOURNAL_AUDIT_REPAIR);
@@ -188,13 +220,15 @@ static bool check_synced(auditor *self)
 
 bool journal_audit_run(journal_audit *audit, filterd_error *error)
 {
-    auditor self = {.audit = audit, .ok = true, .error = error, .synced = audit->until};
+    auditor self = {.audit = audit, .error = error, .synced = audit->until};
     bool ok = (audit->until || check_synced(&self)) && check_checkpoints(&self) &&
               journal_list(audit->dir, JOURNAL_SEGMENTS, &self.segments, error) &&
               check_journal(&self);
     audit->segments = self.segments.count;
     free(self.segments.items);
-    if (ok)
-        journal_each_model(audit->dir, check_model, &self);
-    return ok && self.ok;
+    journal_each_model(audit->dir, note_model, &self);
+    for (size_t at = 0; ok && at < self.hashes.size; at += FILTERD_HASH_SIZE)
+        ok = check_model(&self, (const char *)self.hashes.data + at);
+    filterd_bytes_free(&self.hashes);
+    return ok;
 }

@@ -9,13 +9,13 @@
 typedef enum {
     JOURNAL_AUDIT_LOOK,
     JOURNAL_AUDIT_TIDY,   /* damaged checkpoints move to damaged/ */
-    JOURNAL_AUDIT_REPAIR, /* so do other files, and damaged stretches of journal become gaps */
+    JOURNAL_AUDIT_REPAIR, /* so do other files, and what they held is declared lost */
 } journal_audit_mode;
 
 typedef struct {
     const char *dir;
     journal_audit_mode mode;
-    uint64_t until;            /* the journal is read up to here; 0 for all of it */
+    uint64_t until; /* the journal is read up to here; 0 for all of it, with its records */
     const atomic_bool *cancel; /* or NULL */
     void (*report)(void *context, const char *message);
     void *context;

@@ -6,6 +6,7 @@
 
 #include "proto/journal/reader.h"
 #include "proto/journal/replay.h"
+#include "proto/journal/small_files.h"
 
 /* A stored model is kept while the journal reaches back before `until`. */
 typedef struct {

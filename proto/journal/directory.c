@@ -19,7 +19,6 @@
 
 #define POSITION_DIGITS 20
 #define DRAFT_SUFFIX ".draft"
-#define MODEL_SUFFIX ".model"
 #define LONGEST_OWN_PATH 128 /* of any file, counted from the data directory */
 
 static const struct {
@@ -43,11 +42,6 @@ journal_path journal_series_path(const char *dir, journal_series series, uint64_
 {
     return journal_path_of("%s/%s/%0*" PRIu64 "%s", dir, SERIES[series].folder, POSITION_DIGITS,
                            position, SERIES[series].suffix);
-}
-
-journal_path journal_model_path(const char *dir, const char *hash)
-{
-    return journal_path_of("%s/models/%s" MODEL_SUFFIX, dir, hash);
 }
 
 journal_path journal_draft_path(const char *path)
@@ -201,47 +195,6 @@ bool journal_publish(int draft_fd, const char *path, filterd_error *error)
     return journal_sync_parent(path, error);
 }
 
-static bool write_whole(const char *path, const filterd_bytes *content, filterd_error *error)
-{
-    if (content->failed)
-        return filterd_fail(error, 0, "cannot write %s: out of memory", path);
-    journal_path draft = journal_draft_path(path);
-    int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0640);
-    if (fd < 0)
-        return journal_io_failed(error, "create", draft.text);
-    bool ok = journal_write_at(fd, content->data, content->size, 0)
-                  ? journal_publish(fd, path, error)
-                  : journal_io_failed(error, "write", draft.text);
-    close(fd);
-    if (!ok)
-        unlink(draft.text);
-    return ok;
-}
-
-static bool read_whole(const char *path, filterd_bytes *out, filterd_error *error)
-{
-    struct stat status;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return journal_io_failed(error, "open", path);
-    uint8_t *room = fstat(fd, &status) ? NULL : filterd_bytes_reserve(out, (size_t)status.st_size);
-    ssize_t size = room ? journal_read_at(fd, room, (size_t)status.st_size, 0) : -1;
-    bool ok = size >= 0 || journal_io_failed(error, "read", path);
-    out->size = ok ? (size_t)size : 0;
-    close(fd);
-    return ok;
-}
-
-static bool read_block_file(const char *path, journal_block_kind kind, filterd_bytes *content,
-                            journal_block *out, filterd_error *error)
-{
-    if (!read_whole(path, content, error))
-        return false;
-    if (journal_block_open(content->data, content->size, kind, out, error))
-        return true;
-    return filterd_fail(error, 0, "%s is damaged: %s", path, error->message);
-}
-
 static bool copy_file(const char *from, const char *to, filterd_error *error)
 {
     int in = open(from, O_RDONLY | O_CLOEXEC);
@@ -271,100 +224,6 @@ bool journal_set_aside(const char *dir, const char *path, bool keep, filterd_err
         return copy_file(path, to.text, error) && journal_sync_parent(to.text, error);
     return rename(path, to.text) == 0 ? journal_sync_parent(path, error)
                                       : journal_io_failed(error, "move", path);
-}
-
-bool journal_model_write(const char *dir, const filterd_source *source, const char *hash,
-                         filterd_error *error)
-{
-    journal_path path = journal_model_path(dir, hash);
-    filterd_source stored;
-    filterd_error ignored;
-    if (journal_model_read(dir, hash, &stored, &ignored)) {
-        filterd_source_free(&stored);
-        return journal_sync_parent(path.text, error);
-    }
-    filterd_bytes content = {0};
-    journal_block_begin(&content);
-    journal_encode_model(source, hash, &content);
-    journal_block_finish(&content, JOURNAL_BLOCK_MODEL, journal_clock());
-    bool ok = write_whole(path.text, &content, error);
-    filterd_bytes_free(&content);
-    return ok;
-}
-
-bool journal_model_read(const char *dir, const char *hash, filterd_source *out,
-                        filterd_error *error)
-{
-    journal_path path = journal_model_path(dir, hash);
-    filterd_bytes content = {0};
-    journal_block block;
-    char stored[FILTERD_HASH_SIZE];
-    bool ok = read_block_file(path.text, JOURNAL_BLOCK_MODEL, &content, &block, error);
-    if (ok && !journal_decode_model(&block, stored, out)) {
-        ok = filterd_fail(error, 0, "%s is damaged: its content is malformed", path.text);
-    } else if (ok && strcmp(stored, hash) != 0) {
-        filterd_source_free(out);
-        ok = filterd_fail(error, 0, "%s is damaged: it holds the model %s", path.text, stored);
-    }
-    filterd_bytes_free(&content);
-    return ok;
-}
-
-void journal_each_model(const char *dir, void (*visit)(void *context, const char *hash),
-                        void *context)
-{
-    journal_path path = journal_path_of("%s/models", dir);
-    DIR *folder = opendir(path.text);
-    if (!folder)
-        return;
-    for (const struct dirent *file; (file = readdir(folder));) {
-        char hash[FILTERD_HASH_SIZE] = {0};
-        memcpy(hash, file->d_name, strnlen(file->d_name, sizeof hash - 1));
-        if (journal_is_hash(hash) && !strcmp(file->d_name + sizeof hash - 1, MODEL_SUFFIX))
-            visit(context, hash);
-    }
-    closedir(folder);
-}
-
-bool journal_synced_read(const char *dir, uint64_t *position, filterd_error *error)
-{
-    journal_path path = journal_path_of("%s/synced", dir);
-    *position = 0;
-    if (access(path.text, F_OK) != 0 && errno == ENOENT)
-        return true;
-    filterd_bytes content = {0};
-    journal_block block;
-    bool ok = false;
-    /* A second try, since a read can catch a running daemon in the middle of its write. */
-    for (int attempt = 0; !ok && attempt < 2; attempt++) {
-        content.size = 0;
-        ok = read_block_file(path.text, JOURNAL_BLOCK_SYNCED, &content, &block, error);
-    }
-    if (ok)
-        *position = bytes_read_u64(&(bytes_reader){block.payload, block.size, false});
-    filterd_bytes_free(&content);
-    return ok;
-}
-
-bool journal_synced_write(const char *dir, uint64_t position, bool durable, filterd_error *error)
-{
-    journal_path path = journal_path_of("%s/synced", dir);
-    filterd_bytes content = {0};
-    journal_block_begin(&content);
-    filterd_bytes_u64(&content, position);
-    journal_block_finish(&content, JOURNAL_BLOCK_SYNCED, journal_clock());
-    int fd = open(path.text, O_WRONLY | O_CLOEXEC);
-    bool ok;
-    if (fd < 0) {
-        ok = write_whole(path.text, &content, error);
-    } else {
-        ok = (!content.failed && journal_write_at(fd, content.data, content.size, 0) &&
-              (!durable || fdatasync(fd) == 0)) ||
-             journal_io_failed(error, "write", path.text);
-        close(fd);
-    }
-    filterd_bytes_free(&content);
-    return ok;
 }
 
 int64_t journal_clock(void)

@@ -14,6 +14,13 @@
 
 #include "proto/journal/record.h"
 
+typedef enum {
+    JOURNAL_OK,
+    JOURNAL_END,     /* there is nothing to read, and that is no fault */
+    JOURNAL_DAMAGED, /* bytes that were once on disk are wrong or missing */
+    JOURNAL_FAILED,  /* for any other cause, such as a later format or no permission */
+} journal_status;
+
 typedef struct {
     char text[PATH_MAX];
 } journal_path;
@@ -31,7 +38,6 @@ typedef struct {
 
 journal_path journal_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 journal_path journal_series_path(const char *dir, journal_series series, uint64_t position);
-journal_path journal_model_path(const char *dir, const char *hash);
 
 bool journal_list(const char *dir, journal_series series, journal_listing *out,
                   filterd_error *error);
@@ -56,21 +62,6 @@ bool journal_publish(int draft_fd, const char *path, filterd_error *error);
 
 /* Moves a file into damaged/, or with `keep` copies it there. */
 bool journal_set_aside(const char *dir, const char *path, bool keep, filterd_error *error);
-
-/* Leaves a sound copy as it is. */
-bool journal_model_write(const char *dir, const filterd_source *source, const char *hash,
-                         filterd_error *error);
-bool journal_model_read(const char *dir, const char *hash, filterd_source *out,
-                        filterd_error *error);
-
-/* Calls visit with the hash of each stored model. */
-void journal_each_model(const char *dir, void (*visit)(void *context, const char *hash),
-                        void *context);
-
-/* The position is 0 in a directory without that file. It is overwritten in place, which is atomic
- * for so few bytes and needs no free space. */
-bool journal_synced_read(const char *dir, uint64_t *position, filterd_error *error);
-bool journal_synced_write(const char *dir, uint64_t position, bool durable, filterd_error *error);
 
 /* Nanoseconds since 1970. */
 int64_t journal_clock(void);

@@ -17,14 +17,11 @@ static bool load_model(void *context, const char *hash, const filterd_model **ou
     const journal_history *history = context;
     const journal_history_options *options = &history->options;
     filterd_source source;
-    if (!journal_model_read(options->dir, hash, &source, error)) {
-        if (options->lenient) {
-            filterd_error_set(error, 0, "%s; the streams under that model are lost",
-                              error->message);
-            notify(history, error->message);
-        }
-        return options->lenient;
-    }
+    journal_status status = journal_model_read(options->dir, hash, &source, error);
+    if (status == JOURNAL_END)
+        notify(history, error->message);
+    if (status != JOURNAL_OK)
+        return status == JOURNAL_END;
     journal_path path = journal_model_path(options->dir, hash);
     *out = filterd_model_from_source(&source, path.text, &(filterd_model_options){.hash = hash},
                                      error);
@@ -77,7 +74,7 @@ static bool start(journal_history *history, filterd_error *error)
     const char *dir = history->options.dir;
     journal_listing segments = {0}, checkpoints = {0};
     journal_status status = JOURNAL_FAILED;
-    if (journal_synced_read(dir, &history->reader.synced, error) &&
+    if (journal_synced_read(dir, &history->reader.synced, error) == JOURNAL_OK &&
         journal_list(dir, JOURNAL_CHECKPOINTS, &checkpoints, error) &&
         journal_list(dir, JOURNAL_SEGMENTS, &segments, error))
         status = choose_start(history, &segments, &checkpoints, error);

@@ -11,10 +11,9 @@ typedef struct {
     /* Estimates are wanted from this position. 0 is the oldest that is kept; JOURNAL_LATEST wants
      * none, and takes the shortest way to the final state. */
     uint64_t from;
-    bool lenient; /* a model that cannot be read costs its streams, with a notice, and no more */
     journal_listener listener;
-    /* These two get the listener's context, and may be NULL. The first is told of a gap, and of a
-     * damaged checkpoint that an older one stands in for. */
+    /* These two get the listener's context, and may be NULL. The first is told of a gap, a lost
+     * model, and a damaged checkpoint that an older one stands in for. */
     void (*notice)(void *context, const char *message);
     void (*uses_model)(void *context, const char *hash);
 } journal_history_options;

@@ -3,15 +3,6 @@
 
 #include "proto/journal/directory.h"
 
-typedef enum {
-    JOURNAL_OK,
-    /* No whole block follows. What is left of the last segment, if anything, is a torn tail: the
-     * file is cut short, or the bytes are past those known to be synced. */
-    JOURNAL_END,
-    JOURNAL_DAMAGED, /* bytes that were once on disk are wrong or missing */
-    JOURNAL_FAILED,  /* for any other cause, such as a later format or no permission */
-} journal_status;
-
 typedef struct {
     const char *dir;
     uint64_t position; /* of the next block; the caller may move it */
@@ -27,7 +18,10 @@ journal_reader journal_reader_open(const char *dir, uint64_t position, uint64_t 
 void journal_reader_close(journal_reader *reader);
 
 /* The block is valid until the next call. Only JOURNAL_OK moves the position; the last two
- * statuses set the error, which names the file and the byte. */
+ * statuses set the error, which names the file and the byte.
+ *
+ * JOURNAL_END: no whole block follows. What is left of the last segment, if anything, is a torn
+ * tail: the file is cut short, or the bytes are past those known to be synced. */
 journal_status journal_reader_next(journal_reader *reader, journal_block *out,
                                    filterd_error *error);
 

@@ -141,17 +141,21 @@ def test_the_journal_stands_in_for_a_damaged_checkpoint(written):
         wait_for((written.data / "damaged" / checkpoint.name).exists)
 
 
+@pytest.mark.parametrize("deleted", [True, False])
 @pytest.mark.parametrize("still_there", [True, False])
-def test_a_damaged_model_is_stored_again_if_it_can_be(written, still_there):
+def test_a_damaged_model_is_stored_again_if_it_can_be(written, filterctl, still_there, deleted):
     stored, = (written.data / "models").iterdir()
-    flip(stored, 70)
+    stored.unlink() if deleted else flip(stored, 70)
     if not still_there:
         replace_model(written.models, model(1))
-    assert f"{stored} is damaged" in written.refusal()
+    assert str(stored) in written.refusal()
+    assert str(stored) in filterctl("audit", written.data, status=1).stdout
     for recover in True, None:
         with written.start(recover=recover) as daemon:
             assert state_of(daemon.connect()) == (written.states[-1] if still_there else {})
             assert ("are lost" in daemon.log) == (bool(recover) and not still_there)
+    filterctl("audit", written.data)
+    assert ("are lost" in filterctl("run", "--journal", written.data).stderr) != still_there
 
 
 def test_a_damaged_sync_mark_costs_nothing(written):

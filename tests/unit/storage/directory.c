@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "proto/journal/audit.h"
 #include "proto/journal/history.h"
@@ -221,6 +222,29 @@ START_TEST(a_repair_gives_up_only_the_damaged_block)
 }
 END_TEST
 
+START_TEST(a_later_format_is_refused_and_left_alone)
+{
+    sample data = sample_write(false);
+    const journal_path files[] = {journal_series_path(data.dir, JOURNAL_SEGMENTS, 0),
+                                  journal_model_path(data.dir, data.hash),
+                                  journal_path_of("%s/synced", data.dir)};
+    int fd = open_file(files[_i], NULL);
+    uint8_t header[JOURNAL_HEADER_SIZE];
+    ck_assert_int_eq(journal_read_at(fd, header, sizeof header, 0), sizeof header);
+    header[2] = JOURNAL_FORMAT + 1;
+    memset(header + 4, 0, 4);
+    memcpy(header + 4, &(uint32_t){(uint32_t)XXH3_64bits(header, sizeof header)}, 4);
+    ck_assert(journal_write_at(fd, header, sizeof header, 0));
+
+    outcome result = replay(&data, JOURNAL_LATEST);
+    ck_assert(result.status == JOURNAL_FAILED && strstr(result.error.message, "has format 2"));
+    journal_audit repair = {.dir = data.dir, .mode = JOURNAL_AUDIT_REPAIR};
+    ck_assert(!journal_audit_run(&repair, &result.error) && repair.problems == 0);
+    close(fd);
+    sample_remove(&data);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("data directory");
@@ -233,6 +257,7 @@ Suite *test_suite(void)
     tcase_set_timeout(places, 120);
     tcase_add_loop_test(places, every_flipped_bit_in_the_other_files_is_damage, 0, 2);
     tcase_add_loop_test(places, a_repair_gives_up_only_the_damaged_block, 0, 2 * SAMPLE_BLOCKS);
+    tcase_add_loop_test(places, a_later_format_is_refused_and_left_alone, 0, 3);
     suite_add_tcase(suite, places);
     return suite;
 }
