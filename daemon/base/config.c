@@ -59,7 +59,7 @@ static bool read_pairs(config *settings, document *doc, const char *path)
 static bool is_all_comments(const char *text)
 {
     for (text += strspn(text, " \t\r\n"); *text == '#'; text += strspn(text, " \t\r\n"))
-        text += strcspn(text, "\n");
+        text += strcspn(text, "\r\n");
     return !*text;
 }
 

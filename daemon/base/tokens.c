@@ -13,7 +13,7 @@
 #define MIN_TOKEN 8 /* bytes */
 #define MAX_TOKEN 1024
 #define DIGEST_SIZE 32
-#define BLANKS " \t\r"
+#define BLANKS " \t"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Digests have one length, so comparing them tells nothing of a token's. */
@@ -60,9 +60,14 @@ static bool read_lines(tokens *set, char *text, filterd_error *error)
 {
     if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
         text += strlen(BYTE_ORDER_MARK);
-    for (int line = 1; text; line++)
-        if (!read_line(set, strsep(&text, "\n"), line, error))
+    for (int line = 1; *text; line++) {
+        char *end = text + strcspn(text, "\r\n");
+        char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
+        if (!read_line(set, text, line, error))
             return false;
+        text = next;
+    }
     return set->count ||
            filterd_fail(error, 0, "it has no token; expected lines `write TOKEN` or `read TOKEN`");
 }
