@@ -209,7 +209,7 @@ class Daemon:
         return os.pread(self.output.fileno(), size, 0).decode(errors="replace")
 
     def wait_for_log(self, text):
-        wait_for(lambda: text in self.log or self.process.poll() is not None, f"'{text}' in the log")
+        wait_for(lambda: text in self.log or self.process.poll() is not None, repr(text))
         assert text in self.log, self.log
 
     def connect(self, **options):

@@ -17,7 +17,7 @@ def models(tmp_path):
 @pytest.fixture
 def tokens(tmp_path):
     path = tmp_path / "tokens"
-    path.write_text(f"\ufeff# Who may do what\r\nwrite {WRITER}\r\n\r\n Read:\t{READER}  # wall\r\n")
+    path.write_text(f"\ufeff# Tokens\r\nwrite {WRITER}\r\n\r\n Read:\t{READER}  # wall\r\n")
     path.chmod(0o600)
     return path
 

@@ -121,7 +121,8 @@ def test_estimates_equal_run_however_ticks_are_split(tmp_path, offline, threads)
         assert len(streams) == 1 + 5 * len(ticks) + 28
         for name, estimates in streams.items():
             assert [{**each, "stream": None} for each in estimates] == offline[name.split(".")[0]]
-        assert by_stream(row for _, batch in packed.drain() for row in unpack_rows(batch)) == streams
+        rows = [row for _, batch in packed.drain() for row in unpack_rows(batch)]
+        assert by_stream(rows) == streams
 
 
 def test_responses_keep_the_order_of_requests(client):
@@ -294,7 +295,8 @@ def test_an_alarm_sends_an_event_each_time_it_turns(client):
     for t, y in enumerate([0, 20, 20, -20, 30]):
         client.notify("tick", "hot.a", t * SECOND, [y])
     assert client.take("event", 3) == [
-        {"event": "alarm", "stream": "hot.a", "alarm": "hot", "on": on, "seq": t + 1, "t": t * SECOND}
+        {"event": "alarm", "stream": "hot.a", "alarm": "hot", "on": on,
+         "seq": t + 1, "t": t * SECOND}
         for t, on in [(1, True), (3, False), (4, True)]]
     assert client.call("get", "hot.a")["alarms"] == ["hot"]
     assert client.call("stats")["alarms"] >= 1
