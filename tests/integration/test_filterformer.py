@@ -166,7 +166,7 @@ def test_real_trades_are_learned_from_their_first_part(filterctl, model, real_da
 @pytest.mark.heavy
 def test_hidden_volatility_from_labels_is_near_a_particle_filter(filterctl, model, tmp_path):
     path = model(labelled.VOLATILITY_MODEL)
-    labelled.write_volatility(tmp_path / "train.csv", 1, 60, 3000)
+    labelled.write_volatility(tmp_path / "train.csv", 1, 120, 3000)
     truth = labelled.write_volatility(tmp_path / "test.csv", 2, 10, 2000)
     filterctl("train", path, tmp_path / "train.csv", "--labels", "--key", "path", "--steps", 1200)
     got = scores(filterctl, path, tmp_path / "test.csv", "--key", "path")["filterformer"]["labels"]

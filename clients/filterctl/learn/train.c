@@ -11,6 +11,7 @@
 #include "proto/text/file.h"
 #include "proto/weights/weights.h"
 
+#define POOR_ERROR 0.25 /* of a standard deviation */
 #define BAR_WIDTH 30
 #define BAR_UPDATES 200 /* in a stage */
 
@@ -65,6 +66,9 @@ static void summarise(const filterformer_summary *s, const filterd_spec *spec, f
         filterd_bytes_printf(out, "held-out error on simulated paths: %.3g\n", s->simulated_error);
     if (!isnan(s->recorded_error))
         filterd_bytes_printf(out, "held-out error on the recordings:  %.3g\n", s->recorded_error);
+    if ((isnan(s->recorded_error) ? s->simulated_error : s->recorded_error) > POOR_ERROR)
+        filterd_bytes_printf(out, "that is far from the exact filter: try more --steps, another "
+                                  "window, or a recording of real ticks\n");
     if (!isnan(s->rmse))
         filterd_bytes_printf(out,
                              "held-out labels: RMSE %.4g, log-likelihood %.4g, coverage %.1f%%\n",
