@@ -1,5 +1,5 @@
 // One stream, live.
-import {Refusal, api, follow, repeat} from './api.js';
+import {Refusal, api, follow, repeat, report} from './api.js';
 import {Chart} from './chart.js';
 import {badge, button, element, fill, span} from './dom.js';
 import * as format from './format.js';
@@ -176,6 +176,7 @@ class StreamView {
     this.history.addPast(recent);
     this.changed ||= !this.frozen;
     held.forEach(estimate => this.add(estimate));
+    await Promise.all([this.loadFacts(), this.loadForecast()]);
   }
 
   close() {
@@ -191,7 +192,7 @@ export function showStream(view, {name, options}, signal) {
   addEventListener('themechange', redraw, {signal});
   watchDaemon(signal, () => page.frozen || redraw());
   follow({streams: name, every: EVERY_S, flags: 'outlier,shift,reset'}, {
-    open: () => page.catchUp(),
+    open: () => page.catchUp().catch(report),
     message: estimate => page.add(estimate),
     alarm: event => page.alarm(event),
     expired: () => page.history.expire(),

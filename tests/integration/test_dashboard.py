@@ -7,7 +7,7 @@ import urllib.parse
 import pytest
 
 from harness import SECOND, wait_for
-from web import TEMP, free_port, program, url, web_daemon, write
+from web import TEMP, free_port, program, train_all_engines, url, web_daemon, write
 
 pytestmark = pytest.mark.heavy
 
@@ -141,6 +141,36 @@ def test_pause_zoom_and_link(tmp_path, page):
         assert "Resume" in page.texts("button")
         page.find("option[value='60']").click()
         assert page.driver.current_url.endswith("#/stream/temp.hall?span=60")
+
+
+def test_charts_follow_the_models_engines_and_shape(tmp_path, page, filterctl):
+    train_all_engines(filterctl, tmp_path)
+    with web_daemon(tmp_path) as daemon:
+        write(daemon, *(f"{model} c={20 + i % 3 / 4} {i * SECOND}"
+                        for model in ("all", "learned", "temp") for i in range(30)))
+        page.open(daemon, "#/stream/all.default")
+        last = daemon.connect().call("get", "all.default")
+        page.wait_for_text(".key.forecast", "±")
+        assert page.texts(".panel h2 small") == [
+            "state", "averages 1 when the model is right", "distance between the engines",
+            "learned state"]
+        for engine, law in (("reference", last["reference"]), ("filterformer", last["filterformer"]),
+                            ("variational", last["variational"]["denoised"])):
+            mean, margin = map(float, page.texts(f".key.{engine} b")[0].split("±"))
+            assert margin == pytest.approx(1.96 * law["cov"][0][0]**0.5, rel=0.06)
+            assert mean == pytest.approx(law["mean"][0], abs=margin / 10)
+
+        page.open(daemon, "#/stream/learned.default")
+        page.wait_for_text(".panel h2", "cchannel")
+        page.wait_for_text(".panel:first-child .key.variational", "±")
+
+        page.open(daemon, "#/stream/temp.default")
+        page.wait_for_text(".panel h2", "levelstate")
+        (tmp_path / "models" / "temp.yaml").write_text(TEMP.replace("level", "heat"))
+        daemon.connect().call("reload")
+        write(daemon, f"temp c=7 {99 * SECOND}")
+        page.wait_for_text(".panel h2", "heatstate")
+        page.wait_for_text(".key.reference", "7.00 ± 0.98")
 
 
 def test_names_like_html_stay_text_among_ten_thousand_streams(tmp_path, page):

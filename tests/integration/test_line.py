@@ -1,14 +1,17 @@
 """Line protocol in, over a socket and over HTTP, and out again."""
+import contextlib
 import gzip
 import json
+import resource
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import PATIENCE, SECOND, wait_for
-from web import (TEMP, Events, api, documented, fetch, free_port, metrics, peer, program, url,
-                 web_daemon, write)
+from web import (TEMP, Events, api, documented, fetch, free_port, metrics, peer, program, send,
+                 train_all_engines, url, web_daemon, write)
 
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -98,6 +101,35 @@ def test_write_takes_precision_and_gzip_and_refuses_a_bad_body_whole(daemon):
     assert (last["seq"], last["t"]) == (20000, 19999 * 10**6)
 
 
+def test_a_stop_answers_a_write_in_progress_and_loses_none_that_it_confirmed(tmp_path):
+    with web_daemon(tmp_path, data=tmp_path / "data") as daemon:
+        confirmed = []
+
+        def write_until_refused():
+            with contextlib.suppress(OSError):
+                while send(daemon, "/write", b"temp c=1\n" * 20000).status == 204:
+                    confirmed.append(20000)
+
+        with ThreadPoolExecutor() as pool:
+            writers = [pool.submit(write_until_refused) for _ in range(3)]
+            wait_for(lambda: confirmed)
+            daemon.stop()
+            for writer in writers:
+                writer.result()
+    with web_daemon(tmp_path, data=tmp_path / "data") as daemon:
+        assert api(daemon, "get", stream="temp.default")["seq"] >= sum(confirmed)
+
+
+def test_a_failure_of_storage_fails_writes_and_healthz(tmp_path):
+    lines = "".join(f"temp c={i / 7}\n" for i in range(20000)).encode()
+    with web_daemon(tmp_path, data=tmp_path / "data") as daemon:
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50000, 50000))
+        assert fetch(daemon, "/write", lines, 503)["code"] == "storage"
+        assert fetch(daemon, "/healthz", status=503).startswith("failing")
+        assert metrics(daemon)["healthy"] == 0
+        daemon.kill()
+
+
 def test_the_line_key_routes_a_measurement_to_several_models(tmp_path):
     key = "line: {measurement: sensors, key: [site, id]}\nsame_time: drop\n"
     models = {"temp": TEMP + key, "damp": TEMP.replace("[c]", "[rh]") + key}
@@ -178,6 +210,7 @@ def all_of_line_out(folder):
         for i, value in enumerate((None, 1.0, -0.0, 2.5)):
             for name in ("odd.a b,c=d", 'odd."é"', "odd.ends\\", "odd.a\\,b", "path-volatility.a"):
                 rpc.call("tick", name, i * SECOND, [value])
+            rpc.call("tick", "all.a", i * SECOND, [20 + i])
             rpc.call("tick", "tracker.a", i * SECOND, [value, 2, 1])
         daemon.stop()
         with lines:
@@ -185,10 +218,11 @@ def all_of_line_out(folder):
 
 
 @pytest.mark.heavy
-def test_influxdb_accepts_every_line_out(tmp_path):
+def test_influxdb_accepts_every_line_out(tmp_path, filterctl):
     influxdb = pytest.importorskip("influxdb")
+    train_all_engines(filterctl, tmp_path)
     lines, hall = all_of_line_out(tmp_path)
-    assert len(lines) == 20 + 4 * 6
+    assert len(lines) == 20 + 4 * (6 + 3)
     port = free_port()
     with influxd(tmp_path, port):
         client = influxdb.InfluxDBClient("127.0.0.1", port, database="filterd")
@@ -197,6 +231,8 @@ def test_influxdb_accepts_every_line_out(tmp_path):
         stored = list(client.query("SELECT * FROM /filterd_/", epoch="ns").get_points())
         assert len(stored) == len(lines)
         assert {"odd.a b,c=d", 'odd."é"', "odd.ends%5C"} < {row["stream"] for row in stored}
+        fields = {key for row in stored if row["stream"] == "all.a" for key in row if row[key]}
+        assert {"level_sd", "w2", "z1", "z1_sd", "c", "c_denoised", "c_denoised_sd"} < fields
         query = documented("line-protocol.md", "sql", "SELECT").replace("$__interval", "1s")
         chart = client.query(query.replace("$timeFilter", "time >= 0 AND time < 1m")).get_points()
         for row, estimate in zip(chart, hall, strict=True):

@@ -29,6 +29,17 @@ def web_daemon(folder, *cases, models=None, **options):
                   **{**ports, **options})
 
 
+def train_all_engines(filterctl, folder):
+    """Adds `all`, with barely trained weights, and `learned`, with the variational engine alone."""
+    settings = "variational: {states: 1, steps: 5}\n"
+    models = models_from(folder, all=TEMP.replace("diffuse", "{mean: 20, cov: 1}") + settings,
+                         learned="format: 1\nfields: [c]\n" + settings)
+    recording = filterctl("simulate", models / "all.yaml", "--ticks", 200, "--dt", 1).stdout
+    filterctl("train", models / "all.yaml", "--steps", 5, "--dt", 1)
+    for name in ("all", "learned"):
+        filterctl("train", models / f"{name}.yaml", "-", "--engine", "variational", stdin=recording)
+
+
 def url(daemon, path=""):
     return "http://%s:%d" % daemon.addresses["http"] + path
 
