@@ -33,7 +33,7 @@ typedef struct {
 
     out_phase phase;
     bool stopping, complained;
-    uint64_t retry_ms;
+    uint64_t retry_ms, connected_ms;
     uv_timer_t timer;
     uv_getaddrinfo_t lookup;
     struct addrinfo *found, *untried;
@@ -95,6 +95,10 @@ static void hang_up(line_out *self, int status)
     if (self->phase != OUT_CONNECTING && self->phase != OUT_CONNECTED)
         return;
     complain(self, status);
+    /* A listener that accepts and closes at once is backed off from like one that refuses. */
+    if (self->phase == OUT_CONNECTED &&
+        uv_now(self->host->loop) - self->connected_ms > RETRY_LONGEST_MS)
+        self->retry_ms = RETRY_FIRST_MS;
     self->phase = OUT_CLOSING;
     uv_timer_stop(&self->timer);
     uv_close((uv_handle_t *)&self->socket, on_socket_closed);
@@ -173,7 +177,7 @@ static void on_connected(uv_connect_t *request, int status)
     self->untried = NULL;
     if (!self->stopping)
         uv_timer_stop(&self->timer);
-    self->retry_ms = RETRY_FIRST_MS;
+    self->connected_ms = uv_now(self->host->loop);
     uv_tcp_nodelay(&self->socket, 1);
     uv_tcp_keepalive(&self->socket, 1, KEEPALIVE_SECONDS);
     uv_read_start((uv_stream_t *)&self->socket, on_alloc, on_read);
