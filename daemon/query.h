@@ -11,6 +11,8 @@ typedef rpc_code query(server *host, msgpack_object_array params, filterd_bytes 
 
 query query_get, query_streams, query_models, query_stats, query_forecast, query_smooth;
 
+query query_reset; /* the one that writes */
+
 /* The served stream that the first param names. */
 rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **out,
                       filterd_error *error);

@@ -1,6 +1,7 @@
 /* What the daemon's services share. All of it belongs to the loop's thread. */
 #pragma once
 
+#include <msgpack.h>
 #include <uv.h>
 
 #include "daemon/base/tokens.h"
@@ -40,6 +41,31 @@ typedef struct {
                        filterd_error *error);
 } server_store;
 
+/* result is one MessagePack value, valid during the call; cause is NULL on success. */
+typedef void server_answered(void *context, rpc_code code, const char *cause,
+                             const filterd_bytes *result);
+
+/* The cluster, where the streams live instead of in the hub. Without one, all is NULL. Each `done`
+ * is called exactly once, now or later but before the cluster stops. */
+typedef struct {
+    void *context;
+    /* Has the streams' owners run get, forecast, smooth, streams or reset. */
+    void (*ask)(void *context, const char *method, msgpack_object_array params,
+                server_answered *done, void *done_context);
+    /* Waits for the outcomes of all that was submitted for a stream, or with NULL for any. */
+    void (*settle)(void *context, const char *stream, size_t size, server_synced *done,
+                   void *done_context);
+    /* Has these streams mirrored in the hub for half a minute, as if somebody had subscribed. */
+    void (*want)(void *context, const char *pattern);
+    /* News of the model directory, in place of hub_install and hub_retire. It takes over the
+     * version and the source; both are NULL for a file that has gone. */
+    void (*offer)(void *context, const char *name, const filterd_model *version,
+                  filterd_source *source);
+    /* Waits until what was offered is in force in every partition. */
+    void (*spread)(void *context, server_synced *done, void *done_context);
+    const char *trouble; /* why nothing flows at present; or NULL */
+} server_remote;
+
 struct server {
     uv_loop_t *loop;
     const config *config;
@@ -47,6 +73,7 @@ struct server {
     hub *hub;
     stats stats;
     server_store store;
+    server_remote remote;
     struct watcher *watcher;
 
     server_hooks *hooks;
@@ -73,6 +100,12 @@ void server_resume(server *self); /* never from a callback of the hub */
 static inline bool server_paused(const server *self)
 {
     return self->pauses > 0;
+}
+
+/* Why the daemon is not healthy; or NULL. */
+static inline const char *server_failure(const server *self)
+{
+    return hub_failure(self->hub) ? hub_failure(self->hub) : self->remote.trouble;
 }
 
 /* Flushes, then asks the store if there is one. `done` is called once, perhaps before it returns.

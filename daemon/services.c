@@ -1,6 +1,7 @@
 #include "daemon/services.h"
 
 #include "core/base/memory.h"
+#include "daemon/cluster/service.h"
 #include "daemon/models/watcher.h"
 #include "daemon/rpc/service.h"
 #include "daemon/storage/storage.h"
@@ -9,16 +10,10 @@
 /* Stored streams come back before the model directory is read, and both before any client is
  * heard. The store stops last, once no more ticks can come. */
 static const server_service *const services[] = {
-    &storage_service,
-
-    &watcher_service,
-
-    /* cluster */
-
-    &web_line_out_service, /* stops after all that take ticks in */
-    &rpc_service,
-    &web_line_service,
-    &web_http_service,
+    &cluster_service,      &storage_service,
+    &watcher_service,      &web_line_out_service, /* stops after all that take ticks in */
+    &cluster_join_service, &rpc_service,
+    &web_line_service,     &web_http_service,
 };
 
 static void *states[COUNT_OF(services)];

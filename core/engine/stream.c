@@ -73,6 +73,21 @@ bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out)
     return last->exists;
 }
 
+void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimate)
+{
+    stream->head.seq = estimate->seq;
+    stream->head.newest = estimate->t;
+    stream->last = (stream_last){.t = estimate->t,
+                                 .alarms = estimate->alarms,
+                                 .alarms_changed = estimate->alarms_changed,
+                                 .flags = estimate->flags,
+                                 .engines = estimate->engines,
+                                 .exists = estimate->values != NULL};
+    if (estimate->values)
+        memcpy(stream->data + stream->model->stream.last, estimate->values,
+               stream->model->info.layout.size * sizeof(double));
+}
+
 const char *filterd_stream_last_hash(const filterd_stream *stream)
 {
     return stream->last.carried ? stream->last.hash : stream->model->info.hash;

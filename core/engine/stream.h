@@ -15,6 +15,10 @@ const filterd_model *filterd_stream_model(const filterd_stream *stream);
 /* The latest estimate, whose values stay the stream's. False if it has none that fits its model. */
 bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
 
+/* Makes an estimate that was computed elsewhere the latest of a stream that is never run. With NULL
+ * values, as for another model's, only seq and the time are taken. */
+void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimate);
+
 /* The hash of the model that gave it: an earlier one's, between a migration and the next tick. */
 const char *filterd_stream_last_hash(const filterd_stream *stream);
 

@@ -104,6 +104,18 @@ bool feed_is_live(const feed_subscription *subscription)
     return subscription->live;
 }
 
+uint64_t feed_serial(const feed *self)
+{
+    return self->serial;
+}
+
+void feed_each(const feed *self, void (*visit)(void *context, const feed_subscriber *subscriber),
+               void *context)
+{
+    for (const feed_subscription *at = self->subscriptions; at; at = at->next)
+        visit(context, &at->subscriber);
+}
+
 static void drop_ended(hub_stream *stream)
 {
     uint32_t kept = 0;

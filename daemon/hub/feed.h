@@ -13,7 +13,7 @@ typedef enum {
     FEED_MODEL /* loaded, failed to load or removed; goes to every subscriber */
 } feed_event_kind;
 
-typedef struct {
+typedef struct feed_event {
     feed_event_kind kind;
     int64_t t;          /* of the tick that turned an alarm, or else the daemon's clock */
     const char *stream; /* NULL for FEED_MODEL */
@@ -63,6 +63,11 @@ const feed_subscriber *feed_subscriber_of(const feed_subscription *subscription)
 void feed_hold(feed_subscription *subscription, void (*cancel)(void *context), void *context);
 void feed_release(feed_subscription *subscription);
 bool feed_is_live(const feed_subscription *subscription);
+
+/* For a cluster. The serial rises with each new subscription. */
+uint64_t feed_serial(const feed *self);
+void feed_each(const feed *self, void (*visit)(void *context, const feed_subscriber *subscriber),
+               void *context);
 
 /* For the hub. */
 feed *feed_new(stats *counters);

@@ -53,6 +53,15 @@ static void watch_fit(hub_stream *stream, const filterd_estimate *estimate)
     }
 }
 
+void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate)
+{
+    watch_fit(stream, estimate);
+    if (self->trails.spare && !stream->trail)
+        trails_want(&self->trails, &stream->trail);
+    if (stream->trail)
+        trail_add(stream->trail, stream->model->model, estimate);
+}
+
 static void announce_alarms(hub *self, hub_stream *stream, const filterd_estimate *estimate)
 {
     if (stream->silent) {
@@ -96,11 +105,7 @@ static void accept_tick(hub *self, const hub_entry *entry, const filterd_estimat
     model->ticks++;
     stream->seen = self->now;
     pulse_add(&stream->pulse, self->now);
-    watch_fit(stream, estimate);
-    if (self->trails.spare && !stream->trail)
-        trails_want(&self->trails, &stream->trail);
-    if (stream->trail)
-        trail_add(stream->trail, model->model, estimate);
+    flush_watch(self, stream, estimate);
 
     self->frame.size = 0;
     hub_update update = {.stream = stream->name,

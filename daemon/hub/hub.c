@@ -70,6 +70,18 @@ void hub_set_router(hub *self, const hub_router *router)
     self->router = router ? *router : (hub_router){0};
 }
 
+void hub_forget_sender(hub *self, hub_sender *sender)
+{
+    hub_flush(self);
+    if (self->router.forget)
+        self->router.forget(self->router.context, sender);
+}
+
+void hub_set_clock(hub *self, int64_t now)
+{
+    self->clock = now;
+}
+
 void hub_set_failure(hub *self, const char *cause)
 {
     char *copy = cause ? memory_strdup(cause) : NULL;

@@ -90,7 +90,7 @@ typedef struct {
     const hub_update *update; /* if the code is RPC_OK */
 } hub_outcome;
 
-/* Embedded in whatever sends ticks, which must flush before it goes away. */
+/* Embedded in whatever sends ticks, which must call hub_forget_sender before it goes away. */
 typedef struct hub_sender {
     void (*done)(struct hub_sender *sender, const hub_outcome *outcome); /* in submitted order */
 } hub_sender;
@@ -122,10 +122,12 @@ typedef struct {
     void (*model)(void *context, hub_model *model);     /* a new version; streams have migrated */
 } hub_journal;
 
-/* Takes ticks in the hub's place, once their name, length and time have passed its checks. */
+/* Takes ticks in the hub's place, once their name, length and time have passed its checks. It
+ * tells their senders later, in each stream's order. */
 typedef struct {
     void *context;
     rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick, filterd_error *error);
+    void (*forget)(void *context, hub_sender *sender);
 } hub_router;
 
 /* Keeps both pointers. */
@@ -153,6 +155,12 @@ void hub_prefetch(const hub *self, hub_tick *ticks, size_t count);
 /* RPC_OK: queued. Anything else, RPC_DUPLICATE too, is counted, and the sender is not called. */
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error);
 void hub_flush(hub *self);
+
+/* Flushes. The sender is not called again, even for ticks that a router still has. */
+void hub_forget_sender(hub *self, hub_sender *sender);
+
+/* Stands in for the wall clock from now on, so that a log gives the same results to all readers. */
+void hub_set_clock(hub *self, int64_t now);
 
 /* Models */
 
@@ -201,6 +209,12 @@ hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const voi
 /* Takes over the state and ids of a stream that is new to the hub and runs under the model's
  * version in force. The journal is not told. NULL if memory runs out. */
 hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed);
+
+/* With a router the hub's streams are mirrors: they show what their owners sent, and never run.
+ * The update may be of another version than the one in force. */
+struct feed_event;
+void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t steady_now);
+void hub_mirror_event(hub *self, const struct feed_event *event);
 
 /* How many alarms are on, `silent` included. */
 size_t hub_alarm_count(const hub_stream *stream);

@@ -1,6 +1,7 @@
 /* What the hub's own files share. */
 #pragma once
 
+#include "daemon/base/clock.h"
 #include "daemon/hub/crew.h"
 #include "daemon/hub/feed.h"
 #include "daemon/hub/index.h"
@@ -37,6 +38,8 @@ struct hub {
     trails trails;
     hub_journal journal;
     hub_router router;
+    hub_model *routed; /* the last tick's model, with a router */
+    int64_t clock;     /* from hub_set_clock; or 0 */
     char *failure;
 
     hub_model *models;
@@ -56,6 +59,16 @@ struct hub {
     bool busy[CONFIG_MAX_THREADS]; /* per thread: it has a lane with ticks */
     double tick_cost;              /* nanoseconds of engine time, lately */
 };
+
+static inline int64_t hub_wall(const hub *self)
+{
+    return self->clock ? self->clock : clock_wall();
+}
+
+/* flush.c */
+
+/* Adds an estimate of the version in force to the averages and the stream's trail. */
+void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate);
 
 /* lane.c */
 

@@ -110,7 +110,7 @@ static void announce(hub *self, hub_stream *stream, feed_event_kind kind)
 {
     feed_announce(self->feed, stream,
                   &(feed_event){.kind = kind,
-                                .t = clock_wall(),
+                                .t = hub_wall(self),
                                 .stream = stream->name,
                                 .seq = filterd_stream_seq(stream->state)});
 }
@@ -202,8 +202,10 @@ static void sweep_model(hub *self, hub_model *model, int64_t now)
 void hub_sweep(hub *self)
 {
     hub_flush(self);
+    if (self->router.submit)
+        return;
     for (hub_model *model = self->models; model; model = model->hh.next)
         if (model->model && (model->info->spec->silent || model->info->spec->expire) &&
-            clock_steady() >= model->next_sweep)
-            sweep_model(self, model, clock_wall());
+            (self->clock || clock_steady() >= model->next_sweep))
+            sweep_model(self, model, hub_wall(self));
 }

@@ -82,7 +82,7 @@ static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
     int64_t newest = stream->queued ? stream->queued->newest : INT64_MIN;
     int64_t t = tick->t;
     if (t == RPC_NOW)
-        t = later(clock_wall(), later(newest, filterd_stream_time(stream->state)));
+        t = later(hub_wall(self), later(newest, filterd_stream_time(stream->state)));
 
     hub_lane *lane = &stream->model->lanes[stream->lane];
     hub_entry *entry = &self->queue[self->queued];
@@ -107,8 +107,8 @@ static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
     return true;
 }
 
-static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub_tick *tick,
-                      filterd_error *error)
+static inline rpc_code check_tick(const hub *self, const hub_model *model, const hub_tick *tick,
+                                  filterd_error *error)
 {
     rpc_code code = tick->admitted ? RPC_OK : check_admission(self, tick, error);
     if (code)
@@ -120,9 +120,15 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
     if (tick->id && tick->id->source_size > RPC_MAX_SOURCE)
         return rpc_fail(error, RPC_BAD_PARAMS, "an id's source has at most %d bytes",
                         RPC_MAX_SOURCE);
-    if (self->router.submit && !tick->admitted)
-        return self->router.submit(self->router.context, model, tick, error);
+    return RPC_OK;
+}
 
+static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub_tick *tick,
+                      filterd_error *error)
+{
+    rpc_code code = check_tick(self, model, tick, error);
+    if (code)
+        return code;
     if (!stream)
         code = streams_begin(self, model, tick, &stream, error);
     else if (tick->id)
@@ -136,6 +142,8 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
 
 void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
 {
+    if (self->router.submit)
+        return;
     const stream_index *index = &self->streams;
     for (size_t i = 0; i < count; i++) {
         ticks[i].hash = table_hash(ticks[i].stream, ticks[i].stream_size);
@@ -153,8 +161,42 @@ void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
     }
 }
 
+static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
+{
+    self->stats->refused[code]++;
+    if (model && code != RPC_DUPLICATE)
+        model->refused++;
+    return code;
+}
+
+/* The router's streams are elsewhere, so none is looked up, and the clock is read only where its
+ * last reading would refuse the tick. */
+static rpc_code route(hub *self, const hub_tick *tick, filterd_error *error)
+{
+    if (tick->t > self->now && tick->t - self->now > self->config->max_ahead)
+        self->now = clock_wall();
+    hub_model *model = self->routed;
+    size_t length = model ? model->hh.keylen : 0;
+    rpc_code code = RPC_OK;
+    if (!model || !model->serving || tick->stream_size <= length || tick->stream[length] != '.' ||
+        memcmp(tick->stream, model->name, length) != 0 ||
+        tick->stream_size > self->config->max_name ||
+        !names_check_stream(tick->stream, tick->stream_size, error)) {
+        model = NULL;
+        code = find_model(self, NULL, tick, &model, error);
+        self->routed = model;
+    }
+    if (!code)
+        code = check_tick(self, model, tick, error);
+    if (!code)
+        code = self->router.submit(self->router.context, model, tick, error);
+    return code ? count_refusal(self, model, code) : RPC_OK;
+}
+
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
 {
+    if (self->router.submit)
+        return route(self, tick, error);
     if (self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES)
         hub_flush(self);
     hub_stream *stream =
@@ -165,7 +207,7 @@ rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
         stream = hub_find(self, tick->stream, tick->stream_size);
     }
     if (!self->queued) {
-        self->now = clock_wall();
+        self->now = hub_wall(self);
         self->began = clock_steady();
     }
 
@@ -173,10 +215,5 @@ rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
     rpc_code code = find_model(self, stream, tick, &model, error);
     if (!code)
         code = admit(self, stream, model, tick, error);
-    if (code) {
-        self->stats->refused[code]++;
-        if (model && code != RPC_DUPLICATE)
-            model->refused++;
-    }
-    return code;
+    return code ? count_refusal(self, model, code) : RPC_OK;
 }

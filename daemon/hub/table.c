@@ -8,7 +8,7 @@ static uint64_t seed;
 
 void table_seed(void)
 {
-    if (uv_random(NULL, NULL, &seed, sizeof seed, 0, NULL))
+    if (!seed && uv_random(NULL, NULL, &seed, sizeof seed, 0, NULL))
         abort();
 }
 

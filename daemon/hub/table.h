@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* Draws the seed. Once, before any table is used. */
+/* Draws the seed, unless it has been. Call it before any table is used. */
 void table_seed(void);
 unsigned table_hash(const void *key, size_t size);
 

@@ -33,6 +33,13 @@ struct watcher {
 
 static void install(watcher *self, scan_entry *entry, const hub_model *before)
 {
+    const server_remote *remote = &self->host->remote;
+    if (remote->offer) {
+        hub_set_error(self->host->hub, entry->name, NULL);
+        remote->offer(remote->context, entry->name, entry->model, &entry->source);
+        entry->model = NULL;
+        return;
+    }
     bool same = before && before->serving && !strcmp(before->info->hash, entry->hash);
     const hub_model *model =
         hub_install(self->host->hub, entry->name, entry->model, &entry->source);
@@ -62,6 +69,12 @@ static void retire(watcher *self, hub_model *model)
 {
     if (!model || !(model->serving || model->error))
         return;
+    const server_remote *remote = &self->host->remote;
+    if (remote->offer) {
+        hub_set_error(self->host->hub, model->name, NULL);
+        remote->offer(remote->context, model->name, NULL, NULL);
+        return;
+    }
     log_info("model %s: its file is gone, so it is no longer served", model->name);
     hub_retire(self->host->hub, model);
 }
@@ -188,7 +201,8 @@ static bool start(server *host, void **state, filterd_error *error)
         log_warning("%s has no NAME.yaml yet; models are loaded as they appear",
                     host->config->models);
     apply(self);
-    retire_unlisted(self);
+    if (!host->remote.offer)
+        retire_unlisted(self);
     self->started = true;
 
     uv_timer_init(host->loop, &self->timer);

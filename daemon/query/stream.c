@@ -26,6 +26,20 @@ rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **ou
     return RPC_OK;
 }
 
+rpc_code query_reset(server *host, msgpack_object_array params, filterd_bytes *out,
+                     filterd_error *error)
+{
+    hub_stream *stream;
+    rpc_code code = query_stream(host, params, &stream, error);
+    if (code)
+        return code;
+    if (hub_failure(host->hub))
+        return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(host->hub));
+    hub_reset(host->hub, stream);
+    pack_bool(out, true);
+    return RPC_OK;
+}
+
 void query_pack_alarms(const hub_stream *stream, filterd_bytes *out)
 {
     filterd_estimate last;

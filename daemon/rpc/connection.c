@@ -60,6 +60,7 @@ void connection_close(connection *self)
         return;
     rpc_port *port = self->port;
     connection_leave(self);
+    hub_forget_sender(port->host->hub, &self->sender);
     self->closed = true;
     if (self->dirty_prev)
         DL_DELETE2(port->dirty, self, dirty_prev, dirty_next);

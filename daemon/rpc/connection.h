@@ -61,6 +61,8 @@ struct connection {
         bool pending, request, ticks_pass;
         uint32_t id;
     } deferred;
+    bool settled; /* the message that stalled it has had its wait for the cluster */
+    rpc_code settled_code;
 
     struct subscription *subscriptions; /* by id */
     struct subscription *unsettled;     /* those with something to send before the next write */

@@ -71,8 +71,9 @@ static void call_sync(connection *client, const rpc_message *message)
     server_sync(client->port->host, on_synced, client);
 }
 
-static void on_reloaded(void *context, const char *cause)
+static void on_spread(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
+    (void)cursor;
     connection *client = context;
     server *host = client->port->host;
     filterd_bytes result = {0};
@@ -85,28 +86,23 @@ static void on_reloaded(void *context, const char *cause)
             pack_key_text(&result, "error", model->error);
         }
     }
-    methods_answer(client, cause ? RPC_UNAVAILABLE : RPC_OK, cause, &result);
+    methods_answer(client, code, cause, &result);
     filterd_bytes_free(&result);
+}
+
+static void on_reloaded(void *context, const char *cause)
+{
+    const server_remote *remote = &((connection *)context)->port->host->remote;
+    if (remote->spread && !cause)
+        remote->spread(remote->context, on_spread, context);
+    else
+        on_spread(context, cause ? RPC_UNAVAILABLE : RPC_OK, cause, 0);
 }
 
 static void call_reload(connection *client, const rpc_message *message)
 {
     methods_defer(client, message, false);
     watcher_reload(client->port->host->watcher, on_reloaded, client);
-}
-
-static rpc_code run_reset(server *host, msgpack_object_array params, filterd_bytes *out,
-                          filterd_error *error)
-{
-    hub_stream *stream;
-    rpc_code code = query_stream(host, params, &stream, error);
-    if (code)
-        return code;
-    if (hub_failure(host->hub))
-        return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(host->hub));
-    hub_reset(host->hub, stream);
-    pack_bool(out, true);
-    return RPC_OK;
 }
 
 /* A wrong token ends the connection, so that guessing costs a connection a guess. */
@@ -138,21 +134,27 @@ typedef struct {
     rpc_code (*run)(connection *client, msgpack_object_array params, filterd_bytes *out,
                     filterd_error *error);
     query *ask;
+    enum {
+        HERE,
+        AT_OWNER,
+        ONCE_SETTLED,
+        ONCE_WATCHED
+    } in_cluster;
 } method;
 
 static const method methods[] = {
     {"tick", ACCESS_WRITE, .submits = true, .call = methods_tick},
     {"ticks", ACCESS_WRITE, .submits = true, .call = methods_ticks},
     {"sync", ACCESS_READ, .call = call_sync},
-    {"subscribe", ACCESS_READ, .run = subscriptions_add},
-    {"unsubscribe", ACCESS_READ, .run = subscriptions_remove},
-    {"get", ACCESS_READ, .ask = query_get},
-    {"forecast", ACCESS_READ, .ask = query_forecast},
-    {"smooth", ACCESS_READ, .ask = query_smooth},
-    {"streams", ACCESS_READ, .ask = query_streams},
+    {"subscribe", ACCESS_READ, .run = subscriptions_add, .in_cluster = ONCE_WATCHED},
+    {"unsubscribe", ACCESS_READ, .run = subscriptions_remove, .in_cluster = ONCE_SETTLED},
+    {"get", ACCESS_READ, .ask = query_get, .in_cluster = AT_OWNER},
+    {"forecast", ACCESS_READ, .ask = query_forecast, .in_cluster = AT_OWNER},
+    {"smooth", ACCESS_READ, .ask = query_smooth, .in_cluster = AT_OWNER},
+    {"streams", ACCESS_READ, .ask = query_streams, .in_cluster = AT_OWNER},
     {"models", ACCESS_READ, .ask = query_models},
     {"stats", ACCESS_READ, .ask = query_stats},
-    {"reset", ACCESS_WRITE, .ask = run_reset},
+    {"reset", ACCESS_WRITE, .ask = query_reset, .in_cluster = AT_OWNER},
     {"reload", ACCESS_WRITE, .call = call_reload},
     {"auth", ACCESS_NONE, .run = run_auth},
 };
@@ -198,6 +200,20 @@ bool methods_call(connection *client, const rpc_message *message)
     if (found && found->call && client->access >= found->access) {
         found->call(client, message);
         return true;
+    }
+    if (found && found->in_cluster && client->access >= found->access &&
+        client->port->host->remote.ask) {
+        rpc_code waited = RPC_OK;
+        if (found->in_cluster == AT_OWNER) {
+            methods_ask_remote(client, message, found->name);
+            return true;
+        }
+        if (!methods_settle_remote(client, message, found->in_cluster == ONCE_WATCHED, &waited))
+            return false;
+        if (waited) {
+            methods_reply(client, message, waited, "the cluster did not answer; try again", NULL);
+            return true;
+        }
     }
     hub_flush(client->port->host->hub);
     filterd_bytes *result = &client->port->result;

@@ -19,6 +19,19 @@ void methods_defer(connection *client, const rpc_message *message, bool ticks_pa
 void methods_answer(connection *client, rpc_code code, const char *cause,
                     const filterd_bytes *result);
 
+/* remote.c: in a cluster, where answers come later. A connection awaits one at a time. */
+
+/* Passes the message to the owners of its streams. */
+void methods_ask_remote(connection *client, const rpc_message *message, const char *method);
+
+/* Waits until the client's ticks are through and, with `watch`, the owners know of the pattern in
+ * the first param. False until then: the message stalls. After that the code says how it ended. */
+bool methods_settle_remote(connection *client, const rpc_message *message, bool watch,
+                           rpc_code *code);
+
+/* Submits a tick that is a request. */
+void methods_tick_remote(connection *client, const rpc_message *message, hub_tick *tick);
+
 /* ticks.c */
 
 void methods_tick(connection *client, const rpc_message *message);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "core/base/memory.h"
 #include "daemon/base/log.h"
 #include "daemon/rpc/methods.h"
 #include "daemon/rpc/subscription.h"
@@ -203,6 +204,8 @@ void methods_tick(connection *client, const rpc_message *message)
     if (code) {
         host->stats.refused[code]++;
         refuse(host->hub, &tick, code, error.message);
+    } else if (request && host->remote.settle) {
+        methods_tick_remote(client, message, &tick);
     } else {
         methods_submit(client, &tick);
     }
@@ -246,7 +249,8 @@ typedef struct {
 /* Counts the outcomes of `ticks` as a request. */
 typedef struct {
     hub_sender sender;
-    size_t duplicate, refused, wanted;
+    connection *client;
+    size_t count, duplicate, refused, wanted;
     filterd_bytes errors;
 } tally;
 
@@ -382,25 +386,40 @@ static void submit_columns(connection *client, const columns *in, hub_sender *se
     }
 }
 
+static void on_tally_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    (void)cursor;
+    tally *counts = context;
+    if (code)
+        hub_forget_sender(counts->client->port->host->hub, &counts->sender);
+    filterd_bytes result = {.failed = counts->errors.failed};
+    pack_map(&result, 4);
+    pack_key_uint(&result, "accepted", counts->count - counts->duplicate - counts->refused);
+    pack_key_uint(&result, "duplicate", counts->duplicate);
+    pack_key_uint(&result, "refused", counts->refused);
+    pack_text(&result, "errors");
+    pack_array(&result, counts->refused < counts->wanted ? counts->refused : counts->wanted);
+    filterd_bytes_append(&result, counts->errors.data, counts->errors.size);
+    methods_answer(counts->client, code, cause, &result);
+    filterd_bytes_free(&result);
+    filterd_bytes_free(&counts->errors);
+    free(counts);
+}
+
 static void answer_ticks(connection *client, const rpc_message *message, const columns *in,
                          size_t wanted)
 {
-    tally counts = {.sender.done = on_tallied, .wanted = wanted};
-    submit_columns(client, in, &counts.sender);
-    hub_flush(client->port->host->hub);
-
-    filterd_bytes *result = &client->port->result;
-    result->failed = counts.errors.failed;
-    pack_map(result, 4);
-    pack_key_uint(result, "accepted", in->count - counts.duplicate - counts.refused);
-    pack_key_uint(result, "duplicate", counts.duplicate);
-    pack_key_uint(result, "refused", counts.refused);
-    pack_text(result, "errors");
-    pack_array(result, counts.refused < wanted ? counts.refused : wanted);
-    filterd_bytes_append(result, counts.errors.data, counts.errors.size);
-    methods_reply(client, message, RPC_OK, NULL, result);
-    result->size = 0;
-    filterd_bytes_free(&counts.errors);
+    server *host = client->port->host;
+    tally *counts = memory_new(1, sizeof *counts);
+    *counts =
+        (tally){.sender.done = on_tallied, .client = client, .count = in->count, .wanted = wanted};
+    submit_columns(client, in, &counts->sender);
+    hub_flush(host->hub);
+    methods_defer(client, message, true);
+    if (host->remote.settle)
+        host->remote.settle(host->remote.context, NULL, 0, on_tally_settled, counts);
+    else
+        on_tally_settled(counts, RPC_OK, NULL, 0);
 }
 
 void methods_ticks(connection *client, const rpc_message *message)

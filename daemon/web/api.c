@@ -2,6 +2,7 @@
 #include "daemon/web/api.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
 #include "core/base/memory.h"
 #include "daemon/query.h"
@@ -37,27 +38,104 @@ static msgpack_object count_or_nil(double count)
     return (msgpack_object){.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = (uint64_t)count};
 }
 
-static void answer(http_request *request, query *method, msgpack_object *params, uint32_t count)
+static void reply(http_request *request, rpc_code code, const char *cause,
+                  const filterd_bytes *packed)
 {
-    filterd_bytes packed = {0}, body = {0};
-    filterd_error error;
-    rpc_code code =
-        method(request->web->host, (msgpack_object_array){count, params}, &packed, &error);
+    filterd_bytes body = {0};
     if (code == RPC_OK) {
-        api_json(&body, &packed);
+        api_json(&body, packed);
         http_reply_json(request, MHD_HTTP_OK, &body);
     } else {
-        http_fail(request, 0, code, "%s", error.message);
+        http_fail(request, 0, code, "%s", cause);
     }
+}
+
+/* A request that the cluster answers. It is freed once it is both answered and over. */
+typedef struct api_question {
+    http_request *request; /* NULL once it is over */
+    bool answered;
+    rpc_code code;
+    filterd_error error;
+    filterd_bytes packed;
+    struct api_question *prev, *next;
+} api_question;
+
+static void on_answered(void *context, rpc_code code, const char *cause,
+                        const filterd_bytes *result)
+{
+    api_question *asked = context;
+    if (!asked->request) {
+        free(asked);
+        return;
+    }
+    asked->answered = true;
+    asked->code = code;
+    if (code)
+        filterd_error_set(&asked->error, 0, "%s", cause);
+    else
+        filterd_bytes_append(&asked->packed, result->data, result->size);
+    http_resume(asked->request);
+}
+
+static void on_complete(http_request *request)
+{
+    const api_question *asked = request->state;
+    if (asked->answered || asked->code)
+        reply(request, asked->code, asked->error.message, &asked->packed);
+    else
+        http_suspend(request);
+}
+
+static void on_release(http_request *request)
+{
+    api_question *asked = request->state;
+    DL_DELETE(request->web->questions, asked);
+    filterd_bytes_free(&asked->packed);
+    asked->request = NULL;
+    if (asked->answered)
+        free(asked);
+}
+
+void api_end(http *web)
+{
+    for (api_question *asked = web->questions; asked; asked = asked->next) {
+        if (!asked->answered)
+            asked->code = rpc_fail(&asked->error, RPC_UNAVAILABLE, "the daemon is stopping");
+        http_resume(asked->request);
+    }
+}
+
+/* `name` is the method's, if in a cluster the streams' owners have to answer it. */
+static void answer(http_request *request, query *method, const char *name, msgpack_object *params,
+                   uint32_t count)
+{
+    server *host = request->web->host;
+    if (name && host->remote.ask) {
+        api_question *asked = memory_new(1, sizeof *asked);
+        asked->request = request;
+        DL_APPEND(request->web->questions, asked);
+        request->state = asked;
+        request->complete = on_complete;
+        request->release = on_release;
+        host->remote.ask(host->remote.context, name, (msgpack_object_array){count, params},
+                         on_answered, asked);
+        on_complete(request);
+        return;
+    }
+    filterd_bytes packed = {0};
+    filterd_error error;
+    rpc_code code = method(host, (msgpack_object_array){count, params}, &packed, &error);
+    reply(request, code, error.message, &packed);
     filterd_bytes_free(&packed);
 }
 
-static void answer_for_stream(http_request *request, query *method, const msgpack_object *second)
+static void answer_for_stream(http_request *request, query *method, const char *name,
+                              const msgpack_object *second)
 {
     const char *stream = http_argument(request, "stream");
     msgpack_object params[] = {text_or_nil(stream), second ? *second : text_or_nil(NULL)};
     if (stream)
-        answer(request, method, params, second ? 2 : 1);
+        answer(request, method, name, params, second ? 2 : 1);
     else
         http_fail(request, 0, RPC_BAD_PARAMS, "name the stream: %s?stream=MODEL.KEY",
                   request->path);
@@ -65,17 +143,17 @@ static void answer_for_stream(http_request *request, query *method, const msgpac
 
 void api_models(http_request *request)
 {
-    answer(request, query_models, NULL, 0);
+    answer(request, query_models, NULL, NULL, 0);
 }
 
 void api_stats(http_request *request)
 {
-    answer(request, query_stats, NULL, 0);
+    answer(request, query_stats, NULL, NULL, 0);
 }
 
 void api_get(http_request *request)
 {
-    answer_for_stream(request, query_get, NULL);
+    answer_for_stream(request, query_get, "get", NULL);
 }
 
 void api_streams(http_request *request)
@@ -92,7 +170,7 @@ void api_streams(http_request *request)
         options[count++] = (msgpack_object_kv){text_or_nil("after"), text_or_nil(after)};
     msgpack_object params[] = {text_or_nil(http_argument(request, "pattern")),
                                {.type = MSGPACK_OBJECT_MAP, .via.map = {count, options}}};
-    answer(request, query_streams, params, COUNT_OF(params));
+    answer(request, query_streams, "streams", params, COUNT_OF(params));
 }
 
 void api_smooth(http_request *request)
@@ -101,7 +179,7 @@ void api_smooth(http_request *request)
     if (!http_number(request, "n", 1, MAX_COUNT, &n))
         return;
     msgpack_object count = count_or_nil(n);
-    answer_for_stream(request, query_smooth, &count);
+    answer_for_stream(request, query_smooth, "smooth", &count);
 }
 
 void api_forecast(http_request *request)
@@ -116,7 +194,7 @@ void api_forecast(http_request *request)
         horizons[list.via.array.size++] =
             (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = seconds};
         if (!*end) {
-            answer_for_stream(request, query_forecast, &list);
+            answer_for_stream(request, query_forecast, "forecast", &list);
             return;
         }
         at = end + 1;

@@ -8,6 +8,7 @@
 #include "core/base/memory.h"
 #include "daemon/base/listener.h"
 #include "daemon/base/log.h"
+#include "daemon/web/api.h"
 #include "daemon/web/events.h"
 #include "daemon/web/routes.h"
 #include "daemon/web/services.h"
@@ -243,6 +244,7 @@ static void stop(void *state)
     /* libmicrohttpd cannot stop while a connection is suspended. */
     uploads_end(self->uploads);
     events_end(self->events);
+    api_end(self);
     for (int i = 0; i < STOP_RUNS; i++)
         MHD_run(self->daemon);
     self->closing = 4;

@@ -12,6 +12,7 @@ typedef struct {
     struct MHD_Daemon *daemon;
     struct events *events;
     struct uploads *uploads;
+    struct api_question *questions;
 
     struct listener *port;
     server_hooks hooks;

@@ -21,7 +21,7 @@ void ingest_init(ingest *self, server *host)
 
 void ingest_finish(ingest *self)
 {
-    hub_flush(self->host->hub);
+    hub_forget_sender(self->host->hub, &self->sender);
     filterd_bytes_free(&self->stream);
 }
 

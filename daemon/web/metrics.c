@@ -14,7 +14,7 @@ static void write_totals(filterd_bytes *out, const server *host)
         uint64_t value;
         const char *help;
     } totals[] = {
-        {"healthy", !hub_failure(host->hub), "1 unless ticks are refused for a failure."},
+        {"healthy", !server_failure(host), "1 unless a failure stops ticks."},
         {"paused", server_paused(host), "1 while senders wait for the store."},
         {"ticks_total", n->ticks, "Ticks accepted."},
         {"batches_total", n->batches, "Batches in which ticks were filtered."},

@@ -175,6 +175,9 @@ static void rank_streams(ranking *self, hub *streams, size_t wanted)
 void overview_streams(http_request *request)
 {
     ranking list = {.search = http_argument(request, "search")};
+    const server_remote *remote = &request->web->host->remote;
+    if (remote->want)
+        remote->want(remote->context, ">");
     double offset = 0, limit = DEFAULT_ROWS;
     if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
         !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &list))

@@ -29,7 +29,7 @@ static void serve_asset(http_request *request)
 static void serve_health(http_request *request)
 {
     server *host = request->web->host;
-    const char *failure = hub_failure(host->hub);
+    const char *failure = server_failure(host);
     filterd_bytes body = {0};
     if (failure)
         filterd_bytes_printf(&body, "failing: %s\n", host->tokens ? "see the log" : failure);

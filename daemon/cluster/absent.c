@@ -1,0 +1,13 @@
+/* In place of the rest, in a build without nats.c. */
+#include "daemon/cluster/service.h"
+
+static bool start(server *host, void **state, filterd_error *error)
+{
+    (void)state;
+    return !host->config->nats ||
+           filterd_fail(error, 0,
+                        "this filterd was built without --nats: install libnats-dev and "
+                        "configure with -Dnats=enabled");
+}
+
+const server_service cluster_service = {start, NULL}, cluster_join_service = {start, NULL};

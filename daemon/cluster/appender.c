@@ -1,0 +1,118 @@
+#include "daemon/cluster/appender.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/wire.h"
+
+#define SILENCE_MS 1000 /* before sending again; a repeat costs only its bytes */
+#define REFUSED_MS 200
+
+typedef struct queued {
+    filterd_bytes bytes;
+    struct queued *prev, *next;
+} queued;
+
+struct appender {
+    bus *bus;
+    bus_ear ear;
+    char subject[BUS_SUBJECT_SIZE];
+    uint64_t inbox, stored; /* the count names the reply subject, so a late reply is told apart */
+    uint64_t began, again;
+    queued *queue;
+};
+
+static void name_reply(const appender *self, char out[BUS_SUBJECT_SIZE])
+{
+    snprintf(out, BUS_SUBJECT_SIZE, "_INBOX.%" PRIx64 ".%" PRIu64, self->inbox, self->stored);
+}
+
+static void send_first(appender *self)
+{
+    char reply[BUS_SUBJECT_SIZE];
+    name_reply(self, reply);
+    bus_send(self->bus, self->subject, reply, self->queue->bytes.data, self->queue->bytes.size);
+    self->again = bus_now(self->bus) + (bus_is_connected(self->bus) ? SILENCE_MS : REFUSED_MS);
+}
+
+static void drop_first(appender *self)
+{
+    queued *first = self->queue;
+    DL_DELETE(self->queue, first);
+    filterd_bytes_free(&first->bytes);
+    free(first);
+}
+
+static void on_reply(void *context, natsMsg *message)
+{
+    appender *self = context;
+    char expected[BUS_SUBJECT_SIZE];
+    name_reply(self, expected);
+    filterd_error error;
+    if (!self->queue || strcmp(natsMsg_GetSubject(message), expected) != 0) {
+        /* It answers a repeat. */
+    } else if (bus_reply_is_ok(message, &error)) {
+        drop_first(self);
+        self->stored++;
+        self->began = bus_now(self->bus);
+        if (self->queue)
+            send_first(self);
+    } else {
+        log_limited("nats: %s was not stored: %s; trying again", self->subject, error.message);
+        self->again = bus_now(self->bus) + REFUSED_MS;
+    }
+    natsMsg_Destroy(message);
+}
+
+static void on_chore(void *context)
+{
+    appender *self = context;
+    if (self->queue && bus_now(self->bus) >= self->again)
+        send_first(self);
+}
+
+appender *appender_new(bus *link, const char *subject)
+{
+    appender *self = memory_new(1, sizeof *self);
+    *self = (appender){.bus = link,
+                       .ear = {.context = self, .hear = on_reply, .chore = on_chore},
+                       .inbox = wire_random()};
+    snprintf(self->subject, sizeof self->subject, "%s", subject);
+    char replies[BUS_SUBJECT_SIZE];
+    snprintf(replies, sizeof replies, "_INBOX.%" PRIx64 ".*", self->inbox);
+    bus_listen(link, &self->ear, replies);
+    return self;
+}
+
+void appender_free(appender *self)
+{
+    bus_unlisten(self->bus, &self->ear);
+    while (self->queue)
+        drop_first(self);
+    free(self);
+}
+
+void appender_add(appender *self, filterd_bytes *message)
+{
+    wire_require(message);
+    queued *added = memory_new(1, sizeof *added);
+    added->bytes = *message;
+    *message = (filterd_bytes){0};
+    DL_APPEND(self->queue, added);
+    if (self->queue == added) {
+        self->began = bus_now(self->bus);
+        send_first(self);
+    }
+}
+
+bool appender_is_idle(const appender *self)
+{
+    return !self->queue;
+}
+
+uint64_t appender_delay(const appender *self)
+{
+    return self->queue ? bus_now(self->bus) - self->began : 0;
+}

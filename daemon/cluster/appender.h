@@ -1,0 +1,22 @@
+/* Stores messages in a JetStream stream, in order and at least once.
+ *
+ * Only one is on its way at a time: were the second of two stored and the first lost, no retry
+ * could put them in order. Callers gather the next message meanwhile, so load only makes them
+ * larger. */
+#pragma once
+
+#include "daemon/cluster/bus.h"
+
+typedef struct appender appender;
+
+appender *appender_new(bus *link, const char *subject);
+void appender_free(appender *self);
+
+/* Takes over the bytes, and leaves them empty. */
+void appender_add(appender *self, filterd_bytes *message);
+
+/* Whether JetStream has acknowledged all. */
+bool appender_is_idle(const appender *self);
+
+/* For how many milliseconds the first message has gone without that. */
+uint64_t appender_delay(const appender *self);

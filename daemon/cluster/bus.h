@@ -1,0 +1,60 @@
+/* The connection to NATS. The library runs on its own threads; its messages are handed to the loop,
+ * where everything here is called. A process has one bus. */
+#pragma once
+
+#include <nats/nats.h>
+
+#include "daemon/server.h"
+
+#define BUS_SUBJECT_SIZE 192
+
+typedef struct bus bus;
+
+/* A subscription, embedded in its user. */
+typedef struct bus_ear {
+    void *context;
+    void (*hear)(void *context, natsMsg *message); /* which is now its to destroy */
+    void (*chore)(void *context);                  /* from bus_chores; it may close no other ear */
+    uint64_t id;
+    natsSubscription *subscription;
+    UT_hash_handle hh;
+} bus_ear;
+
+bus *bus_open(uv_loop_t *loop, const config *settings, const char *name, filterd_error *error);
+
+/* Every ear must be closed. It is freed once its errands have ended. */
+void bus_close(bus *self);
+
+bool bus_is_connected(bus *self);
+jsCtx *bus_jetstream(bus *self); /* for errands: its calls block */
+
+/* Listens on a subject, which may have wildcards, in place of any that the ear had. */
+void bus_listen(bus *self, bus_ear *ear, const char *subject);
+void bus_unlisten(bus *self, bus_ear *ear);
+
+/* At most once, and not at all while NATS is out of reach. reply may be NULL. */
+void bus_send(bus *self, const char *subject, const char *reply, const void *data, size_t size);
+
+/* Hands on what has come. The loop does so by itself while it runs. */
+void bus_dispatch(bus *self);
+void bus_chores(bus *self);
+
+/* The loop's time in milliseconds. */
+uint64_t bus_now(const bus *self);
+
+/* Whether a reply from JetStream is a success. */
+bool bus_reply_is_ok(natsMsg *reply, filterd_error *error);
+
+/* Blocking work, embedded first in its own data. `run` is called off the loop; `done` follows on
+ * it, and must then free the errand. Its owner may be gone by then, and sets `owner` to NULL. */
+typedef struct bus_errand {
+    uv_work_t work;
+    bus *bus;
+    void *owner;
+    bool (*run)(struct bus_errand *errand);
+    void (*done)(struct bus_errand *errand);
+    bool ok;
+    filterd_error error;
+} bus_errand;
+
+void bus_start_errand(bus *self, bus_errand *errand);

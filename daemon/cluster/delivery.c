@@ -1,0 +1,287 @@
+#include "daemon/cluster/delivery.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/catalog.h"
+#include "daemon/cluster/cursor.h"
+#include "daemon/cluster/intake.h"
+#include "daemon/cluster/interest.h"
+#include "daemon/cluster/questions.h"
+
+/* Unfinished parcels for each partition. It has one owner, or two for a moment; the rest are left
+ * by those that died, and the oldest go. */
+#define PARCELS_A_PARTITION 8
+
+typedef struct parcel {
+    uint64_t sender, number;
+    filterd_bytes bytes;
+    struct parcel *prev, *next;
+} parcel;
+
+/* A model of the report in hand. */
+typedef struct {
+    catalog_version version;
+    hub_model *model; /* NULL if this daemon has never served it */
+    size_t width;
+} known_model;
+
+struct delivery {
+    cluster *owner;
+    cursor *reports;
+    uint64_t *positions; /* of each partition's last report */
+    parcel *parcels;
+    size_t parcel_count;
+    filterd_bytes models, values, frame; /* scratch */
+    int64_t now;
+};
+
+static void tell_of_gap(void *cause, const feed_subscriber *subscriber)
+{
+    if (subscriber->failed)
+        subscriber->failed(subscriber->context, cause);
+}
+
+static void report_gap(delivery *self, size_t partition)
+{
+    filterd_error error;
+    filterd_error_set(&error, 0,
+                      "estimates of partition %zu were lost: this daemon was out of "
+                      "reach or behind for too long",
+                      partition);
+    log_limited("%s", error.message);
+    feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
+}
+
+static void take_estimate(delivery *self, const wire_report *report, bytes_reader *in)
+{
+    wire_estimate head = {0};
+    bytes_read(in, &head, sizeof head);
+    if (head.model >= self->models.size / sizeof(known_model)) {
+        in->failed = true;
+        return;
+    }
+    const known_model *known = (const known_model *)self->models.data + head.model;
+    const char *name = (const char *)bytes_take(in, head.name_size + 1U);
+    bytes_read(in, self->values.data, known->width);
+    if (in->failed)
+        return;
+    filterd_estimate estimate = {.seq = head.seq,
+                                 .t = head.t,
+                                 .flags = head.flags,
+                                 .engines = head.engines,
+                                 .alarms = head.alarms,
+                                 .values = (double *)self->values.data};
+    self->frame.size = 0;
+    hub_update update = {.stream = name,
+                         .stream_size = head.name_size,
+                         .model = known->version.model,
+                         .form = known->version.form,
+                         .estimate = &estimate,
+                         .frame = &self->frame};
+    if (head.kind == ITEM_CONFIRMATION)
+        intake_outcome(self->owner->intake, report->partition, report->batch, head.tick,
+                       &(hub_outcome){.stream = name, .t = head.t, .update = &update});
+    else if (known->model)
+        hub_mirror(self->owner->host->hub, known->model, &update, self->now);
+}
+
+static void take_refusal(delivery *self, const wire_report *report, bytes_reader *in)
+{
+    wire_refusal head = {0};
+    bytes_read(in, &head, sizeof head);
+    hub_id id = {.source = "", .number = head.id};
+    hub_outcome outcome = {.code = head.code, .t = head.t, .id = head.has_id ? &id : NULL};
+    outcome.stream = wire_text(in);
+    outcome.cause = wire_text(in);
+    if (!in->failed && head.code && head.code < RPC_TICK_CODES)
+        intake_outcome(self->owner->intake, report->partition, report->batch, head.tick, &outcome);
+}
+
+static void take_event(delivery *self, bytes_reader *in)
+{
+    wire_event head = {0};
+    bytes_read(in, &head, sizeof head);
+    feed_event event = {.kind = head.event, .t = head.t, .seq = head.seq, .on = head.on};
+    event.stream = wire_text(in);
+    event.alarm = wire_text(in);
+    if (!in->failed && event.kind < FEED_MODEL)
+        hub_mirror_event(self->owner->host->hub, &event);
+}
+
+static void take_answer(delivery *self, bytes_reader *in)
+{
+    bytes_take(in, 1);
+    uint64_t number = bytes_read_u64(in), code = bytes_read_u64(in);
+    bytes_reader answer = wire_blob(in);
+    if (!in->failed && code < RPC_CODES)
+        questions_take(self->owner->questions, number, (rpc_code)code, answer);
+}
+
+static void take_items(delivery *self, const wire_report *report, bytes_reader in)
+{
+    while (in.size && !in.failed) {
+        switch (*in.data) {
+        case ITEM_ESTIMATE:
+        case ITEM_CONFIRMATION:
+            take_estimate(self, report, &in);
+            break;
+        case ITEM_REFUSAL:
+            take_refusal(self, report, &in);
+            break;
+        case ITEM_EVENT:
+            take_event(self, &in);
+            break;
+        case ITEM_ANSWER:
+            take_answer(self, &in);
+            break;
+        case ITEM_FORGOTTEN:
+            bytes_take(&in, 1);
+            report_gap(self, report->partition);
+            interest_repeat(self->owner->interest, report->partition);
+            break;
+        default:
+            in.failed = true;
+        }
+    }
+    if (in.failed)
+        log_limited("partition %u: a report is malformed", report->partition);
+}
+
+static bool resolve_models(delivery *self, bytes_reader in)
+{
+    self->models.size = 0;
+    for (wire_model named; wire_read_model(&in, &named);) {
+        const catalog_version *version = catalog_resolve(self->owner->catalog, &named);
+        const wire_model *served = catalog_in_force(self->owner->catalog, named.name);
+        if (!version || served->revision < named.revision)
+            return false;
+        hub_model *model = hub_find_model(self->owner->host->hub, named.name, strlen(named.name));
+        known_model known = {*version, model && model->model ? model : NULL,
+                             filterd_model_describe(version->model)->layout.size * sizeof(double)};
+        filterd_bytes_append(&self->models, &known, sizeof known);
+        filterd_bytes_reserve(&self->values, known.width);
+    }
+    wire_require(&self->models);
+    wire_require(&self->values);
+    return true;
+}
+
+/* False if it has to wait. It may then be given again: what was handled counts as a repeat. */
+static bool take_parcel(delivery *self, bytes_reader in)
+{
+    self->now = clock_steady();
+    while (in.size) {
+        wire_report report = {0};
+        bytes_read(&in, &report, sizeof report);
+        bytes_reader items = {bytes_take(&in, report.items_size), report.items_size, false};
+        bytes_reader models = {bytes_take(&in, report.models_size), report.models_size, false};
+        if (in.failed || report.partition >= self->owner->shelf.partitions) {
+            log_limited("cluster: a report is malformed");
+            break;
+        }
+        uint64_t *last = &self->positions[report.partition];
+        if (report.position <= *last) {
+            self->owner->repeats++;
+            continue;
+        }
+        if (!resolve_models(self, models))
+            return false;
+        if (report.previous > *last)
+            report_gap(self, report.partition);
+        *last = report.position;
+        take_items(self, &report, items);
+        if (report.batch)
+            intake_answered(self->owner->intake, report.partition, report.batch);
+    }
+    return true;
+}
+
+static void drop_parcel(delivery *self, parcel *gone)
+{
+    DL_DELETE(self->parcels, gone);
+    self->parcel_count--;
+    filterd_bytes_free(&gone->bytes);
+    free(gone);
+}
+
+static parcel *parcel_of(delivery *self, const wire_piece *piece)
+{
+    parcel *found;
+    DL_SEARCH_SCALAR(self->parcels, found, sender, piece->sender);
+    if (!found && !piece->offset) {
+        if (self->parcel_count >= PARCELS_A_PARTITION * self->owner->shelf.partitions)
+            drop_parcel(self, self->parcels);
+        found = memory_new(1, sizeof *found);
+        found->sender = piece->sender;
+        DL_APPEND(self->parcels, found);
+        self->parcel_count++;
+    }
+    if (found && found->number < piece->parcel) {
+        found->number = piece->parcel;
+        found->bytes.size = 0;
+    }
+    return found && found->number == piece->parcel ? found : NULL;
+}
+
+/* A sender's pieces come in order, each perhaps several times. */
+static bool take_piece(delivery *self, bytes_reader in)
+{
+    wire_piece piece = {0};
+    bytes_read(&in, &piece, sizeof piece);
+    if (piece.format != WIRE_FORMAT) {
+        log_limited("cluster: a report is in a format that this release does not know");
+        return true;
+    }
+    if (in.size == piece.size)
+        return take_parcel(self, in);
+    parcel *whole = parcel_of(self, &piece);
+    if (!whole)
+        return true;
+    if (piece.offset == whole->bytes.size)
+        filterd_bytes_append(&whole->bytes, in.data, in.size);
+    wire_require(&whole->bytes);
+    if (whole->bytes.size < piece.size)
+        return true;
+    if (!take_parcel(self, (bytes_reader){whole->bytes.data, whole->bytes.size, false}))
+        return false;
+    drop_parcel(self, whole);
+    return true;
+}
+
+bool delivery_step(delivery *self)
+{
+    bytes_reader message;
+    uint64_t position;
+    if (!cursor_peek(self->reports, &message, &position) || !take_piece(self, message))
+        return false;
+    cursor_advance(self->reports);
+    return true;
+}
+
+delivery *delivery_new(cluster *owner, uint64_t after)
+{
+    delivery *self = memory_new(1, sizeof *self);
+    char stream[BUS_SUBJECT_SIZE], subject[BUS_SUBJECT_SIZE];
+    shelf_name(&owner->shelf, stream, '_', "reports");
+    shelf_name(&owner->shelf, subject, '.', "report.%" PRIx64, owner->session);
+    self->owner = owner;
+    self->reports = cursor_new(owner->bus, stream, subject, after);
+    self->positions = memory_new(owner->shelf.partitions, sizeof *self->positions);
+    return self;
+}
+
+void delivery_free(delivery *self)
+{
+    cursor_free(self->reports);
+    while (self->parcels)
+        drop_parcel(self, self->parcels);
+    filterd_bytes_free(&self->models);
+    filterd_bytes_free(&self->values);
+    filterd_bytes_free(&self->frame);
+    free(self->positions);
+    free(self);
+}

@@ -1,0 +1,14 @@
+/* Reads the reports that owners send this daemon, drops repeats, and hands the rest to senders,
+ * askers and subscribers. */
+#pragma once
+
+#include "daemon/cluster/cluster.h"
+
+typedef struct delivery delivery;
+
+/* `after` is a position in the stream of reports from before this session's first batch. */
+delivery *delivery_new(cluster *owner, uint64_t after);
+void delivery_free(delivery *self);
+
+/* Handles one message. False if there is none, or it has to wait for a model. */
+bool delivery_step(delivery *self);

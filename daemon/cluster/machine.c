@@ -1,0 +1,277 @@
+#include "daemon/cluster/machine.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/questions.h"
+
+machine *machine_new(const cluster *owner, size_t partition, filterd_error *error)
+{
+    machine *self = memory_new(1, sizeof *self);
+    self->sender.done = sessions_tell_outcome;
+    self->catalog = owner->catalog;
+    self->partition = partition;
+    /* The daemon that took a tick has applied its limits; an owner's own must not matter. */
+    self->settings = *owner->host->config;
+    self->settings.max_name = JOURNAL_MAX_NAME;
+    self->settings.max_ahead = INT64_MAX;
+    self->view.config = &self->settings;
+    self->view.hub = hub_new(&self->settings, &self->view.stats, error);
+    if (self->view.hub)
+        return self;
+    free(self);
+    return NULL;
+}
+
+void machine_free(machine *self)
+{
+    while (self->sessions)
+        sessions_drop(self, self->sessions);
+    for (machine_model *at = self->models, *next; at; at = next) {
+        next = at->next;
+        free(at);
+    }
+    hub_free(self->view.hub);
+    filterd_bytes_free(&self->outdated);
+    filterd_bytes_free(&self->result);
+    free(self);
+}
+
+static machine_model *find_model(const machine *self, const char *name)
+{
+    machine_model *at = self->models;
+    while (at && strcmp(at->named.name, name) != 0)
+        at = at->next;
+    return at;
+}
+
+bool machine_has_versions(machine *self, bytes_reader models)
+{
+    bool all = true;
+    for (wire_model named; wire_read_model(&models, &named);) {
+        const machine_model *known = find_model(self, named.name);
+        if (!known || named.revision > known->named.revision)
+            all &= catalog_resolve(self->catalog, &named) != NULL;
+    }
+    return all;
+}
+
+void machine_switch(machine *self, const wire_model *named)
+{
+    machine_model *known = find_model(self, named->name);
+    if (known && named->revision <= known->named.revision)
+        return;
+    if (!known) {
+        known = memory_new(1, sizeof *known);
+        LL_APPEND(self->models, known);
+    }
+    const filterd_model *version = catalog_resolve(self->catalog, named)->model;
+    known->named = *named;
+    known->model = hub_install(self->view.hub, named->name, filterd_model_retain(version),
+                               &(filterd_source){0});
+    if (!named->serving)
+        hub_retire(self->view.hub, known->model);
+}
+
+/* A daemon that has yet to hear of a change may have checked its ticks against other fields. */
+static void take_models(machine *self, bytes_reader models)
+{
+    wire_model named;
+    for (bytes_reader in = models; wire_read_model(&in, &named);)
+        machine_switch(self, &named);
+    self->outdated.size = 0;
+    for (bytes_reader in = models; wire_read_model(&in, &named);) {
+        bytes_reader later = in;
+        bool replaced = false;
+        for (wire_model other; !replaced && wire_read_model(&later, &other);)
+            replaced = !strcmp(other.name, named.name);
+        if (!replaced && named.fields != find_model(self, named.name)->named.fields)
+            filterd_bytes_printf(&self->outdated, "%s.", named.name);
+    }
+    wire_require(&self->outdated);
+}
+
+static bool is_outdated(const machine *self, const hub_tick *tick)
+{
+    for (size_t at = 0, length; at < self->outdated.size; at += length) {
+        const char *name = (const char *)self->outdated.data + at;
+        length = (size_t)((const char *)rawmemchr(name, '.') - name) + 1;
+        if (tick->stream_size > length && !memcmp(tick->stream, name, length))
+            return true;
+    }
+    return false;
+}
+
+static void refuse(machine *self, const hub_tick *tick, rpc_code code, const char *cause)
+{
+    char name[JOURNAL_MAX_NAME + 1];
+    snprintf(name, sizeof name, "%.*s", (int)tick->stream_size, tick->stream);
+    if (code != RPC_DUPLICATE)
+        hub_flush(self->view.hub); /* refusals come in the order of their ticks */
+    sessions_tell_outcome(&self->sender, &(hub_outcome){.tag = tick->tag,
+                                                        .code = code,
+                                                        .cause = cause,
+                                                        .stream = name,
+                                                        .t = tick->t,
+                                                        .id = tick->id});
+}
+
+/* Returns its flags. */
+static uint8_t read_tick(bytes_reader *in, hub_tick *tick, hub_id *id)
+{
+    wire_tick head = {0};
+    bytes_read(in, &head, sizeof head);
+    *tick = (hub_tick){.stream_size = head.name_size,
+                       .t = head.t,
+                       .value_count = head.value_count,
+                       .confirm = head.flags & TICK_CONFIRM};
+    tick->stream = (const char *)bytes_take(in, head.name_size);
+    tick->values = bytes_take(in, head.value_count * sizeof(double));
+    if (head.flags & TICK_HAS_ID) {
+        bytes_reader source = wire_blob(in);
+        *id = (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
+        tick->id = id;
+    }
+    return head.flags;
+}
+
+static void submit(machine *self, hub_tick *tick, uint8_t flags, int64_t now)
+{
+    if (flags & TICK_NOW) {
+        hub_set_clock(self->view.hub, tick->t);
+        tick->t = RPC_NOW;
+    }
+    filterd_error error;
+    rpc_code code = is_outdated(self, tick)
+                        ? rpc_fail(&error, RPC_BAD_VALUES,
+                                   "the model's fields changed while the tick was on its way")
+                        : hub_submit(self->view.hub, tick, &error);
+    if (flags & TICK_NOW)
+        hub_set_clock(self->view.hub, now);
+    if (code)
+        refuse(self, tick, code, error.message);
+}
+
+/* Takes some of the ticks that come next; `place` counts the batch's. */
+static void take_ticks(machine *self, bytes_reader *in, uint32_t *place, int64_t now)
+{
+    hub_tick ticks[HUB_PREFETCH];
+    hub_id ids[HUB_PREFETCH];
+    uint8_t flags[HUB_PREFETCH];
+    size_t count = 0;
+    while (count < HUB_PREFETCH && in->size && *in->data == RECORD_TICK) {
+        flags[count] = read_tick(in, &ticks[count], &ids[count]);
+        if (in->failed)
+            break;
+        ticks[count].sender = &self->sender;
+        ticks[count++].tag = (*place)++;
+    }
+    hub_prefetch(self->view.hub, ticks, count);
+    for (size_t i = 0; i < count; i++)
+        submit(self, &ticks[i], flags[i], now);
+}
+
+static void take_question(machine *self, bytes_reader *in)
+{
+    uint64_t number = bytes_read_u64(in);
+    const char *method = wire_text(in);
+    bytes_reader params = wire_blob(in);
+    filterd_error error;
+    rpc_code code = questions_answer(&self->view, method, params, &self->result, &error);
+    if (self->result.failed || self->result.size > UINT32_MAX)
+        code = rpc_fail(&error, RPC_MEMORY, "out of memory for the result");
+    filterd_bytes *out = sessions_items(self->origin);
+    wire_put_byte(out, ITEM_ANSWER);
+    filterd_bytes_u64(out, number);
+    filterd_bytes_u64(out, code);
+    if (code)
+        wire_put_blob(out, error.message, strlen(error.message));
+    else
+        wire_put_blob(out, self->result.data, self->result.size);
+    filterd_bytes_free(&self->result);
+    self->result.failed = false;
+}
+
+static void forget(machine *self, uint64_t id)
+{
+    machine_session *session = sessions_find(self, id);
+    if (session && session->patterns.size) {
+        sessions_watch(session, (bytes_reader){0});
+        wire_put_byte(sessions_items(session), ITEM_FORGOTTEN);
+    }
+}
+
+static void take_other(machine *self, bytes_reader *in)
+{
+    hub_flush(self->view.hub);
+    switch (*bytes_take(in, 1)) {
+    case RECORD_ASK:
+        take_question(self, in);
+        break;
+    case RECORD_WATCH:
+        sessions_watch(self->origin, wire_blob(in));
+        break;
+    case RECORD_FORGET:
+        forget(self, bytes_read_u64(in));
+        break;
+    case RECORD_SWEEP:
+        hub_sweep(self->view.hub);
+        break;
+    default:
+        in->failed = true;
+    }
+}
+
+/* Returns false if one is malformed, which ends the batch for every owner alike. */
+static bool take_records(machine *self, bytes_reader in, int64_t now)
+{
+    uint32_t ticks = 0;
+    while (in.size && !in.failed) {
+        if (*in.data == RECORD_TICK)
+            take_ticks(self, &in, &ticks, now);
+        else
+            take_other(self, &in);
+    }
+    hub_flush(self->view.hub);
+    return !in.failed;
+}
+
+machine_result machine_apply(machine *self, bytes_reader batch, machine_outlet *outlet,
+                             void *context)
+{
+    wire_batch head = {0};
+    bytes_read(&batch, &head, sizeof head);
+    if (head.format > WIRE_FORMAT && head.format <= UINT8_MAX)
+        return MACHINE_FAILED;
+    bytes_reader records = {bytes_take(&batch, head.records_size), head.records_size, false};
+    bool whole = head.format == WIRE_FORMAT && !batch.failed;
+    const machine_session *known = sessions_find(self, head.session);
+    bool fresh = whole && (!known || head.number > known->batch);
+    if (fresh && !machine_has_versions(self, batch))
+        return MACHINE_WAITING;
+
+    self->position++;
+    if (fresh) {
+        self->origin = sessions_hear(self, head.session);
+        self->origin->batch = head.number;
+        self->settings.max_streams = head.max_streams;
+        hub_set_clock(self->view.hub, head.time);
+        take_models(self, batch);
+        whole = take_records(self, records, head.time);
+        sessions_report(self, head.number, outlet, context);
+    }
+    if (!whole)
+        log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",
+                    self->partition, self->position);
+    return MACHINE_DONE;
+}
+
+bool machine_needs_sweeps(const machine *self)
+{
+    for (const machine_model *at = self->models; at; at = at->next)
+        if (at->model->streams && (at->model->info->spec->silent || at->model->info->spec->expire))
+            return true;
+    return false;
+}

@@ -1,0 +1,98 @@
+/* A partition's state, as its log makes it: a hub, its models, and the sessions that it has heard.
+ * It reads no clock and sends nothing, so every daemon gets the same state and reports from the
+ * same batches. */
+#pragma once
+
+#include "daemon/cluster/catalog.h"
+
+/* Kept so that a batch which is sent again after a long freeze is still known for a repeat. */
+#define MACHINE_MAX_SESSIONS 4096
+
+typedef struct machine machine;
+
+typedef struct machine_model {
+    wire_model named;
+    hub_model *model;
+    struct machine_model *next;
+} machine_model;
+
+typedef struct machine_session {
+    machine *machine;
+    uint64_t id, batch;     /* the last that was applied */
+    uint64_t reported;      /* the position of its last report */
+    filterd_bytes patterns; /* each terminated */
+    filterd_bytes subscriptions;
+    uint64_t missing_since; /* the owner's to use */
+
+    /* The report in the making. */
+    filterd_bytes items, models, forms;
+    const char *last_stream; /* with these two: several of its patterns may match */
+    uint64_t last_seq;
+    feed_event last_event;
+    struct machine_session *prev, *next, *next_reporting;
+    bool reporting;
+} machine_session;
+
+/* Where to append a report for a session. */
+typedef filterd_bytes *machine_outlet(void *context, uint64_t session, uint64_t position);
+
+struct machine {
+    hub_sender sender; /* first, so that it can be cast back */
+    server view;       /* only hub, config and stats: what queries need */
+    config settings;
+    catalog *catalog;
+    size_t partition;
+    uint64_t position;
+    machine_model *models;
+    machine_session *sessions; /* the one heard last is last */
+    size_t session_count;
+
+    machine_session *origin, *reporting; /* of the batch in hand */
+    filterd_bytes outdated, result;
+};
+
+/* NULL if the hub's threads cannot be started. */
+machine *machine_new(const cluster *owner, size_t partition, filterd_error *error);
+void machine_free(machine *self);
+
+typedef enum {
+    MACHINE_DONE,
+    MACHINE_WAITING, /* for a model; nothing has changed */
+    MACHINE_FAILED
+} machine_result;
+
+/* Applies the batch at the next position. It fails only for a later release's format. */
+machine_result machine_apply(machine *self, bytes_reader batch, machine_outlet *outlet,
+                             void *context);
+
+/* Whether it has a stream that `silent` or `expire` applies to. */
+bool machine_needs_sweeps(const machine *self);
+
+/* For snapshot.c. */
+bool machine_has_versions(machine *self, bytes_reader models);
+void machine_switch(machine *self, const wire_model *named);
+
+/* snapshot.c */
+
+void machine_save(const machine *self, filterd_bytes *out);
+
+/* Into a new machine, which after a failure is only fit to be freed. */
+machine_result machine_restore(machine *self, bytes_reader in, filterd_error *error);
+
+/* sessions.c */
+
+machine_session *sessions_find(machine *self, uint64_t id);
+
+/* Finds or adds it, as the one heard last. */
+machine_session *sessions_hear(machine *self, uint64_t id);
+void sessions_drop(machine *self, machine_session *session);
+void sessions_watch(machine_session *session, bytes_reader patterns);
+
+/* Where to append an item to its report. */
+filterd_bytes *sessions_items(machine_session *session);
+
+/* Reports to the batch's origin; the tag is the tick's place. */
+void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome);
+
+/* Ends every report. `batch` is the origin's. */
+void sessions_report(machine *self, uint64_t batch, machine_outlet *outlet, void *context);

@@ -1,0 +1,176 @@
+#include "daemon/cluster/questions.h"
+
+#include "core/base/memory.h"
+#include "daemon/cluster/intake.h"
+#include "daemon/query.h"
+#include "proto/rpc/pack.h"
+
+typedef struct {
+    questions *all;
+    uint64_t number;
+    server_answered *done;
+    void *context;
+    bool merges; /* it is `streams`, which every partition answers */
+    int64_t limit;
+    filterd_bytes results;
+    rpc_code code;
+    filterd_error error;
+    UT_hash_handle hh;
+} question;
+
+struct questions {
+    cluster *owner;
+    question *open;
+    uint64_t asked;
+};
+
+questions *questions_new(cluster *owner)
+{
+    questions *self = memory_new(1, sizeof *self);
+    self->owner = owner;
+    return self;
+}
+
+void questions_free(questions *self)
+{
+    free(self);
+}
+
+static int append_packed(void *out, const char *data, size_t size)
+{
+    filterd_bytes_append(out, data, size);
+    return 0;
+}
+
+static void pack_object(filterd_bytes *out, msgpack_object object)
+{
+    msgpack_packer packer;
+    msgpack_packer_init(&packer, out, append_packed);
+    msgpack_pack_object(&packer, object);
+}
+
+/* A row of `streams` begins with the stream's name. */
+static int by_name(const void *a, const void *b)
+{
+    msgpack_object_str x = ((const msgpack_object *)a)->via.map.ptr->val.via.str;
+    msgpack_object_str y = ((const msgpack_object *)b)->via.map.ptr->val.via.str;
+    int order = memcmp(x.ptr, y.ptr, x.size < y.size ? x.size : y.size);
+    return order ? order : (int)x.size - (int)y.size;
+}
+
+static void merge_lists(question *self)
+{
+    filterd_bytes rows = {0}, merged = {.failed = self->results.failed};
+    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    msgpack_object list;
+    for (size_t at = 0; zone && !merged.failed && at < self->results.size;) {
+        merged.failed = msgpack_unpack((const char *)self->results.data, self->results.size, &at,
+                                       zone, &list) <= 0;
+        if (!merged.failed)
+            filterd_bytes_append(&rows, list.via.array.ptr, list.via.array.size * sizeof list);
+    }
+    size_t count = rows.size / sizeof list;
+    if (count)
+        qsort(rows.data, count, sizeof list, by_name);
+    count = count < (uint64_t)self->limit ? count : (size_t)self->limit;
+    pack_array(&merged, count);
+    for (size_t i = 0; i < count; i++)
+        pack_object(&merged, ((const msgpack_object *)rows.data)[i]);
+    merged.failed |= rows.failed || !zone;
+    msgpack_zone_free(zone);
+    filterd_bytes_free(&rows);
+    filterd_bytes_free(&self->results);
+    self->results = merged;
+}
+
+static void on_answered(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    (void)cursor;
+    question *self = context;
+    HASH_DELETE(hh, self->all->open, self);
+    if (!code && self->code) {
+        code = self->code;
+        cause = self->error.message;
+    }
+    if (!code && self->merges)
+        merge_lists(self);
+    self->done(self->context, code, cause, &self->results);
+    filterd_bytes_free(&self->results);
+    free(self);
+}
+
+static void send_to(questions *self, size_t partition, const char *method,
+                    const filterd_bytes *params)
+{
+    filterd_bytes *out = intake_record(self->owner->intake, partition);
+    wire_put_byte(out, RECORD_ASK);
+    filterd_bytes_u64(out, self->asked);
+    wire_put_text(out, method);
+    wire_put_blob(out, params->data, params->size);
+}
+
+void questions_ask(questions *self, const char *method, msgpack_object_array params,
+                   server_answered *done, void *context)
+{
+    filterd_bytes packed = {0};
+    pack_object(&packed, (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = params});
+    if (packed.failed || packed.size > WIRE_RECORD_SIZE) {
+        filterd_bytes_free(&packed);
+        done(context, RPC_LIMIT, "in a cluster, params take at most 64 KiB", NULL);
+        return;
+    }
+    question *asked = memory_new(1, sizeof *asked);
+    *asked = (question){.all = self,
+                        .number = ++self->asked,
+                        .done = done,
+                        .context = context,
+                        .merges = !strcmp(method, "streams"),
+                        .limit = INT64_MAX};
+    HASH_ADD(hh, self->open, number, sizeof asked->number, asked);
+    size_t partition = INTAKE_ALL;
+    if (asked->merges) {
+        unpack_int(unpack_key(unpack_param(params, 1), "limit"), &asked->limit);
+        for (size_t i = 0; i < self->owner->shelf.partitions; i++)
+            send_to(self, i, method, &packed);
+    } else {
+        msgpack_object_str stream = {0, ""}; /* any owner can say what is wrong with it */
+        unpack_str(unpack_param(params, 0), &stream);
+        partition = cluster_partition_of(self->owner, stream.ptr, stream.size);
+        send_to(self, partition, method, &packed);
+    }
+    filterd_bytes_free(&packed);
+    intake_wait(self->owner->intake, partition, on_answered, asked);
+}
+
+void questions_take(questions *self, uint64_t number, rpc_code code, bytes_reader answer)
+{
+    question *asked;
+    HASH_FIND(hh, self->open, &number, sizeof number, asked);
+    if (asked && code)
+        asked->code = rpc_fail(&asked->error, code, "%.*s", (int)answer.size, answer.data);
+    else if (asked)
+        filterd_bytes_append(&asked->results, answer.data, answer.size);
+}
+
+rpc_code questions_answer(server *view, const char *method, bytes_reader params, filterd_bytes *out,
+                          filterd_error *error)
+{
+    static const struct {
+        const char *name;
+        query *run;
+    } known[] = {{"get", query_get},
+                 {"forecast", query_forecast},
+                 {"smooth", query_smooth},
+                 {"streams", query_streams},
+                 {"reset", query_reset}};
+    msgpack_unpacked value;
+    msgpack_unpacked_init(&value);
+    bool whole = msgpack_unpack_next(&value, (const char *)params.data, params.size, NULL) > 0 &&
+                 value.data.type == MSGPACK_OBJECT_ARRAY;
+    rpc_code code = rpc_fail(error, RPC_UNSUPPORTED, "the stream's owner cannot answer %s", method);
+    for (size_t i = 0; whole && i < COUNT_OF(known); i++)
+        if (!strcmp(method, known[i].name))
+            code = known[i].run(view, value.data.via.array, out, error);
+    msgpack_unpacked_destroy(&value);
+    return code;
+}

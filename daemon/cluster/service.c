@@ -1,0 +1,321 @@
+#include "daemon/cluster/service.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/catalog.h"
+#include "daemon/cluster/delivery.h"
+#include "daemon/cluster/intake.h"
+#include "daemon/cluster/interest.h"
+#include "daemon/cluster/partition.h"
+#include "daemon/cluster/questions.h"
+#include "proto/rpc/names.h"
+
+#define CHORES_MS 20
+#define MIN_LEASE_MS 250
+#define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
+
+/* A stopping daemon waits so long for its last ticks to be stored, and for their answers. */
+#define FAREWELL_MS 5000
+#define ANSWER_MS 500
+
+typedef struct {
+    cluster cluster; /* first, so that it can be cast back */
+    server_hooks hooks;
+    uv_timer_t chores;
+    uv_idle_t busy;
+    size_t next_partition;
+} node;
+
+static void on_busy(uv_idle_t *idle)
+{
+    uv_idle_stop(idle); /* it only keeps the loop from sleeping */
+}
+
+/* A batch of each partition in turn. True if there is more to do. */
+static bool work(node *self)
+{
+    cluster *all = &self->cluster;
+    size_t count = all->shelf.partitions;
+    int64_t deadline = clock_steady() + TURN_TIME;
+    while (delivery_step(all->delivery))
+        if (clock_steady() > deadline)
+            return true;
+    for (size_t idle = 0; idle < count; idle++) {
+        partition *next = all->partitions[self->next_partition++ % count];
+        if (!next || !partition_step(next))
+            continue;
+        if (clock_steady() > deadline)
+            return true;
+        idle = (size_t)-1;
+    }
+    return false;
+}
+
+static void on_turn(void *context)
+{
+    node *self = context;
+    cluster *all = &self->cluster;
+    if (work(self))
+        uv_idle_start(&self->busy, on_busy);
+    interest_turn(all->interest);
+    intake_turn(all->intake);
+    for (size_t i = 0; i < all->shelf.partitions; i++)
+        if (all->partitions[i])
+            partition_turn(all->partitions[i]);
+}
+
+static void check_health(cluster *self)
+{
+    const char *trouble = NULL;
+    if (members_are_cut_off(self->members))
+        trouble = "NATS is unreachable";
+    else if (intake_delay(self->intake) > CLUSTER_PATIENCE_MS / 2)
+        trouble = "JetStream does not store ticks";
+    if (trouble && trouble != self->host->remote.trouble)
+        log_error("cluster: %s; ticks are kept, and senders paused when there are many", trouble);
+    else if (!trouble && self->host->remote.trouble)
+        log_info("cluster: ticks flow again");
+    self->host->remote.trouble = trouble;
+}
+
+static void rebalance(cluster *self)
+{
+    size_t owned = 0;
+    bool changed = false;
+    for (size_t i = 0; i < self->shelf.partitions; i++) {
+        bool mine = members_is_mine(self->members, i);
+        owned += mine;
+        if (mine == (self->partitions[i] != NULL))
+            continue;
+        if (!mine)
+            partition_free(self->partitions[i]);
+        self->partitions[i] = mine ? partition_new(self, i) : NULL;
+        changed = true;
+    }
+    if (changed)
+        log_info("cluster: owning %zu of %zu partitions", owned, self->shelf.partitions);
+}
+
+static void on_chores(uv_timer_t *timer)
+{
+    cluster *self = timer->data;
+    bus_dispatch(self->bus); /* so that nothing which has come is taken for overdue */
+    bus_chores(self->bus);
+    check_health(self);
+    rebalance(self);
+    catalog_chore(self->catalog);
+    intake_chore(self->intake);
+    for (size_t i = 0; i < self->shelf.partitions; i++)
+        if (self->partitions[i])
+            partition_chore(self->partitions[i]);
+}
+
+static void remote_ask(void *context, const char *method, msgpack_object_array params,
+                       server_answered *done, void *done_context)
+{
+    questions_ask(((cluster *)context)->questions, method, params, done, done_context);
+}
+
+static void remote_settle(void *context, const char *stream, size_t size, server_synced *done,
+                          void *done_context)
+{
+    cluster *self = context;
+    intake_wait(self->intake, stream ? cluster_partition_of(self, stream, size) : INTAKE_ALL, done,
+                done_context);
+}
+
+static void remote_sync(void *context, server_synced *done, void *done_context)
+{
+    remote_settle(context, NULL, 0, done, done_context);
+}
+
+static void remote_want(void *context, const char *pattern)
+{
+    interest_want(((cluster *)context)->interest, pattern);
+}
+
+static void remote_offer(void *context, const char *name, const filterd_model *version,
+                         filterd_source *source)
+{
+    catalog_offer(((cluster *)context)->catalog, name, version, source);
+}
+
+static void remote_spread(void *context, server_synced *done, void *done_context)
+{
+    catalog_spread(((cluster *)context)->catalog, done, done_context);
+}
+
+static bool check_settings(const config *settings, filterd_error *error)
+{
+    const char *prefix = settings->nats_prefix, *subject = settings->nats_publish;
+    size_t length = strlen(prefix);
+    if (settings->data)
+        return filterd_fail(error, 0, "--data cannot go with --nats: JetStream keeps the ticks");
+    if (!length || length > SHELF_MAX_PREFIX ||
+        strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_") < length)
+        return filterd_fail(error, 0, "nats_prefix takes 1 to %d letters, digits, '-' and '_'",
+                            SHELF_MAX_PREFIX);
+    if (subject &&
+        (strpbrk(subject, " *>$") || !names_check_pattern(subject, strlen(subject), NULL)))
+        return filterd_fail(error, 0, "nats_publish must be a subject without wildcards or spaces");
+    if (subject && !strncmp(subject, prefix, length) &&
+        (!subject[length] || subject[length] == '.'))
+        return filterd_fail(error, 0,
+                            "nats_publish cannot lie under '%s', the cluster's own "
+                            "subjects; try 'estimates'",
+                            prefix);
+    if (!settings->nats_cert != !settings->nats_key)
+        return filterd_fail(error, 0, "nats_cert and nats_key go together");
+    return settings->lease / 1000000 >= MIN_LEASE_MS ||
+           filterd_fail(error, 0, "lease must be %d ms or more", MIN_LEASE_MS);
+}
+
+static void name_node(cluster *self, const char *given)
+{
+    char machine[HOST_NAME_MAX + 1] = "";
+    gethostname(machine, HOST_NAME_MAX);
+    if (given)
+        snprintf(self->node, sizeof self->node, "%s", given);
+    else
+        snprintf(self->node, sizeof self->node, "%s-%d", machine, (int)getpid());
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    node *self = handle->data;
+    if (handle == (uv_handle_t *)&self->chores)
+        uv_close((uv_handle_t *)&self->busy, on_closed);
+    else
+        free(self);
+}
+
+static void stop(void *state)
+{
+    node *self = state;
+    cluster *all = &self->cluster;
+    if (all->members)
+        members_free(all->members);
+    for (size_t i = 0; i < all->shelf.partitions; i++)
+        if (all->partitions[i])
+            partition_free(all->partitions[i]);
+    delivery_free(all->delivery);
+    interest_free(all->interest);
+    catalog_free(all->catalog);
+    intake_free(all->intake);
+    questions_free(all->questions);
+    free(all->partitions);
+    bus_close(all->bus);
+    all->host->remote = (server_remote){0};
+    all->host->store = (server_store){0};
+    uv_close((uv_handle_t *)&self->chores, on_closed);
+}
+
+static void assemble(node *self, uint64_t last_report)
+{
+    cluster *all = &self->cluster;
+    server *host = all->host;
+    all->partitions = memory_new(all->shelf.partitions, sizeof(partition *));
+    all->catalog = catalog_new(all);
+    all->intake = intake_new(all);
+    all->interest = interest_new(all);
+    all->questions = questions_new(all);
+    all->delivery = delivery_new(all, last_report);
+    host->store = (server_store){.context = all, .sync = remote_sync};
+    host->remote = (server_remote){.context = all,
+                                   .ask = remote_ask,
+                                   .settle = remote_settle,
+                                   .want = remote_want,
+                                   .offer = remote_offer,
+                                   .spread = remote_spread};
+    uv_timer_init(host->loop, &self->chores);
+    uv_idle_init(host->loop, &self->busy);
+    self->chores.data = self->busy.data = self;
+}
+
+static bool start(server *host, void **state, filterd_error *error)
+{
+    const config *settings = host->config;
+    if (!settings->nats)
+        return !settings->nats_publish || filterd_fail(error, 0, "nats_publish needs --nats");
+    if (!check_settings(settings, error))
+        return false;
+    node *self = memory_new(1, sizeof *self);
+    cluster *all = &self->cluster;
+    *all = (cluster){
+        .host = host, .session = wire_random(), .lease_ms = (uint64_t)settings->lease / 1000000};
+    name_node(all, settings->node);
+    uint64_t last_report;
+    all->bus = bus_open(host->loop, settings, all->node, error);
+    if (!all->bus || !shelf_open(&all->shelf, all->bus, settings, error) ||
+        !shelf_last(&all->shelf, "reports", &last_report, error)) {
+        if (all->bus)
+            bus_close(all->bus);
+        free(self);
+        return false;
+    }
+    uv_update_time(host->loop);
+    assemble(self, last_report);
+    if (!catalog_load(all->catalog, error)) {
+        stop(self);
+        return false;
+    }
+    *state = self;
+    return true;
+}
+
+static bool join(server *host, void **state, filterd_error *error)
+{
+    node *self = host->remote.context;
+    if (!self)
+        return true;
+    cluster *all = &self->cluster;
+    if (!catalog_load(all->catalog, error))
+        return false;
+    catalog_started(all->catalog);
+    uv_update_time(host->loop);
+    all->members = members_new(all);
+    self->hooks = (server_hooks){.context = self,
+                                 .turn = on_turn,
+                                 .stats_key = "cluster",
+                                 .stats = cluster_stats,
+                                 .metrics = cluster_metrics};
+    server_attach(host, &self->hooks);
+    uv_timer_start(&self->chores, on_chores, 0, CHORES_MS);
+    log_info("cluster: joining %s as %s; it has %zu partitions and %zu replica%s",
+             all->shelf.prefix, all->node, all->shelf.partitions, all->shelf.replicas,
+             all->shelf.replicas == 1 ? "" : "s");
+    *state = self;
+    return true;
+}
+
+/* The loop is not running its course any more, so this drives the cluster by hand. */
+static void leave(void *state)
+{
+    node *self = state;
+    cluster *all = &self->cluster;
+    interest_withdraw(all->interest);
+    uint64_t deadline = bus_now(all->bus) + FAREWELL_MS;
+    while (!intake_is_idle(all->intake) && bus_now(all->bus) < deadline &&
+           !members_are_cut_off(all->members)) {
+        bus_dispatch(all->bus);
+        bus_chores(all->bus);
+        intake_chore(all->intake);
+        on_turn(self);
+        if (intake_is_stored(all->intake) && bus_now(all->bus) + FAREWELL_MS > deadline + ANSWER_MS)
+            break;
+        uv_sleep(1);
+        uv_update_time(all->host->loop);
+    }
+    if (!intake_is_stored(all->intake) && intake_pending(all->intake))
+        log_error("cluster: stopping with up to %" PRIu64 " ticks that JetStream has not "
+                  "acknowledged",
+                  intake_pending(all->intake));
+    server_detach(all->host, &self->hooks);
+    uv_timer_stop(&self->chores);
+}
+
+const server_service cluster_service = {start, stop}, cluster_join_service = {join, leave};

@@ -1,0 +1,185 @@
+/* The daemons that a partition has heard from, and what it has to tell them. */
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/cluster/machine.h"
+
+machine_session *sessions_find(machine *self, uint64_t id)
+{
+    machine_session *first = self->sessions;
+    for (machine_session *at = first ? first->prev : NULL; at; at = at == first ? NULL : at->prev)
+        if (at->id == id)
+            return at;
+    return NULL;
+}
+
+machine_session *sessions_hear(machine *self, uint64_t id)
+{
+    machine_session *session = sessions_find(self, id);
+    if (session) {
+        DL_DELETE(self->sessions, session);
+    } else {
+        machine_session *oldest = self->sessions;
+        while (oldest && oldest->patterns.size)
+            oldest = oldest->next;
+        if (oldest && self->session_count >= MACHINE_MAX_SESSIONS)
+            sessions_drop(self, oldest);
+        session = memory_new(1, sizeof *session);
+        *session = (machine_session){.machine = self, .id = id};
+        self->session_count++;
+    }
+    DL_APPEND(self->sessions, session);
+    return session;
+}
+
+void sessions_drop(machine *self, machine_session *session)
+{
+    sessions_watch(session, (bytes_reader){0});
+    DL_DELETE(self->sessions, session);
+    self->session_count--;
+    filterd_bytes_free(&session->patterns);
+    filterd_bytes_free(&session->subscriptions);
+    filterd_bytes_free(&session->items);
+    filterd_bytes_free(&session->models);
+    filterd_bytes_free(&session->forms);
+    free(session);
+}
+
+filterd_bytes *sessions_items(machine_session *session)
+{
+    if (!session->reporting) {
+        session->reporting = true;
+        LL_PREPEND2(session->machine->reporting, session, next_reporting);
+    }
+    return &session->items;
+}
+
+/* A form belongs to one model of the hub, and none changes within a batch. */
+static uint16_t place_model(machine_session *session, const rpc_template *form)
+{
+    uintptr_t address = (uintptr_t)form;
+    size_t count = session->forms.size / sizeof address;
+    for (size_t i = 0; i < count; i++)
+        if (((const uintptr_t *)session->forms.data)[i] == address)
+            return (uint16_t)i;
+    filterd_bytes_append(&session->forms, &address, sizeof address);
+    for (const machine_model *at = session->machine->models; at; at = at->next)
+        if (at->model->form == form)
+            wire_put_model(&session->models, &at->named);
+    return (uint16_t)count;
+}
+
+static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
+                         const hub_update *update)
+{
+    const filterd_estimate *estimate = update->estimate;
+    wire_estimate head = {.kind = kind,
+                          .engines = (uint8_t)estimate->engines,
+                          .name_size = (uint16_t)update->stream_size,
+                          .model = place_model(session, update->form),
+                          .tick = tick,
+                          .flags = estimate->flags,
+                          .seq = estimate->seq,
+                          .alarms = estimate->alarms,
+                          .t = estimate->t};
+    filterd_bytes *out = sessions_items(session);
+    filterd_bytes_append(out, &head, sizeof head);
+    filterd_bytes_append(out, update->stream, update->stream_size + 1);
+    filterd_bytes_append(out, estimate->values,
+                         filterd_model_describe(update->model)->layout.size * sizeof(double));
+}
+
+static void on_estimate(void *context, const hub_update *update)
+{
+    machine_session *session = context;
+    if (session->last_stream == update->stream && session->last_seq == update->estimate->seq)
+        return;
+    session->last_stream = update->stream;
+    session->last_seq = update->estimate->seq;
+    put_estimate(session, ITEM_ESTIMATE, 0, update);
+}
+
+static void on_event(void *context, const feed_event *event)
+{
+    machine_session *session = context;
+    const feed_event *last = &session->last_event;
+    if (!event->stream ||
+        (last->stream == event->stream && last->kind == event->kind && last->seq == event->seq &&
+         last->alarm == event->alarm && last->on == event->on))
+        return;
+    session->last_event = *event;
+    wire_event head = {.kind = ITEM_EVENT,
+                       .event = (uint8_t)event->kind,
+                       .on = event->on,
+                       .seq = event->seq,
+                       .t = event->t};
+    filterd_bytes *out = sessions_items(session);
+    filterd_bytes_append(out, &head, sizeof head);
+    wire_put_text(out, event->stream);
+    wire_put_text(out, event->alarm ? event->alarm : "");
+    if (event->kind == FEED_EXPIRED)
+        session->last_stream = NULL; /* a new stream may get its address */
+}
+
+void sessions_watch(machine_session *session, bytes_reader patterns)
+{
+    feed *subscribers = hub_feed(session->machine->view.hub);
+    for (size_t i = 0; i < session->subscriptions.size / sizeof(void *); i++)
+        feed_unsubscribe(subscribers, ((void **)session->subscriptions.data)[i]);
+    session->subscriptions.size = session->patterns.size = 0;
+    if (!patterns.size || patterns.data[patterns.size - 1])
+        return;
+    filterd_bytes_append(&session->patterns, patterns.data, patterns.size);
+    feed_subscriber subscriber = {.context = session, .estimate = on_estimate, .event = on_event};
+    for (size_t at = 0; at < patterns.size; at += strlen(subscriber.pattern) + 1) {
+        subscriber.pattern = (const char *)patterns.data + at;
+        void *added = feed_subscribe(subscribers, &subscriber, NULL);
+        if (added)
+            filterd_bytes_append(&session->subscriptions, &added, sizeof added);
+    }
+    wire_require(&session->patterns);
+    wire_require(&session->subscriptions);
+}
+
+void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome)
+{
+    machine_session *origin = ((machine *)sender)->origin;
+    if (outcome->update) {
+        put_estimate(origin, ITEM_CONFIRMATION, (uint32_t)outcome->tag, outcome->update);
+        return;
+    }
+    wire_refusal head = {.kind = ITEM_REFUSAL,
+                         .code = (uint8_t)outcome->code,
+                         .has_id = outcome->id != NULL,
+                         .tick = (uint32_t)outcome->tag,
+                         .t = outcome->t,
+                         .id = outcome->id ? outcome->id->number : 0};
+    filterd_bytes *out = sessions_items(origin);
+    filterd_bytes_append(out, &head, sizeof head);
+    wire_put_text(out, outcome->stream);
+    wire_put_text(out, outcome->cause);
+}
+
+void sessions_report(machine *self, uint64_t batch, machine_outlet *outlet, void *context)
+{
+    sessions_items(self->origin);
+    for (machine_session *at = self->reporting; at; at = at->next_reporting) {
+        wire_require(&at->items);
+        wire_require(&at->models);
+        wire_report head = {.partition = (uint32_t)self->partition,
+                            .models_size = (uint32_t)at->models.size,
+                            .items_size = at->items.size,
+                            .position = self->position,
+                            .previous = at->reported,
+                            .batch = at == self->origin ? batch : 0};
+        filterd_bytes *out = outlet(context, at->id, self->position);
+        filterd_bytes_append(out, &head, sizeof head);
+        filterd_bytes_append(out, at->items.data, at->items.size);
+        filterd_bytes_append(out, at->models.data, at->models.size);
+        at->reported = self->position;
+        at->items.size = at->models.size = at->forms.size = 0;
+        at->last_stream = at->last_event.stream = NULL;
+        at->reporting = false;
+    }
+    self->reporting = NULL;
+}

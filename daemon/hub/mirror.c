@@ -1,0 +1,53 @@
+/* Streams that other hubs run, as far as subscribers and the dashboard need them here. */
+#include "daemon/base/log.h"
+#include "daemon/hub/internal.h"
+
+static hub_stream *mirror_of(hub *self, hub_model *model, const char *name, size_t size)
+{
+    hub_stream *stream = hub_find(self, name, size);
+    hub_tick first = {.stream = name, .stream_size = size, .admitted = true};
+    if (!stream && streams_begin(self, model, &first, &stream, NULL))
+        log_limited("%s: out of memory; subscribers do not get this stream", name);
+    return stream;
+}
+
+void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t steady_now)
+{
+    hub_stream *stream = mirror_of(self, model, update->stream, update->stream_size);
+    if (!stream)
+        return;
+    if (steady_now != self->began) {
+        self->began = steady_now;
+        self->now = clock_wall();
+    }
+    filterd_estimate shown = *update->estimate;
+    if (update->model == model->model ||
+        !strcmp(filterd_model_describe(update->model)->hash, model->info->hash))
+        flush_watch(self, stream, &shown);
+    else
+        shown = (filterd_estimate){.seq = shown.seq, .t = shown.t};
+    filterd_stream_show(stream->state, &shown);
+    stream->seen = self->now;
+    pulse_add(&stream->pulse, self->now);
+    if (shown.alarms || stream->alarm_count)
+        streams_count_alarms(stream);
+    feed_publish(self->feed, stream, update, steady_now);
+}
+
+void hub_mirror_event(hub *self, const feed_event *event)
+{
+    hub_model *model = hub_find_model(self, event->stream, strcspn(event->stream, "."));
+    hub_stream *stream =
+        model && model->model ? mirror_of(self, model, event->stream, strlen(event->stream)) : NULL;
+    if (!stream)
+        return;
+    if (!stream->seen)
+        stream->seen = event->t;
+    if (event->kind == FEED_ALARM && !strcmp(event->alarm, "silent")) {
+        stream->silent = event->on;
+        streams_count_alarms(stream);
+    }
+    feed_announce(self->feed, stream, event);
+    if (event->kind == FEED_EXPIRED)
+        streams_drop(self, stream);
+}

@@ -1,0 +1,119 @@
+"""NATS servers on loopback, a cluster of daemons on them, and a plain NATS client."""
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from conftest import FILTERD
+from harness import PATIENCE, Daemon, models_from, wait_for
+
+SERVER = shutil.which("nats-server")
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+                   for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+class Server:
+    """It comes back on the same port and store after a kill."""
+
+    def __init__(self, folder, port, *flags):
+        folder.mkdir()
+        self.port, self.log = port, folder / "log"
+        self.command = [SERVER, "-a", "127.0.0.1", "-p", port, "-n", folder.name, "-js",
+                        "-sd", folder, "-l", self.log, *flags]
+        self.start()
+
+    def start(self):
+        self.log.write_text("")
+        self.process = subprocess.Popen(list(map(str, self.command)))
+        wait_for(lambda: "Server is ready" in self.log.read_text()
+                 or self.process.poll() is not None, "nats-server")
+        assert self.process.poll() is None, self.log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster(contextlib.ExitStack):
+    """Everything that it starts ends with its `with` block. Options go to every daemon."""
+
+    def __init__(self, folder, servers=1, flags=(), **options):
+        super().__init__()
+        self.folder, self.servers, self.daemons = folder, [], []
+        ports = free_ports(2 * servers)
+        routes = [f"nats://127.0.0.1:{port}" for port in ports[servers:]]
+        for i in range(servers):
+            mesh = ["--cluster_name", "test", "--cluster", routes[i], "--routes", ",".join(routes)]
+            self.servers.append(
+                Server(folder / f"nats{i}", ports[i], *flags, *(mesh if servers > 1 else [])))
+            self.callback(self.servers[-1].kill)
+        url = ",".join(f"nats://127.0.0.1:{server.port}" for server in self.servers)
+        self.options = {"nats": url, "partitions": 4, **options}
+
+    def add(self, models=None, **options):
+        """A daemon with a directory of its own, `models`, which holds these {name: yaml}."""
+        name = f"d{len(self.daemons)}"
+        (self.folder / name).mkdir()
+        directory = models_from(self.folder / name, **(models or {}))
+        daemon = self.enter_context(Daemon(directory, **{"node": name, **self.options, **options}))
+        daemon.name, daemon.models, daemon.client = name, directory, daemon.connect()
+        self.daemons.append(daemon)
+        return daemon
+
+
+def status(daemon):
+    return daemon.client.call("stats")["cluster"]
+
+
+def owners(daemon):
+    return [partition["owner"] for partition in status(daemon)["partitions"]]
+
+
+def wait_for_owners(*daemons):
+    """Until the first sees that these, and no others, share the partitions."""
+    wait_for(lambda: set(owners(daemons[0])) == {daemon.name for daemon in daemons}, "owners")
+
+
+class Plain:
+    """Just enough of the NATS protocol to be another consumer."""
+
+    def __init__(self, server):
+        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=PATIENCE)
+        self.file = self.socket.makefile("rb")
+        self.socket.sendall(b'CONNECT {"verbose":false}\r\n')
+
+    def subscribe(self, subject):
+        self.socket.sendall(f"SUB {subject} {subject}\r\nPING\r\n".encode())
+        while self.file.readline() != b"PONG\r\n":
+            pass
+
+    def receive(self):
+        """(subject, JSON)."""
+        while not (words := self.file.readline().split())[0] == b"MSG":
+            pass
+        return words[1].decode(), json.loads(self.file.read(int(words[-1]) + 2))
+
+    def request(self, subject, body=""):
+        self.subscribe("reply")
+        self.socket.sendall(f"PUB {subject} reply {len(body)}\r\n{body}\r\n".encode())
+        return self.receive()[1]
+
+    def close(self):
+        self.file.close()
+        self.socket.close()
+
+
+def require_nats():
+    """Skips the calling module without a server, or with a build that has no cluster."""
+    refusal = subprocess.run([FILTERD, "--models", ".", "--nats", "x", "--nats-prefix", "."],
+                             capture_output=True, text=True).stderr
+    if not SERVER or "built without" in refusal:
+        pytest.skip("needs nats-server, and a build with libnats", allow_module_level=True)

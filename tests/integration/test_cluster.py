@@ -1,0 +1,230 @@
+"""Daemons on one NATS server answer as a lone daemon does."""
+import contextlib
+import json
+import struct
+import subprocess
+import time
+import urllib.error
+import urllib.request
+
+import pytest
+
+from cluster import Cluster, Plain, owners, require_nats, status, wait_for_owners
+from conftest import FILTERCTL
+from harness import SECOND, WALK, Daemon, RpcError, models_from, notification, wait_for
+
+require_nats()
+
+MODELS = {"walk": WALK + "history: 16\nalarms: {high: x > 50}\n",
+          "brief": WALK + "alarms: {silent: 200ms}\nexpire: 1500ms\n"}
+NOISY = WALK.replace("R: 1", "R: 9")
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """Only the first has the models' files."""
+    with Cluster(tmp_path_factory.mktemp("pair"), http="127.0.0.1:0",
+                 nats_publish="estimates") as cluster:
+        wait_for_owners(cluster.add(MODELS), cluster.add())
+        yield cluster
+
+
+def http(daemon, path, data=None):
+    try:
+        with urllib.request.urlopen("http://%s:%d" % daemon.addresses["http"] + path, data) as page:
+            return page.status, page.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def hashes(daemon):
+    return {model["name"]: model["hash"] for model in daemon.client.call("models")}
+
+
+def converse(client):
+    """The answers to pipelined requests of every kind, and the notifications in between."""
+    names = [f"walk.same.{i}" for i in range(12)]
+    calls = [("subscribe", "walk.same.*"), ("subscribe", "*.same.3")]
+    calls += [("tick", name, k * SECOND, [k * 40.0 + i], k + 1)
+              for k in range(3) for i, name in enumerate(names)]
+    calls += [("tick", names[0], 0, [1.0]), ("tick", names[0], 9 * SECOND, [1.0], 2),
+              ("tick", names[0], 9 * SECOND, [1.0, 2.0]), ("tick", "other.a", 0, [1.0]),
+              ("tick", "walk.*", 0, [1.0]), ("tick", names[0], 2**62, [1.0]),
+              ("tick", names[1], 9 * SECOND, {"y": 2.5}),
+              ("ticks", names[2], None, struct.pack("3q", 5 * SECOND, 0, 6 * SECOND),
+               struct.pack("3d", 1, 2, 3)),
+              ("get", names[3]), ("get", "walk.same.none"), ("get",),
+              ("forecast", names[3], [1, 2]), ("forecast", names[3], "soon"),
+              ("smooth", names[3], 2), ("reset", names[3]), ("tick", names[3], 0, [1.0]),
+              ("unsubscribe", 1), ("tick", names[4], 9 * SECOND, [1.0])]
+    answers = []
+    for request in [client.request(*call) for call in calls]:
+        try:
+            answers.append(client.result(request))
+        except RpcError as failure:
+            answers.append(failure.error if failure.code != "future" else "future")
+    client.notify("tick", names[5], 0, [1.0])
+    listed = client.call("streams", "walk.same.>", {"after": names[1], "limit": 5})
+    return answers, [{**row, "age": None} for row in listed], client.drain()
+
+
+def test_every_request_gets_a_lone_daemons_answer(pair, tmp_path):
+    with Daemon(models_from(tmp_path, **MODELS)) as lone:
+        expected = converse(lone.connect())
+    assert {name for name, _ in expected[2]} == {"estimate", "event", "error"}
+    assert converse(pair.daemons[1].connect()) == expected
+
+
+def test_a_subscriber_gets_what_another_daemon_takes(pair):
+    first, second = (daemon.connect() for daemon in pair.daemons)
+    first.call("subscribe", "walk.far.*")
+    paced = pair.daemons[0].connect()
+    paced.call("subscribe", "walk.far.7", {"every": 0.2})
+    second.send(b"".join(notification("tick", f"walk.far.{i}", None, [k])
+                         for k in range(500) for i in range(20)))
+    second.call("sync")
+    seen = {}
+    for estimate in first.take("estimate", 10000):
+        seen.setdefault(estimate["stream"], []).append(estimate["seq"])
+        assert abs(estimate["t"] - time.time_ns()) < 600 * SECOND
+    assert list(seen.values()) == [list(range(1, 501))] * 20
+    wait_for(lambda: paced.take("estimate")[0]["seq"] == 500, "the estimate that was held back")
+
+
+def test_silence_and_expiry_are_told_once(pair):
+    client = pair.daemons[1].connect()
+    client.call("subscribe", "brief.>")
+    client.call("tick", "brief.a", None, [1.0])
+    wait_for(lambda: not client.call("streams", "brief.>"), "the stream to expire")
+    events = [params[0] for name, params in client.drain() if name == "event"]
+    assert [(event["alarm"], event["on"]) for event in events] == [("silent", True)]
+
+
+def test_http_and_status_show_the_whole_cluster(pair):
+    first, second = pair.daemons
+    lines = "".join(f"walk,a=web,b={i} y=1 5\n" for i in range(8)).encode()
+    assert http(first, "/write", lines)[0] == 204
+    code, text = http(first, "/write", b"walk,a=web,b=0 y=1 1\n")
+    assert code == 400 and "walk.web.0" in text
+    assert len(json.loads(http(second, "/api/streams?pattern=walk.web.*")[1])) == 8
+    assert json.loads(http(second, "/api/get?stream=walk.web.3")[1])["seq"] == 1
+    assert http(second, "/api/get?stream=walk.web.9")[0] == 404
+    assert owners(second).count("d0") == 2
+    metrics = http(second, "/metrics")[1]
+    assert f'filterd_partition_lag{{partition="3",owner="{owners(second)[3]}"}}' in metrics
+    shown = subprocess.run([FILTERCTL, "status", "--connect", second.address], check=True,
+                           capture_output=True, text=True).stdout
+    assert "d0" in shown and "d1" in shown and "lag" in shown.lower()
+
+
+def test_estimates_are_published_on_plain_subjects(pair):
+    with contextlib.closing(Plain(pair.servers[0])) as consumer:
+        consumer.subscribe("estimates.walk.plain.>")
+        estimate = pair.daemons[0].client.call("tick", "walk.plain.a b", 0, [1.0])
+        assert consumer.receive() == ("estimates.walk.plain.a%20b", estimate)
+
+
+def test_the_latest_change_to_any_directory_is_served(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        first, second = cluster.add({"walk": WALK}), cluster.add({"walk": WALK})
+        old = first.client.call("tick", "walk.a", 0, [1.0])["model"]
+        (second.models / "walk.yaml").write_text(NOISY)
+        new = second.client.call("reload")["walk"]["hash"]
+        estimate = first.client.call("tick", "walk.a", SECOND, [1.0])
+        assert (estimate["model"], estimate["seq"]) == (new, 2) and new != old
+
+        behind = cluster.add({"walk": WALK})
+        assert hashes(behind) == {"walk": new} and "has replaced" in behind.log
+        (first.models / "walk.yaml").unlink()
+        assert first.client.call("reload")["walk"]["hash"] == new
+
+        ahead = cluster.add({"walk": WALK + "max_gap: 1h\n"})
+        assert hashes(ahead)["walk"] not in (old, new)
+        wait_for(lambda: hashes(first) == hashes(ahead), "the new version")
+        (ahead.models / "walk.yaml").unlink()
+        wait_for(lambda: not hashes(second), "the removal")
+        assert second.client.refusal("tick", "walk.a", 0, [1.0])["code"] == "unknown_model"
+
+
+def test_checkpoints_replace_the_log_and_outlast_every_daemon(tmp_path):
+    streams = 6000  # so that a checkpoint and an answer each take several messages
+    with Cluster(tmp_path, partitions=1, checkpoint_every="50ms") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        first = cluster.add({"walk": WALK})
+        for k in range(3):
+            first.client.send(b"".join(notification("tick", f"walk.{i}", k, [i], k + 1)
+                                       for i in range(streams)))
+            last = first.client.call("get", "walk.77")
+            wait_for(lambda: plain.request("$JS.API.STREAM.INFO.filterd_log_0")["state"]["messages"]
+                     == 1, "the log to be trimmed")
+        heads = '{"subjects_filter":"filterd.object.checkpoint.0.*.*.head"}'
+        wait_for(lambda: len(plain.request("$JS.API.STREAM.INFO.filterd_objects",
+                                           heads)["state"]["subjects"]) == 1, "one checkpoint")
+        first.client.notify("tick", "walk.last", 0, [1.0])
+        first.stop()
+
+        second = cluster.add(partitions=9)
+        assert second.client.call("get", "walk.77") == last
+        assert second.client.refusal("tick", "walk.77", 9, [1.0], 3)["code"] == "duplicate"
+        assert len(second.client.call("streams")) == streams + 1
+        assert len(status(second)["partitions"]) == 1
+
+
+def test_without_nats_senders_are_told_then_paused_and_nothing_is_lost(tmp_path):
+    with Cluster(tmp_path, lease="500ms", http="127.0.0.1:0") as cluster:
+        daemon = cluster.add({"walk": WALK})
+        sender = daemon.connect()
+        sender.notify("tick", "walk.kept", 0, [1.0])
+        wait_for(lambda: daemon.client.call("stats")["ticks"] == 1, "the first tick")
+        cluster.servers[0].kill()
+        sender.notify("tick", "walk.kept", 1, [1.0])
+        assert sender.refusal("sync")["code"] == "unavailable"
+        assert http(daemon, "/healthz") == (503, "failing: NATS is unreachable\n")
+
+        name, rows = "walk." + "x" * 240, 10000  # 2.6 MB a frame, once each tick has its name
+        for _ in range(10):
+            sender.notify("ticks", name, None, None, bytes(8 * rows))
+        wait_for(lambda: status(daemon)["pending"] > 6 * rows, "the queue to fill")
+        time.sleep(0.1)
+        assert status(daemon)["pending"] < 9 * rows
+
+        cluster.servers[0].start()
+        wait_for(lambda: http(daemon, "/healthz")[0] == 200, "NATS")
+        assert sender.call("get", name)["seq"] == 10 * rows
+        assert sender.call("get", "walk.kept")["seq"] == 2
+
+
+def refusal(tmp_path, **options):
+    with Daemon(models_from(tmp_path), wait=False, **options) as daemon:
+        assert daemon.process.wait() == 1
+        return daemon.log
+
+
+def test_tls_and_a_password_are_checked(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                    "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost", "-addext",
+                    "subjectAltName=DNS:localhost", "-out", cert, "-keyout", key],
+                   check=True, capture_output=True)
+    flags = ["--tlsverify", "--tlscert", cert, "--tlskey", key, "--tlscacert", cert,
+             "--user", "ann", "--pass", "sesame"]
+    with Cluster(tmp_path, flags=flags) as cluster:
+        url = f"tls://ann:sesame@localhost:{cluster.servers[0].port}"
+        tls = {"nats_ca": cert, "nats_cert": cert, "nats_key": key}
+        daemon = cluster.add({"walk": WALK}, nats=url, **tls)
+        assert daemon.client.call("tick", "walk.a", 0, [1.0])["seq"] == 1
+        wrong = refusal(tmp_path, nats=url.replace("sesame", "sesam"), **tls)
+        assert "Authorization" in wrong and "sesam" not in wrong + daemon.log
+        assert "cannot connect" in refusal(tmp_path, nats=url, nats_cert=cert, nats_key=key)
+
+
+@pytest.mark.parametrize("options, cause", [
+    ({"data": "kept"}, "--data cannot go with --nats"),
+    ({"nats_prefix": "a.b"}, "nats_prefix"),
+    ({"nats_publish": "filterd.out"}, "own subjects"),
+    ({"nats_publish": "out.>"}, "wildcards"),
+    ({"lease": "1ms"}, "lease"),
+    ({"nats_prefix": "wide", "replicas": 3}, "eplicas"),
+])
+def test_bad_settings_name_their_cause(pair, tmp_path, options, cause):
+    assert cause in refusal(tmp_path, nats=pair.options["nats"], **options)
