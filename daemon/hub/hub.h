@@ -104,12 +104,12 @@ typedef struct {
     size_t value_count;
     const hub_id *id; /* or NULL */
 
-    hub_sender *sender; /* or NULL. It is told if the engine refuses the tick... */
-    bool confirm;       /* ...and, with this, if it accepts it */
+    hub_sender *sender; /* or NULL. It is told if the engine refuses the tick */
     uint64_t tag;
+    bool confirm; /* the sender is also told if the engine accepts it */
 
-    uint32_t hash; /* of the name, if hub_prefetch has set it; else 0 */
     bool admitted; /* by an earlier run or another daemon: the router and limits are skipped */
+    uint32_t hash; /* of the name, if hub_prefetch has set it; else 0 */
 } hub_tick;
 
 /* Told of every change to the streams, in the order in which to repeat them. */

@@ -135,9 +135,9 @@ static void handle_frames(connection *self, const uint8_t *data, size_t size)
         taken = handle_frame(self, data + used, size - used);
     if (self->leaving)
         used = size;
-    if (data != self->in.data) {
+    if (data == self->port->buffer) {
         filterd_bytes_append(&self->in, data + used, size - used);
-    } else if (used) {
+    } else if (used && data) {
         memmove(self->in.data, data + used, size - used);
         self->in.size -= used;
     }

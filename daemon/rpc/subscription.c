@@ -216,8 +216,6 @@ static void end(connection *client, subscription *self)
         DL_DELETE(client->unsettled, self);
     if (self->feed)
         feed_unsubscribe(hub_feed(client->port->host->hub), self->feed);
-    if (self->hh.tbl)
-        HASH_DELETE(hh, client->subscriptions, self);
     for (batch *at = self->batches, *next; at; at = next) {
         next = at->next;
         filterd_bytes_free(&at->layout);
@@ -231,7 +229,9 @@ static void end(connection *client, subscription *self)
 void subscriptions_end(connection *client)
 {
     subscriptions_settle(client);
-    for (subscription *self = client->subscriptions, *next; self; self = next) {
+    subscription *self = client->subscriptions;
+    HASH_CLEAR(hh, client->subscriptions);
+    for (subscription *next; self; self = next) {
         next = self->hh.next;
         end(client, self);
     }
@@ -307,12 +307,13 @@ static rpc_code begin(subscription *self, const request *wanted, filterd_error *
     self->feed = feed_subscribe(hub_feed(host->hub), &subscriber, error);
     if (!self->feed)
         return RPC_BAD_NAME;
+    rpc_code code = wanted->replays
+                        ? host->store.replay(host->store.context, self->feed, wanted->from, error)
+                        : RPC_OK;
+    if (code)
+        return code;
     HASH_ADD(hh, self->client->subscriptions, id, sizeof self->id, self);
-    if (!self->hh.tbl)
-        return rpc_fail(error, RPC_MEMORY, "out of memory");
-    return wanted->replays
-               ? host->store.replay(host->store.context, self->feed, wanted->from, error)
-               : RPC_OK;
+    return self->hh.tbl ? RPC_OK : rpc_fail(error, RPC_MEMORY, "out of memory");
 }
 
 rpc_code subscriptions_add(connection *client, msgpack_object_array params, filterd_bytes *out,
@@ -351,6 +352,7 @@ rpc_code subscriptions_remove(connection *client, msgpack_object_array params, f
     if (!self)
         return rpc_fail(error, RPC_UNKNOWN_SUBSCRIPTION, "this connection has no subscription %jd",
                         (intmax_t)id);
+    HASH_DELETE(hh, client->subscriptions, self);
     end(client, self);
     pack_bool(out, true);
     return RPC_OK;

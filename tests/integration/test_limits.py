@@ -151,6 +151,17 @@ def test_a_slow_subscriber_is_told_what_it_lost(models, options):
         assert slow.receive()[0] in ("estimate", "estimates")
 
 
+def test_all_queues_together_are_bounded(models):
+    with Daemon(models, max_queue_total="2M") as daemon:
+        for _ in range(4):
+            daemon.connect().call("subscribe", ">")
+        sender = daemon.connect()
+        sender.send(round_of(10, 1000) * 10)
+        stats = sender.call("stats")
+        assert stats["ticks"] == 100_000 and stats["dropped"] > 0
+        assert stats["queued_bytes"] < 6 << 20, "each may pass the total by one early write"
+
+
 def test_a_client_that_reads_no_responses_is_paused_and_loses_none(models):
     total = 60_000
     with Daemon(models, max_queue="64K") as daemon:

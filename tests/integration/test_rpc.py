@@ -184,6 +184,16 @@ def test_a_refused_tick_is_reported_and_counted_and_leaves_nothing(client, param
     assert client.call("streams", "*.bad") == []
 
 
+def test_streams_that_never_began_leave_their_neighbours_in_place(client):
+    names = [f"walk.many.{k}" for k in range(3000)]
+    index = column("<u4", range(len(names)))
+    for value in (math.inf, 0):
+        values = column("<f8", [value, 0, value] * 1000)
+        client.call("ticks", names, index, None, values)
+    seqs = {row["stream"]: row["seq"] for row in client.call("streams", "walk.many.*")}
+    assert [seqs[name] for name in names] == [1, 2, 1] * 1000
+
+
 def test_ids_ignore_resends_and_outlast_a_reset(client):
     client.call("subscribe", "walk.ids")
     sent = [(1, 1), (2, 2), (2, 2), (3, 1), (0, 3), (4, 3), (5, ["b", 1]), (6, [7, 1]),
