@@ -34,7 +34,7 @@ def run(*command: object) -> str:
 
 
 def models() -> Path:
-    """The models' folder. Weights are trained once, and again when the daemon finds fault."""
+    """The models' folder. Weights are trained again after each new build."""
     folder = BUILD / "bench-models"
     folder.mkdir(exist_ok=True)
     for name in (REFERENCE, BOTH):
@@ -46,8 +46,7 @@ def models() -> Path:
         "signal": {"a1": drift, "b1": {"diag": [1] * HEAVY_STATES}},
         "samples": {"H": [[1] * HEAVY_STATES], "R": 0.1}}))
     model, weights = folder / f"{BOTH}.yaml", folder / f"{BOTH}.filterformer.safetensors"
-    check = subprocess.run([FILTERCTL, "check", model], capture_output=True)
-    if not weights.exists() or check.returncode or check.stderr:
+    if not weights.exists() or weights.stat().st_mtime < FILTERCTL.stat().st_mtime:
         print("Training the default Filterformer", flush=True)
         weights.unlink(missing_ok=True)
         subprocess.run([FILTERCTL, "train", model, "--seed", "1"], check=True,
