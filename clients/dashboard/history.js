@@ -19,6 +19,8 @@ export function slimLaws(point) {
   return point;
 }
 
+const toPoint = estimate => Object.assign(slimLaws(estimate), {x: estimate.t / 1e6});
+
 // The index of the first point at or after x.
 function search(points, x) {
   let low = 0;
@@ -33,6 +35,7 @@ function search(points, x) {
 export class History {
   points = []; // estimates, each with x in milliseconds
   marks = []; // {x, kind, label}
+  holeAfter = null; // the seq after which the feed first skipped estimates, since the last fill
   #gap = false;
   #fetched = null; // the newest estimate of the past, which the feed may yet have to reach
 
@@ -74,21 +77,39 @@ export class History {
     if (estimate.seq <= this.#fetched?.seq) return;
     this.#fetched = null;
     const last = this.last;
-    const x = estimate.t / 1e6;
-    if (x < last?.x) { // the stream began again, at an earlier time
+    const point = toPoint(estimate);
+    if (point.x < last?.x) { // the stream began again, at an earlier time
       this.points = [];
       this.marks = [];
     }
-    const point = Object.assign(slimLaws(estimate), {x});
     if (last) this.#markChanges(last, point);
     this.#gap = false;
     this.points.push(point);
     this.#bound(point);
   }
 
+  // Puts in place those of the estimates that the feed skipped.
+  fill(estimates) {
+    if (!estimates.length) return;
+    const tail = this.points.splice(search(this.points, estimates[0].t / 1e6));
+    const known = new Set(tail.map(point => point.seq));
+    const skipped = estimates.filter(({seq}) => !known.has(seq) && seq < tail.at(-1)?.seq);
+    const merged = [...tail, ...skipped.map(toPoint)].sort((a, b) => a.x - b.x || a.seq - b.seq);
+    const before = this.last;
+    this.points = this.points.concat(merged);
+    this.marks = this.marks.filter(({kind, x}) => kind !== 'reload' || x < (merged[0]?.x ?? Infinity));
+    merged.forEach((point, i) => {
+      const previous = merged[i - 1] ?? before;
+      if (previous && point.model !== previous.model) this.mark(point.x, 'reload');
+    });
+    this.#bound(this.last);
+  }
+
   #markChanges(last, point) {
     const restarted = point.seq <= last.seq;
     point.afterGap = restarted || (this.#gap && point.seq > last.seq + 1);
+    if (restarted || point.x < last.x) this.holeAfter = null;
+    else if (point.seq > last.seq + 1) this.holeAfter ??= last.seq;
     if (point.afterGap) this.mark(point.x, restarted ? 'restart' : 'gap');
     if (point.model !== last.model) this.mark(point.x, 'reload');
     for (const flag of MARKED_FLAGS) {

@@ -10,6 +10,7 @@ import {setOptions} from './route.js';
 import {daemon, watchDaemon} from './status.js';
 
 const EVERY_S = 0.04; // as many estimates as the eye can follow
+const FILL_RATE = 100; // ticks a second, below which the page fetches every estimate
 const FRAME_MS = 100;
 const FORECAST_MS = 500;
 const FACTS_MS = 1000;
@@ -179,6 +180,15 @@ class StreamView {
     await Promise.all([this.loadFacts(), this.loadForecast()]);
   }
 
+  // Agents send in batches, of which the feed passes only the first tick and the last.
+  async fillHoles() {
+    const after = this.history.holeAfter;
+    if (after === null || !(this.described?.stream.rate < FILL_RATE)) return;
+    this.history.holeAfter = null;
+    this.history.fill(await api('recent', {stream: this.name, after}));
+    this.changed ||= !this.frozen;
+  }
+
   close() {
     for (const chart of this.charts) chart.destroy();
   }
@@ -201,5 +211,5 @@ export function showStream(view, {name, options}, signal) {
   }, signal);
   repeat(signal, FRAME_MS, async () => page.draw());
   repeat(signal, FORECAST_MS, () => page.loadForecast());
-  repeat(signal, FACTS_MS, () => page.loadFacts());
+  repeat(signal, FACTS_MS, () => page.loadFacts().then(() => page.fillHoles()));
 }

@@ -246,6 +246,9 @@ static const hub_stream *watched_stream(http_request *request)
 
 void overview_recent(http_request *request)
 {
+    double after = 0;
+    if (!http_number(request, "after", 0, (double)INT64_MAX, &after))
+        return;
     const hub_stream *stream = watched_stream(request);
     if (!stream)
         return;
@@ -255,10 +258,13 @@ void overview_recent(http_request *request)
     filterd_json_raw(&body, "[");
     for (size_t i = 0; i < trail_count(stream->trail); i++) {
         trail_get(stream->trail, i, &info, &estimate);
-        filterd_json_raw(&body, i ? "," : "");
+        if (estimate.seq <= (uint64_t)after)
+            continue;
+        filterd_json_raw(&body, body.size > 1 ? "," : "");
         filterd_json_estimate(&body, &info, stream->name, &estimate);
     }
-    if (trail_count(stream->trail) == 0 && filterd_stream_last(stream->state, &estimate)) {
+    if (trail_count(stream->trail) == 0 && filterd_stream_last(stream->state, &estimate) &&
+        estimate.seq > (uint64_t)after) {
         memcpy(info.hash, filterd_stream_last_hash(stream->state), sizeof info.hash);
         filterd_json_estimate(&body, &info, stream->name, &estimate);
     }

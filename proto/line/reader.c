@@ -78,7 +78,7 @@ static char *skip_blanks(char *text, const char *end)
 
 /* The newline that ends a line whose strings may hold newlines, or `end`. NULL if a string is
  * plainly unclosed: what looks like its closing quote has text after it, so opens another. */
-static char *end_past_strings(char *at, char *end, bool *open)
+static char *end_past_strings(char *at, const char *end, bool *open)
 {
     bool in_fields = false, after_equals = false;
     for (*open = false; at < end; at++) {

@@ -64,7 +64,7 @@ class Daemon:
         after = self.stats()
         ticks, cpu, wall = (after[key] - before[key] for key in ("ticks", "cpu_seconds", "uptime"))
         self.core_shares.append(cpu / wall)
-        return ticks / cpu
+        return float(ticks / cpu)
 
 
 async def request(port: int, path: str, period: float = 0) -> None:

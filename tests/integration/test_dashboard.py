@@ -119,6 +119,15 @@ def test_chart_moves_marks_a_reload_and_recovers_from_a_restart(tmp_path, page):
         see_it_move(page, tick)
 
 
+def test_a_batch_of_ticks_is_drawn_whole(tmp_path, page):
+    with web_daemon(tmp_path) as daemon:
+        page.open(daemon, "#/stream/temp.hall")
+        see_it_move(page, ticker(daemon))
+        write(daemon, *(f"temp,room=hall c={900 if i == 5 else 20} {(5000 + i) * SECOND}"
+                        for i in range(11)))
+        page.wait_for_text(".panel:first-child .dygraph-axis-label-y", "800")
+
+
 def test_pause_zoom_and_link(tmp_path, page):
     from selenium.webdriver import ActionChains
     with web_daemon(tmp_path) as daemon:
@@ -154,8 +163,8 @@ def test_charts_follow_the_models_engines_and_shape(tmp_path, page, filterctl):
         assert page.texts(".panel h2 small") == [
             "state", "averages 1 when the model is right", "distance between the engines",
             "learned state"]
-        for engine, law in (("reference", last["reference"]), ("filterformer", last["filterformer"]),
-                            ("variational", last["variational"]["denoised"])):
+        for engine in ("reference", "filterformer", "variational"):
+            law = last[engine].get("denoised", last[engine])
             mean, margin = map(float, page.texts(f".key.{engine} b")[0].split("±"))
             assert margin == pytest.approx(1.96 * law["cov"][0][0]**0.5, rel=0.06)
             assert mean == pytest.approx(law["mean"][0], abs=margin / 10)

@@ -96,6 +96,7 @@ def test_recent_estimates_are_kept_for_the_first_streams_and_for_those_asked_for
     rpc.call("reload")
     seen += tick("temp.first", [600])
     assert api(daemon, "recent", stream="temp.first") == seen[-500:]
+    assert api(daemon, "recent", stream="temp.first", after=599) == seen[-2:]
 
     write(daemon, *(f"temp,n={n} c=1" for n in range(100)))
     last = tick("temp.late", range(3))[-1:]
