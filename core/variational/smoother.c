@@ -56,8 +56,8 @@ void variational_smooth(const variational_filter *filter, size_t count, const do
                         size_t stride, variational_destination *destination, void *owner)
 {
     context c = state_context(filter);
-    size_t room = 0;
-    backward_kernel *kernels = NULL;
+    size_t room = 1;
+    backward_kernel *kernels = memory_new(room, sizeof *kernels);
     variational_steps steps = {0}; /* from this tick to the next */
     law x;
     for (size_t t = count; t-- > 0;) {

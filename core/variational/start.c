@@ -111,7 +111,7 @@ static void start_recurrent(variational_model *model, const size_t *order, size_
 void variational_start(variational_model *model, const variational_recording *series,
                        const double *steps, rng *random)
 {
-    size_t d = model->shape.states, m = model->shape.channels, order[FILTERD_MAX_CHANNELS];
+    size_t d = model->shape.states, m = model->shape.channels, order[FILTERD_MAX_CHANNELS] = {0};
     size_t moving = rank_channels(model, series, steps, order);
     for (size_t k = 0; k < m; k++) {
         /* A channel without a state of its own is all noise at first. */

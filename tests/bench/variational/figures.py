@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -56,7 +56,8 @@ def measure(folder: Path, fields: str, settings: str, seed: int, train: Flags,
     after = os.times()
     scores = json.loads(filterctl("eval", model, *test, "--json"))
     seconds = sum(after[2:4]) - sum(before[2:4])
-    return {**scores["held_out"], "nis": scores["variational"]["readings"]["nis"], "seconds": seconds}
+    nis = scores["variational"]["readings"]["nis"]
+    return {**scores["held_out"], "nis": nis, "seconds": seconds}
 
 
 def show(name: str, seed: int, result: dict[str, Any], particle: float | None = None) -> None:
@@ -131,8 +132,9 @@ def network_risk(folder: Path, seeds: range) -> None:
 def real(folder: Path, seeds: range) -> None:
     pump = ("Accelerometer1RMS, Accelerometer2RMS, Current, Pressure, Temperature, Thermocouple, "
             "Voltage, flow")
-    recordings = [("skab_valve.csv", pump, ["--map", "flow=Volume Flow RateRMS"]),
-                  ("machine_temperature_system_failure.csv", "value", [])]
+    recordings: list[tuple[str, str, Flags]] = [
+        ("skab_valve.csv", pump, ["--map", "flow=Volume Flow RateRMS"]),
+        ("machine_temperature_system_failure.csv", "value", [])]
     for name, fields, flags in recordings:
         if not (DATA / name).exists():
             print(f"{name}: skipped, since it is not in {DATA}; set FILTERD_DATA")
@@ -148,8 +150,9 @@ def real(folder: Path, seeds: range) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part
-             for part in (lorenz, recurrent, irregular, volatility, risk, network_risk, real)}
+    parts: dict[str, Callable[[Path, range], None]] = {
+        "lorenz": lorenz, "recurrent": recurrent, "irregular": irregular, "volatility": volatility,
+        "risk": risk, "network_risk": network_risk, "real": real}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; or all")
     parser.add_argument("--seeds", type=int, default=5, help="run seeds 1 to this (default 5)")

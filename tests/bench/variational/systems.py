@@ -56,7 +56,8 @@ def lorenz_move(x: Array, gap: float, random: Random) -> Array:
     b = lorenz_rate(x + h / 2 * a)
     c = lorenz_rate(x + h / 2 * b)
     d = lorenz_rate(x + h * c)
-    return x + h / 6 * (a + 2 * b + 2 * c + d) + random.normal(0, 0.5 * np.sqrt(gap), x.shape)
+    moved: Array = x + h / 6 * (a + 2 * b + 2 * c + d)
+    return moved + random.normal(0, 0.5 * np.sqrt(gap), x.shape)
 
 
 def lorenz_start(count: int, random: Random) -> Array:
