@@ -34,7 +34,6 @@ typedef struct hub_model {
     uint64_t ticks, refused;
     stats_mean nis[FILTERD_ENGINES]; /* counted by channels predicted, so that 1 is right */
     stats_mean w2;
-    uint64_t tag; /* the journal's to use */
 
     struct hub_lane *lanes; /* one a thread */
     size_t next_lane;
@@ -166,9 +165,6 @@ void hub_set_clock(hub *self, int64_t now);
 
 /* The first of all, served or not; the rest follow through hh.next. */
 hub_model *hub_models(hub *self);
-
-/* Changes whenever a model begins or ends being served, or gets a new version. */
-uint64_t hub_generation(const hub *self);
 
 hub_model *hub_find_model(hub *self, const char *name, size_t size);
 

@@ -44,7 +44,6 @@ struct hub {
 
     hub_model *models;
     stream_index streams;
-    uint64_t generation;
 
     hub_entry *queue;
     size_t queued, capacity;

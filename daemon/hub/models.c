@@ -10,11 +10,6 @@ hub_model *hub_models(hub *self)
     return self->models;
 }
 
-uint64_t hub_generation(const hub *self)
-{
-    return self->generation;
-}
-
 hub_model *hub_find_model(hub *self, const char *name, size_t size)
 {
     hub_model *model;
@@ -92,7 +87,6 @@ static void release_version(hub *self, hub_model *model)
 
 static void announce(hub *self, const hub_model *model)
 {
-    self->generation++;
     feed_announce(self->feed, NULL,
                   &(feed_event){.kind = FEED_MODEL, .t = clock_wall(), .model = model});
 }

@@ -32,14 +32,13 @@ bool methods_settle_remote(connection *client, const rpc_message *message, bool 
 /* Submits a tick that is a request. */
 void methods_tick_remote(connection *client, const rpc_message *message, hub_tick *tick);
 
-/* ticks.c */
+/* ticks.c and columns.c */
 
 void methods_tick(connection *client, const rpc_message *message);
 void methods_ticks(connection *client, const rpc_message *message);
 void methods_tick_done(hub_sender *sender, const hub_outcome *outcome);
 
-/* Takes some whole tick notifications by the short cut, if it can. Returns the bytes that it used.
- */
+/* Takes some whole tick notifications by the short cut, if it can. Returns the bytes used. */
 size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size);
 
 /* Submits a tick. Its sender hears of a refusal, whether that comes at once or from the engine. */

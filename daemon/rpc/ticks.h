@@ -1,0 +1,19 @@
+/* What the methods tick and ticks share. */
+#pragma once
+
+#include "daemon/rpc/methods.h"
+
+/* An id with room for a source that came as a number. */
+typedef struct {
+    hub_id id;
+    char digits[24];
+} tick_id;
+
+/* Reads the source of [source, x] and returns x; anything else is x itself. NULL for a bad one. */
+const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *out);
+
+/* Up to HUB_PREFETCH of them. */
+void ticks_submit_all(connection *client, hub_tick *ticks, size_t count);
+
+/* The error map of a refused tick, with room for `more` keys. */
+void ticks_pack_refusal(filterd_bytes *out, const hub_outcome *outcome, size_t more);
