@@ -25,6 +25,7 @@ typedef struct {
     double spread;
     ff_level level;
     bool follows; /* its level is taken relative to the first channel's */
+    bool sampled; /* each value is a noisy reading, so ticks count and not the time between them */
 } ff_signal;
 
 typedef enum {

@@ -115,7 +115,8 @@ static uint64_t state_layout(const ff_encoder *e)
     double sizes[] = {e->horizon, e->span, e->gap, (double)e->times, (double)e->state_bytes};
     uint64_t hash = hash_numbers(0, sizes, COUNT_OF(sizes));
     for (const ff_signal *s = e->signals; s < e->signals + e->signal_count; s++)
-        hash = hash_numbers(hash, (double[]){s->is_input, (double)s->index, s->step}, 3);
+        hash =
+            hash_numbers(hash, (double[]){s->is_input, (double)s->index, s->step, s->sampled}, 4);
     for (const ff_context *c = e->contexts; c < e->contexts + e->context_count; c++)
         hash = hash_numbers(hash, (double[]){c->kind, (double)c->index, c->centre, c->spread}, 4);
     if (!e->horizon)

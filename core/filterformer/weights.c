@@ -10,7 +10,7 @@
 #include "core/filterformer/settings.h"
 
 #define LAYOUT "1" /* of the tensors, and of the inputs that the encoder makes */
-#define SIGNAL_COLUMNS 5
+#define SIGNAL_COLUMNS 6
 #define CONTEXT_COLUMNS 5
 #define NAME_SIZE 32
 
@@ -209,7 +209,8 @@ static void export_encoder(const ff_encoder *e, const filterd_model_info *info, 
     double *row = tensors_add(set, "signals", TENSOR_F64, 2,
                               (size_t[]){e->signal_count, SIGNAL_COLUMNS}, NULL);
     for (const ff_signal *s = e->signals; s < e->signals + e->signal_count; s++) {
-        row = mempcpy(row, (double[]){s->step, s->centre, s->spread, s->level, s->follows},
+        row = mempcpy(row,
+                      (double[]){s->step, s->centre, s->spread, s->level, s->follows, s->sampled},
                       SIGNAL_COLUMNS * sizeof *row);
         labels = with_line(set->pool, labels, signal_label(set->pool, info, s));
     }
@@ -272,6 +273,7 @@ static bool import_signals(ff_encoder *e, const tensors *set, const filterd_mode
         ff_signal *s = &e->signals[i];
         *s = (ff_signal){.step = row[0], .centre = row[1], .spread = row[2], .level = (int)row[3]};
         s->follows = row[4] != 0;
+        s->sampled = row[5] != 0;
         *foreign |= !find_signal(e->pool, info, next_line(&labels), s);
         channels += !s->is_input;
     }

@@ -5,10 +5,11 @@
 #include "core/base/arena.h"
 #include "core/filterformer/encoder.h"
 
-#define HALF (FF_SCALES / 2) /* sums that need no fine scales take every other one */
-#define COARSER 3            /* a grid's spacing over that of the one before */
-#define SHORTEST_GAP 1e-3    /* in usual gaps: added to a gap that divides */
-#define NEGLIGIBLE 1e-15F    /* adding and taking this off keeps a fading sum from denormals */
+#define HALF (FF_SCALES / 2)  /* sums that need no fine scales take every other one */
+#define COARSER 3             /* a grid's spacing over that of the one before */
+#define SHORTEST_GAP 1e-3     /* in usual gaps: added to a gap that divides */
+#define FEWEST_READINGS 1e-3F /* added to a fading count that divides */
+#define NEGLIGIBLE 1e-15F     /* adding and taking this off keeps a fading sum from denormals */
 
 /* Compression is linear below 1 / gain, in units in which the usual value is 1. */
 #define GAIN_INCREMENT 3
@@ -52,6 +53,7 @@ typedef struct {
     double position; /* the sum of dy */
     linear_inputs linear;
     float square[HALF], rate[HALF], count[HALF];
+    float readings[FF_SCALES]; /* fading sums of 1, for a sampled signal */
     uint32_t known, unused;
 } signal_state;
 
@@ -176,16 +178,48 @@ static void sample_path(size_t lags, const window_state *w, const advance *a, do
     }
 }
 
+static void sum_moves(signal_state *s, const advance *a, float move, float wait,
+                      linear_inputs *linear, other_inputs *out)
+{
+    fade(FF_SCALES, s->linear.moves, a->decay, move);
+    fade(HALF, s->rate, a->half_decay, move * move / wait);
+    memcpy(linear->moves, s->linear.moves, sizeof linear->moves);
+    for (size_t i = 0; i < HALF; i++)
+        out->rate[i] = (s->rate[i] + 1) / (s->count[i] + 1);
+}
+
+/* Sums of dy would weigh a reading by the gap that follows it, but a filter weighs all alike. So
+ * their places go to the latest value less the readings' fading mean, and to their mean age. */
+static void average_readings(signal_state *restrict s, const advance *restrict a, float move,
+                             bool present, linear_inputs *restrict linear,
+                             other_inputs *restrict out)
+{
+    float earlier[FF_SCALES], gap = ff_bounded(a->gap);
+    fade(FF_SCALES, s->readings, a->decay, 0);
+    fade(FF_SCALES, s->linear.moves, a->decay, 0);
+    fade(HALF, s->rate, a->half_decay, 0);
+    for (size_t i = 0; i < FF_SCALES; i++) {
+        earlier[i] = s->readings[i];
+        s->readings[i] += (float)present;
+        s->linear.moves[i] += earlier[i] * move;
+        linear->moves[i] = s->linear.moves[i] / (s->readings[i] + FEWEST_READINGS);
+    }
+    for (size_t i = 0; i < HALF; i++) {
+        s->rate[i] += earlier[2 * i] * gap;
+        out->rate[i] = s->rate[i] / (s->readings[2 * i] + FEWEST_READINGS);
+    }
+}
+
 /* Returns dy, in steps. */
 static float take_value(const ff_signal *signal, signal_state *s, const advance *a,
-                        const learned_view *view, other_inputs *out)
+                        const learned_view *view, linear_inputs *linear, other_inputs *out)
 {
     double value = ff_signal_value(signal, view);
     bool present = !isnan(signal->is_input ? value : view->y[signal->index]);
     bool moved = s->known && (present || value != s->value) && !isnan(value);
     float move = moved ? ff_bounded((value - s->value) / signal->step) : 0;
     s->silence += a->gap;
-    float rate = move * move / ff_bounded(s->silence + SHORTEST_GAP);
+    float wait = ff_bounded(s->silence + SHORTEST_GAP);
     if (!isnan(value)) {
         s->value = value;
         s->known = true;
@@ -193,20 +227,22 @@ static float take_value(const ff_signal *signal, signal_state *s, const advance 
     if (present)
         s->silence = 0;
 
-    fade(FF_SCALES, s->linear.moves, a->decay, move);
     push(s->linear.recent, move);
     fade(HALF, s->square, a->half_decay, move * move);
-    fade(HALF, s->rate, a->half_decay, rate);
     fade(HALF, s->count, a->half_decay, moved);
 
     memcpy(out->recent, s->linear.recent, sizeof out->recent);
     for (size_t i = 0; i < HALF; i++) { /* each mean starts from one usual tick */
         out->square[i] = (s->square[i] + 1) / (s->count[i] + 1);
-        out->rate[i] = (s->rate[i] + 1) / (s->count[i] + 1);
         out->count[i] = s->count[i];
     }
     out->present = present;
     out->silence = ff_bounded(s->silence);
+    memcpy(linear->recent, s->linear.recent, sizeof linear->recent);
+    if (signal->sampled)
+        average_readings(s, a, move, present, linear, out);
+    else
+        sum_moves(s, a, move, wait, linear, out);
     return move;
 }
 
@@ -261,11 +297,11 @@ uint32_t ff_window_step(const ff_encoder *e, const ff_network *net, void *state,
     other_inputs *others = (other_inputs *)(inputs + e->linear + 1 + FF_RECENT);
     for (size_t i = 0; i < count; i++) {
         signal_state *s = &signals[i];
-        float move = take_value(&e->signals[i], s, &a, view, &others[i]);
+        float move =
+            take_value(&e->signals[i], s, &a, view, (linear_inputs *)inputs + i, &others[i]);
         s->position += move;
         sample_path(lags, w, &a, grids + i * FF_GRIDS * grid_points(lags), s->position, move,
                     row + net->snapshots_at + i * nn_padded(e->times));
-        memcpy(inputs + i * FLOATS(linear_inputs), &s->linear, sizeof s->linear);
         levels[i] = level_input(e, &e->signals[i], view);
     }
     inputs[e->linear] = w->age < e->span ? (float)(w->age / e->span) : 1;

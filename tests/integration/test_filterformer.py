@@ -53,7 +53,8 @@ def case(name):
 
 
 def simulate(filterctl, path, ticks, dt):
-    return pd.read_csv(io.StringIO(filterctl("simulate", path, "--ticks", ticks, "--dt", dt).stdout))
+    text = filterctl("simulate", path, "--ticks", ticks, "--dt", dt).stdout
+    return pd.read_csv(io.StringIO(text))
 
 
 def run(filterctl, path, table):
@@ -70,15 +71,20 @@ def error(filterctl, path, *args, table=None):
     return scores(filterctl, path, *args, table=table)["filterformer"]["reference"]["error"]
 
 
-@pytest.mark.parametrize("settings", ["window: 3", "horizon: 3, activation: relu, scores: 5"])
-def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, settings):
-    path = model(RICH + f"filterformer: {{{settings}, dt: 0.05}}\n")
+@pytest.mark.parametrize("text, settings, follows", [
+    (RICH, "window: 3", 1),
+    (RICH, "horizon: 3, activation: relu, scores: 5", 1),
+    (RICH.replace("samples: {H: [[1, 0]", "path: {A1: [[1, 0]").replace("R:", "B2:"),
+     "window: 3, snapshots: 16, level: yes", 0),
+], ids=["window", "horizon", "path"])
+def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows):
+    path = model(text + f"filterformer: {{{settings}, dt: 0.05}}\n")
     filterctl("train", path, "--steps", 30)
     table = simulate(filterctl, path, 120, 0.05)
     table.loc[[3, 4, 5, 30, 77], "a"] = table.loc[[5, 9, 31, 100], "b"] = np.nan
     estimates = run(filterctl, path, table)
     notes, w = weights_numpy.read(weights_of(path))
-    assert list(w["signals"][:, 4]) == [0, 1]
+    assert list(w["signals"][:, 4]) == [0, follows]
 
     t = (table.t - table.t[0]).to_numpy()
     raw = {f"feature:{name}": np.array([e["out"][f"{name}_now"] for e in estimates])
@@ -179,12 +185,15 @@ def test_a_cheap_sensor_is_calibrated_from_sparse_labels(filterctl, model, tmp_p
     random, t = np.random.default_rng(3), np.arange(9000)
     truth, damp = 20 + 5 * np.sin(t / 70) + np.sin(t / 23), 50 + 20 * np.sin(t / 111)
     reading = 3 + truth + 0.02 * (truth - 20)**2 + 0.05 * damp + random.normal(0, 0.5, len(t))
+    reading[random.uniform(size=len(t)) < 0.2] = np.nan
     table = pd.DataFrame({"t": t, "raw": reading, "damp": damp, "heat": truth})
     table[:6000].assign(heat=table.heat.where(t % 3 == 0)).to_csv(tmp_path / "a.csv", index=False)
     path = model("format: 1\nfields: [raw, damp]\nstate: [heat]\n")
-    assert "coverage" in filterctl("train", path, tmp_path / "a.csv", "--labels", "--steps", 200).stdout
-    got = scores(filterctl, path, "--skip", 6000, table=table)["filterformer"]["labels"]
-    assert got["rmse"] < 0.25 and got["coverage"] > 0.85
+    filterctl("train", path, tmp_path / "a.csv", "--labels", "--steps", 200)
+    assert list(weights_numpy.read(weights_of(path))[1]["signals"][:, 5]) == [1, 0]
+    got = scores(filterctl, path, "--skip", 6000, table=table)
+    assert got["filterformer"]["labels"]["rmse"] < min(0.3, got["baseline"]["labels"]["rmse"])
+    assert got["filterformer"]["labels"]["coverage"] > 0.85
 
 
 def test_eval_agrees_with_scores_computed_from_run(filterctl, model, tmp_path):
@@ -206,7 +215,8 @@ def test_eval_agrees_with_scores_computed_from_run(filterctl, model, tmp_path):
         off, cov = column(engine, "mean") - truth, column(engine, "cov")
         assert got[engine]["labels"] == pytest.approx({
             "ticks": 400, "rmse": np.sqrt(np.mean(off**2)),
-            "loglik": np.mean([stats.multivariate_normal.logpdf(e, cov=c) for e, c in zip(off, cov)]),
+            "loglik": np.mean([stats.multivariate_normal(cov=c).logpdf(e)
+                               for e, c in zip(off, cov)]),
             "coverage": np.mean(off**2 <= stats.chi2.ppf(0.95, 1) * np.einsum("tii->ti", cov))})
     readings, e = got["reference"]["readings"], column("reference", "innovation")
     assert readings["nis"] == pytest.approx(nis.mean() / 2)
@@ -250,5 +260,6 @@ def test_the_examples_weights_are_current(filterctl, name):
 ])
 def test_train_names_what_is_wrong(filterctl, model, text, args, status, cause):
     path = model(text)
-    assert cause in filterctl("train", path, *args, status=status, stdin="t,y,z\n0,1,1\n1,2,2\n").stderr
+    done = filterctl("train", path, *args, status=status, stdin="t,y,z\n0,1,1\n1,2,2\n")
+    assert cause in done.stderr
     assert not weights_of(path).exists()

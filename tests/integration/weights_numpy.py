@@ -62,27 +62,34 @@ def window_snapshots(w, t, path):
     return np.vstack(parts)
 
 
+def last_eight(u):
+    return np.r_[u[::-1], np.zeros(8)][:8]
+
+
+def signal_inputs(w, t, fading, dy, here, sampled):
+    """A signal's linear inputs, and its others."""
+    even, seen = fading[::2], np.maximum.accumulate(np.where(here, t, 0))
+    wait = (t - np.r_[0, seen[:-1]]) / w["gap"]
+    count = even @ (here & (np.cumsum(here) > 1))
+    sums, rate = fading @ dy, (even @ (dy**2 / (wait + 0.001)) + 1) / (count + 1)
+    if sampled:
+        weights = fading * here / (fading @ here + 0.001)[:, None]
+        sums, rate = weights @ (dy.sum() - dy.cumsum()), weights[::2] @ (t[-1] - t) / w["gap"]
+    return np.r_[sums, last_eight(dy)], np.r_[
+        compress(last_eight(dy), 3), compress(np.r_[(even @ dy**2 + 1) / (count + 1), rate], 100),
+        compress(np.r_[count, here[-1], 0 if here[-1] else wait[-1]], 1)]
+
+
 def window(notes, w, t, present, path, level, contexts):
-    _, _, spread, mode, _ = w["signals"].T
+    _, _, spread, mode, _, sampled = w["signals"].T
     span, dy, gaps = w["span"], np.diff(path, axis=0, prepend=0), np.diff(t, prepend=0) / w["gap"]
     fading = np.exp(-np.outer(2.0**np.arange(1, 9), t[-1] - t) / span)
-    even = fading[::2]
-
-    def last_eight(u):
-        return np.r_[u[::-1], np.zeros(8)][:8]
-
-    x = [np.r_[fading @ moves, last_eight(moves)] for moves in dy.T]
-    x += [level / spread * np.choose(mode.astype(int), [0, 1, max(0, 1 - t[-1] / span)])]
-    x += [[min(t[-1], span) / span], compress(last_eight(gaps), 100)]
-    for moves, here in zip(dy.T, present.T):
-        seen = np.maximum.accumulate(np.where(here, t, 0))
-        wait = (t - np.r_[0, seen[:-1]]) / w["gap"]
-        count = even @ (here & (np.cumsum(here) > 1))
-        x += [compress(last_eight(moves), 3)]
-        x += [compress((even @ u + 1) / (count + 1), 100)
-              for u in (moves**2, moves**2 / (wait + 0.001))]
-        x += [compress(np.r_[count, here[-1], 0 if here[-1] else wait[-1]], 1)]
-    for label, c, (_, _, gain, signal, _) in zip(notes["contexts"].split(), contexts, w["contexts"]):
+    linear, others = zip(*(signal_inputs(w, t, fading, *signal)
+                           for signal in zip(dy.T, present.T, sampled)))
+    x = [*linear, level / spread * np.choose(mode.astype(int), [0, 1, max(0, 1 - t[-1] / span)]),
+         [min(t[-1], span) / span], compress(last_eight(gaps), 100), *others]
+    labels = notes["contexts"].split()
+    for label, c, (_, _, gain, signal, _) in zip(labels, contexts, w["contexts"]):
         x += [compress(c[-1:], gain)]
         if label.startswith("feature:"):
             before = np.r_[0, c[:-1]]
@@ -104,19 +111,19 @@ def horizon(w, t, path, first_level, contexts):
     return interpolate(w["query_times"], t, path), np.max(distances, axis=1), x
 
 
-def estimate(notes, w, t, values, context_values):
+def estimate(notes, w, t, values, raw_contexts):
     """The mean and covariance after the last tick.
 
     t counts from 0. values is ticks x signals, with NaN for missing but not in its first row.
-    context_values has a column of raw values for each of the weights' contexts.
+    raw_contexts has a column of raw values for each of the weights' contexts.
     """
-    step, centre, _, _, follows = w["signals"].T
+    step, centre, _, _, follows, _ = w["signals"].T
     present = ~np.isnan(values)
     latest = np.maximum.accumulate(np.where(present, np.arange(len(t))[:, None], 0))
     held = np.take_along_axis(values, latest, axis=0)
     path, levels = (held - held[0]) / step, held - follows * held[:, :1] - centre
     contexts = [(raw - relative * held[:, int(signal)] - middle) / spread
-                for raw, (middle, spread, _, signal, relative) in zip(context_values, w["contexts"])]
+                for raw, (middle, spread, _, signal, relative) in zip(raw_contexts, w["contexts"])]
     parts = (window(notes, w, t, present, path, levels[-1], contexts) if notes["mode"] == "window"
              else horizon(w, t, path, levels[0], contexts))
     return network(notes, w, *parts, levels[-1])

@@ -317,3 +317,10 @@ void course_excerpt(course *c, path_style style, size_t ticks)
     if (style == PATH_MIXED)
         make_holes(c);
 }
+
+void course_replay_taught(course *c, size_t recording, engine_tap *tap, void *context)
+{
+    filterd_series taught = c->recordings[recording];
+    taught.count = c->taught[recording];
+    learn_replay(c->engine, c->model, &taught, &(replay_listener){.tap = tap, .context = context});
+}

@@ -47,6 +47,8 @@ bool course_simulate(course *c, path_style style, double windows);
 /* A stretch of the taught ticks with its labels; with PATH_MIXED, some values go missing. */
 void course_excerpt(course *c, path_style style, size_t ticks);
 
+void course_replay_taught(course *c, size_t recording, engine_tap *tap, void *context);
+
 /* survey.c: settles the gap and the span, and then how ticks and states are scaled. */
 bool survey_timing(course *c, filterd_error *error);
 ff_weights *survey_scales(course *c, filterd_error *error);
@@ -61,3 +63,6 @@ void probe_levels(course *c, ff_encoder *encoder, double *anchor);
 /* labels.c: the same two questions, put to labelled recordings. */
 double labels_memory(const course *c);
 void labels_levels(course *c, ff_encoder *encoder);
+
+/* Sets `sampled` for channels that look like noisy readings at uneven times. */
+void labels_sampling(course *c, ff_encoder *encoder);

@@ -1,4 +1,4 @@
-/* What labelled recordings say about the window, and about which levels matter. */
+/* What labelled recordings say about the window, the levels and the kind of readings. */
 #include <lapacke.h>
 #include <math.h>
 #include <stdlib.h>
@@ -11,6 +11,8 @@
 #define FEWEST_TICKS 32
 #define MOST_TICKS 512
 #define INFORMATIVE 0.03 /* the share of a label's remaining variance that a level must explain */
+#define BOUNCE 0.1 /* successive moves that undo this share of each other show noisy readings */
+#define UNEVEN 0.1 /* gaps that vary by less are regular, and then sums of moves serve as well */
 #define RIDGE 1e-9
 
 /* The correlation of a state's labels with those about `lag` ticks later, from their variogram. */
@@ -88,10 +90,8 @@ static void mark_useful(course *c, size_t state, bool *useful)
     s.mean = memory_new(size + size * size, sizeof(double));
     double *p = s.products = s.mean + size;
     for (size_t r = 0; r < c->recording_count; r++) {
-        filterd_series taught = c->recordings[r];
-        taught.count = c->taught[r];
-        s.series = &taught;
-        learn_replay(c->engine, c->model, &taught, &(replay_listener){take_tick, NULL, &s});
+        s.series = &c->recordings[r];
+        course_replay_taught(c, r, take_tick, &s);
     }
     for (size_t j = 0; j < size; j++) {
         if (j < channels)
@@ -106,6 +106,45 @@ static void mark_useful(course *c, size_t state, bool *useful)
         useful[j] |=
             !inverted || label[j] * label[j] > INFORMATIVE * label[channels] * p[j * size + j];
     free(s.mean);
+}
+
+typedef struct {
+    size_t channels;
+    struct {
+        double value, move, age;
+        running_moments squares, products, gaps;
+    } of[FILTERD_MAX_CHANNELS];
+} move_survey;
+
+static void take_move(void *context, size_t index, const learned_view *view,
+                      const filterd_estimate *estimate)
+{
+    (void)index;
+    (void)estimate;
+    move_survey *s = context;
+    for (size_t j = 0; j < s->channels; j++) {
+        if (view->first)
+            s->of[j].value = s->of[j].move = s->of[j].age = NAN;
+        if (isnan(view->y[j]))
+            continue;
+        double move = view->y[j] - s->of[j].value;
+        moments_add(&s->of[j].squares, move * move);
+        moments_add(&s->of[j].products, move * s->of[j].move);
+        moments_add(&s->of[j].gaps, view->age - s->of[j].age);
+        s->of[j].value = view->y[j];
+        s->of[j].move = move;
+        s->of[j].age = view->age;
+    }
+}
+
+void labels_sampling(course *c, ff_encoder *encoder)
+{
+    move_survey s = {.channels = c->info->channels};
+    for (size_t r = 0; r < c->recording_count; r++)
+        course_replay_taught(c, r, take_move, &s);
+    for (size_t j = 0; j < s.channels; j++)
+        encoder->signals[j].sampled = s.of[j].products.mean < -BOUNCE * s.of[j].squares.mean &&
+                                      moments_deviation(&s.of[j].gaps) > UNEVEN * s.of[j].gaps.mean;
 }
 
 /* A level that wanders off and says nothing of the labels would only be learned by heart. */

@@ -81,7 +81,8 @@ static size_t list_signals(const course *c, ff_signal *out)
     const filterd_model_info *info = c->info;
     size_t count = 0;
     for (size_t j = 0; j < info->channels; j++)
-        out[count++] = (ff_signal){.index = j, .level = FF_LEVEL_READ};
+        out[count++] = (ff_signal){
+            .index = j, .level = FF_LEVEL_READ, .sampled = info->spec->samples.line != 0};
     for (size_t f = 0; f < info->fields; f++)
         if (info->reads_input[f] || (c->labels && !info->observes_field[f]))
             out[count++] = (ff_signal){.is_input = true, .index = f, .level = FF_LEVEL_READ};
@@ -191,19 +192,15 @@ static void count_tick(void *context, size_t index, const learned_view *view,
 static bool take_census(course *c, census *s)
 {
     replay_listener listener = {.tap = count_tick, .context = s};
-    filterd_series taught;
-    s->series = c->labels ? &taught : &c->path;
     for (size_t r = 0; c->labels && r < c->recording_count; r++) {
-        taught = c->recordings[r];
-        taught.count = c->taught[r];
-        learn_replay(c->engine, c->model, &taught, &listener);
+        s->series = &c->recordings[r];
+        course_replay_taught(c, r, count_tick, s);
     }
     bool drawn = true;
     for (size_t i = 0; !c->labels && drawn && i < SURVEY_PATHS; i++) {
         drawn = course_draw(c, PATH_USUAL, s->encoder->horizon ? 1 : 4);
         learn_replay(c->engine, c->model, &c->path, &listener);
     }
-    s->series = NULL;
     return drawn;
 }
 
@@ -284,6 +281,8 @@ ff_weights *survey_scales(course *c, filterd_error *error)
     arena *pool = arena_new();
     double *anchor = arena_alloc(pool, n * signals, sizeof(double));
     choose_levels(c, e, anchor);
+    if (c->labels && !c->info->has_reference)
+        labels_sampling(c, e);
     census s = {.c = c, .encoder = e, .anchor = anchor};
     s.previous = arena_alloc(pool, signals, sizeof(double));
     s.moves = arena_alloc(pool, signals, sizeof(sample));
