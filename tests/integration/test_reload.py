@@ -84,6 +84,31 @@ def test_what_a_reload_keeps(tmp_path):
         assert after["reference"] == first["reference"]
 
 
+def test_weights_come_break_and_go_under_a_running_stream(tmp_path, filterctl):
+    models = models_from(tmp_path, "path-volatility")
+    weights = models / "path-volatility.filterformer.safetensors"
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+
+        def tick():
+            return client.call("tick", "path-volatility.a", None, [0])
+
+        assert "filterformer" not in tick()
+        filterctl("train", models / "path-volatility.yaml", "--steps", 5)
+        wait_for(lambda: "filterformer" in listed(client)["path-volatility"]["engines"])
+        joined = tick()
+        assert "filterformer" in joined and "warming" in joined["flags"]
+
+        weights.write_bytes(weights.read_bytes()[:-100])
+        assert weights.name in client.call("reload")["path-volatility"]["error"]
+        assert tick()["model"] == joined["model"]
+
+        weights.unlink()
+        client.call("reload")
+        last = tick()
+        assert "filterformer" not in last and (last["seq"], last["flags"]) == (4, [])
+
+
 def test_own_parameters_are_loaded_with_the_model(tmp_path):
     models = models_from(tmp_path, walk=with_noise("r") + "params: {r: 1}\n")
     with Daemon(models) as daemon:

@@ -57,14 +57,16 @@ def unpack_rows(params):
         m = layout["channels"]
         estimate = {"stream": name, "seq": seq, "t": t, "model": layout["model"], "y": values[:m],
                     "flags": [flag for i, flag in enumerate(flags) if bits >> i & 1]}
-        if engines & 1:
-            at = layout["reference"]
-            n = at["states"]
-            estimate["reference"] = {
-                "mean": values[at["mean"]:][:n],
-                "cov": [values[at["cov"] + i * n:][:n] for i in range(n)],
-                "innovation": values[at["innovation"]:][:m],
-                "nis": values[at["nis"]], "loglik": values[at["loglik"]]}
+        for bit, engine in enumerate(["reference", "filterformer"]):
+            if engines >> bit & 1:
+                at = layout[engine]
+                n = at["states"]
+                part = estimate[engine] = {
+                    "mean": values[at["mean"]:][:n],
+                    "cov": [values[at["cov"] + i * n:][:n] for i in range(n)],
+                    **{key: values[at[key]] for key in ("nis", "loglik", "w2") if key in at}}
+                if "innovation" in at:
+                    part["innovation"] = values[at["innovation"]:][:m]
         if layout["out"]:
             estimate["out"] = {key: values[offset] for key, offset in layout["out"].items()}
         yield estimate
@@ -78,18 +80,28 @@ def by_stream(estimates):
 
 
 @pytest.fixture(scope="module")
-def offline(filterctl):
+def case_models(filterctl, tmp_path_factory):
+    """Every case's model, two of them with a Filterformer."""
+    models = models_from(tmp_path_factory.mktemp("cases"), *CASE_NAMES)
+    for case in ("path-volatility", "oscillator"):
+        filterctl("train", models / f"{case}.yaml", "--steps", 5)
+    return models
+
+
+@pytest.fixture(scope="module")
+def offline(filterctl, case_models):
     """What `filterctl run` gives for each case, but for the stream's name."""
     return {case: [{**json.loads(line), "stream": None} for line in filterctl(
-        "run", CASES / case / "model.yaml", CASES / case / "ticks.csv").stdout.splitlines()]
+        "run", case_models / f"{case}.yaml", CASES / case / "ticks.csv").stdout.splitlines()]
         for case in CASE_NAMES}
 
 
 @pytest.mark.threads
 @pytest.mark.parametrize("threads", [1, 3])
-def test_estimates_equal_run_however_ticks_are_split(tmp_path, offline, threads):
+def test_estimates_equal_run_however_ticks_are_split(case_models, offline, threads):
+    assert "filterformer" in offline["oscillator"][-1]
     draw = random.Random(threads)
-    with Daemon(models_from(tmp_path, *CASE_NAMES), threads=threads) as daemon:
+    with Daemon(case_models, threads=threads) as daemon:
         sender, plain, packed = daemon.connect(), daemon.connect(), daemon.connect()
         plain.call("subscribe", ">")
         packed.call("subscribe", ">", {"packed": True})
