@@ -9,7 +9,7 @@
 #include "core/variational/train.h"
 #include "core/variational/weights.h"
 
-#define FEW_TICKS 2000 /* below it, networks mostly overfit */
+#define FEW_TICKS 2000 /* below it, networks often overfit */
 
 static void describe(const variational_outcome *outcome, size_t refused, filterd_bytes *out)
 {
@@ -20,7 +20,7 @@ static void describe(const variational_outcome *outcome, size_t refused, filterd
     if (outcome->spikes)
         filterd_bytes_printf(out, "Spikes, scored but not learned from: %zu.\n", outcome->spikes);
     if (outcome->trained < FEW_TICKS)
-        filterd_bytes_printf(out, "That is few: networks seldom help below %d ticks.\n", FEW_TICKS);
+        filterd_bytes_printf(out, "That is few: below %d ticks networks may overfit.\n", FEW_TICKS);
 }
 
 static tensors *train(const filterd_model_info *info, const variational_recording *recording,
