@@ -2,7 +2,6 @@
  * states and three channels. Both train only briefly on Lorenz-63: their sizes set the cost. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
@@ -13,11 +12,10 @@
 #include "proto/model/load.h"
 #include "proto/text/dataset.h"
 #include "proto/weights/weights.h"
+#include "tests/bench/measure.h"
 
 #define RECORDING "tests/cases/lorenz/train.csv"
 #define TICKS 16384 /* in a round, shared among the streams */
-#define ROUNDS 15
-#define TARGET 4
 
 /* The linker sends the project's allocations here. */
 static size_t allocations;
@@ -96,26 +94,19 @@ static filterd_model *train_variational(const filterd_model *bare, const filterd
     return load(FILTERD_PART_VARIATIONAL, weights);
 }
 
-static double cpu_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
-}
-
 typedef struct {
     filterd_engine *engine;
     filterd_stream *streams[FILTERD_MAX_BATCH];
-    double cost[ROUNDS];
+    double cost[TURNS];
     size_t allocations;
 } contender;
 
 /* Each batch has one tick for each of its streams. */
 static void run_round(contender *who, size_t batch, size_t round, const filterd_series *ticks)
 {
-    size_t before = allocations, turns = TICKS / batch;
+    size_t before = allocations, batches = TICKS / batch;
     double start = cpu_nanoseconds();
-    for (size_t t = round * turns; t < (round + 1) * turns; t++) {
+    for (size_t t = round * batches; t < (round + 1) * batches; t++) {
         filterd_tick all[FILTERD_MAX_BATCH];
         for (size_t s = 0; s < batch; s++)
             all[s] = (filterd_tick){who->streams[s], (int64_t)t * DURATION_SECOND,
@@ -126,17 +117,6 @@ static void run_round(contender *who, size_t batch, size_t round, const filterd_
     who->allocations += allocations - before;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double sort_for_median(double *values)
-{
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
-}
-
 static void compare(filterd_model *const models[2], size_t batch, const filterd_series *ticks)
 {
     contender pair[2] = {0};
@@ -145,17 +125,13 @@ static void compare(filterd_model *const models[2], size_t batch, const filterd_
         for (size_t s = 0; s < batch; s++)
             require((pair[i].streams[s] = filterd_stream_new(models[i], NULL)));
     }
-    double ratios[ROUNDS];
-    for (size_t round = 0; round < ROUNDS; round++) {
+    for (size_t round = 0; round < TURNS; round++)
         for (size_t i = 0; i < 2; i++)
             run_round(&pair[i], batch, round, ticks);
-        ratios[round] = pair[0].cost[round] / pair[1].cost[round];
-    }
-    double ratio = sort_for_median(ratios);
-    printf("variational tick, batch of %3zu: %5.0f ns, Filterformer %5.0f ns, ratio %.2f "
-           "(%.2f-%.2f), target at most %d; %zu allocations\n",
-           batch, sort_for_median(pair[0].cost), sort_for_median(pair[1].cost), ratio, ratios[0],
-           ratios[ROUNDS - 1], TARGET, pair[0].allocations);
+    char work[80];
+    snprintf(work, sizeof work, "tick in a batch of %zu (%zu variational allocations)", batch,
+             pair[0].allocations);
+    report(work, "Filterformer", pair[1].cost, "variational", pair[0].cost, "at most 4");
     for (size_t i = 0; i < 2; i++) {
         for (size_t s = 0; s < batch; s++)
             filterd_stream_free(pair[i].streams[s]);
