@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from servers import (BOTH, FILTERCTL, FULL_WINDOW, MANY_STREAMS, REFERENCE, ROUNDS, STREAMS, Server,
+from servers import (BOTH, FILTERCTL, MANY_STREAMS, REFERENCE, ROUNDS, STREAMS, Server,
                      filterd, in_turns, row, run, spread, verdict)
 
 SECONDS = 2  # long enough for syncs and checkpoints to be part of each measurement
@@ -30,8 +30,7 @@ def journal() -> None:
 
 def restart() -> None:
     print(f"Seconds from a start until {MANY_STREAMS} streams are served, after a kill under load")
-    for name, model, ticks in (("reference only", REFERENCE, 10),
-                               ("both engines", BOTH, FULL_WINDOW)):
+    for name, model in (("reference only", REFERENCE), ("both engines", BOTH)):
         seconds = []
         with tempfile.TemporaryDirectory() as data:
             for turn in range(ROUNDS + 1):
@@ -42,7 +41,7 @@ def restart() -> None:
                         seconds.append(time.monotonic() - began)
                         assert stats(server)["streams"] == MANY_STREAMS
                     server.bench(model, "--packed", "--streams", MANY_STREAMS,
-                                 "--warm-up", 1 if turn else ticks, flat_out=1 + turn)
+                                 "--warm-up", 1 if turn else 20, flat_out=1 + turn)
                     os.kill(server.pid, signal.SIGKILL)
         print(f"  {name:31} {spread(seconds)} | worst, {verdict(max(seconds), 5, False)}",
               flush=True)
