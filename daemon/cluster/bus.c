@@ -139,6 +139,7 @@ static natsStatus connect_to(bus *self, const config *settings, const char *name
         return status;
     natsOptions_SetName(options, name);
     natsOptions_UseGlobalMessageDelivery(options, true); /* one thread, not one a subscription */
+    natsOptions_SetIOBufSize(options, 2 * WIRE_MESSAGE_SIZE); /* a message takes one read */
     natsOptions_SetMaxReconnect(options, -1);
     natsOptions_SetReconnectWait(options, RECONNECT_MS);
     natsOptions_SetPingInterval(options, PING_MS);

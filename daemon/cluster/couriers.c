@@ -15,6 +15,7 @@ typedef struct courier {
     appender *out;
     filterd_bytes gathered;
     uint64_t gathered_from, sent_from; /* the first position in each */
+    size_t last_size;                  /* the best guess for the next parcel's */
     struct courier *next;
 } courier;
 
@@ -32,9 +33,8 @@ void couriers_clear(couriers *self)
         drop(self, self->all);
 }
 
-filterd_bytes *couriers_open(void *context, uint64_t session, uint64_t position)
+void couriers_add(couriers *self, uint64_t session, const wire_report_parts *report)
 {
-    couriers *self = context;
     courier *found;
     LL_SEARCH_SCALAR(self->all, found, session, session);
     if (!found) {
@@ -46,25 +46,39 @@ filterd_bytes *couriers_open(void *context, uint64_t session, uint64_t position)
                            .out = appender_new(self->owner->bus, subject)};
         LL_PREPEND(self->all, found);
     }
-    if (!found->gathered.size)
-        found->gathered_from = position;
-    return &found->gathered;
+    filterd_bytes *out = &found->gathered;
+    if (!out->size) {
+        found->gathered_from = report->head.position;
+        filterd_bytes_reserve(out, found->last_size);
+        filterd_bytes_append(out, &(wire_piece){0}, sizeof(wire_piece));
+    }
+    filterd_bytes_append(out, &report->head, sizeof report->head);
+    filterd_bytes_append(out, report->items.data, report->items.size);
+    filterd_bytes_append(out, report->models.data, report->models.size);
 }
 
+/* Most fit in one message, and are not copied. */
 static void send_parcel(courier *self)
 {
-    wire_require(&self->gathered);
-    wire_piece piece = {WIRE_FORMAT, self->id, ++self->parcels, 0, self->gathered.size};
+    filterd_bytes *parcel = &self->gathered;
+    wire_require(parcel);
+    wire_piece piece = {WIRE_FORMAT, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
+    self->sent_from = self->gathered_from;
+    self->last_size = parcel->size < MAX_GATHERED ? parcel->size : MAX_GATHERED;
+    if (parcel->size <= WIRE_MESSAGE_SIZE) {
+        memcpy(parcel->data, &piece, sizeof piece);
+        appender_add(self->out, parcel);
+        return;
+    }
     for (; piece.offset < piece.size; piece.offset += PIECE_SIZE) {
-        size_t left = piece.size - piece.offset, size = left < PIECE_SIZE ? left : PIECE_SIZE;
+        size_t left = piece.size - piece.offset;
         filterd_bytes message = {0};
-        filterd_bytes_reserve(&message, sizeof piece + size);
         filterd_bytes_append(&message, &piece, sizeof piece);
-        filterd_bytes_append(&message, self->gathered.data + piece.offset, size);
+        filterd_bytes_append(&message, parcel->data + sizeof piece + piece.offset,
+                             left < PIECE_SIZE ? left : PIECE_SIZE);
         appender_add(self->out, &message);
     }
-    self->sent_from = self->gathered_from;
-    self->gathered.size = 0;
+    filterd_bytes_free(parcel);
 }
 
 void couriers_turn(couriers *self)

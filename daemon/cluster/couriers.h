@@ -11,8 +11,7 @@ typedef struct {
 
 void couriers_clear(couriers *self);
 
-/* A machine_outlet. */
-filterd_bytes *couriers_open(void *context, uint64_t session, uint64_t position);
+void couriers_add(couriers *self, uint64_t session, const wire_report_parts *report);
 
 /* Sends what has gathered for those whose last parcel is stored. */
 void couriers_turn(couriers *self);

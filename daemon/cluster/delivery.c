@@ -170,32 +170,49 @@ static bool resolve_models(delivery *self, bytes_reader in)
     return true;
 }
 
+/* False if it has to wait for a model. */
+static bool take_report(delivery *self, const wire_report_parts *report)
+{
+    const wire_report *head = &report->head;
+    uint64_t *last = &self->positions[head->partition];
+    if (head->position <= *last) {
+        self->owner->repeats++;
+        return true;
+    }
+    if (!resolve_models(self, report->models))
+        return false;
+    if (head->previous > *last)
+        report_gap(self, head->partition);
+    *last = head->position;
+    self->now = clock_steady();
+    take_items(self, head, report->items);
+    if (head->batch)
+        intake_answered(self->owner->intake, head->partition, head->batch);
+    return true;
+}
+
+bool delivery_take_own(delivery *self, const wire_report_parts *report)
+{
+    return report->head.previous <= self->positions[report->head.partition] &&
+           take_report(self, report);
+}
+
 /* False if it has to wait. It may then be given again: what was handled counts as a repeat. */
 static bool take_parcel(delivery *self, bytes_reader in)
 {
-    self->now = clock_steady();
     while (in.size) {
-        wire_report report = {0};
-        bytes_read(&in, &report, sizeof report);
-        bytes_reader items = {bytes_take(&in, report.items_size), report.items_size, false};
-        bytes_reader models = {bytes_take(&in, report.models_size), report.models_size, false};
-        if (in.failed || report.partition >= self->owner->shelf.partitions) {
+        wire_report_parts report = {0};
+        bytes_read(&in, &report.head, sizeof report.head);
+        report.items.size = report.head.items_size;
+        report.items.data = bytes_take(&in, report.items.size);
+        report.models.size = report.head.models_size;
+        report.models.data = bytes_take(&in, report.models.size);
+        if (in.failed || report.head.partition >= self->owner->shelf.partitions) {
             log_limited("cluster: a report is malformed");
             break;
         }
-        uint64_t *last = &self->positions[report.partition];
-        if (report.position <= *last) {
-            self->owner->repeats++;
-            continue;
-        }
-        if (!resolve_models(self, models))
+        if (!take_report(self, &report))
             return false;
-        if (report.previous > *last)
-            report_gap(self, report.partition);
-        *last = report.position;
-        take_items(self, &report, items);
-        if (report.batch)
-            intake_answered(self->owner->intake, report.partition, report.batch);
     }
     return true;
 }

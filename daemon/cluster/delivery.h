@@ -12,3 +12,7 @@ void delivery_free(delivery *self);
 
 /* Handles one message. False if there is none, or it has to wait for a model. */
 bool delivery_step(delivery *self);
+
+/* Handles a report that was made here. False if it must take the way through JetStream, behind
+ * earlier ones that are still there. */
+bool delivery_take_own(delivery *self, const wire_report_parts *report);

@@ -8,30 +8,27 @@
 #include "daemon/cluster/appender.h"
 #include "daemon/cluster/catalog.h"
 #include "daemon/cluster/members.h"
+#include "daemon/cluster/stubs.h"
 
-/* Unanswered bytes at which senders are paused: half a million ticks or so. They go on at half. */
-#define MAX_PENDING (16 << 20)
-
-/* Whom to tell of a tick. */
-typedef struct {
-    hub_sender *sender;
-    uint64_t tag;
-    hub_model *model; /* NULL once it is refused */
-} stub;
+/* Unanswered bytes at which senders are paused: a quarter of a million ticks or so. They go on at
+ * half. */
+#define MAX_PENDING (8 << 20)
 
 typedef struct batch {
     uint64_t number;
     size_t size;
     int64_t sent; /* steady clock */
-    filterd_bytes stubs;
+    stubs stubs;
     struct batch *prev, *next;
 } batch;
 
 /* The way to one partition. */
 typedef struct {
-    filterd_bytes records, stubs; /* of the open batch; the first is empty if there is none */
+    filterd_bytes records; /* of the open batch; empty if there is none */
+    stubs stubs;
     const hub_model *last_model;
     filterd_bytes models, named; /* its wire form; pointers to those of the hub that are in it */
+    size_t last_size;            /* the best guess for the next batch's */
     bool urgent;
     uint64_t sealed, answered, heard;
     batch *unanswered;
@@ -60,7 +57,7 @@ struct intake {
 static void seal(intake *self, lane *to)
 {
     wire_require(&to->records);
-    wire_require(&to->stubs);
+    wire_require(&to->stubs.runs);
     wire_require(&to->models);
     wire_batch head = {.format = WIRE_FORMAT,
                        .records_size = (uint32_t)(to->records.size - sizeof head),
@@ -80,7 +77,8 @@ static void seal(intake *self, lane *to)
         to->heard = bus_now(self->owner->bus);
     DL_APPEND(to->unanswered, sent);
     appender_add(to->log, &to->records);
-    to->stubs = (filterd_bytes){0};
+    to->last_size = sent->size;
+    to->stubs = (stubs){0};
     to->models.size = to->named.size = 0;
     to->last_model = NULL;
     to->urgent = false;
@@ -98,11 +96,7 @@ static inline void open_batch(intake *self, lane *to)
         seal(self, to);
     if (to->records.size)
         return;
-    /* The last one's size is the best guess, and saves growing by steps. */
-    if (to->unanswered) {
-        filterd_bytes_reserve(&to->records, to->unanswered->prev->size);
-        filterd_bytes_reserve(&to->stubs, to->unanswered->prev->stubs.size);
-    }
+    filterd_bytes_reserve(&to->records, to->last_size);
     filterd_bytes_append(&to->records, &(wire_batch){0}, sizeof(wire_batch));
 }
 
@@ -156,26 +150,18 @@ static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick, f
         wire_put_blob(&to->records, tick->id->source, tick->id->source_size);
         filterd_bytes_u64(&to->records, (uint64_t)tick->id->number);
     }
-    filterd_bytes_append(&to->stubs, &(stub){tick->sender, tick->tag, model}, sizeof(stub));
+    stubs_add(&to->stubs, model, tick);
     self->pending_ticks++;
     return RPC_OK;
-}
-
-static void forget_in(filterd_bytes *stubs, const hub_sender *sender)
-{
-    stub *all = (stub *)stubs->data;
-    for (size_t i = 0; i < stubs->size / sizeof *all; i++)
-        if (all[i].sender == sender)
-            all[i].sender = NULL;
 }
 
 static void on_forget(void *context, hub_sender *sender)
 {
     intake *self = context;
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
-        forget_in(&self->lanes[i].stubs, sender);
+        stubs_forget(&self->lanes[i].stubs, sender);
         for (batch *at = self->lanes[i].unanswered; at; at = at->next)
-            forget_in(&at->stubs, sender);
+            stubs_forget(&at->stubs, sender);
     }
 }
 
@@ -184,17 +170,8 @@ void intake_outcome(intake *self, size_t partition, uint64_t number, uint32_t ti
 {
     batch *found;
     DL_SEARCH_SCALAR(self->lanes[partition].unanswered, found, number, number);
-    if (!found || tick >= found->stubs.size / sizeof(stub))
-        return;
-    stub *about = (stub *)found->stubs.data + tick;
-    if (outcome->code && about->model) {
-        self->owner->host->stats.refused[outcome->code]++;
-        about->model->refused += outcome->code != RPC_DUPLICATE;
-        about->model = NULL;
-    }
-    outcome->tag = about->tag;
-    if (about->sender)
-        about->sender->done(about->sender, outcome);
+    if (found)
+        stubs_tell(&found->stubs, tick, outcome, &self->owner->host->stats);
 }
 
 static void drop_first(intake *self, lane *from)
@@ -202,25 +179,9 @@ static void drop_first(intake *self, lane *from)
     batch *first = from->unanswered;
     DL_DELETE(from->unanswered, first);
     self->pending_size -= first->size;
-    self->pending_ticks -= first->stubs.size / sizeof(stub);
-    filterd_bytes_free(&first->stubs);
+    self->pending_ticks -= first->stubs.ticks;
+    filterd_bytes_free(&first->stubs.runs);
     free(first);
-}
-
-static void count_accepted(intake *self, const batch *answered)
-{
-    stats *counters = &self->owner->host->stats;
-    const stub *all = (const stub *)answered->stubs.data;
-    uint64_t accepted = 0;
-    for (size_t i = 0; i < answered->stubs.size / sizeof *all; i++) {
-        if (all[i].model) {
-            all[i].model->ticks++;
-            accepted++;
-        }
-    }
-    counters->ticks += accepted;
-    counters->batches += accepted > 0;
-    stats_add_latency(counters, clock_steady() - answered->sent, accepted);
 }
 
 void intake_answered(intake *self, size_t partition, uint64_t number)
@@ -229,7 +190,7 @@ void intake_answered(intake *self, size_t partition, uint64_t number)
     while (from->unanswered && from->unanswered->number <= number) {
         const batch *first = from->unanswered;
         if (first->number == number) {
-            count_accepted(self, first);
+            stubs_count(&first->stubs, clock_steady() - first->sent, &self->owner->host->stats);
         } else {
             log_limited("partition %zu: the answer to a batch was lost in NATS", partition);
             for (waiter *at = self->waiters; at; at = at->next)
@@ -372,7 +333,7 @@ void intake_free(intake *self)
             drop_first(self, to);
         appender_free(to->log);
         filterd_bytes_free(&to->records);
-        filterd_bytes_free(&to->stubs);
+        filterd_bytes_free(&to->stubs.runs);
         filterd_bytes_free(&to->models);
         filterd_bytes_free(&to->named);
     }

@@ -33,8 +33,7 @@ typedef struct machine_session {
     bool reporting;
 } machine_session;
 
-/* Where to append a report for a session. */
-typedef filterd_bytes *machine_outlet(void *context, uint64_t session, uint64_t position);
+typedef void machine_outlet(void *context, uint64_t session, const wire_report_parts *report);
 
 struct machine {
     hub_sender sender; /* first, so that it can be cast back */

@@ -4,7 +4,7 @@ if nats.found()
   daemon_sources += files(
     'appender.c', 'bus.c', 'catalog.c', 'couriers.c', 'cursor.c', 'delivery.c', 'intake.c',
     'interest.c', 'machine.c', 'members.c', 'partition.c', 'questions.c', 'service.c',
-    'sessions.c', 'shelf.c', 'snapshot.c', 'status.c', 'wire.c',
+    'sessions.c', 'shelf.c', 'snapshot.c', 'status.c', 'stubs.c', 'wire.c',
   )
 else
   daemon_sources += files('absent.c')

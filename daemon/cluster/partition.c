@@ -7,6 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/couriers.h"
 #include "daemon/cluster/cursor.h"
+#include "daemon/cluster/delivery.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/machine.h"
 #include "proto/text/json.h"
@@ -254,6 +255,14 @@ void partition_chore(partition *self)
     }
 }
 
+/* This daemon's own need not be stored: they are of no use once it has died. */
+static void on_report(void *context, uint64_t session, const wire_report_parts *report)
+{
+    partition *self = context;
+    if (session != self->owner->session || !delivery_take_own(self->owner->delivery, report))
+        couriers_add(&self->couriers, session, report);
+}
+
 bool partition_step(partition *self)
 {
     bytes_reader batch;
@@ -270,7 +279,7 @@ bool partition_step(partition *self)
         return false;
     }
     int64_t began = clock_steady();
-    machine_result result = machine_apply(self->machine, batch, couriers_open, &self->couriers);
+    machine_result result = machine_apply(self->machine, batch, on_report, self);
     if (result == MACHINE_FAILED) {
         log_limited("partition %zu: a later release writes to it; upgrade this daemon",
                     self->number);

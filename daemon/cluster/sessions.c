@@ -172,10 +172,10 @@ void sessions_report(machine *self, uint64_t batch, machine_outlet *outlet, void
                             .position = self->position,
                             .previous = at->reported,
                             .batch = at == self->origin ? batch : 0};
-        filterd_bytes *out = outlet(context, at->id, self->position);
-        filterd_bytes_append(out, &head, sizeof head);
-        filterd_bytes_append(out, at->items.data, at->items.size);
-        filterd_bytes_append(out, at->models.data, at->models.size);
+        outlet(context, at->id,
+               &(wire_report_parts){head,
+                                    {at->items.data, at->items.size, false},
+                                    {at->models.data, at->models.size, false}});
         at->reported = self->position;
         at->items.size = at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;

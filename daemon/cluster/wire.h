@@ -57,6 +57,12 @@ typedef struct WIRE_PACKED {
     uint64_t batch;              /* the session's own batch that lies there; or 0 */
 } wire_report;
 
+/* A report in memory. */
+typedef struct {
+    wire_report head;
+    bytes_reader items, models;
+} wire_report_parts;
+
 enum {
     ITEM_ESTIMATE = 1, /* wire_estimate, name, a NUL, values: for subscribers */
     ITEM_CONFIRMATION, /* the same, for the tick's sender */

@@ -11,18 +11,27 @@ static hub_stream *mirror_of(hub *self, hub_model *model, const char *name, size
     return stream;
 }
 
+static bool is_in_force(const hub_model *model, const hub_update *update)
+{
+    return update->model == model->model ||
+           !strcmp(filterd_model_describe(update->model)->hash, model->info->hash);
+}
+
+/* Only the dashboard and a subscriber who is owed the latest estimate read a mirror. */
 void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t steady_now)
 {
     hub_stream *stream = mirror_of(self, model, update->stream, update->stream_size);
     if (!stream)
+        return;
+    feed_publish(self->feed, stream, update, steady_now);
+    if (!self->config->http && !stream->owing_prev)
         return;
     if (steady_now != self->began) {
         self->began = steady_now;
         self->now = clock_wall();
     }
     filterd_estimate shown = *update->estimate;
-    if (update->model == model->model ||
-        !strcmp(filterd_model_describe(update->model)->hash, model->info->hash))
+    if (is_in_force(model, update))
         flush_watch(self, stream, &shown);
     else
         shown = (filterd_estimate){.seq = shown.seq, .t = shown.t};
@@ -31,7 +40,6 @@ void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t s
     pulse_add(&stream->pulse, self->now);
     if (shown.alarms || stream->alarm_count)
         streams_count_alarms(stream);
-    feed_publish(self->feed, stream, update, steady_now);
 }
 
 void hub_mirror_event(hub *self, const feed_event *event)

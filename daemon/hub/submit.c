@@ -169,6 +169,18 @@ static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
     return code;
 }
 
+/* Most keys are ASCII, and pass this quicker test. `key` begins at its dot. */
+static bool is_plain_key(const char *key, size_t size)
+{
+    bool plain = key[size - 1] != '.';
+    for (size_t i = 1; i < size; i++) {
+        uint8_t byte = (uint8_t)key[i];
+        plain &= (byte >= ' ') & (byte < 0x7f) & (byte != '*') & (byte != '>') &
+                 ((byte != '.') | (key[i - 1] != '.'));
+    }
+    return plain;
+}
+
 /* The router's streams are elsewhere, so none is looked up, and the clock is read only where its
  * last reading would refuse the tick. */
 static rpc_code route(hub *self, const hub_tick *tick, filterd_error *error)
@@ -181,7 +193,7 @@ static rpc_code route(hub *self, const hub_tick *tick, filterd_error *error)
     if (!model || !model->serving || tick->stream_size <= length || tick->stream[length] != '.' ||
         memcmp(tick->stream, model->name, length) != 0 ||
         tick->stream_size > self->config->max_name ||
-        !names_check_stream(tick->stream, tick->stream_size, error)) {
+        !is_plain_key(tick->stream + length, tick->stream_size - length)) {
         model = NULL;
         code = find_model(self, NULL, tick, &model, error);
         self->routed = model;

@@ -1,0 +1,168 @@
+"""The cluster's rows of tests/bench/run: CPU per tick in the daemons and in NATS, beside a lone
+daemon under the same clients.
+
+Three senders, spread over the daemons, each feed 1000 streams as fast as they are let. A subscriber
+takes one sender's estimates from the same daemon, so each estimate is delivered once.
+"""
+import contextlib
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, Iterator
+
+import msgpack
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent / "server"))
+from servers import BUILD, REFERENCE, ROOT, Server, serve, spread, verdict  # noqa: E402
+
+ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 3))
+SENDERS, STREAMS, STEPS = 3, 1000, 250  # a measurement has their product in ticks
+GAP = 200_000_000  # nanoseconds between a stream's ticks
+TARGET = 2
+MODELS = {"reference": ROOT / "tests" / "cases" / REFERENCE / "model.yaml",  # the cheapest there is
+          "both": ROOT / "examples" / "sensor.yaml"}
+
+
+@dataclass
+class Work:
+    model: str
+    packed: bool
+    subscribed: bool
+
+    def __str__(self) -> str:
+        return (f"{self.model}, {'packed' if self.packed else 'plain'}, "
+                f"{'subscribed' if self.subscribed else 'unread'}")
+
+
+WORKS = [Work("both", False, True), Work("reference", False, False), Work("reference", False, True),
+         Work("reference", True, True)]
+
+
+def connect(daemon: Server) -> socket.socket:
+    host, port = daemon.address.split(":")
+    return socket.create_connection((host, int(port)), timeout=120)
+
+
+def call(line: socket.socket, method: str, *params: object) -> Any:
+    line.sendall(msgpack.packb([0, 0, method, params]))
+    unpacker = msgpack.Unpacker()
+    while data := line.recv(1 << 16):
+        unpacker.feed(data)
+        for frame in unpacker:
+            assert frame[0] == 1 and frame[2] is None, frame
+            return frame[3]
+    raise EOFError
+
+
+def total(daemons: list[Server], *keys: str) -> Any:
+    with contextlib.ExitStack() as stack:
+        stats = [call(stack.enter_context(connect(daemon)), "stats") for daemon in daemons]
+    return np.array([sum(each[key] for each in stats) for key in keys])
+
+
+def cpu_seconds(servers: list[Server]) -> float:
+    stats = [Path(f"/proc/{server.pid}/stat").read_text().split() for server in servers]
+    return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def encode(work: Work, sender: int, turn: int) -> bytes:
+    names = [f"{work.model}.s{sender}.{i:04}" for i in range(STREAMS)]
+    times = np.repeat(GAP * (turn * STEPS + np.arange(STEPS)), STREAMS).reshape(STEPS, STREAMS)
+    values = np.random.default_rng(turn).normal(20, 0.1, times.shape)
+    if work.packed:
+        index = np.arange(STREAMS, dtype="<u4").tobytes()
+        return b"".join(msgpack.packb([2, "ticks", [names, index, t.tobytes(), y.tobytes()]])
+                        for t, y in zip(times, values))
+    heads = [msgpack.packb([2, "tick", [name, 0, 0]])[:-2] + b"\xd3" for name in names]
+    frames = np.empty(times.shape, [("head", f"S{len(heads[0])}"), ("t", ">i8"), ("list", "S2"),
+                                    ("y", ">f8")])
+    frames["head"], frames["t"], frames["list"], frames["y"] = heads, times, b"\x91\xcb", values
+    return frames.tobytes()
+
+
+def discard(line: socket.socket) -> None:
+    room = bytearray(1 << 20)
+    while line.recv_into(room):
+        pass
+
+
+def feed(daemon: Server, work: Work, sender: int, frames: bytes) -> None:
+    with connect(daemon) as line, connect(daemon) as subscriber:
+        if work.subscribed:
+            call(subscriber, "subscribe", f"{work.model}.s{sender}.*", {"packed": work.packed})
+        reader = threading.Thread(target=discard, args=[subscriber])
+        reader.start()
+        line.sendall(frames)
+        call(line, "sync")
+        subscriber.shutdown(socket.SHUT_WR)
+        reader.join()
+
+
+def measure(daemons: list[Server], brokers: list[Server], work: Work,
+            frames: list[bytes]) -> tuple[float, float]:
+    """Nanoseconds of CPU per tick in the daemons, and in the brokers."""
+    keys = "cpu_seconds", "ticks", "dropped"
+    before, theirs = total(daemons, *keys), cpu_seconds(brokers)
+    with ThreadPoolExecutor(SENDERS) as pool:
+        list(pool.map(lambda i: feed(daemons[i % len(daemons)], work, i, frames[i]), range(SENDERS)))
+    ours, ticks, dropped = total(daemons, *keys) - before
+    assert ticks == SENDERS * STREAMS * STEPS and not dropped
+    return 1e9 * ours / ticks, 1e9 * (cpu_seconds(brokers) - theirs) / ticks
+
+
+@contextlib.contextmanager
+def jetstream(count: int) -> Iterator[list[Server]]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as probes:
+            routes = ["nats://127.0.0.1:%d" % probes.enter_context(
+                socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        yield [stack.enter_context(serve(
+            "nats", "nats-server", "-a", "127.0.0.1", "-p", "PORT", "-js", "-sd", ".", "-n", f"n{i}",
+            *(["--cluster_name", "bench", "--cluster", routes[i], "--routes", ",".join(routes)]
+              if count > 1 else []))) for i in range(count)]
+
+
+def compare(models: str, size: int, replicas: int, works: list[Work]) -> None:
+    print(f"  Daemons: {size}. NATS servers: {replicas}.")
+    command = (BUILD / "daemon" / "filterd", "--models", models, "--listen", "127.0.0.1:PORT",
+               "--max-queue", "256M")
+    with contextlib.ExitStack() as stack:
+        lone = [stack.enter_context(serve("filterd", *command))]
+        brokers = stack.enter_context(jetstream(replicas))
+        url = ",".join(f"nats://{broker.address}" for broker in brokers)
+        daemons = [stack.enter_context(serve("filterd", *command, "--nats", url))
+                   for _ in range(size)]
+        turns = iter(range(len(works) * ROUNDS))
+        for work in works:
+            rounds = []
+            for _, turn in zip(range(ROUNDS), turns):
+                frames = [encode(work, sender, turn) for sender in range(SENDERS)]
+                rounds.append((*measure(daemons, brokers, work, frames),
+                               measure(lone, [], work, frames)[0]))
+            ours, nats, alone = map(median, zip(*rounds))
+            ratios = [each[0] / each[2] for each in rounds]
+            print(f"  {str(work):31} {ours:5.0f} | NATS {nats:5.0f} | lone {alone:5.0f} | ratio "
+                  f"{spread(ratios, '.2f')}, {verdict(median(ratios), TARGET, False)}", flush=True)
+
+
+def main() -> None:
+    print("Nanoseconds of CPU per tick, in all daemons together")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, model in MODELS.items():
+            for file in model.parent.glob(f"{model.stem}.*"):
+                shutil.copy(file, Path(folder, name + file.name.removeprefix(model.stem)))
+        for size in (1, 2, 3):
+            compare(folder, size, 1, WORKS)
+        compare(folder, 3, 3, WORKS[:2])
+
+
+if __name__ == "__main__":
+    main()
