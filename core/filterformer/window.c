@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/base/arena.h"
+#include "core/base/memory.h"
 #include "core/filterformer/encoder.h"
 
 #define HALF (FF_SCALES / 2)  /* sums that need no fine scales take every other one */
@@ -279,6 +280,8 @@ uint32_t ff_window_step(const ff_encoder *e, const ff_network *net, void *state,
                         const learned_view *view, float *row)
 {
     window_state *w = state;
+    for (size_t at = 0; at < e->state_bytes; at += MEMORY_ALIGNMENT) /* all its misses at once */
+        __builtin_prefetch((const char *)state + at, 1);
     bool starts = view->first || !w->started;
     if (starts) {
         memset(state, 0, e->state_bytes);

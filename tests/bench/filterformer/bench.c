@@ -21,6 +21,7 @@
 #define ROWS_IN_TURN 8192
 #define STREAMS 1000
 #define ROUNDS 20 /* of one tick a stream, in a turn */
+#define ALL_ROUNDS ((size_t)TURNS * ROUNDS)
 
 static void fail(const char *message)
 {
@@ -171,54 +172,65 @@ typedef struct {
     filterd_tick ticks[STREAMS];
 } bank;
 
-static double run_round(bank *side)
+static double run_turn(bank *side, const int64_t *t, const double *y)
 {
     double start = cpu_nanoseconds();
-    for (size_t i = 0; i < STREAMS; i += FILTERD_MAX_BATCH)
-        filterd_engine_run(side->engine, side->ticks + i,
-                           STREAMS - i < FILTERD_MAX_BATCH ? STREAMS - i : FILTERD_MAX_BATCH);
-    return cpu_nanoseconds() - start;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t s = 0; s < STREAMS; s++) {
+            side->ticks[s].t = *t++;
+            side->ticks[s].values = y++;
+        }
+        for (size_t i = 0; i < STREAMS; i += FILTERD_MAX_BATCH)
+            filterd_engine_run(side->engine, side->ticks + i,
+                               STREAMS - i < FILTERD_MAX_BATCH ? STREAMS - i : FILTERD_MAX_BATCH);
+    }
+    return (cpu_nanoseconds() - start) / (ROUNDS * STREAMS);
+}
+
+/* Beforehand, so that the simulator's state does not compete for the cache. */
+static void simulate(const filterd_model *model, size_t s, int64_t *t, double *y)
+{
+    filterd_error error;
+    simulator *sim = simulator_new(model, NULL, s, &error);
+    rng random = rng_new(s, 1);
+    double state;
+    for (size_t i = s; i < ALL_ROUNDS * STREAMS; i += STREAMS) {
+        t[i] = (i > s ? t[i - STREAMS] : 0) + llround(1e9 * MEAN_GAP * rng_exponential(&random));
+        if (!sim || !simulator_next(sim, t[i], NULL, &y[i], &state, &error))
+            fail(error.message);
+    }
+    simulator_free(sim);
 }
 
 /* A tick's cost is all that the Filterformer adds to the engine call, its W2 included. */
 static void measure_tick(const filterd_model *const models[2], const ff_network *net)
 {
     static bank sides[2];
-    static simulator *simulators[STREAMS];
-    static double y[STREAMS];
-    filterd_error error;
+    static int64_t t[ALL_ROUNDS * STREAMS];
+    static double y[ALL_ROUNDS * STREAMS];
+    for (size_t s = 0; s < STREAMS; s++)
+        simulate(models[0], s, t, y);
     for (size_t side = 0; side < 2; side++) {
         sides[side].engine = filterd_engine_new(models[side]);
         for (size_t s = 0; s < STREAMS; s++)
-            sides[side].ticks[s] = (filterd_tick){filterd_stream_new(models[side], NULL), 0, y + s};
+            sides[side].ticks[s].stream = filterd_stream_new(models[side], NULL);
     }
-    for (size_t s = 0; s < STREAMS; s++)
-        simulators[s] = simulator_new(models[0], NULL, s, &error);
     batch b = batch_new(net, FF_BLOCK);
-    rng random = rng_new(1, 0);
-    double added[TURNS] = {0}, products[TURNS], state;
-    for (size_t round = 0; round < (size_t)TURNS * ROUNDS; round++) {
-        for (size_t s = 0; s < STREAMS; s++) {
-            sides[1].ticks[s].t = sides[0].ticks[s].t +=
-                llround(1e9 * MEAN_GAP * rng_exponential(&random));
-            if (!simulator_next(simulators[s], sides[0].ticks[s].t, NULL, y + s, &state, &error))
-                fail(error.message);
-        }
-        added[round / ROUNDS] -= run_round(&sides[0]) / (ROUNDS * STREAMS);
-        added[round / ROUNDS] += run_round(&sides[1]) / (ROUNDS * STREAMS);
-        if (round % ROUNDS == 0)
-            products[round / ROUNDS] = cost(run_products, &b);
+    double added[TURNS], products[TURNS];
+    for (size_t turn = 0; turn < TURNS; turn++) {
+        size_t first = turn * ROUNDS * STREAMS;
+        added[turn] = -run_turn(&sides[0], t + first, y + first);
+        added[turn] += run_turn(&sides[1], t + first, y + first);
+        products[turn] = cost(run_products, &b);
     }
     report("A whole Filterformer tick, 1,000 streams", "its products", products, "the tick", added,
            "2 or less");
     batch_free(&b);
-    for (size_t s = 0; s < STREAMS; s++) {
-        simulator_free(simulators[s]);
-        filterd_stream_free(sides[0].ticks[s].stream);
-        filterd_stream_free(sides[1].ticks[s].stream);
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t s = 0; s < STREAMS; s++)
+            filterd_stream_free(sides[side].ticks[s].stream);
+        filterd_engine_free(sides[side].engine);
     }
-    filterd_engine_free(sides[0].engine);
-    filterd_engine_free(sides[1].engine);
 }
 
 int main(void)
