@@ -4,18 +4,17 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "core/engine/engine.h"
 #include "core/simulate/simulator.h"
 #include "proto/model/load.h"
+#include "tests/bench/measure.h"
 #include "tests/bench/reference/eigen.h"
 
 enum {
     STREAMS = 1000,
-    TURNS = 15,
     ROUNDS = 100, /* of one tick a stream, in a turn */
     OLD_AGE = 10000000,
     LOOP = 100 * FILTERD_MAX_BATCH /* simulated ticks that a lone stream goes round */
@@ -32,33 +31,6 @@ static const char tracker[] =
 static const double F[] = {0, 0, 1, 0, 0, 0, 0, 1, 0, 0, -0.3, 0.1, 0, 0, -0.1, -0.3};
 static const double G[] = {0.1, 0, 0, 0, 0, 0.1, 0, 0, 0, 0, 0.5, 0, 0, 0, 0, 0.5};
 static const double H[] = {1, 0, 0, 0, 0, 1, 0, 0}, R[] = {1, 0, 0, 2};
-
-static double cpu_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* The ratio is second over first. */
-static void report(const char *work, const char *first_name, double *first, const char *second_name,
-                   double *second, const char *target)
-{
-    double ratios[TURNS];
-    for (size_t i = 0; i < TURNS; i++)
-        ratios[i] = second[i] / first[i];
-    qsort(ratios, TURNS, sizeof *ratios, compare);
-    qsort(first, TURNS, sizeof *first, compare);
-    qsort(second, TURNS, sizeof *second, compare);
-    printf("%s: %s %.1f ns, %s %.1f ns, ratio %.2f (%.2f-%.2f), target %s\n", work, first_name,
-           first[TURNS / 2], second_name, second[TURNS / 2], ratios[TURNS / 2], ratios[0],
-           ratios[TURNS - 1], target);
-}
 
 static void fail(const char *message)
 {
