@@ -15,10 +15,10 @@
 #define ATTEMPTS 20             /* failures in a row, after which the simulator is given up */
 
 /* Shares of mixed paths. */
-#define OTHER_RATE 0.3
-#define REGULAR 0.15
-#define BURSTY 0.08
-#define PAUSING 0.08
+#define OTHER_RATE 0.2
+#define REGULAR 0.1
+#define BURSTY 0.05
+#define PAUSING 0.05
 #define HOLED 0.25 /* with several fields; a fifth of this with one */
 #define REPLAYED 0.7
 #define UNCHANGED 0.1 /* of replayed paths; the rest are variations, against learning by heart */

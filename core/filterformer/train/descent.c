@@ -12,7 +12,7 @@
 #include "core/linalg/gaussian.h"
 
 #define USUAL_BATCH 256
-#define USUAL_RATE 1e-2
+#define USUAL_RATE 5e-3
 #define LABEL_RATE 7e-3
 #define WARMUP 100 /* steps */
 
@@ -35,6 +35,7 @@
 #define JOINT_SHARE 0.3
 #define OWN_SHARE 2.0
 
+#define KNEE 0.3 /* of the usual distance, which hard paths raise */
 #define LOSS_MEMORY 0.99
 #define SPIKE 3 /* a gradient is cut to this many times the usual norm */
 #define NORMAL_95 1.959963984540054
@@ -124,12 +125,12 @@ static double row_loss(descent *d, size_t i)
     return loss;
 }
 
-/* A distance counts by its square up to the usual one and by itself beyond, so that rare ticks
+/* A distance counts by its square up to a knee and by itself beyond, so that rare ticks
  * are learned without drowning the rest. Returns the batch's mean distance or loss. */
 static double take_gradient(descent *d, const examples *set, rng *random)
 {
     size_t n = d->net->shape.states, count = run_batch(d, set, 0, random);
-    double total = 0, knee = d->usual_loss * d->usual_loss + 1e-12;
+    double total = 0, knee = pow(KNEE * d->usual_loss, 2) + 1e-12;
     for (size_t i = 0; i < count; i++) {
         double loss = row_loss(d, i), weight = 1 / (double)count;
         if (!d->labels) {
