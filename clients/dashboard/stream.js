@@ -9,7 +9,7 @@ import {panelsOf} from './panels.js';
 import {setOptions} from './route.js';
 import {daemon, watchDaemon} from './status.js';
 
-const EVERY_S = 0.04; // as many estimates as the eye can follow
+const EVERY_S = 0.1; // an estimate a frame
 const FILL_RATE = 100; // ticks a second, below which the page fetches every estimate
 const FRAME_MS = 100;
 const FORECAST_MS = 500;

@@ -86,6 +86,9 @@ void trail_add(trail *self, const filterd_model *model, const filterd_estimate *
     memcpy(newest->hash, self->info->hash, sizeof newest->hash);
     memcpy(newest->values, estimate->values, self->record_size - sizeof(record));
     self->head = self->head + 1 < self->capacity ? self->head + 1 : 0;
+    /* With many streams taking turns, the ring is out of the cache by the next tick. */
+    __builtin_prefetch(self->records + (self->head + 1) * self->record_size - 1, 1);
+    __builtin_prefetch(self->records + self->head * self->record_size, 1);
     self->count += self->count < self->capacity;
 }
 

@@ -16,7 +16,7 @@
 #include "proto/text/file.h"
 
 #define IDLE_SECONDS 120u /* longer than agents and proxies keep a connection idle */
-#define CONNECTION_MEMORY ((size_t)128 * 1024) /* bounds headers; sizes reads and writes */
+#define CONNECTION_MEMORY ((size_t)32 * 1024) /* bounds headers; is cleared for each request */
 #define HEARTBEAT_MS 5000
 #define MAX_PEM_BYTES (1 << 20)
 #define STOP_RUNS 64 /* each writes a buffer to every client, so that the last events get out */

@@ -22,7 +22,8 @@ import msgpack
 ROOT = Path(__file__).resolve().parents[2]
 FILTERD = Path(os.environ.get("FILTERD_BUILD", ROOT / "build-bench")) / "daemon" / "filterd"
 ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 5))
-SECONDS = 1.5  # of one measurement
+SECONDS = 2  # of one measurement: a whole number of every poll's period
+OPENING = 0.25  # seconds for the pages to connect, which open dashboards do not repeat
 DASHBOARDS = 20
 BATCH = 10_000  # ticks in a message
 MODEL = """{format: 1, fields: [y], state: [x], signal: {a1: -1, b1: 1}, samples: {H: 1, R: 1},
@@ -101,6 +102,7 @@ def page(port: int, stream: str | None) -> list[Coroutine[Any, Any, None]]:
 async def watched_rate(daemon: Daemon, streams: list[str | None], message: bytes) -> float:
     tasks = [asyncio.create_task(part) for name in streams
              for part in page(daemon.ports["http"], name)]
+    await asyncio.sleep(OPENING)
     rate = await asyncio.to_thread(daemon.ticks_per_cpu_second, message, SECONDS)
     for task in tasks:
         if not task.cancel():
