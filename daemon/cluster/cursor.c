@@ -23,7 +23,7 @@ struct cursor {
     char stream[BUS_SUBJECT_SIZE], subject[BUS_SUBJECT_SIZE], inbox[BUS_SUBJECT_SIZE];
     uint64_t received;  /* position */
     uint64_t delivered; /* by the present consumer */
-    uint64_t deadline, queued, unsent;
+    uint64_t deadline, tries, queued, unsent;
     arrival *queue;
 };
 
@@ -43,7 +43,10 @@ static void start_consumer(cursor *self)
                         "\"num_replicas\":1,\"mem_storage\":true}}",
                         self->stream, self->subject, self->inbox, self->received + 1, HEARTBEAT_MS);
     bus_send(self->bus, api, self->inbox, request, (size_t)size);
-    self->deadline = bus_now(self->bus) + (bus_is_connected(self->bus) ? SILENCE_MS : REFUSED_MS);
+    /* NATS may place it on a server that has died, so most tries are short; some are long, in case
+     * it is only slow. */
+    uint64_t wait = ++self->tries % 3 ? HEARTBEAT_MS : SILENCE_MS;
+    self->deadline = bus_now(self->bus) + (bus_is_connected(self->bus) ? wait : REFUSED_MS);
 }
 
 static void enqueue(cursor *self, natsMsg *message, uint64_t position)

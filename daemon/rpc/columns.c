@@ -149,6 +149,8 @@ static void submit_columns(connection *client, const columns *in, hub_sender *se
         for (; count < HUB_PREFETCH && first + count < in->count; count++) {
             tick_at(in, first + count, &ticks[count], &ids[count]);
             ticks[count].sender = sender;
+            if (sender == &client->sender) /* a notification's errors have no index */
+                ticks[count].tag = 0;
         }
         ticks_submit_all(client, ticks, count);
     }

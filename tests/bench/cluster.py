@@ -5,6 +5,7 @@ Three senders, spread over the daemons, each feed 1000 streams as fast as they a
 takes one sender's estimates from the same daemon, so each estimate is delivered once.
 """
 import contextlib
+import itertools
 import os
 import shutil
 import socket
@@ -112,7 +113,7 @@ def measure(daemons: list[Server], brokers: list[Server], work: Work,
     keys = "cpu_seconds", "ticks", "dropped"
     before, theirs = total(daemons, *keys), cpu_seconds(brokers)
     with ThreadPoolExecutor(SENDERS) as pool:
-        list(pool.map(lambda i: feed(daemons[i % len(daemons)], work, i, frames[i]), range(SENDERS)))
+        list(pool.map(feed, itertools.cycle(daemons), [work] * SENDERS, range(SENDERS), frames))
     ours, ticks, dropped = total(daemons, *keys) - before
     assert ticks == SENDERS * STREAMS * STEPS and not dropped
     return 1e9 * ours / ticks, 1e9 * (cpu_seconds(brokers) - theirs) / ticks
@@ -125,7 +126,7 @@ def jetstream(count: int) -> Iterator[list[Server]]:
             routes = ["nats://127.0.0.1:%d" % probes.enter_context(
                 socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
         yield [stack.enter_context(serve(
-            "nats", "nats-server", "-a", "127.0.0.1", "-p", "PORT", "-js", "-sd", ".", "-n", f"n{i}",
+            "nats", "nats-server", "-a", "127.0.0.1", "-p", "PORT", "-js", "-sd", ".", "-n", i,
             *(["--cluster_name", "bench", "--cluster", routes[i], "--routes", ",".join(routes)]
               if count > 1 else []))) for i in range(count)]
 

@@ -84,7 +84,8 @@ class Subscriber(threading.Thread):
 
 def expected_estimates(folder, model, steps):
     (folder / "walk.yaml").write_text(model)
-    rows = "".join(f"{step},{i},{value(i, step)}\n" for step in range(steps) for i in range(STREAMS))
+    rows = "".join(f"{step},{i},{value(i, step)}\n" for step in range(steps)
+                   for i in range(STREAMS))
     output = subprocess.run([FILTERCTL, "run", folder / "walk.yaml", "-", "--key", "key"],
                             input="t,key,y\n" + rows, capture_output=True, text=True, check=True,
                             timeout=PATIENCE).stdout
