@@ -419,7 +419,7 @@ void catalog_free(catalog *self)
     while (self->offers)
         drop_offer(&self->offers);
     while (self->cache)
-        evict(self, self->cache);
+        evict(self, self->cache); // NOLINT(clang-analyzer-unix.Malloc): it is unlinked first
     entry *model = self->entries;
     HASH_CLEAR(hh, self->entries);
     for (entry *next; model; model = next) {

@@ -19,9 +19,8 @@ typedef struct courier {
     struct courier *next;
 } courier;
 
-static void drop(couriers *self, courier *gone)
+static void free_courier(courier *gone)
 {
-    LL_DELETE(self->all, gone);
     appender_free(gone->out);
     filterd_bytes_free(&gone->gathered);
     free(gone);
@@ -29,8 +28,11 @@ static void drop(couriers *self, courier *gone)
 
 void couriers_clear(couriers *self)
 {
-    while (self->all)
-        drop(self, self->all);
+    for (courier *at = self->all, *next; at; at = next) {
+        next = at->next;
+        free_courier(at);
+    }
+    self->all = NULL;
 }
 
 void couriers_add(couriers *self, uint64_t session, const wire_report_parts *report)
@@ -90,11 +92,14 @@ void couriers_turn(couriers *self)
 
 void couriers_chore(couriers *self)
 {
-    for (courier *at = self->all, *next; at; at = next) {
-        next = at->next;
-        if (!at->gathered.size && appender_is_idle(at->out) &&
-            !members_has(self->owner->members, at->session))
-            drop(self, at);
+    for (courier **link = &self->all, *at; (at = *link);) {
+        if (at->gathered.size || !appender_is_idle(at->out) ||
+            members_has(self->owner->members, at->session)) {
+            link = &at->next;
+        } else {
+            *link = at->next;
+            free_courier(at);
+        }
     }
 }
 

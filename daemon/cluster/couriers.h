@@ -3,7 +3,7 @@
 
 #include "daemon/cluster/cluster.h"
 
-/* Starts as {owner}. */
+/* Starts with only the owner set. */
 typedef struct {
     cluster *owner;
     struct courier *all;

@@ -26,12 +26,12 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
 void intake_turn(intake *self);
 void intake_chore(intake *self);
 
-/* How the tick at that place in a batch ended; its tag is filled in. */
-void intake_outcome(intake *self, size_t partition, uint64_t batch, uint32_t tick,
+/* How the tick at that place in the batch of that number ended; its tag is filled in. */
+void intake_outcome(intake *self, size_t partition, uint64_t number, uint32_t tick,
                     hub_outcome *outcome);
 
 /* All outcomes of the batch have been given. */
-void intake_answered(intake *self, size_t partition, uint64_t batch);
+void intake_answered(intake *self, size_t partition, uint64_t number);
 
 bool intake_is_stored(const intake *self);
 bool intake_is_idle(const intake *self);     /* all is answered too */

@@ -97,10 +97,13 @@ static void drop_unwanted_mirrors(interest *self)
 static void drop_ended(interest *self, uint64_t now)
 {
     bool dropped = false;
-    for (pattern *at = self->patterns, *next; at; at = next) {
+    pattern *at = self->patterns;
+    HASH_CLEAR(hh, self->patterns);
+    for (pattern *next; at; at = next) {
         next = at->hh.next;
-        if (!at->subscribed && now >= at->until) {
-            HASH_DELETE(hh, self->patterns, at); // NOLINT(clang-analyzer-unix.Malloc)
+        if (at->subscribed || now < at->until) {
+            HASH_ADD_STR(self->patterns, text, at);
+        } else {
             free(at);
             dropped = self->changed = true;
         }

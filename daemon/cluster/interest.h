@@ -10,7 +10,7 @@ interest *interest_new(cluster *owner);
 void interest_free(interest *self);
 
 /* As in server_remote. The list is queued before it returns. */
-void interest_want(interest *self, const char *pattern);
+void interest_want(interest *self, const char *text);
 
 /* New subscriptions count at once; ended ones within half a minute. */
 void interest_turn(interest *self);

@@ -58,7 +58,7 @@ static void unload(partition *self)
         self->transfer->errand.owner = NULL;
     if (self->log)
         cursor_free(self->log);
-    if (self->publisher)
+    if (self->machine && self->publisher)
         feed_unsubscribe(hub_feed(self->machine->view.hub), self->publisher);
     if (self->machine)
         machine_free(self->machine);
@@ -66,7 +66,8 @@ static void unload(partition *self)
     filterd_bytes_free(&self->state);
     filterd_bytes_free(&self->subject);
     filterd_bytes_free(&self->json);
-    *self = (partition){.owner = self->owner, .number = self->number, .couriers = {self->owner}};
+    *self =
+        (partition){.owner = self->owner, .number = self->number, .couriers.owner = self->owner};
 }
 
 static void start_over(partition *self, const char *cause)
@@ -309,7 +310,7 @@ bool partition_claim(const partition *self, members_claim *out)
 partition *partition_new(cluster *owner, size_t number)
 {
     partition *self = memory_new(1, sizeof *self);
-    *self = (partition){.owner = owner, .number = number, .couriers = {owner}};
+    *self = (partition){.owner = owner, .number = number, .couriers.owner = owner};
     return self;
 }
 
