@@ -12,7 +12,7 @@
 
 /* A restart repeats the work done since the last checkpoint, so one is due after this much CPU
  * time. Large ones are spaced further, to keep their own cost near a tenth. */
-#define MOST_WORK (2 * DURATION_SECOND)
+#define MOST_WORK DURATION_SECOND
 #define WORK_PER_BYTE 12 /* nanoseconds for each byte of the last checkpoint */
 
 #define RETRY_AFTER (10 * DURATION_SECOND)

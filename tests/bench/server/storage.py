@@ -31,7 +31,7 @@ def journal() -> None:
 def restart() -> None:
     print(f"Seconds from a start until {MANY_STREAMS} streams are served, after a kill under load")
     for name, model in (("reference only", REFERENCE), ("both engines", BOTH)):
-        seconds = []
+        seconds, cpu = [], []
         with tempfile.TemporaryDirectory() as data:
             for turn in range(ROUNDS + 1):
                 starting = filterd("--data", data)
@@ -39,12 +39,14 @@ def restart() -> None:
                 with starting as server:
                     if turn:
                         seconds.append(time.monotonic() - began)
-                        assert stats(server)["streams"] == MANY_STREAMS
+                        counters = stats(server)
+                        assert counters["streams"] == MANY_STREAMS
+                        cpu.append(counters["cpu_seconds"])
                     server.bench(model, "--packed", "--streams", MANY_STREAMS,
                                  "--warm-up", 1 if turn else 20, flat_out=1 + turn)
                     os.kill(server.pid, signal.SIGKILL)
-        print(f"  {name:31} {spread(seconds)} | worst, {verdict(max(seconds), 5, False)}",
-              flush=True)
+        print(f"  {name:31} {spread(seconds)}, of CPU {spread(cpu)} | "
+              f"worst, {verdict(max(seconds), 5, False)}", flush=True)
 
 
 if __name__ == "__main__":
