@@ -127,7 +127,7 @@ INLINE void powers_of_two(const int count, vec *x)
 /* log x for finite x >= 1: x = 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)). */
 INLINE vec logarithm(vec x)
 {
-    ivec exponent = ((ivec)x - (ivec)splat(0.70710678F)) >> 23;
+    ivec exponent = (ivec)((uvec)x - (uvec)splat(0.70710678F)) >> 23;
     vec m = (vec)((uvec)x - ((uvec)exponent << 23));
     vec s = (m - 1) / (m + 1), square = s * s;
     vec p = multiply_add(splat(2.0F / 7), square, splat(2.0F / 5));

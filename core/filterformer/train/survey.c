@@ -93,7 +93,8 @@ static size_t list_contexts(const course *c, ff_context *out)
 {
     const filterd_model_info *info = c->info;
     size_t count = 0;
-    for (size_t i = 0; i < info->features; i++) {
+    /* The paper's network works out for itself what it needs of the path. */
+    for (size_t i = 0; c->settings.horizon == 0 && i < info->features; i++) {
         const filterd_feature *feature = &info->spec->features[i];
         if (!info->reads_feature[i] && !c->labels)
             continue;

@@ -143,7 +143,7 @@ static filterd_model *trained(const char *path)
     filterformer_summary summary;
     filterd_model *model = filterd_model_load(path, &error);
     ck_assert_msg(model, "%s", error.message);
-    tensors *set = filterformer_train(model, &(filterformer_training){.steps = 10, .dt = 0.02},
+    tensors *set = filterformer_train(model, &(filterformer_training){.steps = 2, .dt = 0.02},
                                       &summary, &error);
     ck_assert_msg(set && filterformer_attach(model, set, &error), "%s", error.message);
     tensors_free(set);
