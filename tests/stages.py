@@ -86,7 +86,8 @@ def build(folder: str) -> Result:
 def execute_tests(folder: str, scratch: str, *command: object) -> Result:
     """Fails on any sanitizer's report, even from a process whose exit no test looks at."""
     log = f"log_path={scratch}/report:exitcode=66"
-    env = {"FILTERD_BUILD": str(ROOT / folder), "ASAN_OPTIONS": log, "TSAN_OPTIONS": log,
+    env = {"FILTERD_BUILD": str(ROOT / folder), "ASAN_OPTIONS": log,
+           "TSAN_OPTIONS": f"{log}:suppressions={ROOT}/tests/tsan.supp",
            "UBSAN_OPTIONS": f"{log}:halt_on_error=1:print_stacktrace=1"}
     # GCC 12's sanitizers crash under the wide address randomisation of recent kernels.
     if folder != "build" and execute("setarch", "-R", "true")[0] == 0:

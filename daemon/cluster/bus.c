@@ -161,11 +161,12 @@ static natsStatus connect_to(bus *self, const config *settings, const char *name
                                     &(jsOptions){.Wait = REQUEST_MS});
 }
 
+/* The library itself stays open until the process ends: its delivery threads may still be handing
+ * it messages to free. */
 static void free_bus(bus *self)
 {
     jsCtx_Destroy(self->jetstream);
     natsConnection_Destroy(self->connection);
-    nats_CloseAndWait(REQUEST_MS);
     filterd_bytes_free(&self->taken);
     free(self);
 }

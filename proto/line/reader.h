@@ -9,8 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LINE_MAX_BYTES (1 << 20) /* InfluxDB allows 64 KiB in one string; a line may have several  \
-                                  */
+/* InfluxDB allows 64 KiB in one string, and a line may have several. */
+#define LINE_MAX_BYTES (1 << 20)
 #define LINE_MAX_TAGS 256
 #define LINE_MAX_FIELDS 4096
 

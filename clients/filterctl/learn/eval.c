@@ -150,7 +150,7 @@ static int run(const cli_command *self, int argc, char **argv)
 const cli_command eval_command = {
     .name = "eval",
     .usage = "MODEL.yaml [FILE...]",
-    .summary = "score each engine, on recordings or on simulated paths",
+    .summary = "Score each engine, on recordings or on simulated paths",
     .details =
         "Gives the Filterformer's W2 distance to the exact filter; each engine's errors where\n"
         "a FILE has columns named as in `state`; and how well readings are predicted. A\n"

@@ -173,7 +173,7 @@ static int run(const cli_command *self, int argc, char **argv)
 const cli_command train_command = {
     .name = "train",
     .usage = "MODEL.yaml [FILE...]",
-    .summary = "train a learned engine, and write its weights beside the model",
+    .summary = "Train a learned engine, and write its weights beside the model",
     .details = "The Filterformer learns the model's exact filter, on simulated paths and on any\n"
                "FILEs, which also tell it the tick rate. With --labels it learns the true states\n"
                "that the FILEs hold, and the model needs no equations. Its error is the mean W2\n"
