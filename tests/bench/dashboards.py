@@ -21,7 +21,7 @@ import msgpack
 
 ROOT = Path(__file__).resolve().parents[2]
 FILTERD = Path(os.environ.get("FILTERD_BUILD", ROOT / "build-bench")) / "daemon" / "filterd"
-ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 5))
+ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 15))  # one round is noisier than the cost
 SECONDS = 2  # of one measurement: a whole number of every poll's period
 OPENING = 0.25  # seconds for the pages to connect, which open dashboards do not repeat
 DASHBOARDS = 20

@@ -20,10 +20,11 @@ double peak_run(double products)
     for (int c = 0; c < CHAINS; c++)
         sums[c] = unknown - (vec){0};
     size_t rounds = (size_t)(products / (CHAINS * LANES));
-    for (size_t i = 0; i < rounds; i++)
+    for (size_t i = 0; i < rounds; i++) {
 #pragma GCC unroll 12
         for (int c = 0; c < CHAINS; c++)
             sums[c] = sums[c] * factor + term;
+    }
 #pragma GCC unroll 12
     for (int c = 0; c < CHAINS; c++)
         term += sums[c];

@@ -17,9 +17,10 @@ def stats(server: Server) -> dict:
 
 
 def journal() -> None:
+    forms: dict[str, list[str]] = {"plain": [], "packed": ["--packed"]}
     print(f"Millions of ticks per CPU-second of all the daemon's threads; {STREAMS} streams")
     for name, model in (("reference only", REFERENCE), ("both engines", BOTH)):
-        for form, flags in (("plain", []), ("packed", ["--packed"])):
+        for form, flags in forms.items():
             with tempfile.TemporaryDirectory() as data, filterd("--data", data) as stored, \
                     filterd() as bare:
                 got = in_turns("per_cpu_second",

@@ -104,7 +104,8 @@ static void check_tick(const ff_network *net, float *row, const json_t *expected
     expect(expected, "weights", pass->mlp[1]);
     double mean[2];
     const float *lower = ff_gaussian(net, pass, row, 0, mean);
-    expect(expected, "mean", (float[NN_PANEL]){(float)mean[0], (float)mean[1]});
+    for (size_t j = 0; j < 2; j++)
+        ck_assert_double_eq_tol(mean[j], number(json_object_get(expected, "mean"), j), 1e-5);
     for (size_t j = 0; j < 4; j++)
         ck_assert_double_eq_tol(lower[j / 2 + j % 2],
                                 entry(json_object_get(expected, "cov"), j / 2, j % 2), 1e-5);
