@@ -12,7 +12,7 @@ enum {
     TIME_WIDTH = 23,
     NAME_WIDTH = 14, /* at least; it grows */
     SEQ_WIDTH = 6,
-    STATE_WIDTH = 7,
+    STATE_WIDTH = 7, /* likewise */
     NUMBER_WIDTH = 11,
     SD_WIDTH = 6,
     LAW_WIDTH = NUMBER_WIDTH + 3 + SD_WIDTH,
@@ -31,7 +31,7 @@ const char *table_format_time(int64_t t, char out[TABLE_TIME_SIZE])
 static void print_heading(const estimate_table *table)
 {
     printf("%-*s %-*s %*s %*s %-*s", TIME_WIDTH, "time (UTC)", table->name_width, "stream",
-           SEQ_WIDTH, "seq", NUMBER_WIDTH, "reading", STATE_WIDTH, "state");
+           SEQ_WIDTH, "seq", NUMBER_WIDTH, "reading", table->state_width, "state");
     for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
         if (table->engines >> kind & 1)
             printf(" %*s%*s", LAW_WIDTH - 4, filterd_engine_name(kind), 4, "");
@@ -81,7 +81,7 @@ static void print_notes(const filterd_update *update)
 }
 
 /* Widens the table for this estimate, and returns its largest number of states. */
-static size_t make_room(estimate_table *table, const filterd_update *update)
+static size_t make_room(estimate_table *table, const filterd_update *update, const json_t *names)
 {
     size_t states = 0;
     uint32_t engines = table->engines;
@@ -91,9 +91,14 @@ static size_t make_room(estimate_table *table, const filterd_update *update)
         states = own > states ? own : states;
     }
     int width = (int)fmax((double)strlen(update->stream), NAME_WIDTH);
-    if (engines != table->engines || width > table->name_width || table->lines >= HEADING_EVERY) {
+    int state_width = (int)fmax(table->state_width, STATE_WIDTH);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        state_width = (int)fmax(state_width, (double)json_string_length(json_array_get(names, i)));
+    if (engines != table->engines || width > table->name_width ||
+        state_width > table->state_width || table->lines >= HEADING_EVERY) {
         table->engines = engines;
         table->name_width = width > table->name_width ? width : table->name_width;
+        table->state_width = state_width;
         table->lines = 0;
         print_heading(table);
     }
@@ -105,7 +110,8 @@ void table_print_estimate(estimate_table *table, const filterd_update *update)
     const filterd_estimate *estimate = &update->estimate;
     const json_t *model = remote_find_model(table->models, update->stream, NULL);
     table->outdated |= strcmp(remote_text(model, "hash"), update->model) != 0;
-    size_t states = make_room(table, update);
+    const json_t *names = json_object_get(model, "state");
+    size_t states = make_room(table, update, names);
     char time[TABLE_TIME_SIZE];
     for (size_t i = 0; i < states || i < update->channels; i++, table->lines++) {
         if (i == 0)
@@ -115,9 +121,8 @@ void table_print_estimate(estimate_table *table, const filterd_update *update)
             printf("%*s", TIME_WIDTH + table->name_width + SEQ_WIDTH + 2, "");
         print_reading(i < update->channels ? estimate->values[i] : 0, i < update->channels);
         if (i < states) {
-            const char *name =
-                json_string_value(json_array_get(json_object_get(model, "state"), i));
-            printf(" %-*s", STATE_WIDTH, name ? name : "");
+            const char *name = json_string_value(json_array_get(names, i));
+            printf(" %-*s", table->state_width, name ? name : "");
             print_state(table, update, i);
         }
         if (i == 0)

@@ -10,7 +10,7 @@ typedef struct {
     json_t *models;   /* the daemon's list, which names the states; the caller's to set and free */
     bool outdated;    /* an estimate came from a version that the list lacks */
     uint32_t engines; /* that have a column */
-    int name_width;
+    int name_width, state_width;
     size_t lines; /* since the heading */
 } estimate_table;
 
