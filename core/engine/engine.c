@@ -149,12 +149,11 @@ static void run_tick(filterd_engine *engine, const filterd_tick *tick, filterd_e
         group_run(engine);
 }
 
-const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,
-                                           size_t count)
+void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                             filterd_estimate *results)
 {
     assert(count <= FILTERD_MAX_BATCH);
     engine->batch = ticks;
-    filterd_estimate *results = engine->results;
     bool steady = steady_suits(engine);
     size_t unfinished[FILTERD_MAX_BATCH], waiting = 0;
     for (size_t i = 0, fetched = 0; i < count;) {
@@ -173,5 +172,11 @@ const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd
     for (const size_t *i = unfinished; i < unfinished + waiting; i++)
         if (results[*i].status == FILTERD_ACCEPTED)
             finish(engine, ticks[*i].stream, results + *i);
-    return results;
+}
+
+const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,
+                                           size_t count)
+{
+    filterd_engine_run_into(engine, ticks, count, engine->results);
+    return engine->results;
 }

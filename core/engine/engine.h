@@ -26,6 +26,11 @@ void filterd_engine_free(filterd_engine *engine);
 const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,
                                            size_t count);
 
+/* The same, into the caller's results. Each one's `values` must point at room for the model's
+ * layout, and is left pointing there. The engine does not touch them after it returns. */
+void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                             filterd_estimate *results);
+
 /* One engine's forecast, with n states and m channels. NaN where not yet determined. */
 typedef struct {
     const double *mean, *cov;     /* of X: n; n x n. NULL if the engine gives no forecast */
