@@ -2,10 +2,12 @@
 daemon under the same clients.
 
 Three senders, spread over the daemons, each feed 1000 streams as fast as they are let. A subscriber
-takes one sender's estimates from the same daemon, so each estimate is delivered once.
+takes one sender's estimates from the same daemon or, in the row `crossed`, from the next, so each
+estimate is delivered once. The row `window` is `filterctl bench` on one daemon: a sender that waits
+for its estimates, with some ten thousand ticks in flight.
 """
+import argparse
 import contextlib
-import itertools
 import os
 import shutil
 import socket
@@ -14,6 +16,7 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, Iterator
@@ -27,6 +30,7 @@ from servers import BUILD, REFERENCE, ROOT, Server, serve, spread, verdict  # no
 ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 3))
 SENDERS, STREAMS, STEPS = 3, 1000, 250  # a measurement has their product in ticks
 GAP = 200_000_000  # nanoseconds between a stream's ticks
+WINDOW_SECONDS = 0.4
 TARGET = 2
 MODELS = {"reference": ROOT / "tests" / "cases" / REFERENCE / "model.yaml",  # the cheapest there is
           "both": ROOT / "examples" / "sensor.yaml"}
@@ -34,17 +38,16 @@ MODELS = {"reference": ROOT / "tests" / "cases" / REFERENCE / "model.yaml",  # t
 
 @dataclass
 class Work:
-    model: str
-    packed: bool
-    subscribed: bool
-
-    def __str__(self) -> str:
-        return (f"{self.model}, {'packed' if self.packed else 'plain'}, "
-                f"{'subscribed' if self.subscribed else 'unread'}")
+    model: str = "reference"
+    packed: bool = False
+    subscribed: bool = True
+    crossed: bool = False
+    window: bool = False
 
 
-WORKS = [Work("both", False, True), Work("reference", False, False), Work("reference", False, True),
-         Work("reference", True, True)]
+WORKS = {"both": Work("both"), "unread": Work(subscribed=False), "plain": Work(),
+         "packed": Work(packed=True), "crossed": Work(crossed=True), "window": Work(window=True)}
+REPLICATED = ["both", "unread"]  # the rows that are also measured on three NATS servers
 
 
 def connect(daemon: Server) -> socket.socket:
@@ -89,33 +92,42 @@ def encode(work: Work, sender: int, turn: int) -> bytes:
     return frames.tobytes()
 
 
-def discard(line: socket.socket) -> None:
-    room = bytearray(1 << 20)
-    while line.recv_into(room):
-        pass
+def discard(line: socket.socket, last: bytes) -> None:
+    room, tail = bytearray(1 << 20), b""
+    while tail != last:
+        size = line.recv_into(room)
+        assert size
+        tail = (tail + room[max(size - len(last), 0):size])[-len(last):]
 
 
-def feed(daemon: Server, work: Work, sender: int, frames: bytes) -> None:
-    with connect(daemon) as line, connect(daemon) as subscriber:
+def feed(daemons: list[Server], work: Work, sender: int, frames: bytes) -> None:
+    with connect(daemons[sender % len(daemons)]) as line, \
+            connect(daemons[(sender + work.crossed) % len(daemons)]) as subscriber:
         if work.subscribed:
             call(subscriber, "subscribe", f"{work.model}.s{sender}.*", {"packed": work.packed})
-        reader = threading.Thread(target=discard, args=[subscriber])
+        reader = threading.Thread(target=discard,
+                                  args=[subscriber, msgpack.packb([1, 2**31, None, []])])
         reader.start()
         line.sendall(frames)
         call(line, "sync")
-        subscriber.shutdown(socket.SHUT_WR)
+        # Every partition answers this, after its estimates.
+        subscriber.sendall(msgpack.packb([0, 2**31, "streams", ["none.>"]]))
         reader.join()
 
 
 def measure(daemons: list[Server], brokers: list[Server], work: Work,
             frames: list[bytes]) -> tuple[float, float]:
     """Nanoseconds of CPU per tick in the daemons, and in the brokers."""
-    keys = "cpu_seconds", "ticks", "dropped"
+    keys = "cpu_seconds", "ticks", "sent", "dropped"
     before, theirs = total(daemons, *keys), cpu_seconds(brokers)
-    with ThreadPoolExecutor(SENDERS) as pool:
-        list(pool.map(feed, itertools.cycle(daemons), [work] * SENDERS, range(SENDERS), frames))
-    ours, ticks, dropped = total(daemons, *keys) - before
-    assert ticks == SENDERS * STREAMS * STEPS and not dropped
+    if work.window:
+        daemons[0].bench(work.model, flat_out=WINDOW_SECONDS)
+    else:
+        with ThreadPoolExecutor(SENDERS) as pool:
+            list(pool.map(partial(feed, daemons, work), range(SENDERS), frames))
+    ours, ticks, sent, dropped = total(daemons, *keys) - before
+    assert work.window or ticks == SENDERS * STREAMS * STEPS
+    assert sent == ticks * work.subscribed and not dropped
     return 1e9 * ours / ticks, 1e9 * (cpu_seconds(brokers) - theirs) / ticks
 
 
@@ -131,7 +143,7 @@ def jetstream(count: int) -> Iterator[list[Server]]:
               if count > 1 else []))) for i in range(count)]
 
 
-def compare(models: str, size: int, replicas: int, works: list[Work]) -> None:
+def compare(models: str, size: int, replicas: int, rows: list[str]) -> None:
     print(f"  Daemons: {size}. NATS servers: {replicas}.")
     command = (BUILD / "daemon" / "filterd", "--models", models, "--listen", "127.0.0.1:PORT",
                "--max-queue", "256M")
@@ -141,28 +153,34 @@ def compare(models: str, size: int, replicas: int, works: list[Work]) -> None:
         url = ",".join(f"nats://{broker.address}" for broker in brokers)
         daemons = [stack.enter_context(serve("filterd", *command, "--nats", url))
                    for _ in range(size)]
-        turns = iter(range(len(works) * ROUNDS))
-        for work in works:
-            rounds = []
+        turns = iter(range(len(rows) * ROUNDS))
+        for row in rows:
+            work, rounds = WORKS[row], []
             for _, turn in zip(range(ROUNDS), turns):
                 frames = [encode(work, sender, turn) for sender in range(SENDERS)]
                 rounds.append((*measure(daemons, brokers, work, frames),
                                measure(lone, [], work, frames)[0]))
             ours, nats, alone = map(median, zip(*rounds))
             ratios = [each[0] / each[2] for each in rounds]
-            print(f"  {str(work):31} {ours:5.0f} | NATS {nats:5.0f} | lone {alone:5.0f} | ratio "
+            print(f"  {row:10} {ours:5.0f} | NATS {nats:5.0f} | lone {alone:5.0f} | ratio "
                   f"{spread(ratios, '.2f')}, {verdict(median(ratios), TARGET, False)}", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--row", action="append", choices=WORKS, help="only this; may be repeated")
+    parser.add_argument("--daemons", type=int, help="only with so many")
+    parser.add_argument("--servers", type=int, default=1, help="of NATS, with --daemons")
+    wanted = parser.parse_args()
     print("Nanoseconds of CPU per tick, in all daemons together")
     with tempfile.TemporaryDirectory() as folder:
         for name, model in MODELS.items():
             for file in model.parent.glob(f"{model.stem}.*"):
                 shutil.copy(file, Path(folder, name + file.name.removeprefix(model.stem)))
-        for size in (1, 2, 3):
-            compare(folder, size, 1, WORKS)
-        compare(folder, 3, 3, WORKS[:2])
+        shapes = [(1, 1), (2, 1), (3, 1), (3, 3)]
+        for size, servers in [(wanted.daemons, wanted.servers)] if wanted.daemons else shapes:
+            usual = [row for row in WORKS if size > 1 or row != "crossed"]
+            compare(folder, size, servers, wanted.row or (REPLICATED if servers > 1 else usual))
 
 
 if __name__ == "__main__":
