@@ -1,16 +1,21 @@
-/* Fork and join: threads that each do a share of one job, and sleep in between. */
+/* Threads that run a batch's lanes, a chunk at a time, while the loop's thread hands on the
+ * results.
+ *
+ * No lane belongs to a thread. Whoever is free takes the next chunk of a lane that nobody is
+ * running, so a thread that has other work, or shares its core, takes fewer. */
 #pragma once
 
-#include <stddef.h>
-
-#include "core/base/error.h"
+#include "daemon/hub/lane.h"
 
 typedef struct crew crew;
-typedef void crew_job(void *context, size_t member);
 
-/* Starts size - 1 threads: member 0 is the caller. */
-crew *crew_new(size_t size, crew_job *job, void *context, filterd_error *error);
+/* Starts size - 1 threads: the caller is one of the crew. */
+crew *crew_new(size_t size, filterd_error *error);
 void crew_free(crew *self);
 
-/* Runs the job for each member that is wanted, and returns when all are done. */
-void crew_run(crew *self, const bool *wanted);
+/* Begins a batch of so many ticks, in this list of lanes. The caller must then await every result.
+ */
+void crew_start(crew *self, hub_lane *lanes, size_t ticks);
+
+/* Runs chunks, of any lane, until more of this one's results are ready. */
+void crew_await(crew *self, hub_lane *lane);

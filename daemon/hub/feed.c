@@ -126,6 +126,7 @@ static void drop_ended(hub_stream *stream)
             stream->watches[kept++] = stream->watches[i];
     }
     stream->watch_count = kept;
+    stream->sole = NULL;
 }
 
 static void add_watch(hub_stream *stream, feed_subscription *subscription)
@@ -171,7 +172,8 @@ static void hold_back(feed *self, hub_stream *stream, feed_watch *watch)
         DL_APPEND2(self->owing, stream, owing_prev, owing_next);
 }
 
-void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int64_t now)
+__attribute__((noinline)) static void publish_to_watches(feed *self, hub_stream *stream,
+                                                         const hub_update *update, int64_t now)
 {
     if (stream->matched != self->serial)
         match(self, stream);
@@ -181,7 +183,7 @@ void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int6
     bool ended = false;
     for (feed_watch *watch = stream->watches, *end = watch ? watch + stream->watch_count : NULL;
          watch != end; watch++) {
-        const feed_subscription *subscription = watch->subscription;
+        feed_subscription *subscription = watch->subscription;
         const feed_subscriber *subscriber = &subscription->subscriber;
         int64_t quiet = 0;
         if (!subscription->live || !subscriber->estimate) {
@@ -189,6 +191,7 @@ void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int6
             quiet = subscriber->estimate ? 0 : INT64_MAX;
         } else if (!subscriber->every) {
             subscriber->estimate(subscriber->context, update);
+            stream->sole = stream->watch_count == 1 ? subscription : NULL;
         } else if (now >= watch->due || (update->estimate->flags && subscriber->urgent &&
                                          subscriber->urgent(subscriber->context, update))) {
             send_throttled(watch, update, now);
@@ -201,6 +204,16 @@ void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int6
     stream->quiet_until = quiet_until;
     if (ended)
         drop_ended(stream);
+}
+
+/* Most streams have one subscriber, and their watches then need not be fetched. */
+void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int64_t now)
+{
+    const feed_subscription *sole = stream->sole;
+    if (sole && sole->live && stream->matched == self->serial)
+        sole->subscriber.estimate(sole->subscriber.context, update);
+    else
+        publish_to_watches(self, stream, update, now);
 }
 
 static void stop_owing(feed *self, hub_stream *stream)

@@ -5,61 +5,71 @@
 #include "daemon/base/log.h"
 #include "daemon/hub/internal.h"
 
-/* Waking a thread and waiting for it takes some tens of microseconds. */
-#define WORTH_SHARING_NS 100000
+#define MODEL_SPAN 256 /* ticks, of the moving averages */
+#define STREAM_SPAN 32
 
-#define MODEL_WEIGHT (1.0 / 256) /* of a tick in the moving averages */
-#define STREAM_WEIGHT (1.0 / 32)
+#define FETCH_AHEAD 8 /* ticks: the engines have pushed their streams out of the cache */
 
 /* A mean over the first ticks, which then forgets at a steady rate. */
-static double blend(double average, double value, double weight, uint64_t count)
+static inline double blend(double average, double value, unsigned span, uint64_t count)
 {
-    if (isnan(average))
-        return value;
-    if ((double)count * weight < 1)
-        weight = 1 / (double)count;
-    return average + weight * (value - average);
+    if (__builtin_expect(count >= span && !isnan(average), true))
+        return average + 1.0 / span * (value - average);
+    return isnan(average) ? value : average + 1 / (double)count * (value - average);
 }
 
-static void add_to_mean(stats_mean *mean, double sum, size_t count, double value)
+static inline void add_to_mean(stats_mean *mean, double sum, size_t count, double value)
 {
     mean->sum += sum;
     mean->count += count;
-    mean->recent = blend(mean->recent, value, MODEL_WEIGHT, mean->count);
+    mean->recent = blend(mean->recent, value, MODEL_SPAN, mean->count);
 }
 
-static void watch_fit(hub_stream *stream, const filterd_estimate *estimate)
+/* Returns whether the engine gave one. */
+static inline bool watch_nis(hub_stream *stream, const filterd_estimate *estimate,
+                             filterd_engine_kind kind, bool is_first)
 {
     hub_model *model = stream->model;
-    const double *values = estimate->values;
-    bool first = true;
-    for (uint32_t left = estimate->engines; left; left &= left - 1) {
-        int kind = __builtin_ctz(left);
-        const filterd_engine_layout *parts = &model->info->layout.engine[kind];
-        if (parts->w2 && isfinite(values[parts->w2])) {
-            add_to_mean(&model->w2, values[parts->w2], 1, values[parts->w2]);
-            stream->w2 = (float)blend(stream->w2, values[parts->w2], STREAM_WEIGHT, estimate->seq);
-        }
-        if (!parts->nis || !isfinite(values[parts->nis]))
-            continue;
-        size_t predicted = 0;
-        for (size_t i = 0; i < model->info->channels; i++)
-            predicted += !isnan(values[parts->innovation + i]);
-        double each = predicted > 1 ? values[parts->nis] / (double)predicted : values[parts->nis];
-        add_to_mean(&model->nis[kind], values[parts->nis], predicted, each);
-        if (first)
-            stream->nis = (float)blend(stream->nis, each, STREAM_WEIGHT, estimate->seq);
-        first = false;
-    }
+    const filterd_engine_layout *parts = &model->info->layout.engine[kind];
+    if (!(estimate->engines >> kind & 1) || !isfinite(estimate->values[parts->nis]))
+        return false;
+    size_t predicted = 0;
+    for (size_t i = 0; i < model->info->channels; i++)
+        predicted += !isnan(estimate->values[parts->innovation + i]);
+    double nis = estimate->values[parts->nis], each = predicted > 1 ? nis / (double)predicted : nis;
+    add_to_mean(&model->nis[kind], nis, predicted, each);
+    if (is_first)
+        stream->nis = (float)blend(stream->nis, each, STREAM_SPAN, estimate->seq);
+    return true;
 }
 
-void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate)
+static inline void watch_w2(hub_stream *stream, const filterd_estimate *estimate)
 {
-    watch_fit(stream, estimate);
+    size_t place = stream->model->info->layout.engine[FILTERD_FILTERFORMER].w2;
+    double w2 = estimate->values[place];
+    if (!place || !isfinite(w2))
+        return;
+    add_to_mean(&stream->model->w2, w2, 1, w2);
+    stream->w2 = (float)blend(stream->w2, w2, STREAM_SPAN, estimate->seq);
+}
+
+__attribute__((always_inline)) static inline void watch(hub *self, hub_stream *stream,
+                                                        const filterd_estimate *estimate)
+{
+    bool has_nis = watch_nis(stream, estimate, FILTERD_REFERENCE, true);
+    if (estimate->engines >> FILTERD_FILTERFORMER & 1)
+        watch_w2(stream, estimate);
+    if (estimate->engines >> FILTERD_VARIATIONAL & 1)
+        watch_nis(stream, estimate, FILTERD_VARIATIONAL, !has_nis);
     if (self->trails.spare && !stream->trail)
         trails_want(&self->trails, &stream->trail);
     if (stream->trail)
         trail_add(stream->trail, stream->model->model, estimate);
+}
+
+void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate)
+{
+    watch(self, stream, estimate);
 }
 
 static void announce_alarms(hub *self, hub_stream *stream, const filterd_estimate *estimate)
@@ -68,7 +78,7 @@ static void announce_alarms(hub *self, hub_stream *stream, const filterd_estimat
         stream->silent = false;
         streams_announce_alarm(self, stream, "silent", false, estimate->t, estimate->seq);
     }
-    streams_count_alarms(stream);
+    streams_set_alarms(stream, estimate->alarms);
     for (uint64_t left = estimate->alarms_changed; left; left &= left - 1) {
         int alarm = __builtin_ctzll(left);
         streams_announce_alarm(self, stream,
@@ -105,7 +115,7 @@ static void accept_tick(hub *self, const hub_entry *entry, const filterd_estimat
     model->ticks++;
     stream->seen = self->now;
     pulse_add(&stream->pulse, self->now);
-    flush_watch(self, stream, estimate);
+    watch(self, stream, estimate);
 
     self->frame.size = 0;
     hub_update update = {.stream = stream->name,
@@ -136,31 +146,27 @@ static void deliver(hub *self, const hub_entry *entry)
     stream->model->refused++;
     if (entry->sender)
         tell_sender(entry, estimate, NULL);
-    if (!stream->queued && !filterd_stream_seq(stream->state))
-        streams_drop(self, stream);
+    streams_drop_if_void(self, stream);
 }
 
-static void run_here(hub *self)
+/* Runs the engines only as far as the next tick needs, so that results are handed on while they are
+ * in the cache. */
+static void deliver_all(hub *self)
 {
-    for (hub_lane *lane = self->lanes; lane; lane = lane->next)
-        lane_run(lane);
-}
-
-/* A short batch stays on this thread, so that threads never add to a quiet feed's latency. */
-static void run_shared(hub *self)
-{
-    size_t threads = 0;
-    for (size_t i = 0; i < self->config->threads; i++)
-        threads += self->busy[i];
-    bool share = threads > 1 && self->tick_cost * (double)self->queued > WORTH_SHARING_NS;
-    int64_t start = clock_steady();
-    if (share)
-        crew_run(self->crew, self->busy);
-    else
-        run_here(self);
-    double spent = (double)(clock_steady() - start) * (double)(share ? threads : 1);
-    self->tick_cost = spent / (double)self->queued;
-    memset(self->busy, 0, self->config->threads);
+    for (const hub_entry *entry = self->queue, *end = entry + self->queued; entry < end; entry++) {
+        hub_lane *lane = entry->lane;
+        if (entry->place == lane->ready) {
+            if (self->crew)
+                crew_await(self->crew, lane);
+            else
+                lane->ready = lane_run(lane, lane->ready, FILTERD_MAX_BATCH);
+        }
+        if (end - entry > FETCH_AHEAD)
+            hub_stream_prefetch(entry[FETCH_AHEAD].stream);
+        if (end - entry > FETCH_AHEAD / 2 && !entry[FETCH_AHEAD / 2].stream->sole)
+            __builtin_prefetch(entry[FETCH_AHEAD / 2].stream->watches);
+        deliver(self, entry);
+    }
 }
 
 void hub_flush(hub *self)
@@ -168,13 +174,10 @@ void hub_flush(hub *self)
     if (!self->queued)
         return;
     if (self->crew)
-        run_shared(self);
-    else
-        run_here(self);
-    for (size_t i = 0; i < self->queued; i++)
-        deliver(self, &self->queue[i]);
+        crew_start(self->crew, self->lanes, self->queued);
+    deliver_all(self);
     for (; self->lanes; self->lanes = self->lanes->next)
-        self->lanes->count = 0;
+        self->lanes->count = self->lanes->ready = 0;
 
     self->stats->batches++;
     stats_add_latency(self->stats, clock_steady() - self->began, self->queued);

@@ -6,13 +6,8 @@
 /* With threads, a batch is long enough for waking them to cost little beside it. */
 #define TICKS_PER_THREAD 2048
 
-static void run_share(void *context, size_t thread)
-{
-    hub *self = context;
-    for (hub_lane *lane = self->lanes; lane; lane = lane->next)
-        if (lane == &lane->model->lanes[thread])
-            lane_run(lane);
-}
+/* A thread that ends a chunk then has a choice of lanes, so none falls behind the others. */
+#define LANES_PER_THREAD 2
 
 hub *hub_new(const config *settings, stats *counters, filterd_error *error)
 {
@@ -24,10 +19,11 @@ hub *hub_new(const config *settings, stats *counters, filterd_error *error)
     index_init(&self->streams);
     self->capacity =
         settings->threads > 1 ? settings->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
+    self->lane_count = settings->threads > 1 ? settings->threads * LANES_PER_THREAD : 1;
     self->queue = memory_new(self->capacity, sizeof *self->queue);
     self->sources = memory_new(self->capacity, RPC_MAX_SOURCE);
     if (settings->threads > 1) {
-        self->crew = crew_new(settings->threads, run_share, self, error);
+        self->crew = crew_new(settings->threads, error);
         if (!self->crew) {
             hub_free(self);
             return NULL;

@@ -2,9 +2,11 @@
  *
  * Ticks are queued by hub_submit and run by hub_flush, which a full queue and the end of each loop
  * turn also call. Workers run only inside hub_flush, so the loop's thread may read any stream at
- * any time; flush first to see what is queued. No callback may submit, flush or change a stream. */
+ * any time; flush first to see what is queued. No callback may submit, flush or change a stream,
+ * nor read a stream's `state`, in which workers may be running later ticks. */
 #pragma once
 
+#include "core/base/memory.h"
 #include "core/engine/engine.h"
 #include "daemon/base/config.h"
 #include "daemon/hub/pulse.h"
@@ -35,8 +37,8 @@ typedef struct hub_model {
     stats_mean nis[FILTERD_ENGINES]; /* counted by channels predicted, so that 1 is right */
     stats_mean w2;
 
-    struct hub_lane *lanes; /* one a thread */
-    size_t next_lane;
+    struct hub_lane *lanes;
+    size_t dealt; /* streams given a lane so far */
     int64_t next_sweep;
     UT_hash_handle hh;
 } hub_model;
@@ -47,17 +49,18 @@ struct hub_stream {
     hub_stream *prev, *next;
     hub_stream *owing_prev, *owing_next; /* see feed.c */
 
-    /* What every tick touches lies together, next to the name. */
+    /* What ticks touch lies together, next to the name: see hub_stream_prefetch. */
+    journal_ids ids;
+    journal_mark mark; /* the journal's to use */
+    struct feed_watch *watches;
+    int64_t quiet_until;            /* every subscriber holds its estimates back until then */
+    struct feed_subscription *sole; /* of its only watch, if that takes every estimate; or NULL */
+    uint64_t matched;               /* the newest subscription that was tried on it */
     hub_model *model;
     filterd_stream *state;
     struct hub_entry *queued; /* its last tick in the queue; or NULL */
-    struct feed_watch *watches;
-    uint64_t matched;    /* the newest subscription that was tried on it */
-    int64_t seen;        /* the daemon's clock at its last tick, since 1970 */
-    int64_t quiet_until; /* every subscriber holds its estimates back until then */
-    journal_ids ids;
-    journal_mark mark; /* the journal's to use */
-    trail *trail;      /* or NULL */
+    int64_t seen;             /* the daemon's clock at its last tick, since 1970 */
+    trail *trail;             /* or NULL */
     pulse pulse;
     float nis, w2; /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
@@ -66,6 +69,15 @@ struct hub_stream {
     uint8_t alarm_count;
     char name[];
 };
+
+/* Starts to fetch what a tick touches, with the first 32 bytes of the name or more. */
+static inline void hub_stream_prefetch(const hub_stream *stream)
+{
+#pragma GCC unroll 4
+    for (size_t at = offsetof(hub_stream, ids); at < sizeof *stream + 32 + MEMORY_ALIGNMENT;
+         at += MEMORY_ALIGNMENT)
+        __builtin_prefetch((const char *)stream + at);
+}
 
 /* An accepted tick's estimate. Valid during the callback only. */
 typedef struct {
@@ -107,8 +119,8 @@ typedef struct {
     uint64_t tag;
     bool confirm; /* the sender is also told if the engine accepts it */
 
-    bool admitted; /* by an earlier run or another daemon: the router and limits are skipped */
-    uint32_t hash; /* of the name, if hub_prefetch has set it; else 0 */
+    bool admitted;     /* by an earlier run or another daemon: the router and limits are skipped */
+    hub_stream *known; /* the stream of that name, from hub_prefetch; or NULL */
 } hub_tick;
 
 /* Told of every change to the streams, in the order in which to repeat them. */
@@ -148,7 +160,8 @@ const char *hub_failure(const hub *self);
 
 #define HUB_PREFETCH 32 /* ticks whose streams can be on their way from memory at once */
 
-/* Optional: starts to fetch the streams of ticks that are about to be submitted. */
+/* Optional: looks up to HUB_PREFETCH names up side by side, and sets each tick's `known`. That
+ * holds for any tick of that name, as long as the hub is only submitted to and flushed. */
 void hub_prefetch(const hub *self, hub_tick *ticks, size_t count);
 
 /* RPC_OK: queued. Anything else, RPC_DUPLICATE too, is counted, and the sender is not called. */

@@ -30,13 +30,18 @@ static inline size_t index_probe(const stream_index *index, size_t place, uint32
     return place;
 }
 
+static inline bool index_is_named(const hub_stream *stream, const char *name, size_t size)
+{
+    return stream->name_size == size && !memcmp(stream->name, name, size);
+}
+
 static inline hub_stream *index_find(const stream_index *index, const char *name, size_t size,
                                      uint32_t hash)
 {
     for (size_t place = hash;; place++) {
         place = index_probe(index, place, hash);
         hub_stream *stream = index->slots[place].stream;
-        if (!stream || (stream->name_size == size && !memcmp(stream->name, name, size)))
+        if (!stream || index_is_named(stream, name, size))
             return stream;
     }
 }

@@ -5,19 +5,7 @@
 #include "daemon/hub/crew.h"
 #include "daemon/hub/feed.h"
 #include "daemon/hub/index.h"
-
-/* The queued ticks of one model on one thread. Its buffers grow with the batches and then stay. */
-typedef struct hub_lane {
-    hub_model *model;
-    filterd_engine *engine; /* made at its first tick */
-    size_t count, capacity;
-    filterd_tick *ticks;
-    double *values; /* capacity x fields */
-    const filterd_estimate *results;
-    filterd_estimate *copies; /* of the results, where one engine call does not take all ticks */
-    double *copied_values;
-    struct hub_lane *next; /* among those with ticks */
-} hub_lane;
+#include "daemon/hub/lane.h"
 
 /* A queued tick. The queue is in order of arrival, and so are outcomes and estimates. */
 typedef struct hub_entry {
@@ -47,16 +35,15 @@ struct hub {
 
     hub_entry *queue;
     size_t queued, capacity;
-    size_t queued_values;          /* doubles in the estimates to come */
-    char *sources;                 /* the text of queued ids: RPC_MAX_SOURCE for each entry */
-    const char *source;            /* the last one stored */
-    size_t source_size;            /* its length */
-    int64_t now, began;            /* wall and steady clocks at the batch's first tick */
-    filterd_bytes frame;           /* for hub_update */
-    crew *crew;                    /* NULL with one thread */
-    hub_lane *lanes;               /* with ticks */
-    bool busy[CONFIG_MAX_THREADS]; /* per thread: it has a lane with ticks */
-    double tick_cost;              /* nanoseconds of engine time, lately */
+    size_t queued_values; /* doubles in the estimates to come */
+    char *sources;        /* the text of queued ids: RPC_MAX_SOURCE for each entry */
+    const char *source;   /* the last one stored */
+    size_t source_size;   /* its length */
+    int64_t now, began;   /* wall and steady clocks at the batch's first tick */
+    filterd_bytes frame;  /* for hub_update */
+    crew *crew;           /* NULL with one thread */
+    hub_lane *lanes;      /* with ticks */
+    size_t lane_count;    /* of each model */
 };
 
 static inline int64_t hub_wall(const hub *self)
@@ -68,14 +55,6 @@ static inline int64_t hub_wall(const hub *self)
 
 /* Adds an estimate of the version in force to the averages and the stream's trail. */
 void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate);
-
-/* lane.c */
-
-/* Adds a tick and gives its place. False if memory runs out. */
-bool lane_add(hub_lane *lane, filterd_stream *state, int64_t t, const void *values,
-              uint32_t *place);
-void lane_run(hub_lane *lane);
-void lane_clear(hub_lane *lane); /* frees all that belongs to a version of the model */
 
 /* streams.c */
 
@@ -89,10 +68,15 @@ rpc_code streams_begin(hub *self, hub_model *model, const hub_tick *tick, hub_st
 /* Frees it and tells nobody. */
 void streams_drop(hub *self, hub_stream *stream);
 
+/* Drops a stream that was begun for ticks which have all been refused. */
+void streams_drop_if_void(hub *self, hub_stream *stream);
+
 /* Moves the model's streams to another version, before the model itself switches. */
 void streams_migrate(hub *self, hub_model *model, const filterd_model *version);
 
-/* Brings the stream's and its model's alarm_count up to date. */
+/* Bring the stream's and its model's alarm_count up to date: with the bits of an estimate's
+ * `alarms`, or of its last. */
+void streams_set_alarms(hub_stream *stream, uint64_t on);
 void streams_count_alarms(hub_stream *stream);
 
 void streams_announce_alarm(hub *self, hub_stream *stream, const char *alarm, bool on, int64_t t,

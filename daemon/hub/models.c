@@ -62,8 +62,8 @@ static hub_model *find_or_add(hub *self, const char *name)
         return model;
     model = memory_new(1, sizeof *model);
     model->name = memory_strdup(name);
-    model->lanes = memory_new(self->config->threads, sizeof *model->lanes);
-    for (size_t i = 0; i < self->config->threads; i++)
+    model->lanes = memory_new(self->lane_count, sizeof *model->lanes);
+    for (size_t i = 0; i < self->lane_count; i++)
         model->lanes[i].model = model;
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         model->nis[kind].recent = NAN;
@@ -78,7 +78,7 @@ static void release_version(hub *self, hub_model *model)
 {
     if (!model->model)
         return;
-    for (size_t i = 0; i < self->config->threads; i++)
+    for (size_t i = 0; i < self->lane_count; i++)
         lane_clear(&model->lanes[i]);
     rpc_template_free(model->form);
     filterd_model_release(model->model);

@@ -6,6 +6,8 @@
 #include "daemon/base/log.h"
 #include "daemon/hub/internal.h"
 
+#define LANE_FILL 16 /* streams: the widest vector's floats */
+
 hub_stream *hub_find(hub *self, const char *name, size_t size)
 {
     return index_find(&self->streams, name, size, table_hash(name, size));
@@ -14,6 +16,15 @@ hub_stream *hub_find(hub *self, const char *name, size_t size)
 static const char *key_of(const hub_stream *stream)
 {
     return strchr(stream->name, '.') + 1;
+}
+
+/* Streams go in turn to as many lanes as there are threads, and only then to as many others: with
+ * few streams, more lanes would leave the engines' vectors partly empty. */
+static uint16_t deal_lane(const hub *self, hub_model *model)
+{
+    size_t threads = self->config->threads, number = model->dealt++;
+    size_t set = number / (threads * LANE_FILL);
+    return (uint16_t)((set * threads + number % threads) % self->lane_count);
 }
 
 hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t size)
@@ -28,7 +39,7 @@ hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t si
         return NULL;
     }
     stream->model = model;
-    stream->lane = (uint16_t)(model->next_lane++ % self->config->threads);
+    stream->lane = deal_lane(self, model);
     stream->nis = stream->w2 = NAN;
     DL_APPEND(model->streams, stream);
     model->stream_count++;
@@ -49,6 +60,12 @@ void streams_drop(hub *self, hub_stream *stream)
         filterd_stream_free(stream->state);
     journal_ids_free(&stream->ids);
     free(stream);
+}
+
+void streams_drop_if_void(hub *self, hub_stream *stream)
+{
+    if (!stream->queued && !stream->seen && !filterd_stream_seq(stream->state))
+        streams_drop(self, stream);
 }
 
 static void forget(hub *self, hub_stream *stream)
@@ -148,13 +165,17 @@ size_t hub_alarm_count(const hub_stream *stream)
     return stream->alarm_count;
 }
 
-void streams_count_alarms(hub_stream *stream)
+void streams_set_alarms(hub_stream *stream, uint64_t on)
 {
-    filterd_estimate last;
-    uint64_t on = filterd_stream_last(stream->state, &last) ? last.alarms : 0;
     stream->model->alarm_count -= stream->alarm_count;
     stream->alarm_count = (uint8_t)(stream->silent + __builtin_popcountll(on));
     stream->model->alarm_count += stream->alarm_count;
+}
+
+void streams_count_alarms(hub_stream *stream)
+{
+    filterd_estimate last;
+    streams_set_alarms(stream, filterd_stream_last(stream->state, &last) ? last.alarms : 0);
 }
 
 /* Returns how long nothing more can happen to the stream. */

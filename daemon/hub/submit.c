@@ -32,11 +32,16 @@ static rpc_code check_id(const hub_stream *stream, const hub_id *id, filterd_err
     return RPC_OK;
 }
 
+static inline bool is_too_far_ahead(const hub *self, const hub_tick *tick)
+{
+    return tick->t > self->now && tick->t - self->now > self->config->max_ahead;
+}
+
 static rpc_code check_admission(const hub *self, const hub_tick *tick, filterd_error *error)
 {
     if (self->failure)
         return rpc_fail(error, RPC_STORAGE, "%s", self->failure);
-    if (tick->t > self->now && tick->t - self->now > self->config->max_ahead)
+    if (is_too_far_ahead(self, tick))
         return rpc_fail(
             error, RPC_FUTURE, "t is %.6g s past the daemon's clock, and max_ahead is %g s",
             1e-9 * (double)(tick->t - self->now), 1e-9 * (double)self->config->max_ahead);
@@ -77,33 +82,45 @@ static int64_t later(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
+static inline hub_lane *lane_of(const hub_stream *stream)
 {
-    int64_t newest = stream->queued ? stream->queued->newest : INT64_MIN;
-    int64_t t = tick->t;
-    if (t == RPC_NOW)
-        t = later(hub_wall(self), later(newest, filterd_stream_time(stream->state)));
+    return &stream->model->lanes[stream->lane];
+}
 
-    hub_lane *lane = &stream->model->lanes[stream->lane];
-    hub_entry *entry = &self->queue[self->queued];
-    if (!lane_add(lane, stream->state, t, tick->values, &entry->place))
-        return false;
-    if (entry->place == 0) {
-        lane->next = self->lanes;
-        self->lanes = lane;
-        self->busy[stream->lane] = true;
-    }
+/* The queue and the lane must have room. The entry has no id yet. */
+static inline hub_entry *add_entry(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t)
+{
+    hub_lane *lane = lane_of(stream);
+    hub_entry *entry = &self->queue[self->queued++];
+    self->queued_values += lane->width;
     entry->stream = stream;
     entry->lane = lane;
     entry->sender = tick->sender;
-    entry->confirm = tick->confirm;
     entry->tag = tick->tag;
-    entry->newest = later(newest, t);
-    entry->id = tick->id ? keep_id(self, tick->id) : (hub_id){0};
+    entry->newest = stream->queued ? later(stream->queued->newest, t) : t;
+    entry->id.source = NULL;
+    entry->place = (uint32_t)lane->count;
+    entry->confirm = tick->confirm;
     stream->queued = entry;
-    __builtin_prefetch(stream->watches);
-    self->queued++;
-    self->queued_values += stream->model->info->layout.size;
+    lane_add(lane, stream->state, t, tick->values);
+    return entry;
+}
+
+static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
+{
+    hub_lane *lane = lane_of(stream);
+    if (lane->count == lane->capacity && !lane_grow(lane))
+        return false;
+    if (lane->count == 0) {
+        lane->next = self->lanes;
+        self->lanes = lane;
+    }
+    int64_t t = tick->t;
+    if (t == RPC_NOW)
+        t = later(later(hub_wall(self), filterd_stream_time(stream->state)),
+                  stream->queued ? stream->queued->newest : INT64_MIN);
+    hub_id id = tick->id ? keep_id(self, tick->id) : (hub_id){0};
+    add_entry(self, stream, tick, t)->id = id;
     return true;
 }
 
@@ -135,8 +152,7 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
         code = check_id(stream, tick->id, error);
     if (code || enqueue(self, stream, tick))
         return code;
-    if (!stream->queued && !filterd_stream_seq(stream->state))
-        streams_drop(self, stream);
+    streams_drop_if_void(self, stream);
     return rpc_fail(error, RPC_MEMORY, "out of memory");
 }
 
@@ -145,20 +161,21 @@ void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
     if (self->router.submit)
         return;
     const stream_index *index = &self->streams;
+    uint32_t hashes[HUB_PREFETCH];
     for (size_t i = 0; i < count; i++) {
-        ticks[i].hash = table_hash(ticks[i].stream, ticks[i].stream_size);
-        __builtin_prefetch(&index->slots[ticks[i].hash & index->mask]);
+        hashes[i] = table_hash(ticks[i].stream, ticks[i].stream_size);
+        __builtin_prefetch(&index->slots[hashes[i] & index->mask]);
     }
     for (size_t i = 0; i < count; i++) {
-        const hub_stream *stream =
-            index->slots[index_probe(index, ticks[i].hash, ticks[i].hash)].stream;
-        if (!stream)
-            continue;
-        for (const char *at = (const char *)&stream->model; at < stream->name;
-             at += MEMORY_ALIGNMENT)
-            __builtin_prefetch(at);
-        __builtin_prefetch(stream->name + ticks[i].stream_size);
+        ticks[i].known = index->slots[index_probe(index, hashes[i], hashes[i])].stream;
+        if (ticks[i].known)
+            hub_stream_prefetch(ticks[i].known);
     }
+    /* Submitting may drop a stream that has yet to accept a tick, or evict a dormant one. */
+    for (hub_tick *tick = ticks; tick < ticks + count; tick++)
+        if (tick->known && !(index_is_named(tick->known, tick->stream, tick->stream_size) &&
+                             tick->known->seen && tick->known->model->serving))
+            tick->known = NULL;
 }
 
 static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
@@ -205,15 +222,20 @@ static rpc_code route(hub *self, const hub_tick *tick, filterd_error *error)
     return code ? count_refusal(self, model, code) : RPC_OK;
 }
 
-rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
+static inline bool is_full(const hub *self)
+{
+    return self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES;
+}
+
+__attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_tick *tick,
+                                                           filterd_error *error)
 {
     if (self->router.submit)
         return route(self, tick, error);
-    if (self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES)
+    if (is_full(self))
         hub_flush(self);
     hub_stream *stream =
-        tick->hash ? index_find(&self->streams, tick->stream, tick->stream_size, tick->hash)
-                   : hub_find(self, tick->stream, tick->stream_size);
+        tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
     if (tick->id && may_repeat_queued(stream, tick->id)) {
         hub_flush(self);
         stream = hub_find(self, tick->stream, tick->stream_size);
@@ -228,4 +250,23 @@ rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
     if (!code)
         code = admit(self, stream, model, tick, error);
     return code ? count_refusal(self, model, code) : RPC_OK;
+}
+
+/* Whether the tick only has to join others in its lane: nothing can refuse it or must come first.
+ */
+static inline bool is_routine(const hub *self, const hub_tick *tick)
+{
+    if (!tick->known || tick->id || tick->t == RPC_NOW || is_too_far_ahead(self, tick) ||
+        self->failure || is_full(self))
+        return false;
+    const hub_lane *lane = lane_of(tick->known);
+    return lane->count && lane->count < lane->capacity && tick->value_count == lane->fields;
+}
+
+rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
+{
+    if (!is_routine(self, tick))
+        return check_and_submit(self, tick, error);
+    add_entry(self, tick->known, tick, tick->t);
+    return RPC_OK;
 }

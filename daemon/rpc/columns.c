@@ -4,6 +4,7 @@
 #include "proto/rpc/pack.h"
 
 #define MAX_SPELLED_OUT 4096
+#define FETCH_AHEAD 16 /* ticks: about the work that a cache miss lasts */
 
 /* The params of `ticks`. A NULL column was left out. */
 typedef struct {
@@ -121,38 +122,55 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     return RPC_OK;
 }
 
-static void tick_at(const columns *in, size_t i, hub_tick *tick, hub_id *id)
+/* Each name's stream, or NULL where the hub must look again. They last as long as the frame. NULL
+ * if memory runs out. */
+static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
 {
-    msgpack_object_str name = in->streams.ptr[stream_at(in, i)].via.str;
-    *tick = (hub_tick){.stream = name.ptr,
-                       .stream_size = name.size,
-                       .t = RPC_NOW,
-                       .values = in->values + i * in->fields * sizeof(double),
-                       .value_count = in->fields,
-                       .id = in->has_ids ? id : NULL,
-                       .tag = i};
-    if (in->t)
-        memcpy(&tick->t, in->t + i * sizeof tick->t, sizeof tick->t);
-    *id = in->id.id;
-    if (in->ids)
-        memcpy(&id->number, in->ids + i * sizeof id->number, sizeof id->number);
-    else
-        id->number += (int64_t)i;
+    hub_stream **known = msgpack_zone_malloc(&port->zone, names.size * sizeof(hub_stream *));
+    hub_tick ticks[HUB_PREFETCH] = {0};
+    for (size_t first = 0; known && first < names.size; first += HUB_PREFETCH) {
+        size_t count = names.size - first < HUB_PREFETCH ? names.size - first : HUB_PREFETCH;
+        for (size_t i = 0; i < count; i++) {
+            ticks[i].stream = names.ptr[first + i].via.str.ptr;
+            ticks[i].stream_size = names.ptr[first + i].via.str.size;
+        }
+        hub_prefetch(port->host->hub, ticks, count);
+        for (size_t i = 0; i < count; i++)
+            known[first + i] = ticks[i].known;
+    }
+    return known;
 }
 
-static void submit_columns(connection *client, const columns *in, hub_sender *sender)
+static void submit_columns(connection *client, const columns *given, hub_sender *sender)
 {
-    hub_id ids[HUB_PREFETCH];
-    hub_tick ticks[HUB_PREFETCH];
-    for (size_t first = 0; first < in->count; first += HUB_PREFETCH) {
-        size_t count = 0;
-        for (; count < HUB_PREFETCH && first + count < in->count; count++) {
-            tick_at(in, first + count, &ticks[count], &ids[count]);
-            ticks[count].sender = sender;
-            if (sender == &client->sender) /* a notification's errors have no index */
-                ticks[count].tag = 0;
+    const columns in = *given;
+    hub *streams = client->port->host->hub;
+    hub_stream **known = look_up(client->port, in.streams);
+    bool tagged = sender != &client->sender; /* a notification's errors have no index */
+    hub_id id = in.id.id;
+    hub_tick tick = {
+        .t = RPC_NOW, .value_count = in.fields, .id = in.has_ids ? &id : NULL, .sender = sender};
+    for (size_t i = 0; i < in.count; i++) {
+        uint32_t stream = stream_at(&in, i);
+        if (known) {
+            tick.known = known[stream];
+            if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)])
+                hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)]);
         }
-        ticks_submit_all(client, ticks, count);
+        tick.stream = in.streams.ptr[stream].via.str.ptr;
+        tick.stream_size = in.streams.ptr[stream].via.str.size;
+        tick.values = in.values + i * in.fields * sizeof(double);
+        tick.tag = tagged ? i : 0;
+        if (in.t)
+            memcpy(&tick.t, in.t + i * sizeof tick.t, sizeof tick.t);
+        if (in.ids)
+            memcpy(&id.number, in.ids + i * sizeof id.number, sizeof id.number);
+        else
+            id.number = in.id.id.number + (int64_t)i;
+        filterd_error error;
+        rpc_code code = hub_submit(streams, &tick, &error);
+        if (code)
+            ticks_refuse(streams, &tick, code, error.message);
     }
 }
 

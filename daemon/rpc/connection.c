@@ -244,6 +244,7 @@ void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, sockle
     }
     self->sender.done = methods_tick_done;
     self->port = port;
+    outbox_init(self);
     self->poll.data = self;
     self->references = 1;
     self->access = host->tokens ? ACCESS_NONE : ACCESS_WRITE;

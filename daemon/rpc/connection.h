@@ -49,6 +49,7 @@ struct connection {
     filterd_bytes out;
     size_t sent;    /* of out */
     size_t counted; /* its share of queued_bytes */
+    size_t early;   /* a backlog this long is written at once, and not at the end of the turn */
     uint64_t lost_errors;
 
     bool blocked; /* the socket takes no more for now */
@@ -96,6 +97,8 @@ void connection_expel(connection *self, rpc_code code, const char *cause);
 
 /* outbox.c */
 
+void outbox_init(connection *self);
+
 static inline size_t outbox_backlog(const connection *self)
 {
     return self->out.size - self->sent;
@@ -103,6 +106,16 @@ static inline size_t outbox_backlog(const connection *self)
 
 /* Where to append frames; they are written at the end of the turn. */
 filterd_bytes *outbox_open(connection *self);
+
+/* Appends bytes that the caller has gathered. If they are many, the socket gets them from where
+ * they lie, and only what it does not take is copied. */
+void outbox_append(connection *self, const filterd_bytes *bytes);
+
+/* Whether it is open and has room, as far as a glance can tell. */
+static inline bool outbox_is_flowing(const connection *self)
+{
+    return self->dirty_prev && !self->blocked && outbox_backlog(self) < self->early;
+}
 
 /* Whether something that may be lost, such as an estimate, should be queued. */
 bool outbox_has_room(connection *self);

@@ -11,6 +11,15 @@
  * not paused by estimates that it has yet to read. */
 #define RESPONSE_ROOM (1 << 20)
 
+/* Copying fewer bytes costs less than a write of their own. */
+#define WORTH_A_WRITE (64 << 10)
+
+void outbox_init(connection *self)
+{
+    size_t limit = self->port->host->config->max_queue;
+    self->early = limit < EARLY_WRITE ? limit : EARLY_WRITE;
+}
+
 filterd_bytes *outbox_open(connection *self)
 {
     if (!self->dirty_prev && !self->closed)
@@ -25,29 +34,46 @@ void outbox_count(connection *self)
     self->counted = share;
 }
 
-static void send_backlog(connection *self)
+/* Writes the backlog and then `more` bytes, as far as the socket takes them. Returns how many of
+ * the latter are done with. */
+static size_t write_some(connection *self, uint8_t *data, size_t more)
 {
+    size_t backlog = outbox_backlog(self), taken = 0;
     if (self->out.failed)
         self->mute = true;
-    if (!self->mute && !self->blocked && outbox_backlog(self)) {
-        ssize_t sent =
-            transport_write(&self->link, self->out.data + self->sent, outbox_backlog(self));
+    if (!self->mute && !self->blocked && backlog) {
+        struct iovec parts[] = {{self->out.data + self->sent, backlog}, {data, more}};
+        ssize_t sent = transport_write(&self->link, parts, more ? 2 : 1);
         self->mute = sent < 0;
-        self->sent += sent > 0 ? (size_t)sent : 0;
-        self->port->host->stats.bytes_out += sent > 0 ? (size_t)sent : 0;
-        self->blocked = outbox_backlog(self) > 0;
+        taken = sent > 0 ? (size_t)sent : 0;
+        self->port->host->stats.bytes_out += taken;
+        self->blocked = taken < backlog + more;
         self->active = true;
     }
     if (self->mute) {
-        self->sent = self->out.size;
+        taken = backlog + more;
         self->blocked = false;
     }
+    self->sent += taken < backlog ? taken : backlog;
     /* Moving no more than was sent keeps the copying linear. */
     if (self->sent && self->sent >= outbox_backlog(self)) {
         memmove(self->out.data, self->out.data + self->sent, outbox_backlog(self));
         self->out.size -= self->sent;
         self->sent = 0;
     }
+    return taken > backlog ? taken - backlog : 0;
+}
+
+static void send_backlog(connection *self)
+{
+    write_some(self, NULL, 0);
+    outbox_count(self);
+}
+
+void outbox_append(connection *self, const filterd_bytes *bytes)
+{
+    size_t taken = bytes->size >= WORTH_A_WRITE ? write_some(self, bytes->data, bytes->size) : 0;
+    filterd_bytes_append(outbox_open(self), bytes->data + taken, bytes->size - taken);
     outbox_count(self);
 }
 
@@ -61,7 +87,7 @@ bool outbox_has_room(connection *self)
     const server *host = self->port->host;
     size_t limit = host->config->max_queue;
     if (!self->blocked) {
-        if (outbox_backlog(self) < (limit < EARLY_WRITE ? limit : EARLY_WRITE))
+        if (outbox_backlog(self) < self->early)
             return true;
         send_backlog(self);
     }

@@ -48,8 +48,9 @@ static void send_batch(subscription *self, batch *gathered)
     pack_uint(out, self->id);
     filterd_bytes_append(out, gathered->layout.data, gathered->layout.size);
     pack_str(out, (const char *)gathered->names.data, gathered->names.size);
-    pack_bin(out, gathered->rows.data, gathered->rows.size);
+    pack_bin_head(out, gathered->rows.size);
     out->failed |= gathered->layout.failed || gathered->names.failed || gathered->rows.failed;
+    outbox_append(self->client, &gathered->rows);
     gathered->layout.size = gathered->names.size = gathered->rows.size = 0;
     filterd_model_release(gathered->model);
     gathered->model = NULL;
@@ -75,8 +76,7 @@ static void send_dropped(subscription *self)
     self->dropped = 0;
 }
 
-/* Whether one more message may be queued; if not, it is counted as lost. */
-static bool admit(subscription *self)
+static bool admit_with_care(subscription *self)
 {
     connection *client = self->client;
     outbox_open(client);
@@ -96,6 +96,15 @@ static bool admit(subscription *self)
     self->stats->dropped++;
     unsettle(self);
     return false;
+}
+
+/* Whether one more message may be queued; if not, it is counted as lost. */
+static inline bool admit(subscription *self)
+{
+    if (self->dropped || self->cursors || !outbox_is_flowing(self->client))
+        return admit_with_care(self);
+    self->stats->sent++;
+    return true;
 }
 
 static void on_estimate(void *context, const hub_update *update)
@@ -135,6 +144,22 @@ static batch *open_batch(subscription *self, const hub_update *update)
     return spare;
 }
 
+static inline void add_row(batch *gathered, const hub_update *update)
+{
+    size_t name_size = update->stream_size, values_size = gathered->width * sizeof(double);
+    uint8_t *name = filterd_bytes_reserve(&gathered->names, name_size + 1);
+    rpc_row *row = (rpc_row *)filterd_bytes_reserve(&gathered->rows, sizeof *row + values_size);
+    if (!name || !row)
+        return;
+    gathered->names.size += name_size + 1;
+    gathered->rows.size += sizeof *row + values_size;
+    const filterd_estimate *estimate = update->estimate;
+    *row = (rpc_row){estimate->seq, estimate->t, estimate->flags, estimate->engines};
+    memcpy(row + 1, estimate->values, values_size);
+    name[name_size] = '\n';
+    memcpy(name, update->stream, name_size);
+}
+
 static void on_packed_estimate(void *context, const hub_update *update)
 {
     subscription *self = context;
@@ -145,12 +170,7 @@ static void on_packed_estimate(void *context, const hub_update *update)
         gathered = gathered->next;
     if (!gathered)
         gathered = open_batch(self, update);
-    const filterd_estimate *estimate = update->estimate;
-    rpc_row row = {estimate->seq, estimate->t, estimate->flags, estimate->engines};
-    filterd_bytes_append(&gathered->names, update->stream, update->stream_size);
-    filterd_bytes_append(&gathered->names, "\n", 1);
-    filterd_bytes_append(&gathered->rows, &row, sizeof row);
-    filterd_bytes_append(&gathered->rows, estimate->values, gathered->width * sizeof(double));
+    add_row(gathered, update);
     if (gathered->rows.size >= BATCH_BYTES)
         send_batch(self, gathered);
 }

@@ -45,8 +45,7 @@ void methods_tick_done(hub_sender *sender, const hub_outcome *outcome)
     }
 }
 
-/* Tells the sender of a tick that was never queued, after those that were. */
-static void refuse(hub *streams, const hub_tick *tick, rpc_code code, const char *cause)
+void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char *cause)
 {
     char name[JOURNAL_MAX_NAME + 1];
     if (code != RPC_DUPLICATE || tick->confirm)
@@ -68,14 +67,7 @@ void methods_submit(connection *client, const hub_tick *tick)
     filterd_error error;
     rpc_code code = hub_submit(streams, tick, &error);
     if (code)
-        refuse(streams, tick, code, error.message);
-}
-
-void ticks_submit_all(connection *client, hub_tick *ticks, size_t count)
-{
-    hub_prefetch(client->port->host->hub, ticks, count);
-    for (size_t i = 0; i < count; i++)
-        methods_submit(client, &ticks[i]);
+        ticks_refuse(streams, tick, code, error.message);
 }
 
 const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *out)
@@ -193,7 +185,7 @@ void methods_tick(connection *client, const rpc_message *message)
     rpc_code code = read_tick(host->hub, message->params, &tick, values, &id, &error);
     if (code) {
         host->stats.refused[code]++;
-        refuse(host->hub, &tick, code, error.message);
+        ticks_refuse(host->hub, &tick, code, error.message);
     } else if (request && host->remote.settle) {
         methods_tick_remote(client, message, &tick);
     } else {
@@ -223,6 +215,8 @@ size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size)
                                   .id = next->source ? &ids[count] : NULL,
                                   .sender = &client->sender};
     }
-    ticks_submit_all(client, ticks, count);
+    hub_prefetch(client->port->host->hub, ticks, count);
+    for (size_t i = 0; i < count; i++)
+        methods_submit(client, &ticks[i]);
     return used;
 }

@@ -12,8 +12,8 @@ typedef struct {
 /* Reads the source of [source, x] and returns x; anything else is x itself. NULL for a bad one. */
 const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *out);
 
-/* Up to HUB_PREFETCH of them. */
-void ticks_submit_all(connection *client, hub_tick *ticks, size_t count);
+/* Tells the sender of a tick that was never queued, after those that were. */
+void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char *cause);
 
 /* The error map of a refused tick, with room for `more` keys. */
 void ticks_pack_refusal(filterd_bytes *out, const hub_outcome *outcome, size_t more);

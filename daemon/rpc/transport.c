@@ -121,18 +121,28 @@ ssize_t transport_read(transport *self, uint8_t *buffer, size_t size)
     return read_records(self, buffer, size);
 }
 
-ssize_t transport_write(transport *self, const uint8_t *data, size_t size)
+static ssize_t write_records(transport *self, const struct iovec *parts, size_t count)
 {
-    if (!self->tls)
-        return socket_result(send(self->fd, data, size, MSG_NOSIGNAL));
-    if (!self->ready)
-        return TRANSPORT_BROKEN;
     size_t sent = 0;
-    while (sent < size) {
-        ssize_t result = gnutls_record_send(self->tls, data + sent, size - sent);
-        if (result < 0)
-            return tls_result(self, (int)result) ? TRANSPORT_BROKEN : (ssize_t)sent;
-        sent += (size_t)result;
+    for (const struct iovec *part = parts; part < parts + count; part++) {
+        for (size_t at = 0; at < part->iov_len;) {
+            ssize_t result =
+                gnutls_record_send(self->tls, (char *)part->iov_base + at, part->iov_len - at);
+            if (result < 0)
+                return tls_result(self, (int)result) ? TRANSPORT_BROKEN : (ssize_t)sent;
+            at += (size_t)result;
+            sent += (size_t)result;
+        }
     }
     return (ssize_t)sent;
+}
+
+ssize_t transport_write(transport *self, const struct iovec *parts, size_t count)
+{
+    if (self->tls)
+        return self->ready ? write_records(self, parts, count) : TRANSPORT_BROKEN;
+    if (count == 1) /* the kernel then has no lists to fetch */
+        return socket_result(send(self->fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL));
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return socket_result(sendmsg(self->fd, &message, MSG_NOSIGNAL));
 }

@@ -4,6 +4,7 @@
 #include <gnutls/gnutls.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "core/base/error.h"
 
@@ -33,7 +34,7 @@ void transport_close(transport *self);
  * for a record at least, also carries on the handshake. After a short write, the next must begin
  * with the bytes that were left. */
 ssize_t transport_read(transport *self, uint8_t *buffer, size_t size);
-ssize_t transport_write(transport *self, const uint8_t *data, size_t size);
+ssize_t transport_write(transport *self, const struct iovec *parts, size_t count);
 
 /* The handshake waits for the socket to take more. */
 bool transport_wants_write(const transport *self);

@@ -61,6 +61,11 @@ void pack_bin(filterd_bytes *out, const void *data, size_t size)
     msgpack_pack_bin_with_body(PACKER(out), data, size);
 }
 
+void pack_bin_head(filterd_bytes *out, size_t size)
+{
+    msgpack_pack_bin(PACKER(out), size);
+}
+
 void pack_array(filterd_bytes *out, size_t count)
 {
     msgpack_pack_array(PACKER(out), count);

@@ -13,8 +13,9 @@ void pack_real(filterd_bytes *out, double value);     /* nil for NaN */
 void pack_text(filterd_bytes *out, const char *text); /* nil for NULL */
 void pack_str(filterd_bytes *out, const char *text, size_t size);
 void pack_bin(filterd_bytes *out, const void *data, size_t size);
-void pack_array(filterd_bytes *out, size_t count); /* the items follow */
-void pack_map(filterd_bytes *out, size_t count);   /* keys and values follow in turn */
+void pack_bin_head(filterd_bytes *out, size_t size); /* the bytes follow */
+void pack_array(filterd_bytes *out, size_t count);   /* the items follow */
+void pack_map(filterd_bytes *out, size_t count);     /* keys and values follow in turn */
 void pack_reals(filterd_bytes *out, const double *values, size_t count);
 void pack_matrix(filterd_bytes *out, const double *values, size_t n); /* n x n, as rows */
 

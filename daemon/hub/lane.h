@@ -1,0 +1,40 @@
+/* The queued ticks of some of a model's streams, and their results. A stream keeps its lane, and
+ * one thread at a time runs a lane, in order. The buffers grow with the batches and then stay. */
+#pragma once
+
+#include "daemon/hub/hub.h"
+
+typedef struct hub_lane {
+    hub_model *model;
+    filterd_engine *engine; /* made at its first tick */
+    size_t fields, width;   /* doubles in a tick, and in an estimate */
+    size_t count, capacity;
+    size_t ready; /* results that the loop's thread may read */
+    filterd_tick *ticks;
+    double *values; /* capacity x fields */
+    filterd_estimate *results;
+    double *result_values; /* capacity x width */
+    struct hub_lane *next; /* among those with ticks */
+
+    size_t done; /* the crew's to use, like the links */
+    struct hub_lane *waiting_prev, *waiting_next;
+} hub_lane;
+
+/* False if memory runs out. */
+bool lane_grow(hub_lane *lane);
+
+/* Only while count is below capacity. The values may be unaligned. */
+static inline void lane_add(hub_lane *lane, filterd_stream *state, int64_t t, const void *values)
+{
+    size_t place = lane->count++, fields = lane->fields;
+    double *copy = lane->values + place * fields;
+    lane->ticks[place] = (filterd_tick){.stream = state, .t = t, .values = copy};
+    for (size_t i = 0; i < fields; i++)
+        memcpy(copy + i, (const char *)values + i * sizeof *copy, sizeof *copy);
+}
+
+/* Runs up to `most` <= FILTERD_MAX_BATCH ticks from `first` on, and returns where it stopped. */
+size_t lane_run(const hub_lane *lane, size_t first, size_t most);
+
+/* Frees all that belongs to a version of the model. */
+void lane_clear(hub_lane *lane);
