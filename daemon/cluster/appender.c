@@ -12,6 +12,7 @@
 
 typedef struct queued {
     filterd_bytes bytes;
+    uint64_t mark;
     struct queued *prev, *next;
 } queued;
 
@@ -22,6 +23,7 @@ struct appender {
     uint64_t inbox, stored; /* the count names the reply subject, so a late reply is told apart */
     uint64_t began, again;
     queued *queue;
+    size_t size;
 };
 
 static void name_reply(const appender *self, char out[BUS_SUBJECT_SIZE])
@@ -41,8 +43,20 @@ static void drop_first(appender *self)
 {
     queued *first = self->queue;
     DL_DELETE(self->queue, first);
+    self->size -= first->bytes.size;
     filterd_bytes_free(&first->bytes);
     free(first);
+}
+
+static void try_later(appender *self, const char *cause)
+{
+    log_limited("nats: %s was not stored: %s; trying again", self->subject, cause);
+    self->again = bus_now(self->bus) + REFUSED_MS;
+}
+
+static void on_unserved(void *context)
+{
+    try_later(context, BUS_UNSERVED);
 }
 
 static void on_reply(void *context, natsMsg *message)
@@ -60,8 +74,7 @@ static void on_reply(void *context, natsMsg *message)
         if (self->queue)
             send_first(self);
     } else {
-        log_limited("nats: %s was not stored: %s; trying again", self->subject, error.message);
-        self->again = bus_now(self->bus) + REFUSED_MS;
+        try_later(self, error.message);
     }
     natsMsg_Destroy(message);
 }
@@ -69,16 +82,17 @@ static void on_reply(void *context, natsMsg *message)
 static void on_chore(void *context)
 {
     appender *self = context;
-    if (self->queue && bus_now(self->bus) >= self->again)
+    if (self->queue && bus_now(self->bus) >= self->again && !bus_is_congested(self->bus))
         send_first(self);
 }
 
 appender *appender_new(bus *link, const char *subject)
 {
     appender *self = memory_new(1, sizeof *self);
-    *self = (appender){.bus = link,
-                       .ear = {.context = self, .hear = on_reply, .chore = on_chore},
-                       .inbox = wire_random()};
+    *self = (appender){
+        .bus = link,
+        .ear = {.context = self, .hear = on_reply, .chore = on_chore, .unserved = on_unserved},
+        .inbox = wire_random()};
     snprintf(self->subject, sizeof self->subject, "%s", subject);
     char replies[BUS_SUBJECT_SIZE];
     snprintf(replies, sizeof replies, "_INBOX.%" PRIx64 ".*", self->inbox);
@@ -94,11 +108,12 @@ void appender_free(appender *self)
     free(self);
 }
 
-void appender_add(appender *self, filterd_bytes *message)
+void appender_add(appender *self, filterd_bytes *message, uint64_t mark)
 {
     wire_require(message);
     queued *added = memory_new(1, sizeof *added);
-    added->bytes = *message;
+    *added = (queued){.bytes = *message, .mark = mark};
+    self->size += message->size;
     *message = (filterd_bytes){0};
     DL_APPEND(self->queue, added);
     if (self->queue == added) {
@@ -110,6 +125,16 @@ void appender_add(appender *self, filterd_bytes *message)
 bool appender_is_idle(const appender *self)
 {
     return !self->queue;
+}
+
+size_t appender_size(const appender *self)
+{
+    return self->size;
+}
+
+uint64_t appender_first_mark(const appender *self)
+{
+    return self->queue ? self->queue->mark : UINT64_MAX;
 }
 
 uint64_t appender_delay(const appender *self)

@@ -12,11 +12,15 @@ typedef struct appender appender;
 appender *appender_new(bus *link, const char *subject);
 void appender_free(appender *self);
 
-/* Takes over the bytes, and leaves them empty. */
-void appender_add(appender *self, filterd_bytes *message);
+/* Takes over the bytes, and leaves them empty. The mark is the caller's. */
+void appender_add(appender *self, filterd_bytes *message, uint64_t mark);
 
 /* Whether JetStream has acknowledged all. */
 bool appender_is_idle(const appender *self);
+
+/* Of what it has not: the bytes, and the first message's mark, or else UINT64_MAX. */
+size_t appender_size(const appender *self);
+uint64_t appender_first_mark(const appender *self);
 
 /* For how many milliseconds the first message has gone without that. */
 uint64_t appender_delay(const appender *self);

@@ -1,82 +1,178 @@
 #include "daemon/cluster/bus.h"
 
+#include <inttypes.h>
 #include <jansson.h>
-#include <pthread.h>
 
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/trunk.h"
 #include "daemon/cluster/wire.h"
 
-#define MAX_SERVERS 64
 #define RECONNECT_MS 250
-#define PING_MS 1500  /* a server that misses three is given up for another */
-#define WRITE_MS 2000 /* the longest that a stuck server can hold up the loop */
 #define REQUEST_MS 2000
+#define PROBE_MS 1000  /* of silence, before a server is asked for a sign of life */
+#define ANSWER_MS 2000 /* that it has for that, before it is given up for another */
+
+#define EARLY_WRITE (128 << 10) /* is written at once, while it is in the cache */
+#define MAX_BACKLOG (1 << 20)
+
+/* For each round of chores: so much that the server need not hold a backlog for a busy daemon. */
+#define MAX_READS 64
 
 struct bus {
-    uv_async_t bell;
+    uv_loop_t *loop;
+    const char *servers;
     natsConnection *connection;
     jsCtx *jetstream;
-    bus_ear *ears;
+    natsOptions *options; /* for trunks */
+    trunk *trunk;         /* or NULL */
+    struct redial *redial;
+    uint64_t next_dial, heard, probed; /* the last is 0 unless an answer is awaited */
+    bus_ear *ears, probe;
     uint64_t last_ear;
     size_t references;
-    filterd_bytes taken; /* letters */
+    filterd_bytes letters;
 };
 
 typedef struct {
     uint64_t ear;
-    natsMsg *message;
+    natsMsg *message; /* NULL: no responders */
 } letter;
 
-/* Static, since the library may still deliver after an unsubscribe or a close. JetStream's flow
- * control bounds it. */
-static struct {
-    pthread_mutex_t lock;
-    filterd_bytes letters;
-    uv_async_t *bell;
-} mailbox = {.lock = PTHREAD_MUTEX_INITIALIZER};
+typedef struct redial {
+    bus_errand errand;
+    trunk *trunk;
+} redial;
 
-static void on_message(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
-                       void *ear)
+static void collect(bus *self, const bus_ear *ear)
 {
-    (void)connection, (void)subscription;
-    pthread_mutex_lock(&mailbox.lock);
-    if (mailbox.bell) {
-        filterd_bytes_append(&mailbox.letters, &(letter){(uintptr_t)ear, message}, sizeof(letter));
-        wire_require(&mailbox.letters);
-        uv_async_send(mailbox.bell);
-    } else {
-        natsMsg_Destroy(message);
+    uint64_t count = 0;
+    if (ear->subscription)
+        natsSubscription_QueuedMsgs(ear->subscription, &count);
+    while (count--) {
+        letter next = {.ear = ear->id};
+        if (!natsSubscription_NextMsg(&next.message, ear->subscription, 0) || ear->unserved)
+            filterd_bytes_append(&self->letters, &next, sizeof next);
     }
-    pthread_mutex_unlock(&mailbox.lock);
 }
 
-void bus_dispatch(bus *self)
+/* All are collected first, since an ear that hears may open and close ears. */
+static bool receive(bus *self)
 {
-    pthread_mutex_lock(&mailbox.lock);
-    filterd_bytes letters = mailbox.letters;
-    mailbox.letters = self->taken;
-    pthread_mutex_unlock(&mailbox.lock);
-    for (size_t i = 0; i < letters.size / sizeof(letter); i++) {
-        const letter *next = (const letter *)letters.data + i;
+    if (!self->trunk || !trunk_read(self->trunk))
+        return false;
+    self->heard = bus_now(self);
+    self->probed = 0;
+    for (const bus_ear *ear = self->ears; ear; ear = ear->hh.next)
+        collect(self, ear);
+    wire_require(&self->letters);
+    for (size_t i = 0; i < self->letters.size / sizeof(letter); i++) {
+        const letter *next = (const letter *)self->letters.data + i;
         bus_ear *ear;
         HASH_FIND(hh, self->ears, &next->ear, sizeof next->ear, ear);
-        if (ear)
+        if (ear && !next->message)
+            ear->unserved(ear->context);
+        else if (ear && ear->hear)
             ear->hear(ear->context, next->message);
         else
             natsMsg_Destroy(next->message);
     }
-    letters.size = 0;
-    self->taken = letters;
+    self->letters.size = 0;
+    return true;
 }
 
-static void on_bell(uv_async_t *bell)
+static void on_readable(void *context)
 {
-    bus_dispatch(bell->data);
+    receive(context);
+}
+
+static void subscribe(bus *self, bus_ear *ear)
+{
+    if (!bus_is_connected(self))
+        return;
+    natsStatus status = natsConnection_SubscribeSync(&ear->subscription,
+                                                     trunk_connection(self->trunk), ear->subject);
+    if (status)
+        log_limited("nats: cannot subscribe to %s: %s", ear->subject, natsStatus_GetText(status));
+    else
+        natsSubscription_SetPendingLimits(ear->subscription, -1, -1);
+}
+
+static void unsubscribe(bus_ear *ear)
+{
+    natsSubscription_Destroy(ear->subscription);
+    ear->subscription = NULL;
+}
+
+static void take_trunk(bus *self, trunk *dialled)
+{
+    self->trunk = dialled;
+    self->heard = bus_now(self);
+    self->probed = 0;
+    trunk_start(dialled, self->loop, on_readable, self);
+    for (bus_ear *ear = self->ears; ear; ear = ear->hh.next)
+        subscribe(self, ear);
+}
+
+static void drop_trunk(bus *self)
+{
+    for (bus_ear *ear = self->ears; ear; ear = ear->hh.next)
+        unsubscribe(ear);
+    trunk_free(self->trunk);
+    self->trunk = NULL;
+}
+
+static bool run_redial(bus_errand *errand)
+{
+    const bus *self = errand->bus;
+    redial *job = (redial *)errand;
+    job->trunk = trunk_dial(self->options, self->servers, self->connection, &errand->error);
+    return job->trunk != NULL;
+}
+
+static void on_redialled(bus_errand *errand)
+{
+    bus *self = errand->bus;
+    self->redial = NULL;
+    self->next_dial = bus_now(self) + RECONNECT_MS;
+    if (errand->ok)
+        take_trunk(self, ((redial *)errand)->trunk);
+    if (errand->ok && errand->owner)
+        log_info("nats: connected again");
+    else if (errand->ok)
+        drop_trunk(self);
+    else
+        log_limited("%s; trying again", errand->error.message);
+    free(errand);
+}
+
+static void keep_connected(bus *self)
+{
+    uint64_t now = bus_now(self);
+    if (self->trunk &&
+        (trunk_is_lost(self->trunk) || (self->probed && now > self->probed + ANSWER_MS))) {
+        log_warning("nats: %s; trying again", trunk_is_lost(self->trunk)
+                                                  ? "the connection is lost"
+                                                  : "the server does not answer");
+        drop_trunk(self);
+    }
+    if (self->trunk && !self->probed && now > self->heard + PROBE_MS) {
+        bus_send(self, self->probe.subject, NULL, NULL, 0);
+        bus_flush(self);
+        self->probed = now;
+    }
+    if (!self->trunk && !self->redial && now >= self->next_dial) {
+        self->redial = memory_new(1, sizeof *self->redial);
+        self->redial->errand = (bus_errand){.owner = self, .run = run_redial, .done = on_redialled};
+        bus_start_errand(self, &self->redial->errand);
+    }
 }
 
 void bus_chores(bus *self)
 {
+    for (int reads = 0; reads < MAX_READS && receive(self);)
+        reads++;
+    keep_connected(self);
     for (bus_ear *ear = self->ears, *next; ear; ear = next) {
         next = ear->hh.next;
         if (ear->chore)
@@ -84,143 +180,82 @@ void bus_chores(bus *self)
     }
 }
 
-static void on_disconnected(natsConnection *connection, void *unused)
+/* The library reconnects this one by itself. */
+static bool connect_for_errands(bus *self, const config *settings, const char *name,
+                                filterd_error *error)
 {
-    (void)unused;
-    if (!natsConnection_IsClosed(connection))
-        log_warning("nats: the connection is lost; trying again");
-}
-
-static void on_reconnected(natsConnection *connection, void *unused)
-{
-    (void)connection, (void)unused;
-    log_info("nats: connected again");
-}
-
-static void on_error(natsConnection *connection, natsSubscription *subscription, natsStatus status,
-                     void *unused)
-{
-    (void)connection, (void)subscription, (void)unused;
-    log_limited("nats: %s", natsStatus_GetText(status));
-}
-
-static natsStatus set_servers(natsOptions *options, const char *list)
-{
-    char *copy = memory_strdup(list), *rest = copy;
-    const char *urls[MAX_SERVERS];
-    int count = 0;
-    for (const char *url; count < MAX_SERVERS && (url = strtok_r(rest, ", ", &rest));)
-        urls[count++] = url;
-    natsStatus status = count ? natsOptions_SetServers(options, urls, count) : NATS_INVALID_ARG;
-    free(copy);
-    return status;
-}
-
-static natsStatus set_security(natsOptions *options, const config *settings)
-{
-    natsStatus status = NATS_OK;
-    if (settings->nats_credentials)
-        status = natsOptions_SetUserCredentialsFromFiles(options, settings->nats_credentials, NULL);
-    if (!status && (settings->nats_ca || settings->nats_cert || strstr(settings->nats, "tls://")))
-        status = natsOptions_SetSecure(options, true);
-    if (!status && settings->nats_ca)
-        status = natsOptions_LoadCATrustedCertificates(options, settings->nats_ca);
-    if (!status && settings->nats_cert)
-        status =
-            natsOptions_LoadCertificatesChain(options, settings->nats_cert, settings->nats_key);
-    return status;
-}
-
-static natsStatus connect_to(bus *self, const config *settings, const char *name)
-{
-    natsOptions *options = NULL;
-    natsStatus status = natsOptions_Create(&options);
-    if (status)
-        return status;
-    natsOptions_SetName(options, name);
-    natsOptions_UseGlobalMessageDelivery(options, true); /* one thread, not one a subscription */
-    natsOptions_SetIOBufSize(options, 2 * WIRE_MESSAGE_SIZE); /* a message takes one read */
+    natsOptions *options = dial_options(settings, name, error);
+    if (!options)
+        return false;
     natsOptions_SetMaxReconnect(options, -1);
     natsOptions_SetReconnectWait(options, RECONNECT_MS);
-    natsOptions_SetPingInterval(options, PING_MS);
-    natsOptions_SetMaxPingsOut(options, 3);
-    natsOptions_SetWriteDeadline(options, WRITE_MS);
+    natsOptions_SetPingInterval(options, PROBE_MS);
+    natsOptions_SetMaxPingsOut(options, ANSWER_MS / PROBE_MS);
     natsOptions_SetFailRequestsOnDisconnect(options, true);
-    natsOptions_SetDisconnectedCB(options, on_disconnected, NULL);
-    natsOptions_SetReconnectedCB(options, on_reconnected, NULL);
-    natsOptions_SetErrorHandler(options, on_error, NULL);
-    status = set_servers(options, settings->nats);
-    if (!status)
-        status = set_security(options, settings);
-    if (!status)
-        status = natsConnection_Connect(&self->connection, options);
+    self->connection = dial(options, self->servers, NULL, error);
     natsOptions_Destroy(options);
-    if (status)
-        return status;
-    return natsConnection_JetStream(&self->jetstream, self->connection,
-                                    &(jsOptions){.Wait = REQUEST_MS});
+    if (!self->connection)
+        return false;
+    if (natsConnection_GetMaxPayload(self->connection) < WIRE_MESSAGE_SIZE)
+        return filterd_fail(error, 0, "the NATS server's max_payload must be %d or more",
+                            WIRE_MESSAGE_SIZE);
+    natsStatus status = natsConnection_JetStream(&self->jetstream, self->connection,
+                                                 &(jsOptions){.Wait = REQUEST_MS});
+    return !status || filterd_fail(error, 0, "cannot use JetStream: %s", dial_cause(status));
 }
 
 /* The library itself stays open until the process ends: its delivery threads may still be handing
  * it messages to free. */
-static void free_bus(bus *self)
+static void release(bus *self)
 {
+    if (--self->references)
+        return;
     jsCtx_Destroy(self->jetstream);
     natsConnection_Destroy(self->connection);
-    filterd_bytes_free(&self->taken);
+    natsOptions_Destroy(self->options);
+    filterd_bytes_free(&self->letters);
     free(self);
 }
 
 bus *bus_open(uv_loop_t *loop, const config *settings, const char *name, filterd_error *error)
 {
     bus *self = memory_new(1, sizeof *self);
-    natsStatus status = connect_to(self, settings, name);
-    if (status) {
-        /* The URL may hold a password, so it is not repeated. */
-        const char *detail = nats_GetLastError(NULL);
-        filterd_error_set(error, 0, "cannot connect to NATS: %s",
-                          detail ? detail : natsStatus_GetText(status));
-    } else if (natsConnection_GetMaxPayload(self->connection) < WIRE_MESSAGE_SIZE) {
-        filterd_error_set(error, 0, "the NATS server's max_payload must be %d or more",
-                          WIRE_MESSAGE_SIZE);
-    } else {
-        uv_async_init(loop, &self->bell, on_bell);
-        self->bell.data = self;
-        self->references = 1;
-        mailbox.bell = &self->bell;
-        return self;
+    *self = (bus){.loop = loop, .servers = settings->nats, .references = 1};
+    if (connect_for_errands(self, settings, name, error))
+        self->options = dial_options(settings, name, error);
+    trunk *dialled = self->options ? trunk_dial(self->options, self->servers, NULL, error) : NULL;
+    if (!dialled) {
+        release(self);
+        return NULL;
     }
-    free_bus(self);
-    return NULL;
-}
-
-static void release(bus *self)
-{
-    if (--self->references == 0)
-        free_bus(self);
-}
-
-static void on_closed(uv_handle_t *bell)
-{
-    release(bell->data);
+    take_trunk(self, dialled);
+    char inbox[BUS_SUBJECT_SIZE];
+    snprintf(inbox, sizeof inbox, "_INBOX.%" PRIx64, wire_random());
+    bus_listen(self, &self->probe, inbox);
+    return self;
 }
 
 void bus_close(bus *self)
 {
+    bus_unlisten(self, &self->probe);
+    if (self->redial)
+        self->redial->errand.owner = NULL;
     if (bus_is_connected(self))
-        natsConnection_FlushTimeout(self->connection, REQUEST_MS);
+        trunk_finish(self->trunk, REQUEST_MS);
+    if (self->trunk)
+        drop_trunk(self);
     natsConnection_Close(self->connection);
-    pthread_mutex_lock(&mailbox.lock);
-    mailbox.bell = NULL;
-    pthread_mutex_unlock(&mailbox.lock);
-    bus_dispatch(self);
-    filterd_bytes_free(&mailbox.letters);
-    uv_close((uv_handle_t *)&self->bell, on_closed);
+    release(self);
 }
 
-bool bus_is_connected(bus *self)
+bool bus_is_connected(const bus *self)
 {
-    return natsConnection_Status(self->connection) == NATS_CONN_STATUS_CONNECTED;
+    return self->trunk && !trunk_is_lost(self->trunk);
+}
+
+bool bus_is_congested(const bus *self)
+{
+    return self->trunk && trunk_backlog(self->trunk) > MAX_BACKLOG;
 }
 
 jsCtx *bus_jetstream(bus *self)
@@ -230,23 +265,18 @@ jsCtx *bus_jetstream(bus *self)
 
 uint64_t bus_now(const bus *self)
 {
-    return uv_now(self->bell.loop);
+    return uv_now(self->loop);
 }
 
 void bus_listen(bus *self, bus_ear *ear, const char *subject)
 {
     bus_unlisten(self, ear);
     ear->id = ++self->last_ear;
+    snprintf(ear->subject, sizeof ear->subject, "%s", subject);
     HASH_ADD(hh, self->ears, id, sizeof ear->id, ear);
     if (!ear->hh.tbl)
-        abort();                                /* as memory.h does */
-    void *closure = (void *)(uintptr_t)ear->id; // NOLINT(performance-no-int-to-ptr)
-    natsStatus status = natsConnection_Subscribe(&ear->subscription, self->connection, subject,
-                                                 on_message, closure);
-    if (status)
-        log_limited("nats: cannot subscribe to %s: %s", subject, natsStatus_GetText(status));
-    else
-        natsSubscription_SetPendingLimits(ear->subscription, -1, -1);
+        abort(); /* as memory.h does */
+    subscribe(self, ear);
 }
 
 void bus_unlisten(bus *self, bus_ear *ear)
@@ -254,8 +284,7 @@ void bus_unlisten(bus *self, bus_ear *ear)
     if (!ear->id)
         return;
     HASH_DELETE(hh, self->ears, ear);
-    natsSubscription_Destroy(ear->subscription);
-    ear->subscription = NULL;
+    unsubscribe(ear);
     ear->id = 0;
 }
 
@@ -263,19 +292,29 @@ void bus_send(bus *self, const char *subject, const char *reply, const void *dat
 {
     if (!bus_is_connected(self))
         return;
-    natsStatus status =
-        reply ? natsConnection_PublishRequest(self->connection, subject, reply, data, (int)size)
-              : natsConnection_Publish(self->connection, subject, data, (int)size);
+    natsConnection *out = trunk_connection(self->trunk);
+    size_t before = trunk_backlog(self->trunk);
+    natsStatus status = reply ? natsConnection_PublishRequest(out, subject, reply, data, (int)size)
+                              : natsConnection_Publish(out, subject, data, (int)size);
     if (status)
         log_limited("nats: cannot publish on %s: %s", subject, natsStatus_GetText(status));
+    if (before < EARLY_WRITE && before + size >= EARLY_WRITE)
+        bus_flush(self);
+}
+
+void bus_flush(bus *self)
+{
+    if (self->trunk)
+        trunk_write(self->trunk);
 }
 
 bool bus_reply_is_ok(natsMsg *reply, filterd_error *error)
 {
-    if (natsMsg_IsNoResponders(reply))
-        return filterd_fail(error, 0, "the stream has no leader, or is gone");
-    json_t *body =
-        json_loadb(natsMsg_GetData(reply), (size_t)natsMsg_GetDataLength(reply), 0, NULL);
+    const char *text = natsMsg_GetData(reply);
+    size_t size = (size_t)natsMsg_GetDataLength(reply);
+    if (size && !memmem(text, size, "\"error\"", strlen("\"error\"")))
+        return true;
+    json_t *body = json_loadb(text, size, 0, NULL);
     json_t *failure = json_object_get(body, "error");
     const char *cause = json_string_value(json_object_get(failure, "description"));
     bool ok = (body && !failure) || filterd_fail(error, 0, "%s", cause ? cause : "a bad reply");
@@ -303,5 +342,5 @@ void bus_start_errand(bus *self, bus_errand *errand)
 {
     errand->bus = self;
     self->references++;
-    uv_queue_work(self->bell.loop, &errand->work, run_errand, end_errand);
+    uv_queue_work(self->loop, &errand->work, run_errand, end_errand);
 }

@@ -1,5 +1,5 @@
-/* The connection to NATS. The library runs on its own threads; its messages are handed to the loop,
- * where everything here is called. A process has one bus. */
+/* The way to NATS: a trunk for messages, and a connection on the library's threads for the calls
+ * that block. Everything here is called on the loop. */
 #pragma once
 
 #include <nats/nats.h>
@@ -15,7 +15,10 @@ typedef struct bus_ear {
     void *context;
     void (*hear)(void *context, natsMsg *message); /* which is now its to destroy */
     void (*chore)(void *context);                  /* from bus_chores; it may close no other ear */
+    void (*unserved)(
+        void *context); /* optional: nobody took a request that named it for the reply */
     uint64_t id;
+    char subject[BUS_SUBJECT_SIZE];
     natsSubscription *subscription;
     UT_hash_handle hh;
 } bus_ear;
@@ -25,7 +28,7 @@ bus *bus_open(uv_loop_t *loop, const config *settings, const char *name, filterd
 /* Every ear must be closed. It is freed once its errands have ended. */
 void bus_close(bus *self);
 
-bool bus_is_connected(bus *self);
+bool bus_is_connected(const bus *self);
 jsCtx *bus_jetstream(bus *self); /* for errands: its calls block */
 
 /* Listens on a subject, which may have wildcards, in place of any that the ear had. */
@@ -35,12 +38,19 @@ void bus_unlisten(bus *self, bus_ear *ear);
 /* At most once, and not at all while NATS is out of reach. reply may be NULL. */
 void bus_send(bus *self, const char *subject, const char *reply, const void *data, size_t size);
 
-/* Hands on what has come. The loop does so by itself while it runs. */
-void bus_dispatch(bus *self);
+/* Writes what was sent. Each turn of the loop ends with it. */
+void bus_flush(bus *self);
+
+/* Whether so much waits to be written that whatever can wait should. */
+bool bus_is_congested(const bus *self);
+
+/* Hands on what has come, so that none of it is taken for overdue, then calls each ear's chore. */
 void bus_chores(bus *self);
 
 /* The loop's time in milliseconds. */
 uint64_t bus_now(const bus *self);
+
+#define BUS_UNSERVED "the stream has no leader, or is gone"
 
 /* Whether a reply from JetStream is a success. */
 bool bus_reply_is_ok(natsMsg *reply, filterd_error *error);

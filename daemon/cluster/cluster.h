@@ -24,6 +24,7 @@ typedef struct {
     struct interest *interest;
     struct questions *questions;
     struct delivery *delivery;
+    struct couriers *couriers;
     struct partition **partitions; /* NULL where another daemon owns it */
 
     uint64_t checkpoints, repeats;

@@ -5,19 +5,33 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/appender.h"
+#include "daemon/cluster/delivery.h"
 #include "daemon/cluster/members.h"
 
 #define PIECE_SIZE (WIRE_MESSAGE_SIZE - sizeof(wire_piece))
-#define MAX_GATHERED (1 << 20)
+#define MAX_QUEUED (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
 
 typedef struct courier {
     uint64_t session, id, parcels;
     appender *out;
-    filterd_bytes gathered;
-    uint64_t gathered_from, sent_from; /* the first position in each */
-    size_t last_size;                  /* the best guess for the next parcel's */
+    filterd_bytes gathered; /* room for a wire_piece, then reports; or empty */
+    uint64_t first;         /* the number of the first of them */
+    size_t last_size;       /* the best guess for the next parcel's */
     struct courier *next;
 } courier;
+
+struct couriers {
+    cluster *owner;
+    courier *all;
+    uint64_t reports;
+};
+
+couriers *couriers_new(cluster *owner)
+{
+    couriers *self = memory_new(1, sizeof *self);
+    self->owner = owner;
+    return self;
+}
 
 static void free_courier(courier *gone)
 {
@@ -26,16 +40,16 @@ static void free_courier(courier *gone)
     free(gone);
 }
 
-void couriers_clear(couriers *self)
+void couriers_free(couriers *self)
 {
     for (courier *at = self->all, *next; at; at = next) {
         next = at->next;
         free_courier(at);
     }
-    self->all = NULL;
+    free(self);
 }
 
-void couriers_add(couriers *self, uint64_t session, const wire_report_parts *report)
+static courier *courier_of(couriers *self, uint64_t session)
 {
     courier *found;
     LL_SEARCH_SCALAR(self->all, found, session, session);
@@ -48,28 +62,30 @@ void couriers_add(couriers *self, uint64_t session, const wire_report_parts *rep
                            .out = appender_new(self->owner->bus, subject)};
         LL_PREPEND(self->all, found);
     }
-    filterd_bytes *out = &found->gathered;
-    if (!out->size) {
-        found->gathered_from = report->head.position;
-        filterd_bytes_reserve(out, found->last_size);
-        filterd_bytes_append(out, &(wire_piece){0}, sizeof(wire_piece));
+    return found;
+}
+
+filterd_bytes *couriers_open(couriers *self, uint64_t session)
+{
+    courier *to = courier_of(self, session);
+    self->reports++;
+    if (!to->gathered.size) {
+        to->first = self->reports;
+        filterd_bytes_reserve(&to->gathered, to->last_size);
+        filterd_bytes_append(&to->gathered, &(wire_piece){0}, sizeof(wire_piece));
     }
-    filterd_bytes_append(out, &report->head, sizeof report->head);
-    filterd_bytes_append(out, report->items.data, report->items.size);
-    filterd_bytes_append(out, report->models.data, report->models.size);
+    return &to->gathered;
 }
 
 /* Most fit in one message, and are not copied. */
 static void send_parcel(courier *self)
 {
     filterd_bytes *parcel = &self->gathered;
-    wire_require(parcel);
     wire_piece piece = {WIRE_FORMAT, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
-    self->sent_from = self->gathered_from;
-    self->last_size = parcel->size < MAX_GATHERED ? parcel->size : MAX_GATHERED;
+    self->last_size = parcel->size < WIRE_MESSAGE_SIZE ? parcel->size : WIRE_MESSAGE_SIZE;
     if (parcel->size <= WIRE_MESSAGE_SIZE) {
         memcpy(parcel->data, &piece, sizeof piece);
-        appender_add(self->out, parcel);
+        appender_add(self->out, parcel, self->first);
         return;
     }
     for (; piece.offset < piece.size; piece.offset += PIECE_SIZE) {
@@ -78,9 +94,21 @@ static void send_parcel(courier *self)
         filterd_bytes_append(&message, &piece, sizeof piece);
         filterd_bytes_append(&message, parcel->data + sizeof piece + piece.offset,
                              left < PIECE_SIZE ? left : PIECE_SIZE);
-        appender_add(self->out, &message);
+        appender_add(self->out, &message, self->first);
     }
     filterd_bytes_free(parcel);
+}
+
+void couriers_close(couriers *self, uint64_t session, size_t start)
+{
+    courier *to = courier_of(self, session);
+    filterd_bytes *parcel = &to->gathered;
+    wire_require(parcel);
+    bytes_reader report = {parcel->data + start, parcel->size - start, false};
+    if (session == self->owner->session && delivery_take_own(self->owner->delivery, report))
+        parcel->size = start == sizeof(wire_piece) ? 0 : start;
+    else if (parcel->size + report.size > WIRE_MESSAGE_SIZE) /* another like it would not fit */
+        send_parcel(to);
 }
 
 void couriers_turn(couriers *self)
@@ -106,16 +134,20 @@ void couriers_chore(couriers *self)
 bool couriers_are_full(const couriers *self)
 {
     for (const courier *at = self->all; at; at = at->next)
-        if (at->gathered.size > MAX_GATHERED)
+        if (appender_size(at->out) > MAX_QUEUED)
             return true;
     return false;
 }
 
-bool couriers_have_stored(const couriers *self, uint64_t position)
+uint64_t couriers_mark(const couriers *self)
+{
+    return self->reports;
+}
+
+bool couriers_have_stored(const couriers *self, uint64_t mark)
 {
     for (const courier *at = self->all; at; at = at->next)
-        if ((at->gathered.size && at->gathered_from <= position) ||
-            (!appender_is_idle(at->out) && at->sent_from <= position))
+        if ((at->gathered.size && at->first <= mark) || appender_first_mark(at->out) <= mark)
             return false;
     return true;
 }

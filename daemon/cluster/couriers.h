@@ -1,17 +1,20 @@
-/* Takes one partition's reports to JetStream, each session's in order. */
+/* Takes the reports of this daemon's partitions to their sessions, each session's in order. Those
+ * of all partitions share messages, which JetStream stores; this daemon's own need no storing,
+ * since they are of no use once it has died. */
 #pragma once
 
 #include "daemon/cluster/cluster.h"
 
-/* Starts with only the owner set. */
-typedef struct {
-    cluster *owner;
-    struct courier *all;
-} couriers;
+typedef struct couriers couriers;
 
-void couriers_clear(couriers *self);
+couriers *couriers_new(cluster *owner);
+void couriers_free(couriers *self);
 
-void couriers_add(couriers *self, uint64_t session, const wire_report_parts *report);
+/* Where to append one whole report, until couriers_close. */
+filterd_bytes *couriers_open(couriers *self, uint64_t session);
+
+/* `start` is the size that the bytes had when they were opened. */
+void couriers_close(couriers *self, uint64_t session, size_t start);
 
 /* Sends what has gathered for those whose last parcel is stored. */
 void couriers_turn(couriers *self);
@@ -19,8 +22,9 @@ void couriers_turn(couriers *self);
 /* Ends those of sessions that have gone. */
 void couriers_chore(couriers *self);
 
-/* Whether so much waits that the log should. */
+/* Whether so much waits that the logs should. */
 bool couriers_are_full(const couriers *self);
 
-/* Whether JetStream has every report up to that position. */
-bool couriers_have_stored(const couriers *self, uint64_t position);
+/* Stands for the reports so far, and tells whether JetStream has them all. */
+uint64_t couriers_mark(const couriers *self);
+bool couriers_have_stored(const couriers *self, uint64_t mark);

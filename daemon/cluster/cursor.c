@@ -86,6 +86,17 @@ static void take_heartbeat(cursor *self, natsMsg *message, const char *count)
         bus_send(self->bus, stalled, NULL, NULL, 0);
 }
 
+static void try_later(cursor *self, const char *cause)
+{
+    log_limited("nats: cannot read %s: %s; trying again", self->stream, cause);
+    self->deadline = bus_now(self->bus) + REFUSED_MS;
+}
+
+static void on_unserved(void *context)
+{
+    try_later(context, BUS_UNSERVED);
+}
+
 static void on_message(void *context, natsMsg *message)
 {
     cursor *self = context;
@@ -101,8 +112,7 @@ static void on_message(void *context, natsMsg *message)
     } else if (!natsMsgHeader_Get(message, "Nats-Last-Consumer", &count)) {
         take_heartbeat(self, message, count);
     } else if (!bus_reply_is_ok(message, &error)) {
-        log_limited("nats: cannot read %s: %s; trying again", self->stream, error.message);
-        self->deadline = bus_now(self->bus) + REFUSED_MS;
+        try_later(self, error.message);
     }
     natsMsg_Destroy(message);
 }
@@ -117,9 +127,10 @@ static void on_chore(void *context)
 cursor *cursor_new(bus *link, const char *stream, const char *subject, uint64_t after)
 {
     cursor *self = memory_new(1, sizeof *self);
-    *self = (cursor){.bus = link,
-                     .ear = {.context = self, .hear = on_message, .chore = on_chore},
-                     .received = after};
+    *self = (cursor){
+        .bus = link,
+        .ear = {.context = self, .hear = on_message, .chore = on_chore, .unserved = on_unserved},
+        .received = after};
     snprintf(self->stream, sizeof self->stream, "%s", stream);
     snprintf(self->subject, sizeof self->subject, "%s", subject);
     start_consumer(self);

@@ -26,8 +26,13 @@ typedef struct parcel {
 typedef struct {
     catalog_version version;
     hub_model *model; /* NULL if this daemon has never served it */
-    size_t width;
+    size_t width;     /* doubles in an estimate */
 } known_model;
+
+typedef struct {
+    wire_report head;
+    bytes_reader items, models;
+} report_parts;
 
 struct delivery {
     cluster *owner;
@@ -56,37 +61,70 @@ static void report_gap(delivery *self, size_t partition)
     feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
 }
 
-static void take_estimate(delivery *self, const wire_report *report, bytes_reader *in)
+/* The values go to `room`, where they are aligned. */
+static inline bool read_estimate(bytes_reader *in, const known_model *known, double *room,
+                                 filterd_estimate *estimate, hub_update *update)
 {
-    wire_estimate head = {0};
-    bytes_read(in, &head, sizeof head);
-    if (head.model >= self->models.size / sizeof(known_model)) {
+    const wire_estimate *head = (const wire_estimate *)bytes_take(in, sizeof *head);
+    if (!head || !bytes_take(in, head->name_size + 1U + known->width * sizeof *room))
+        return false;
+    const char *name = (const char *)(head + 1);
+    *estimate = (filterd_estimate){
+        .seq = head->seq,
+        .t = head->t,
+        .flags = head->flags,
+        .engines = head->engines,
+        .alarms = head->alarms,
+        .values = memcpy(room, name + head->name_size + 1, known->width * sizeof *room)};
+    *update = (hub_update){.stream = name,
+                           .stream_size = head->name_size,
+                           .model = known->version.model,
+                           .form = known->version.form,
+                           .estimate = estimate};
+    return true;
+}
+
+/* The model of the estimate that comes next. NULL if that is malformed. */
+static inline const known_model *next_model(const delivery *self, const bytes_reader *in)
+{
+    const wire_estimate *head = (const wire_estimate *)in->data;
+    bool whole = in->size >= sizeof *head && head->model * sizeof(known_model) < self->models.size;
+    return whole ? (const known_model *)self->models.data + head->model : NULL;
+}
+
+/* Takes some of the estimates that come next, all of one model. */
+static void take_estimates(delivery *self, bytes_reader *items)
+{
+    filterd_estimate estimates[HUB_PREFETCH];
+    hub_update updates[HUB_PREFETCH];
+    bytes_reader in = *items; /* a copy can stay in registers */
+    const known_model *known = next_model(self, &in);
+    size_t count = 0;
+    while (known && count < HUB_PREFETCH && next_model(self, &in) == known &&
+           *in.data == ITEM_ESTIMATE &&
+           read_estimate(&in, known, (double *)self->values.data + count * known->width,
+                         &estimates[count], &updates[count]))
+        count++;
+    *items = in;
+    items->failed |= !count;
+    if (count && known->model)
+        hub_mirror(self->owner->host->hub, known->model, updates, count, self->now);
+}
+
+static void take_confirmation(delivery *self, const wire_report *report, bytes_reader *in)
+{
+    const wire_estimate *head = (const wire_estimate *)in->data;
+    const known_model *known = next_model(self, in);
+    filterd_estimate estimate;
+    hub_update update;
+    if (!known || !read_estimate(in, known, (double *)self->values.data, &estimate, &update)) {
         in->failed = true;
         return;
     }
-    const known_model *known = (const known_model *)self->models.data + head.model;
-    const char *name = (const char *)bytes_take(in, head.name_size + 1U);
-    bytes_read(in, self->values.data, known->width);
-    if (in->failed)
-        return;
-    filterd_estimate estimate = {.seq = head.seq,
-                                 .t = head.t,
-                                 .flags = head.flags,
-                                 .engines = head.engines,
-                                 .alarms = head.alarms,
-                                 .values = (double *)self->values.data};
     self->frame.size = 0;
-    hub_update update = {.stream = name,
-                         .stream_size = head.name_size,
-                         .model = known->version.model,
-                         .form = known->version.form,
-                         .estimate = &estimate,
-                         .frame = &self->frame};
-    if (head.kind == ITEM_CONFIRMATION)
-        intake_outcome(self->owner->intake, report->partition, report->batch, head.tick,
-                       &(hub_outcome){.stream = name, .t = head.t, .update = &update});
-    else if (known->model)
-        hub_mirror(self->owner->host->hub, known->model, &update, self->now);
+    update.frame = &self->frame;
+    intake_outcome(self->owner->intake, report->partition, report->batch, head->tick,
+                   &(hub_outcome){.stream = update.stream, .t = head->t, .update = &update});
 }
 
 static void take_refusal(delivery *self, const wire_report *report, bytes_reader *in)
@@ -126,8 +164,10 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
     while (in.size && !in.failed) {
         switch (*in.data) {
         case ITEM_ESTIMATE:
+            take_estimates(self, &in);
+            break;
         case ITEM_CONFIRMATION:
-            take_estimate(self, report, &in);
+            take_confirmation(self, report, &in);
             break;
         case ITEM_REFUSAL:
             take_refusal(self, report, &in);
@@ -161,9 +201,9 @@ static bool resolve_models(delivery *self, bytes_reader in)
             return false;
         hub_model *model = hub_find_model(self->owner->host->hub, named.name, strlen(named.name));
         known_model known = {*version, model && model->model ? model : NULL,
-                             filterd_model_describe(version->model)->layout.size * sizeof(double)};
+                             filterd_model_describe(version->model)->layout.size};
         filterd_bytes_append(&self->models, &known, sizeof known);
-        filterd_bytes_reserve(&self->values, known.width);
+        filterd_bytes_reserve(&self->values, HUB_PREFETCH * known.width * sizeof(double));
     }
     wire_require(&self->models);
     wire_require(&self->values);
@@ -171,7 +211,7 @@ static bool resolve_models(delivery *self, bytes_reader in)
 }
 
 /* False if it has to wait for a model. */
-static bool take_report(delivery *self, const wire_report_parts *report)
+static bool take_report(delivery *self, const report_parts *report)
 {
     const wire_report *head = &report->head;
     uint64_t *last = &self->positions[head->partition];
@@ -191,22 +231,29 @@ static bool take_report(delivery *self, const wire_report_parts *report)
     return true;
 }
 
-bool delivery_take_own(delivery *self, const wire_report_parts *report)
+static report_parts read_report(bytes_reader *in)
 {
-    return report->head.previous <= self->positions[report->head.partition] &&
-           take_report(self, report);
+    report_parts report = {0};
+    bytes_read(in, &report.head, sizeof report.head);
+    report.items.size = report.head.items_size;
+    report.items.data = bytes_take(in, report.items.size);
+    report.models.size = report.head.models_size;
+    report.models.data = bytes_take(in, report.models.size);
+    return report;
+}
+
+bool delivery_take_own(delivery *self, bytes_reader in)
+{
+    report_parts report = read_report(&in);
+    return report.head.previous <= self->positions[report.head.partition] &&
+           take_report(self, &report);
 }
 
 /* False if it has to wait. It may then be given again: what was handled counts as a repeat. */
 static bool take_parcel(delivery *self, bytes_reader in)
 {
     while (in.size) {
-        wire_report_parts report = {0};
-        bytes_read(&in, &report.head, sizeof report.head);
-        report.items.size = report.head.items_size;
-        report.items.data = bytes_take(&in, report.items.size);
-        report.models.size = report.head.models_size;
-        report.models.data = bytes_take(&in, report.models.size);
+        report_parts report = read_report(&in);
         if (in.failed || report.head.partition >= self->owner->shelf.partitions) {
             log_limited("cluster: a report is malformed");
             break;

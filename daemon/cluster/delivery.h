@@ -15,4 +15,4 @@ bool delivery_step(delivery *self);
 
 /* Handles a report that was made here. False if it must take the way through JetStream, behind
  * earlier ones that are still there. */
-bool delivery_take_own(delivery *self, const wire_report_parts *report);
+bool delivery_take_own(delivery *self, bytes_reader in);

@@ -26,7 +26,7 @@ typedef struct batch {
 typedef struct {
     filterd_bytes records; /* of the open batch; empty if there is none */
     stubs stubs;
-    const hub_model *last_model;
+    const hub_model *last_model; /* of the open batch's last tick; or NULL */
     filterd_bytes models, named; /* its wire form; pointers to those of the hub that are in it */
     size_t last_size;            /* the best guess for the next batch's */
     bool urgent;
@@ -76,7 +76,7 @@ static void seal(intake *self, lane *to)
     if (!to->unanswered)
         to->heard = bus_now(self->owner->bus);
     DL_APPEND(to->unanswered, sent);
-    appender_add(to->log, &to->records);
+    appender_add(to->log, &to->records, head.number);
     to->last_size = sent->size;
     to->stubs = (stubs){0};
     to->models.size = to->named.size = 0;
@@ -90,9 +90,14 @@ static void seal(intake *self, lane *to)
     }
 }
 
-static inline void open_batch(intake *self, lane *to)
+static bool is_full(const lane *to)
 {
-    if (to->records.size + to->models.size >= WIRE_BATCH_SIZE)
+    return to->records.size + to->models.size >= WIRE_BATCH_SIZE;
+}
+
+static void open_batch(intake *self, lane *to)
+{
+    if (is_full(to))
         seal(self, to);
     if (to->records.size)
         return;
@@ -129,24 +134,28 @@ static void name_model(intake *self, lane *to, const hub_model *model)
     wire_put_model(&to->models, catalog_in_force(self->owner->catalog, model->name));
 }
 
-static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick, filterd_error *error)
+static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
 {
-    (void)error;
     intake *self = context;
     lane *to = &self->lanes[cluster_partition_of(self->owner, tick->stream, tick->stream_size)];
-    open_batch(self, to);
-    if (to->last_model != model)
+    if (to->last_model != model || is_full(to)) {
+        open_batch(self, to);
         name_model(self, to, model);
-    wire_tick head = {.kind = RECORD_TICK,
-                      .flags = (tick->id ? TICK_HAS_ID : 0) | (tick->t == RPC_NOW ? TICK_NOW : 0) |
-                               (tick->confirm ? TICK_CONFIRM : 0),
-                      .name_size = (uint16_t)tick->stream_size,
-                      .value_count = (uint16_t)tick->value_count,
-                      .t = tick->t == RPC_NOW ? clock_wall() : tick->t};
-    filterd_bytes_append(&to->records, &head, sizeof head);
-    filterd_bytes_append(&to->records, tick->stream, tick->stream_size);
-    filterd_bytes_append(&to->records, tick->values, tick->value_count * sizeof(double));
+    }
+    size_t values_size = tick->value_count * sizeof(double);
+    wire_tick *head = wire_add(&to->records, sizeof *head + tick->stream_size + values_size);
+    *head = (wire_tick){.kind = RECORD_TICK,
+                        .flags = tick->confirm ? TICK_CONFIRM : 0,
+                        .name_size = (uint16_t)tick->stream_size,
+                        .value_count = (uint16_t)tick->value_count,
+                        .t = tick->t};
+    memcpy(mempcpy(head + 1, tick->stream, tick->stream_size), tick->values, values_size);
+    if (tick->t == RPC_NOW) {
+        head->flags |= TICK_NOW;
+        head->t = clock_wall();
+    }
     if (tick->id) {
+        head->flags |= TICK_HAS_ID;
         wire_put_blob(&to->records, tick->id->source, tick->id->source_size);
         filterd_bytes_u64(&to->records, (uint64_t)tick->id->number);
     }

@@ -12,6 +12,7 @@ machine *machine_new(const cluster *owner, size_t partition, filterd_error *erro
     machine *self = memory_new(1, sizeof *self);
     self->sender.done = sessions_tell_outcome;
     self->catalog = owner->catalog;
+    self->couriers = owner->couriers;
     self->partition = partition;
     /* The daemon that took a tick has applied its limits; an owner's own must not matter. */
     self->settings = *owner->host->config;
@@ -118,59 +119,72 @@ static void refuse(machine *self, const hub_tick *tick, rpc_code code, const cha
                                                         .id = tick->id});
 }
 
-/* Returns its flags. */
-static uint8_t read_tick(bytes_reader *in, hub_tick *tick, hub_id *id)
+/* NULL if it is malformed. Otherwise the tick is filled in, but for its sender and tag. */
+static inline const wire_tick *read_tick(bytes_reader *in, hub_tick *tick, hub_id *id)
 {
-    wire_tick head = {0};
-    bytes_read(in, &head, sizeof head);
-    *tick = (hub_tick){.stream_size = head.name_size,
-                       .t = head.t,
-                       .value_count = head.value_count,
-                       .confirm = head.flags & TICK_CONFIRM};
-    tick->stream = (const char *)bytes_take(in, head.name_size);
-    tick->values = bytes_take(in, head.value_count * sizeof(double));
-    if (head.flags & TICK_HAS_ID) {
-        bytes_reader source = wire_blob(in);
-        *id = (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
+    const wire_tick *head = (const wire_tick *)bytes_take(in, sizeof *head);
+    if (!head || !bytes_take(in, head->name_size + head->value_count * sizeof(double)))
+        return NULL;
+    tick->stream = (const char *)(head + 1);
+    tick->stream_size = head->name_size;
+    tick->t = head->t;
+    tick->values = tick->stream + head->name_size;
+    tick->value_count = head->value_count;
+    tick->confirm = head->flags & TICK_CONFIRM;
+    tick->admitted = false;
+    tick->id = NULL;
+    if (head->flags & TICK_HAS_ID) {
+        bytes_reader rest = *in, source = wire_blob(&rest);
+        *id = (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(&rest)};
         tick->id = id;
+        *in = rest;
     }
-    return head.flags;
+    return in->failed ? NULL : head;
 }
 
-static void submit(machine *self, hub_tick *tick, uint8_t flags, int64_t now)
+/* For a tick that its sender's daemon has timed, or that may be outdated. */
+static rpc_code submit_with_care(machine *self, hub_tick *tick, uint8_t flags, int64_t now,
+                                 filterd_error *error)
 {
     if (flags & TICK_NOW) {
         hub_set_clock(self->view.hub, tick->t);
         tick->t = RPC_NOW;
     }
-    filterd_error error;
     rpc_code code = is_outdated(self, tick)
-                        ? rpc_fail(&error, RPC_BAD_VALUES,
+                        ? rpc_fail(error, RPC_BAD_VALUES,
                                    "the model's fields changed while the tick was on its way")
-                        : hub_submit(self->view.hub, tick, &error);
-    if (flags & TICK_NOW)
-        hub_set_clock(self->view.hub, now);
-    if (code)
-        refuse(self, tick, code, error.message);
+                        : hub_submit(self->view.hub, tick, error);
+    hub_set_clock(self->view.hub, now);
+    return code;
 }
 
 /* Takes some of the ticks that come next; `place` counts the batch's. */
-static void take_ticks(machine *self, bytes_reader *in, uint32_t *place, int64_t now)
+static void take_ticks(machine *self, bytes_reader *records, uint32_t *place, int64_t now)
 {
     hub_tick ticks[HUB_PREFETCH];
     hub_id ids[HUB_PREFETCH];
     uint8_t flags[HUB_PREFETCH];
     size_t count = 0;
-    while (count < HUB_PREFETCH && in->size && *in->data == RECORD_TICK) {
-        flags[count] = read_tick(in, &ticks[count], &ids[count]);
-        if (in->failed)
+    bytes_reader in = *records; /* a copy can stay in registers */
+    for (; count < HUB_PREFETCH && in.size && *in.data == RECORD_TICK; count++) {
+        const wire_tick *head = read_tick(&in, &ticks[count], &ids[count]);
+        if (!head)
             break;
+        flags[count] = head->flags;
         ticks[count].sender = &self->sender;
-        ticks[count++].tag = (*place)++;
+        ticks[count].tag = *place + count;
     }
+    *records = in;
+    *place += (uint32_t)count;
     hub_prefetch(self->view.hub, ticks, count);
-    for (size_t i = 0; i < count; i++)
-        submit(self, &ticks[i], flags[i], now);
+    for (size_t i = 0; i < count; i++) {
+        filterd_error error;
+        rpc_code code = flags[i] & TICK_NOW || self->outdated.size
+                            ? submit_with_care(self, &ticks[i], flags[i], now, &error)
+                            : hub_submit(self->view.hub, &ticks[i], &error);
+        if (code)
+            refuse(self, &ticks[i], code, error.message);
+    }
 }
 
 static void take_question(machine *self, bytes_reader *in)
@@ -238,8 +252,7 @@ static bool take_records(machine *self, bytes_reader in, int64_t now)
     return !in.failed;
 }
 
-machine_result machine_apply(machine *self, bytes_reader batch, machine_outlet *outlet,
-                             void *context)
+machine_result machine_apply(machine *self, bytes_reader batch)
 {
     wire_batch head = {0};
     bytes_read(&batch, &head, sizeof head);
@@ -260,7 +273,7 @@ machine_result machine_apply(machine *self, bytes_reader batch, machine_outlet *
         hub_set_clock(self->view.hub, head.time);
         take_models(self, batch);
         whole = take_records(self, records, head.time);
-        sessions_report(self, head.number, outlet, context);
+        sessions_report(self, head.number);
     }
     if (!whole)
         log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",

@@ -1,9 +1,10 @@
 /* A partition's state, as its log makes it: a hub, its models, and the sessions that it has heard.
- * It reads no clock and sends nothing, so every daemon gets the same state and reports from the
+ * It reads no clock, so every daemon gets the same state and reports from the
  * same batches. */
 #pragma once
 
 #include "daemon/cluster/catalog.h"
+#include "daemon/cluster/couriers.h"
 
 /* Kept so that a batch which is sent again after a long freeze is still known for a repeat. */
 #define MACHINE_MAX_SESSIONS 4096
@@ -25,21 +26,24 @@ typedef struct machine_session {
     uint64_t missing_since; /* the owner's to use */
 
     /* The report in the making. */
-    filterd_bytes items, models, forms;
+    filterd_bytes *out; /* the couriers'; or NULL */
+    size_t start;
+    filterd_bytes models, forms;
+    const rpc_template *last_form; /* with its place in `forms` and the bytes of its values */
+    uint16_t last_place;
+    size_t last_width;
     const char *last_stream; /* with these two: several of its patterns may match */
     uint64_t last_seq;
     feed_event last_event;
     struct machine_session *prev, *next, *next_reporting;
-    bool reporting;
 } machine_session;
-
-typedef void machine_outlet(void *context, uint64_t session, const wire_report_parts *report);
 
 struct machine {
     hub_sender sender; /* first, so that it can be cast back */
     server view;       /* only hub, config and stats: what queries need */
     config settings;
     catalog *catalog;
+    couriers *couriers;
     size_t partition;
     uint64_t position;
     machine_model *models;
@@ -61,8 +65,7 @@ typedef enum {
 } machine_result;
 
 /* Applies the batch at the next position. It fails only for a later release's format. */
-machine_result machine_apply(machine *self, bytes_reader batch, machine_outlet *outlet,
-                             void *context);
+machine_result machine_apply(machine *self, bytes_reader batch);
 
 /* Whether it has a stream that `silent` or `expire` applies to. */
 bool machine_needs_sweeps(const machine *self);
@@ -94,4 +97,4 @@ filterd_bytes *sessions_items(machine_session *session);
 void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome);
 
 /* Ends every report. `batch` is the origin's. */
-void sessions_report(machine *self, uint64_t batch, machine_outlet *outlet, void *context);
+void sessions_report(machine *self, uint64_t batch);

@@ -7,7 +7,6 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/couriers.h"
 #include "daemon/cluster/cursor.h"
-#include "daemon/cluster/delivery.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/machine.h"
 #include "proto/text/json.h"
@@ -38,13 +37,12 @@ struct partition {
     size_t number;
     machine *machine; /* NULL until the checkpoint has come */
     cursor *log;      /* NULL until it is restored */
-    couriers couriers;
     transfer *transfer;
     filterd_bytes state; /* being restored; or saved, and waiting for its reports to be stored */
     bool broken;
     uint64_t next_load, next_sweep;
 
-    uint64_t saved_position, saved_at;
+    uint64_t saved_position, saved_at, saved_reports;
     int64_t work, save_work; /* nanoseconds since the checkpoint; of making it */
     size_t read, save_size;
 
@@ -62,12 +60,10 @@ static void unload(partition *self)
         feed_unsubscribe(hub_feed(self->machine->view.hub), self->publisher);
     if (self->machine)
         machine_free(self->machine);
-    couriers_clear(&self->couriers);
     filterd_bytes_free(&self->state);
     filterd_bytes_free(&self->subject);
     filterd_bytes_free(&self->json);
-    *self =
-        (partition){.owner = self->owner, .number = self->number, .couriers.owner = self->owner};
+    *self = (partition){.owner = self->owner, .number = self->number};
 }
 
 static void start_over(partition *self, const char *cause)
@@ -201,6 +197,7 @@ static void checkpoint(partition *self, uint64_t now)
         machine_save(self->machine, &self->state);
         self->saved_position = self->machine->position;
         self->saved_at = now;
+        self->saved_reports = couriers_mark(self->owner->couriers);
         self->save_work = clock_steady() - began;
         self->save_size = self->state.size;
         self->work = 0;
@@ -211,7 +208,7 @@ static void checkpoint(partition *self, uint64_t now)
         filterd_bytes_free(&self->state);
         self->state.failed = false;
     }
-    if (self->state.size && couriers_have_stored(&self->couriers, self->saved_position))
+    if (self->state.size && couriers_have_stored(self->owner->couriers, self->saved_reports))
         start_transfer(self, run_store, on_stored);
 }
 
@@ -246,8 +243,7 @@ void partition_chore(partition *self)
     } else if (!self->log) {
         restore(self);
     } else {
-        couriers_chore(&self->couriers);
-        if (!self->transfer)
+        if (!self->transfer && bus_is_connected(self->owner->bus))
             checkpoint(self, now);
         if (now >= self->next_sweep) {
             self->next_sweep = now + SWEEP_MS;
@@ -256,20 +252,12 @@ void partition_chore(partition *self)
     }
 }
 
-/* This daemon's own need not be stored: they are of no use once it has died. */
-static void on_report(void *context, uint64_t session, const wire_report_parts *report)
-{
-    partition *self = context;
-    if (session != self->owner->session || !delivery_take_own(self->owner->delivery, report))
-        couriers_add(&self->couriers, session, report);
-}
-
 bool partition_step(partition *self)
 {
     bytes_reader batch;
     uint64_t position;
-    if (!self->log || self->broken || couriers_are_full(&self->couriers) ||
-        !cursor_peek(self->log, &batch, &position))
+    if (!self->log || self->broken || couriers_are_full(self->owner->couriers) ||
+        bus_is_congested(self->owner->bus) || !cursor_peek(self->log, &batch, &position))
         return false;
     if (position != self->machine->position + 1) {
         /* As a rule another owner has got further, and left a checkpoint. */
@@ -280,7 +268,7 @@ bool partition_step(partition *self)
         return false;
     }
     int64_t began = clock_steady();
-    machine_result result = machine_apply(self->machine, batch, on_report, self);
+    machine_result result = machine_apply(self->machine, batch);
     if (result == MACHINE_FAILED) {
         log_limited("partition %zu: a later release writes to it; upgrade this daemon",
                     self->number);
@@ -294,11 +282,6 @@ bool partition_step(partition *self)
     return true;
 }
 
-void partition_turn(partition *self)
-{
-    couriers_turn(&self->couriers);
-}
-
 bool partition_claim(const partition *self, members_claim *out)
 {
     if (self->log)
@@ -310,7 +293,7 @@ bool partition_claim(const partition *self, members_claim *out)
 partition *partition_new(cluster *owner, size_t number)
 {
     partition *self = memory_new(1, sizeof *self);
-    *self = (partition){.owner = owner, .number = number, .couriers.owner = owner};
+    *self = (partition){.owner = owner, .number = number};
     return self;
 }
 

@@ -12,7 +12,6 @@ void partition_free(partition *self);
 /* Applies one batch. False if there is none, or it has to wait. */
 bool partition_step(partition *self);
 
-void partition_turn(partition *self);
 void partition_chore(partition *self);
 
 /* False until its checkpoint is loaded. */

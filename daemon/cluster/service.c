@@ -8,6 +8,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/cluster/catalog.h"
+#include "daemon/cluster/couriers.h"
 #include "daemon/cluster/delivery.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/interest.h"
@@ -65,9 +66,8 @@ static void on_turn(void *context)
         uv_idle_start(&self->busy, on_busy);
     interest_turn(all->interest);
     intake_turn(all->intake);
-    for (size_t i = 0; i < all->shelf.partitions; i++)
-        if (all->partitions[i])
-            partition_turn(all->partitions[i]);
+    couriers_turn(all->couriers);
+    bus_flush(all->bus);
 }
 
 static void check_health(cluster *self)
@@ -105,12 +105,12 @@ static void rebalance(cluster *self)
 static void on_chores(uv_timer_t *timer)
 {
     cluster *self = timer->data;
-    bus_dispatch(self->bus); /* so that nothing which has come is taken for overdue */
     bus_chores(self->bus);
     check_health(self);
     rebalance(self);
     catalog_chore(self->catalog);
     intake_chore(self->intake);
+    couriers_chore(self->couriers);
     for (size_t i = 0; i < self->shelf.partitions; i++)
         if (self->partitions[i])
             partition_chore(self->partitions[i]);
@@ -204,6 +204,7 @@ static void stop(void *state)
     for (size_t i = 0; i < all->shelf.partitions; i++)
         if (all->partitions[i])
             partition_free(all->partitions[i]);
+    couriers_free(all->couriers);
     delivery_free(all->delivery);
     interest_free(all->interest);
     catalog_free(all->catalog);
@@ -226,6 +227,7 @@ static void assemble(node *self, uint64_t last_report)
     all->interest = interest_new(all);
     all->questions = questions_new(all);
     all->delivery = delivery_new(all, last_report);
+    all->couriers = couriers_new(all);
     host->store = (server_store){.context = all, .sync = remote_sync};
     host->remote = (server_remote){.context = all,
                                    .ask = remote_ask,
@@ -307,7 +309,6 @@ static void leave(void *state)
     uint64_t deadline = bus_now(all->bus) + FAREWELL_MS;
     while (!intake_is_idle(all->intake) && bus_now(all->bus) < deadline &&
            !members_are_cut_off(all->members)) {
-        bus_dispatch(all->bus);
         bus_chores(all->bus);
         intake_chore(all->intake);
         on_turn(self);

@@ -39,7 +39,6 @@ void sessions_drop(machine *self, machine_session *session)
     self->session_count--;
     filterd_bytes_free(&session->patterns);
     filterd_bytes_free(&session->subscriptions);
-    filterd_bytes_free(&session->items);
     filterd_bytes_free(&session->models);
     filterd_bytes_free(&session->forms);
     free(session);
@@ -47,11 +46,13 @@ void sessions_drop(machine *self, machine_session *session)
 
 filterd_bytes *sessions_items(machine_session *session)
 {
-    if (!session->reporting) {
-        session->reporting = true;
+    if (!session->out) {
+        session->out = couriers_open(session->machine->couriers, session->id);
+        session->start = session->out->size;
+        filterd_bytes_append(session->out, &(wire_report){0}, sizeof(wire_report));
         LL_PREPEND2(session->machine->reporting, session, next_reporting);
     }
-    return &session->items;
+    return session->out;
 }
 
 /* A form belongs to one model of the hub, and none changes within a batch. */
@@ -69,24 +70,28 @@ static uint16_t place_model(machine_session *session, const rpc_template *form)
     return (uint16_t)count;
 }
 
-static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
-                         const hub_update *update)
+static inline void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
+                                const hub_update *update)
 {
+    if (session->last_form != update->form) {
+        sessions_items(session);
+        session->last_form = update->form;
+        session->last_place = place_model(session, update->form);
+        session->last_width = filterd_model_describe(update->model)->layout.size * sizeof(double);
+    }
     const filterd_estimate *estimate = update->estimate;
-    wire_estimate head = {.kind = kind,
-                          .engines = (uint8_t)estimate->engines,
-                          .name_size = (uint16_t)update->stream_size,
-                          .model = place_model(session, update->form),
-                          .tick = tick,
-                          .flags = estimate->flags,
-                          .seq = estimate->seq,
-                          .alarms = estimate->alarms,
-                          .t = estimate->t};
-    filterd_bytes *out = sessions_items(session);
-    filterd_bytes_append(out, &head, sizeof head);
-    filterd_bytes_append(out, update->stream, update->stream_size + 1);
-    filterd_bytes_append(out, estimate->values,
-                         filterd_model_describe(update->model)->layout.size * sizeof(double));
+    size_t name_size = update->stream_size + 1;
+    wire_estimate *head = wire_add(session->out, sizeof *head + name_size + session->last_width);
+    *head = (wire_estimate){.kind = kind,
+                            .engines = (uint8_t)estimate->engines,
+                            .name_size = (uint16_t)update->stream_size,
+                            .model = session->last_place,
+                            .tick = tick,
+                            .flags = estimate->flags,
+                            .seq = estimate->seq,
+                            .alarms = estimate->alarms,
+                            .t = estimate->t};
+    memcpy(mempcpy(head + 1, update->stream, name_size), estimate->values, session->last_width);
 }
 
 static void on_estimate(void *context, const hub_update *update)
@@ -160,26 +165,26 @@ void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome)
     wire_put_text(out, outcome->cause);
 }
 
-void sessions_report(machine *self, uint64_t batch, machine_outlet *outlet, void *context)
+void sessions_report(machine *self, uint64_t batch)
 {
     sessions_items(self->origin);
     for (machine_session *at = self->reporting; at; at = at->next_reporting) {
-        wire_require(&at->items);
+        wire_require(at->out);
         wire_require(&at->models);
         wire_report head = {.partition = (uint32_t)self->partition,
                             .models_size = (uint32_t)at->models.size,
-                            .items_size = at->items.size,
+                            .items_size = at->out->size - at->start - sizeof head,
                             .position = self->position,
                             .previous = at->reported,
                             .batch = at == self->origin ? batch : 0};
-        outlet(context, at->id,
-               &(wire_report_parts){head,
-                                    {at->items.data, at->items.size, false},
-                                    {at->models.data, at->models.size, false}});
+        memcpy(at->out->data + at->start, &head, sizeof head);
+        filterd_bytes_append(at->out, at->models.data, at->models.size);
+        couriers_close(self->couriers, at->id, at->start);
         at->reported = self->position;
-        at->items.size = at->models.size = at->forms.size = 0;
+        at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;
-        at->reporting = false;
+        at->last_form = NULL;
+        at->out = NULL;
     }
     self->reporting = NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/dial.h"
 
 #define CHUNK_SIZE (WIRE_MESSAGE_SIZE - 1024)
 #define ELECTION_TIME                                                                              \
@@ -33,12 +34,10 @@ static bool check(natsStatus status, const char *action, const char *name, filte
 {
     if (!status)
         return true;
-    const char *detail = nats_GetLastError(NULL);
-    detail = detail && strstr(detail, "): ") ? strstr(detail, "): ") + 3 : detail;
-    if (status == NATS_NO_RESPONDERS)
-        detail = "JetStream does not answer; is the server started with -js?";
-    return filterd_fail(error, 0, "cannot %s %s in NATS: %s", action, name,
-                        detail && *detail ? detail : natsStatus_GetText(status));
+    const char *cause = status == NATS_NO_RESPONDERS
+                            ? "JetStream does not answer; is the server started with -js?"
+                            : dial_cause(status);
+    return filterd_fail(error, 0, "cannot %s %s in NATS: %s", action, name, cause);
 }
 
 static bool may_pass(natsStatus status, jsErrCode code)

@@ -18,7 +18,7 @@ void stubs_tell(stubs *self, uint32_t tick, hub_outcome *outcome, stats *counter
             run += left / 2;
     if (outcome->code) {
         counters->refused[outcome->code]++;
-        run->model->refused += outcome->code != RPC_DUPLICATE;
+        run->model->refused += outcome->code != RPC_DUPLICATE && outcome->code != RPC_BAD_NAME;
         run->refused++;
     }
     outcome->tag = run->tag;

@@ -83,10 +83,14 @@ uint64_t wire_random(void)
     return value;
 }
 
+void wire_give_up(void)
+{
+    fputs("filterd: out of memory\n", stderr);
+    abort();
+}
+
 void wire_require(const filterd_bytes *bytes)
 {
-    if (bytes->failed) {
-        fputs("filterd: out of memory\n", stderr);
-        abort();
-    }
+    if (bytes->failed)
+        wire_give_up();
 }

@@ -14,8 +14,9 @@
 #define WIRE_FORMAT 1
 
 /* A batch is closed at the first size, and no record passes the second. Together with the models
- * they stay under the third, which NATS must allow; its default is four times that. */
-#define WIRE_BATCH_SIZE (128 << 10)
+ * they stay under the third, which NATS must allow; its default is four times that. The estimates
+ * of a small model's batch fit in it too. */
+#define WIRE_BATCH_SIZE (64 << 10)
 #define WIRE_RECORD_SIZE (64 << 10)
 #define WIRE_MESSAGE_SIZE (256 << 10)
 
@@ -56,12 +57,6 @@ typedef struct WIRE_PACKED {
     uint64_t position, previous; /* the latter, of the last report to that session */
     uint64_t batch;              /* the session's own batch that lies there; or 0 */
 } wire_report;
-
-/* A report in memory. */
-typedef struct {
-    wire_report head;
-    bytes_reader items, models;
-} wire_report_parts;
 
 enum {
     ITEM_ESTIMATE = 1, /* wire_estimate, name, a NUL, values: for subscribers */
@@ -130,4 +125,15 @@ uint64_t wire_random(void);
 
 /* What the cluster queues is bounded, and a daemon that cannot have that much cannot keep its
  * promises. It aborts, as memory.h does, and the others take over. */
+_Noreturn void wire_give_up(void);
 void wire_require(const filterd_bytes *bytes);
+
+/* Appends so many bytes, for the caller to fill. */
+static inline void *wire_add(filterd_bytes *out, size_t size)
+{
+    uint8_t *room = filterd_bytes_reserve(out, size);
+    if (!room)
+        wire_give_up();
+    out->size += size;
+    return room;
+}

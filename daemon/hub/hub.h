@@ -133,11 +133,11 @@ typedef struct {
     void (*model)(void *context, hub_model *model);     /* a new version; streams have migrated */
 } hub_journal;
 
-/* Takes ticks in the hub's place, once their name, length and time have passed its checks. It
- * tells their senders later, in each stream's order. */
+/* Takes ticks in the hub's place, once their model, lengths and time have passed its checks. It
+ * returns RPC_OK, and tells their senders later, in each stream's order. */
 typedef struct {
     void *context;
-    rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick, filterd_error *error);
+    rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick);
     void (*forget)(void *context, hub_sender *sender);
 } hub_router;
 
@@ -220,9 +220,10 @@ hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const voi
 hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed);
 
 /* With a router the hub's streams are mirrors: they show what their owners sent, and never run.
- * The update may be of another version than the one in force. */
+ * The updates, up to HUB_PREFETCH, may be of another version than the one in force; the hub sets
+ * their `sole` and `frame`. */
 struct feed_event;
-void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t steady_now);
+void hub_mirror(hub *self, hub_model *model, hub_update *updates, size_t count, int64_t steady_now);
 void hub_mirror_event(hub *self, const struct feed_event *event);
 
 /* How many alarms are on, `silent` included. */

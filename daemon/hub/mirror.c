@@ -18,20 +18,14 @@ static bool is_in_force(const hub_model *model, const hub_update *update)
 }
 
 /* Only the dashboard and a subscriber who is owed the latest estimate read a mirror. */
-void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t steady_now)
+static void show(hub *self, hub_stream *stream, const hub_update *update, int64_t steady_now)
 {
-    hub_stream *stream = mirror_of(self, model, update->stream, update->stream_size);
-    if (!stream)
-        return;
-    feed_publish(self->feed, stream, update, steady_now);
-    if (!self->config->http && !stream->owing_prev)
-        return;
     if (steady_now != self->began) {
         self->began = steady_now;
         self->now = clock_wall();
     }
     filterd_estimate shown = *update->estimate;
-    if (is_in_force(model, update))
+    if (is_in_force(stream->model, update))
         flush_watch(self, stream, &shown);
     else
         shown = (filterd_estimate){.seq = shown.seq, .t = shown.t};
@@ -40,6 +34,36 @@ void hub_mirror(hub *self, hub_model *model, const hub_update *update, int64_t s
     pulse_add(&stream->pulse, self->now);
     if (shown.alarms || stream->alarm_count)
         streams_count_alarms(stream);
+}
+
+void hub_mirror(hub *self, hub_model *model, hub_update *updates, size_t count, int64_t steady_now)
+{
+    const stream_index *index = &self->streams;
+    uint32_t hashes[HUB_PREFETCH];
+    hub_stream *likely[HUB_PREFETCH];
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = table_hash(updates[i].stream, updates[i].stream_size);
+        __builtin_prefetch(&index->slots[hashes[i] & index->mask]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        likely[i] = index->slots[index_probe(index, hashes[i], hashes[i])].stream;
+        if (likely[i])
+            hub_stream_prefetch(likely[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        hub_update *update = &updates[i];
+        hub_stream *stream = likely[i];
+        if (!stream || !index_is_named(stream, update->stream, update->stream_size))
+            stream = mirror_of(self, model, update->stream, update->stream_size);
+        if (!stream)
+            continue;
+        self->frame.size = 0;
+        update->frame = &self->frame;
+        update->sole = stream->watch_count == 1;
+        feed_publish(self->feed, stream, update, steady_now);
+        if (self->config->http || stream->owing_prev)
+            show(self, stream, update, steady_now);
+    }
 }
 
 void hub_mirror_event(hub *self, const feed_event *event)

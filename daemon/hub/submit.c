@@ -186,40 +186,33 @@ static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
     return code;
 }
 
-/* Most keys are ASCII, and pass this quicker test. `key` begins at its dot. */
-static bool is_plain_key(const char *key, size_t size)
+/* The router's streams are elsewhere, so none is looked up. */
+__attribute__((noinline)) static rpc_code check_and_route(hub *self, const hub_tick *tick,
+                                                          filterd_error *error)
 {
-    bool plain = key[size - 1] != '.';
-    for (size_t i = 1; i < size; i++) {
-        uint8_t byte = (uint8_t)key[i];
-        plain &= (byte >= ' ') & (byte < 0x7f) & (byte != '*') & (byte != '>') &
-                 ((byte != '.') | (key[i - 1] != '.'));
-    }
-    return plain;
+    if (is_too_far_ahead(self, tick))
+        self->now = clock_wall();
+    self->routed = NULL;
+    rpc_code code = find_model(self, NULL, tick, &self->routed, error);
+    if (!code)
+        code = check_tick(self, self->routed, tick, error);
+    if (code)
+        return count_refusal(self, self->routed, code);
+    return self->router.submit(self->router.context, self->routed, tick);
 }
 
-/* The router's streams are elsewhere, so none is looked up, and the clock is read only where its
- * last reading would refuse the tick. */
-static rpc_code route(hub *self, const hub_tick *tick, filterd_error *error)
+/* A tick like the last needs no more checks: its owner checks a name before it begins a stream. */
+__attribute__((noinline)) static rpc_code route(hub *self, const hub_tick *tick,
+                                                filterd_error *error)
 {
-    if (tick->t > self->now && tick->t - self->now > self->config->max_ahead)
-        self->now = clock_wall();
     hub_model *model = self->routed;
-    size_t length = model ? model->hh.keylen : 0;
-    rpc_code code = RPC_OK;
-    if (!model || !model->serving || tick->stream_size <= length || tick->stream[length] != '.' ||
-        memcmp(tick->stream, model->name, length) != 0 ||
-        tick->stream_size > self->config->max_name ||
-        !is_plain_key(tick->stream + length, tick->stream_size - length)) {
-        model = NULL;
-        code = find_model(self, NULL, tick, &model, error);
-        self->routed = model;
-    }
-    if (!code)
-        code = check_tick(self, model, tick, error);
-    if (!code)
-        code = self->router.submit(self->router.context, model, tick, error);
-    return code ? count_refusal(self, model, code) : RPC_OK;
+    if (!model || !model->serving || tick->stream_size <= model->hh.keylen ||
+        tick->stream_size > self->config->max_name || tick->stream[model->hh.keylen] != '.' ||
+        tick->value_count != model->info->fields || is_too_far_ahead(self, tick) ||
+        (tick->id && tick->id->source_size > RPC_MAX_SOURCE) ||
+        memcmp(tick->stream, model->name, model->hh.keylen) != 0)
+        return check_and_route(self, tick, error);
+    return self->router.submit(self->router.context, model, tick);
 }
 
 static inline bool is_full(const hub *self)
@@ -230,8 +223,6 @@ static inline bool is_full(const hub *self)
 __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_tick *tick,
                                                            filterd_error *error)
 {
-    if (self->router.submit)
-        return route(self, tick, error);
     if (is_full(self))
         hub_flush(self);
     hub_stream *stream =
@@ -266,7 +257,7 @@ static inline bool is_routine(const hub *self, const hub_tick *tick)
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
 {
     if (!is_routine(self, tick))
-        return check_and_submit(self, tick, error);
+        return self->router.submit ? route(self, tick, error) : check_and_submit(self, tick, error);
     add_entry(self, tick->known, tick, tick->t);
     return RPC_OK;
 }
