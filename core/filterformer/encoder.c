@@ -35,30 +35,18 @@ void ff_encoder_plan(ff_encoder *encoder)
     (encoder->horizon ? ff_horizon_plan : ff_window_plan)(encoder);
 }
 
-uint32_t ff_encoder_step(const ff_encoder *encoder, const ff_network *net, void *state,
-                         const learned_view *view, float *row)
-{
-    return (encoder->horizon ? ff_horizon_step : ff_window_step)(encoder, net, state, view, row);
-}
-
-void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *row)
+void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *rows, size_t count)
 {
     if (!encoder->horizon)
-        net->kernels->distances(encoder->references, encoder->signal_count,
-                                nn_padded(encoder->times), row + net->snapshots_at, encoder->paths,
-                                row);
-    net->kernels->compress(nn_padded(encoder->inputs), row + net->inputs_at, encoder->gain);
+        net->kernels->distances(count, encoder->references, encoder->signal_count,
+                                nn_padded(encoder->times), rows + net->snapshots_at, encoder->paths,
+                                rows, net->stride);
+    net->kernels->compress(count, nn_padded(encoder->inputs), rows + net->inputs_at, net->stride,
+                           encoder->gain);
 }
 
-double ff_context_value(const ff_context *context, const learned_view *view)
+double ff_time_of_day(ff_context_kind kind, int64_t t)
 {
-    if (context->kind == FF_FEATURE)
-        return view->features[context->index] -
-               (context->relative ? view->last[context->signal] : 0);
-    if (context->kind == FF_OWN)
-        return view->own[context->index];
-    if (context->kind == FF_AGE)
-        return view->age;
-    double angle = 2 * M_PI * (double)(view->t % DAY) / (double)DAY;
-    return context->kind == FF_DAY_SINE ? sin(angle) : cos(angle);
+    double angle = 2 * M_PI * (double)(t % DAY) / (double)DAY;
+    return kind == FF_DAY_SINE ? sin(angle) : cos(angle);
 }

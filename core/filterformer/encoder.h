@@ -8,6 +8,7 @@
 #define FF_SCALES 8 /* of the fading sums: T/2, T/4, ... T/256 */
 #define FF_RECENT 8 /* ticks whose increments and gaps are kept */
 #define FF_GRIDS 4  /* that hold a window's path, each three times as coarse as the last */
+#define FF_USUAL_SNAPSHOTS 32 /* of a window */
 
 /* What the network is told of a signal's level. These numbers are stored. */
 typedef enum {
@@ -46,7 +47,14 @@ typedef struct {
     double gain; /* with which it is compressed */
 } ff_context;
 
-typedef struct {
+typedef struct ff_encoder ff_encoder;
+
+/* Takes a tick into the state and writes a row of the network. Returns FILTERD_FLAG_WARMING, or
+ * FILTERD_FLAG_PAST_HORIZON, which leaves the row unset, or 0. */
+typedef uint32_t ff_step(const ff_encoder *encoder, const ff_network *net, void *state,
+                         const learned_view *view, float *row);
+
+struct ff_encoder {
     bool horizon;
     double span; /* T */
     double gap;  /* a usual one */
@@ -63,23 +71,26 @@ typedef struct {
     float *paths;
     double *knot_times, *query_times;
     size_t inputs, linear, state_bytes;
-    double finest; /* points of the finest grid in a time unit */
-    float *gain;   /* per padded input: see nn_kernels.compress */
+    double per_span, per_gap; /* their inverses */
+    double finest;            /* points of the finest grid in a time unit */
+    float *gain;              /* per padded input: see nn_kernels.compress */
+    ff_step *step;
     struct arena *pool;
-} ff_encoder;
+};
 
 /* The caller fills in the signals, contexts and sizes, and then plans. */
 ff_encoder *ff_encoder_new(size_t signal_count, size_t context_count);
 void ff_encoder_free(ff_encoder *encoder);
 void ff_encoder_plan(ff_encoder *encoder);
 
-/* Takes a tick into the state and writes a row of the network. Returns FILTERD_FLAG_WARMING, or
- * FILTERD_FLAG_PAST_HORIZON, which leaves the row unset, or 0. */
-uint32_t ff_encoder_step(const ff_encoder *encoder, const ff_network *net, void *state,
-                         const learned_view *view, float *row);
+static inline uint32_t ff_encoder_step(const ff_encoder *encoder, const ff_network *net,
+                                       void *state, const learned_view *view, float *row)
+{
+    return encoder->step(encoder, net, state, view, row);
+}
 
-/* Completes a row, apart from the stream: distances in window mode, and compression. */
-void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *row);
+/* Completes rows, apart from their streams: distances in window mode, and compression. */
+void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *rows, size_t count);
 
 /* The latest value; NaN if there has been none. */
 static inline double ff_signal_value(const ff_signal *signal, const learned_view *view)
@@ -93,7 +104,17 @@ static inline double ff_signal_level(const ff_signal *signal, const learned_view
     return ff_signal_value(signal, view) - (signal->follows ? view->last[0] : 0);
 }
 
-double ff_context_value(const ff_context *context, const learned_view *view);
+double ff_time_of_day(ff_context_kind kind, int64_t t);
+
+static inline double ff_context_value(const ff_context *context, const learned_view *view)
+{
+    if (context->kind == FF_FEATURE)
+        return view->features[context->index] -
+               (context->relative ? view->last[context->signal] : 0);
+    if (context->kind == FF_OWN)
+        return view->own[context->index];
+    return context->kind == FF_AGE ? view->age : ff_time_of_day(context->kind, view->t);
+}
 
 /* Scaled numbers are cut off here, so that their squares and sums stay finite in float32. */
 #define FF_LARGEST 1e9
@@ -109,7 +130,3 @@ static inline float ff_bounded(double x)
 /* The two modes, for encoder.c. */
 void ff_window_plan(ff_encoder *encoder);
 void ff_horizon_plan(ff_encoder *encoder);
-uint32_t ff_window_step(const ff_encoder *encoder, const ff_network *net, void *state,
-                        const learned_view *view, float *row);
-uint32_t ff_horizon_step(const ff_encoder *encoder, const ff_network *net, void *state,
-                         const learned_view *view, float *row);

@@ -26,17 +26,6 @@ static size_t levels_read(const ff_encoder *e)
     return count;
 }
 
-void ff_horizon_plan(ff_encoder *e)
-{
-    e->linear = 0;
-    e->inputs = 1 + levels_read(e) + e->context_count;
-    e->state_bytes = sizeof(horizon_state) + e->references * sizeof(double) +
-                     e->signal_count * (sizeof(signal_state) + nn_padded(e->times) * sizeof(float));
-    e->gain = arena_alloc(e->pool, nn_padded(e->inputs), sizeof(float));
-    for (size_t c = 0; c < e->context_count; c++)
-        e->gain[e->inputs - e->context_count + c] = (float)e->contexts[c].gain;
-}
-
 static double between(double from, double to, double share)
 {
     return from + share * (to - from);
@@ -86,8 +75,8 @@ static void take_snapshots(const ff_encoder *e, horizon_state *h, const signal_s
             out[s * width + j] = (float)signals[s].now;
 }
 
-uint32_t ff_horizon_step(const ff_encoder *e, const ff_network *net, void *state,
-                         const learned_view *view, float *row)
+static uint32_t step(const ff_encoder *e, const ff_network *net, void *state,
+                     const learned_view *view, float *row)
 {
     horizon_state *h = state;
     signal_state *signals = (signal_state *)(h + 1);
@@ -126,4 +115,16 @@ uint32_t ff_horizon_step(const ff_encoder *e, const ff_network *net, void *state
         row[r] = (float)sqrt(worst[r]);
     take_snapshots(e, h, signals, dt, (float *)(worst + e->references), row + net->snapshots_at);
     return h->joined ? FILTERD_FLAG_WARMING : 0;
+}
+
+void ff_horizon_plan(ff_encoder *e)
+{
+    e->step = step;
+    e->linear = 0;
+    e->inputs = 1 + levels_read(e) + e->context_count;
+    e->state_bytes = sizeof(horizon_state) + e->references * sizeof(double) +
+                     e->signal_count * (sizeof(signal_state) + nn_padded(e->times) * sizeof(float));
+    e->gain = arena_alloc(e->pool, nn_padded(e->inputs), sizeof(float));
+    for (size_t c = 0; c < e->context_count; c++)
+        e->gain[e->inputs - e->context_count + c] = (float)e->contexts[c].gain;
 }

@@ -5,6 +5,7 @@
 
 #include "core/base/arena.h"
 #include "core/base/memory.h"
+#include "core/filterformer/rounded.h"
 
 static void add_layer(ff_network *net, size_t in, size_t out, bool biased)
 {
@@ -50,20 +51,30 @@ void ff_network_free(ff_network *net)
 {
     if (!net)
         return;
+    ff_rounded_free(net->rounded);
     free(net->parameters);
     free(net->atoms);
     free(net->packed);
     free(net);
 }
 
+/* The attention weights add up to 1, so what all atoms share can be part of each one's gains. */
+static bool skip_is_mixed(const ff_shape *shape)
+{
+    return shape->gated == shape->linear;
+}
+
 static void refresh_atoms(ff_network *net)
 {
     const ff_layer *means = &net->layers[FF_MEANS], *factors = &net->layers[FF_FACTORS];
-    size_t n = net->shape.states;
+    const float *skip = ff_network_layer(net, FF_SKIP);
+    size_t n = net->shape.states, gated = net->shape.gated;
     for (size_t atom = 0; atom < net->shape.atoms; atom++) {
         float *row = net->atoms + atom * net->mix.width;
         memcpy(row, ff_network_layer(net, FF_MEANS) + atom * means->width,
                means->out * sizeof(float));
+        for (size_t j = 0; skip_is_mixed(&net->shape) && j < n * gated; j++)
+            row[n + j] += skip[j % gated * net->layers[FF_SKIP].width + j / gated];
         row += means->out;
         const float *factor = ff_network_layer(net, FF_FACTORS) + atom * factors->width;
         for (size_t i = 0; i < n; i++)
@@ -116,12 +127,16 @@ ff_pass *ff_pass_new(const ff_network *net, size_t most_rows, bool training)
     pass->similarity = arena_alloc(pool, scores, column);
     pass->position = arena_alloc(pool, net->shape.signals * scores, column);
     pass->gated = arena_alloc(pool, net->shape.signals * scores, column);
+    size_t widest = 0;
     for (size_t i = 0; i <= net->shape.hidden.count; i++) {
+        widest = net->layers[FF_MLP + i].in > widest ? net->layers[FF_MLP + i].in : widest;
         pass->mlp[i] = arena_alloc(pool, net->layers[FF_MLP + i].width, column);
         if (training && i < net->shape.hidden.count)
             pass->slope[i] = arena_alloc(pool, net->layers[FF_MLP + i].width, column);
     }
-    pass->mixed = arena_alloc(pool, net->mix.width, column);
+    pass->rounded = arena_alloc(pool, nn_rounded_size(widest), column);
+    pass->rounding = arena_alloc(pool, NN_PANEL * (nn_padded(widest) + NN_PANEL), sizeof(float));
+    pass->mixed = arena_alloc(pool, most_rows * net->mix.width + NN_PANEL, sizeof(float));
     pass->skip = arena_alloc(pool, net->layers[FF_SKIP].width, column);
     return pass;
 }
@@ -172,6 +187,10 @@ void ff_attend(const ff_network *net, ff_pass *pass, float *rows, size_t count)
 
 void ff_transform(const ff_network *net, ff_pass *pass, const float *rows, size_t count)
 {
+    if (net->rounded) {
+        ff_rounded_transform(net, pass, rows, count);
+        return;
+    }
     const float *in = rows + net->inputs_at;
     size_t stride = net->stride;
     for (size_t i = 0; i <= net->shape.hidden.count; i++) {
@@ -191,7 +210,18 @@ void ff_decode(const ff_network *net, ff_pass *pass, const float *rows, size_t c
     size_t stride = nn_padded(net->shape.atoms);
     net->kernels->simplex(count, net->shape.atoms, weights, stride);
     apply(net, &net->mix, count, weights, stride, pass->mixed);
-    apply(net, &net->layers[FF_SKIP], count, rows + net->inputs_at, net->stride, pass->skip);
+
+    size_t n = net->shape.states, gated = net->shape.gated, width = net->mix.width;
+    const float *inputs = rows + net->inputs_at;
+    for (size_t s = 0; gated && s < n; s++)
+        net->kernels->add_dots(count, gated, pass->mixed + n + s * gated, width, inputs,
+                               net->stride, pass->mixed + s);
+    if (skip_is_mixed(&net->shape))
+        return;
+    apply(net, &net->layers[FF_SKIP], count, inputs, net->stride, pass->skip);
+    for (size_t i = 0; i < count; i++)
+        for (size_t s = 0; s < n; s++)
+            pass->mixed[i * width + s] += pass->skip[i * net->layers[FF_SKIP].width + s];
 }
 
 void ff_forward(const ff_network *net, ff_pass *pass, float *rows, size_t count)
@@ -201,22 +231,10 @@ void ff_forward(const ff_network *net, ff_pass *pass, float *rows, size_t count)
     ff_decode(net, pass, rows, count);
 }
 
-const float *ff_gaussian(const ff_network *net, const ff_pass *pass, const float *rows, size_t i,
-                         double *mean)
+const float *ff_gaussian(const ff_network *net, const ff_pass *pass, size_t i, double *mean)
 {
-    size_t n = net->shape.states, gated = net->shape.gated;
-    const float *mixed = pass->mixed + i * net->mix.width, *gains = mixed + n;
-    const float *skip = pass->skip + i * net->layers[FF_SKIP].width;
-    const float *inputs = rows + i * net->stride + net->inputs_at;
-    for (size_t s = 0; s < n; s++, gains += gated) {
-        float part[4] = {0}; /* four sums, which the compiler keeps in one vector */
-        size_t j = 0;
-        for (; j + 4 <= gated; j += 4)
-            for (size_t lane = 0; lane < 4; lane++)
-                part[lane] += gains[j + lane] * inputs[j + lane];
-        mean[s] = (double)mixed[s] + skip[s] + ((part[0] + part[1]) + (part[2] + part[3]));
-        for (; j < gated; j++)
-            mean[s] += gains[j] * inputs[j];
-    }
-    return gains;
+    const float *mixed = pass->mixed + i * net->mix.width;
+    for (size_t s = 0; s < net->shape.states; s++)
+        mean[s] = mixed[s];
+    return mixed + ff_covariance_at(net);
 }

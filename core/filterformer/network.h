@@ -45,6 +45,8 @@ typedef struct {
     const float *bias;
 } ff_layer;
 
+typedef struct ff_rounded ff_rounded;
+
 typedef struct {
     ff_shape shape;
     const nn_kernels *kernels;
@@ -54,6 +56,7 @@ typedef struct {
     float *parameters;
     ff_layer mix; /* what the attention weights mix: a row of FF_MEANS, then A'A's lower triangle */
     float *atoms, *packed;
+    ff_rounded *rounded; /* owned; unless NULL, it runs in place of the MLP's float32 layers */
 } ff_network;
 
 /* All parameters are zero. */
@@ -79,6 +82,7 @@ typedef struct {
     float *mlp[SETTING_MAX_ITEMS + 1]; /* the last holds the attention weights */
     float *slope[SETTING_MAX_ITEMS];   /* of the activations; only for training */
     float *mixed, *skip;
+    float *rounded, *rounding; /* scratch of a rounded MLP */
     struct arena *pool;
 } ff_pass;
 
@@ -92,6 +96,12 @@ void ff_decode(const ff_network *net, ff_pass *pass, const float *rows, size_t c
 
 void ff_forward(const ff_network *net, ff_pass *pass, float *rows, size_t count);
 
-/* Row i's Gaussian after a pass: the mean, and where the covariance's lower triangle lies. */
-const float *ff_gaussian(const ff_network *net, const ff_pass *pass, const float *rows, size_t i,
-                         double *mean);
+/* After a pass, a row of pass->mixed starts with the mean, and has the covariance's lower triangle
+ * here. */
+static inline size_t ff_covariance_at(const ff_network *net)
+{
+    return net->layers[FF_MEANS].out;
+}
+
+/* Row i's Gaussian: the mean, and where that triangle lies. */
+const float *ff_gaussian(const ff_network *net, const ff_pass *pass, size_t i, double *mean);

@@ -42,23 +42,26 @@ static void work_free(void *scratch)
     free(w);
 }
 
-/* The estimate's mean already holds the part that bypasses the network. */
-static void write_estimate(const work *w, size_t row)
+/* Each estimate's mean already holds the part that bypasses the network. */
+static inline __attribute__((always_inline)) void write_estimates(size_t n, const work *w,
+                                                                  const bool *unfamiliar)
 {
-    const ff_weights *weights = w->weights;
-    size_t n = weights->net->shape.states;
-    filterd_estimate *out = w->waiting[row];
-    double z[FILTERD_MAX_STATES], margin = 1 + DIAGONAL_MARGIN * (double)(n - 1);
-    double *mean = out->values + w->layout.mean, *cov = out->values + w->layout.cov;
-    const float *lower = ff_gaussian(weights->net, w->pass, w->rows, row, z);
-    const double *scale = weights->scale;
-    for (size_t i = 0; i < n; i++) {
-        mean[i] += scale[i] * z[i];
-        for (size_t j = 0; j < i; j++)
-            cov[i * n + j] = cov[j * n + i] = scale[i] * scale[j] * *lower++;
-        cov[i * n + i] = scale[i] * scale[i] * margin * *lower++;
+    const ff_network *net = w->weights->net;
+    const double *scale = w->weights->scale, margin = 1 + DIAGONAL_MARGIN * (double)(n - 1);
+    const float *z = w->pass->mixed;
+    for (size_t row = 0; row < w->count; row++, z += net->mix.width) {
+        filterd_estimate *out = w->waiting[row];
+        double *mean = out->values + w->layout.mean, *cov = out->values + w->layout.cov;
+        const float *lower = z + ff_covariance_at(net);
+        for (size_t i = 0; i < n; i++) {
+            mean[i] += scale[i] * z[i];
+            for (size_t j = 0; j < i; j++)
+                cov[i * n + j] = cov[j * n + i] = scale[i] * scale[j] * *lower++;
+            cov[i * n + i] = scale[i] * scale[i] * margin * *lower++;
+        }
+        out->engines |= 1U << FILTERD_FILTERFORMER;
+        out->flags |= unfamiliar[row] * FILTERD_FLAG_UNFAMILIAR;
     }
-    out->engines |= 1U << FILTERD_FILTERFORMER;
 }
 
 static void flush(void *scratch)
@@ -68,16 +71,15 @@ static void flush(void *scratch)
     const ff_network *net = weights->net;
     if (!w->count)
         return;
-    for (size_t i = 0; i < w->count; i++) {
-        float *row = w->rows + i * net->stride;
-        ff_encoder_finish(weights->encoder, net, row);
-        if (net->kernels->outside(nn_padded(net->shape.inputs), row + net->inputs_at, weights->low,
-                                  weights->high))
-            w->waiting[i]->flags |= FILTERD_FLAG_UNFAMILIAR;
-    }
+    bool unfamiliar[FF_BLOCK];
+    ff_encoder_finish(weights->encoder, net, w->rows, w->count);
+    net->kernels->outside(w->count, nn_padded(net->shape.inputs), w->rows + net->inputs_at,
+                          net->stride, weights->low, weights->high, unfamiliar);
     ff_forward(net, w->pass, w->rows, w->count);
-    for (size_t i = 0; i < w->count; i++)
-        write_estimate(w, i);
+    if (net->shape.states == 1)
+        write_estimates(1, w, unfamiliar);
+    else
+        write_estimates(net->shape.states, w, unfamiliar);
     w->count = 0;
 }
 

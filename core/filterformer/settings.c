@@ -8,6 +8,7 @@ bool ff_settings_read(const filterd_spec *spec, ff_settings *out, filterd_error 
 {
     static const char *const activations[] = {"swish", "relu", NULL};
     static const char *const answers[] = {"auto", "yes", "no", NULL};
+    static const char *const precisions[] = {"auto", "float32", NULL};
     const setting table[] = {
         {"window", SETTING_DURATION, &out->window, 0, 0, NULL},
         {"horizon", SETTING_DURATION, &out->horizon, 0, 0, NULL},
@@ -20,6 +21,7 @@ bool ff_settings_read(const filterd_spec *spec, ff_settings *out, filterd_error 
         {"atoms", SETTING_COUNT, &out->atoms, 2, NN_MAX_SCORES, NULL},
         {"activation", SETTING_CHOICE, &out->activation, 0, 0, activations},
         {"level", SETTING_CHOICE, &out->level, 0, 0, answers},
+        {"precision", SETTING_CHOICE, &out->precision, 0, 0, precisions},
         {"steps", SETTING_COUNT, &out->steps, 1, 1e8, NULL},
         {"batch", SETTING_COUNT, &out->batch, 8, 8192, NULL},
         {"examples", SETTING_COUNT, &out->examples, 1000, 2e7, NULL},

@@ -13,6 +13,11 @@ enum {
     FF_NO
 };
 
+enum {
+    FF_ANY_PRECISION,
+    FF_FLOAT32
+};
+
 /* 0 leaves the choice to the trainer. Times are in the model's unit. */
 typedef struct {
     double window, horizon;
@@ -21,6 +26,7 @@ typedef struct {
     setting_list hidden;
     size_t activation; /* swish, relu */
     size_t level;      /* whether the network reads the channels' levels */
+    size_t precision;  /* of the MLP's products when serving */
     size_t steps, batch, examples;
     double rate;
 } ff_settings;

@@ -21,6 +21,8 @@ typedef struct {
     double span, gap; /* in the model's time unit */
     bool gap_guessed; /* nothing said how far apart ticks are */
     size_t weights, examples, steps;
+    double rounding; /* what 16-bit products change, in deviations; NaN if they were not tried */
+    bool rounded;    /* they will be used */
 
     /* Held-out scores; NaN where they do not apply. */
     double simulated_error, recorded_error; /* mean W2 over the reference's deviation */

@@ -7,12 +7,14 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/filterformer/rounded.h"
 #include "core/filterformer/settings.h"
 
 #define LAYOUT "1" /* of the tensors, and of the inputs that the encoder makes */
 #define SIGNAL_COLUMNS 6
 #define CONTEXT_COLUMNS 5
 #define NAME_SIZE 32
+#define ROUNDING "rounding.centre" /* optional */
 
 ff_weights *ff_weights_new(ff_encoder *encoder, ff_shape shape)
 {
@@ -45,20 +47,6 @@ void ff_weights_free(ff_weights *weights)
         return;
     ff_network_free(weights->net);
     ff_encoder_free(weights->encoder);
-}
-
-void ff_weights_base(const ff_weights *weights, const learned_view *view, double *base)
-{
-    const ff_encoder *e = weights->encoder;
-    const double *anchor = weights->anchor;
-    for (size_t i = 0; i < weights->net->shape.states; i++) {
-        base[i] = weights->centre[i];
-        for (size_t s = 0; s < e->signal_count; s++, anchor++) {
-            double level = ff_signal_level(&e->signals[s], view) - e->signals[s].centre;
-            if (*anchor != 0 && !isnan(level))
-                base[i] += *anchor * level;
-        }
-    }
 }
 
 /* One walk over the arrays serves for both directions. */
@@ -239,6 +227,9 @@ tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *
     tensors_add_note(set, "states", state_names(set->pool, info->spec));
     export_encoder(weights->encoder, info, set);
     carry_arrays(&(transfer){.out = set}, weights);
+    const ff_network *net = weights->net;
+    if (net->rounded)
+        tensors_add(set, ROUNDING, TENSOR_F32, 1, &net->layers[FF_MLP].in, net->rounded->centre);
     return set;
 }
 
@@ -377,6 +368,11 @@ ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info
     ff_weights *w = ff_weights_new(e, shape);
     transfer t = {.in = set, .error = error};
     carry_arrays(&t, w);
+    const float *centre = NULL;
+    if (!t.failed && tensors_find(set, ROUNDING)) {
+        centre = tensors_require(set, ROUNDING, TENSOR_F32, 1, &w->net->layers[FF_MLP].in, error);
+        t.failed = !centre;
+    }
     bool sound = !t.failed &&
                  (times_rise(e) || filterd_fail(error, 0, "`reference_times` must rise from 0"));
     *foreign = sound && (other || shape.states != info->states);
@@ -386,5 +382,7 @@ ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info
     }
     w->system_hash = strtoull(note(set, "system"), NULL, 16);
     ff_network_refresh(w->net);
+    if (centre)
+        w->net->rounded = ff_rounded_new(w->net, centre);
     return w;
 }

@@ -21,7 +21,22 @@ ff_weights *ff_weights_new(ff_encoder *encoder, ff_shape shape);
 void ff_weights_free(ff_weights *weights);
 
 /* The part of the mean that does not pass through the network. */
-void ff_weights_base(const ff_weights *weights, const learned_view *view, double *base);
+static inline void ff_weights_base(const ff_weights *weights, const learned_view *view,
+                                   double *base)
+{
+    const ff_encoder *e = weights->encoder;
+    const double *anchor = weights->anchor;
+    for (size_t i = 0; i < weights->net->shape.states; i++) {
+        double sum = weights->centre[i];
+        for (size_t s = 0; s < e->signal_count; s++, anchor++) {
+            if (*anchor == 0)
+                continue;
+            double level = ff_signal_level(&e->signals[s], view) - e->signals[s].centre;
+            sum += __builtin_isnan(level) ? 0 : *anchor * level;
+        }
+        base[i] = sum;
+    }
+}
 
 tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *info);
 

@@ -1,6 +1,7 @@
 """train and eval as a user runs them. tests/accuracy has the runs at full length."""
 import io
 import json
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -77,14 +78,17 @@ def error(filterctl, path, *args, table=None):
     (RICH.replace("samples: {H: [[1, 0]", "path: {A1: [[1, 0]").replace("R:", "B2:"),
      "window: 3, snapshots: 16, level: yes", 0),
 ], ids=["window", "horizon", "path"])
-def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows):
-    path = model(text + f"filterformer: {{{settings}, dt: 0.05}}\n")
+@pytest.mark.parametrize("precision, tolerance", [("float32", 2e-4), ("auto", 2e-3)])
+def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows,
+                                                    precision, tolerance):
+    path = model(text + f"filterformer: {{{settings}, dt: 0.05, precision: {precision}}}\n")
     filterctl("train", path, "--steps", 30)
     table = simulate(filterctl, path, 120, 0.05)
     table.loc[[3, 4, 5, 30, 77], "a"] = table.loc[[5, 9, 31, 100], "b"] = np.nan
     estimates = run(filterctl, path, table)
     notes, w = weights_numpy.read(weights_of(path))
     assert list(w["signals"][:, 4]) == [0, follows]
+    assert ("rounding.centre" in w) == (precision == "auto")
 
     t = (table.t - table.t[0]).to_numpy()
     raw = {f"feature:{name}": np.array([e["out"][f"{name}_now"] for e in estimates])
@@ -96,9 +100,21 @@ def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, sett
         mean, cov = weights_numpy.estimate(
             notes, w, t[:end], table[["a", "b"]].to_numpy()[:end],
             [raw[label][:end] for label in notes["contexts"].split()])
-        np.testing.assert_allclose(served["filterformer"]["mean"], mean, atol=2e-4)
-        np.testing.assert_allclose(served["filterformer"]["cov"], cov, atol=2e-4)
+        np.testing.assert_allclose(served["filterformer"]["mean"], mean, atol=tolerance)
+        np.testing.assert_allclose(served["filterformer"]["cov"], cov, atol=tolerance)
     assert t[-1] > 3
+
+
+def test_rounding_is_as_small_as_train_says(filterctl, model):
+    path, plain = model(WALK), model(WALK + "filterformer: {precision: float32}\n", "plain")
+    said = filterctl("train", path, "--steps", 200, "--dt", 0.05).stdout
+    share = float(re.search(r"move an estimate by (\S+) of a deviation, so they are used", said)[1])
+    assert "16-bit" not in filterctl("train", plain, "--steps", 200, "--dt", 0.05).stdout
+    table = simulate(filterctl, path, 500, 0.05)
+    moved = [abs(a["filterformer"]["mean"][0] - b["filterformer"]["mean"][0])
+             / np.sqrt(np.ravel(b["filterformer"]["cov"])[0])
+             for a, b in zip(run(filterctl, path, table), run(filterctl, plain, table))]
+    assert 0 < np.mean(moved) < 2 * share < 2e-3
 
 
 def test_a_seed_gives_the_same_weights_and_damaged_ones_can_be_replaced(filterctl, model):

@@ -73,6 +73,10 @@ static void summarise(const filterformer_summary *s, const filterd_spec *spec, f
         filterd_bytes_printf(out,
                              "held-out labels: RMSE %.4g, log-likelihood %.4g, coverage %.1f%%\n",
                              s->rmse, s->loglik, 100 * s->coverage);
+    if (!isnan(s->rounding))
+        filterd_bytes_printf(out,
+                             "16-bit products move an estimate by %.2g of a deviation, so %s\n",
+                             s->rounding, s->rounded ? "they are used" : "it runs in float32");
 }
 
 static tensors *train_engine(const request *r, const filterd_model *model,

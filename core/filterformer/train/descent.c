@@ -112,7 +112,7 @@ static size_t run_batch(descent *d, const examples *set, size_t first, rng *rand
 static double row_loss(descent *d, size_t i)
 {
     size_t n = d->net->shape.states;
-    const float *cov = ff_gaussian(d->net, d->pass, d->rows, i, d->mean);
+    const float *cov = ff_gaussian(d->net, d->pass, i, d->mean);
     const float *target = d->targets[i];
     if (!d->labels)
         return loss_distance(n, d->mean, cov, target, d->by_mean, d->by_cov);
@@ -220,7 +220,7 @@ static double reference_error(descent *d, const examples *set)
     for (size_t first = 0, count; first < set->count; first += count) {
         count = run_batch(d, set, first, NULL);
         for (size_t i = 0; i < count; i++) {
-            unscale(d, ff_gaussian(d->net, d->pass, d->rows, i, d->mean), d->mean, cov);
+            unscale(d, ff_gaussian(d->net, d->pass, i, d->mean), d->mean, cov);
             for (size_t s = 0; s < n; s++)
                 wanted[s] = d->targets[i][s];
             moments_add(&trace, unscale(d, d->targets[i] + n, wanted, wanted_cov));
@@ -241,7 +241,7 @@ static void score_labels(descent *d, const examples *set, running_moments *ratio
         count = run_batch(d, set, first, NULL);
         for (size_t i = 0; i < count; i++) {
             double density = -row_loss(d, i);
-            const float *cov = ff_gaussian(d->net, d->pass, d->rows, i, d->mean);
+            const float *cov = ff_gaussian(d->net, d->pass, i, d->mean);
             for (size_t s = 0; s < n; s++) {
                 double error = d->mean[s] - d->targets[i][s], scale = d->weights->scale[s];
                 double ratio = error * error / cov[lower_index(s, s)];

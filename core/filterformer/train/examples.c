@@ -77,7 +77,7 @@ static void collect_tick(void *context, size_t index, const learned_view *view,
     if (!kept || !set || set->count == set->capacity)
         return;
     float *example = example_at(set, set->count);
-    ff_encoder_finish(w->encoder, w->net, k->row);
+    ff_encoder_finish(w->encoder, w->net, k->row, 1);
     memcpy(example, k->row, set->target_at * sizeof(float));
     set->count += write_target(k, index, view, estimate, example + set->target_at);
 }

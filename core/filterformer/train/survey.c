@@ -133,7 +133,7 @@ static ff_encoder *lay_out_encoder(const course *c)
     e->span = c->span;
     e->gap = c->gap;
     /* In horizon mode the snapshots are all that the network has. */
-    e->times = or_else(c->settings.snapshots, e->horizon ? 48 : 32);
+    e->times = or_else(c->settings.snapshots, e->horizon ? 48 : FF_USUAL_SNAPSHOTS);
     e->references = or_else(c->settings.references, e->horizon ? 8 : 4);
     e->knots = e->horizon ? e->times + 1 : 0;
     return e;

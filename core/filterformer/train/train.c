@@ -2,8 +2,10 @@
 
 #include <cblas.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/filterformer/train/descent.h"
+#include "core/filterformer/train/rounding.h"
 #include "core/filterformer/train/start.h"
 #include "core/filterformer/train/whiten.h"
 
@@ -13,10 +15,15 @@ static tensors *train_weights(course *c, ff_weights *weights, const learn_progre
     example_sets sets;
     tensors *set = NULL;
     if (examples_collect(c, weights, progress, &sets, error)) {
+        float *sample = rounding_sample(weights->net, &sets.taught);
         whitening *maps = whiten_examples(&sets, weights, c->labels);
         start_network(weights->net, &sets.taught, c->labels, &c->random);
         descend(c, weights, &sets, progress, summary);
         whiten_fold(maps, weights);
+        if (c->settings.precision == FF_ANY_PRECISION)
+            summary->rounding = rounding_try(weights->net, sample);
+        free(sample);
+        summary->rounded = weights->net->rounded != NULL;
         summary->examples = sets.taught.count;
         summary->weights = ff_network_size(weights->net);
         set = ff_weights_export(weights, c->info);
@@ -43,6 +50,7 @@ tensors *filterformer_train(const filterd_model *model, const filterformer_train
         .gap_guessed = c.settings.dt == 0 && !training->count,
         .simulated_error = NAN,
         .recorded_error = NAN,
+        .rounding = NAN,
         .rmse = NAN,
         .loglik = NAN,
         .coverage = NAN,

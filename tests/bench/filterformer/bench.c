@@ -8,6 +8,7 @@
 #include "core/base/rng.h"
 #include "core/engine/engine.h"
 #include "core/filterformer/filterformer.h"
+#include "core/filterformer/rounded.h"
 #include "core/filterformer/serve.h"
 #include "core/filterformer/train.h"
 #include "core/simulate/simulator.h"
@@ -69,14 +70,22 @@ static void run_openblas(const batch *b)
     }
 }
 
+/* Each from floats to floats, as the tick does it, but with no activation. */
 static void run_products(const batch *b)
 {
     const ff_network *net = b->net;
-    for (size_t i = 0; i <= net->layer_count; i++) {
-        const ff_layer *layer = i < net->layer_count ? &net->layers[i] : &net->mix;
-        if (i != FF_V && i != FF_MEANS && i != FF_FACTORS)
-            net->kernels->product(b->count, layer->in, layer->width, nn_rows(b->rows, net->stride),
-                                  layer->weights, layer->bias, b->pass->mlp[0], layer->width);
+    const ff_layer *floats[] = {&net->layers[FF_B], &net->layers[FF_A], &net->layers[FF_U],
+                                &net->layers[FF_C], &net->mix};
+    for (size_t i = 0; i < COUNT_OF(floats); i++)
+        net->kernels->product(b->count, floats[i]->in, floats[i]->width,
+                              nn_rows(b->rows, net->stride), floats[i]->weights, floats[i]->bias,
+                              b->pass->mlp[0], floats[i]->width);
+    for (size_t i = 0; i <= net->shape.hidden.count; i++) {
+        const nn_rounded *layer = &net->rounded->layers[i];
+        net->kernels->round_rows(b->count, layer->inner, b->rows, net->stride,
+                                 &(nn_map){.kind = NN_RELU}, b->pass->rounding, b->pass->rounded);
+        net->kernels->rounded_product(b->count, b->pass->rounded, layer,
+                                      net->layers[FF_MLP + i].bias, b->pass->mlp[i]);
     }
 }
 
@@ -153,8 +162,8 @@ static void run_onnx(const batch *b)
 static void measure_mlp(const ff_network *net, size_t count)
 {
     char work[64];
-    snprintf(work, sizeof work, "MLP %zu-96-96-%zu, batch of %zu", net->layers[FF_MLP].in,
-             net->shape.atoms, count);
+    snprintf(work, sizeof work, "MLP in %s, batch of %zu", net->rounded ? "16 bits" : "float32",
+             count);
     batch b = batch_new(net, count);
     if (count >= 64)
         beside_peak(work, &b);
@@ -247,16 +256,24 @@ int main(void)
         fail(error.message);
     bool foreign;
     ff_weights *weights = ff_weights_import(set, filterd_model_describe(model), &foreign, &error);
-    printf("%s kernels, %zu weights, %zu bytes of state a stream\n", cpu_name(cpu_best()),
-           summary.weights, weights->encoder->state_bytes);
+    ff_network *net = weights->net, plain = *net;
+    plain.rounded = NULL;
+    if (!net->rounded)
+        fail("the default network is not rounded");
+    printf("%s kernels, %zu weights, %zu bytes of state a stream, MLP %zu", cpu_name(cpu_best()),
+           summary.weights, weights->encoder->state_bytes, net->layers[FF_MLP].in);
+    for (size_t i = FF_MLP; i < net->layer_count; i++)
+        printf("-%zu%s", net->layers[i].out, i + 1 < net->layer_count ? "" : "\n");
 
     const size_t batches[] = {1, 4, 16, 64, 256};
     for (size_t i = 0; i < COUNT_OF(batches); i++)
-        measure_mlp(weights->net, batches[i]);
+        measure_mlp(net, batches[i]);
+    for (size_t i = 0; i < COUNT_OF(batches); i++)
+        measure_mlp(&plain, batches[i]);
 #ifndef WITH_ONNX
     printf("ONNX Runtime is left out: set ONNXRUNTIME_DIR, and build in a new folder\n");
 #endif
-    measure_tick((const filterd_model *[]){bare, model}, weights->net);
+    measure_tick((const filterd_model *[]){bare, model}, net);
     ff_weights_free(weights);
     tensors_free(set);
     filterd_model_release(bare);

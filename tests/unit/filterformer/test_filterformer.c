@@ -103,7 +103,7 @@ static void check_tick(const ff_network *net, float *row, const json_t *expected
     ff_decode(net, pass, row, 1);
     expect(expected, "weights", pass->mlp[1]);
     double mean[2];
-    const float *lower = ff_gaussian(net, pass, row, 0, mean);
+    const float *lower = ff_gaussian(net, pass, 0, mean);
     for (size_t j = 0; j < 2; j++)
         ck_assert_double_eq_tol(mean[j], number(json_object_get(expected, "mean"), j), 1e-5);
     for (size_t j = 0; j < 4; j++)
@@ -128,7 +128,7 @@ START_TEST(every_stage_matches_the_worked_case)
             view.dt = i ? age - number(times, i - 1) : 0;
             w->net->kernels = nn_kernels_for(level);
             ck_assert_uint_eq(ff_encoder_step(w->encoder, w->net, state, &view, row), 0);
-            ff_encoder_finish(w->encoder, w->net, row);
+            ff_encoder_finish(w->encoder, w->net, row, 1);
             check_tick(w->net, row, json_array_get(json_object_get(root, "expected"), i));
         }
     free(row);
@@ -138,15 +138,18 @@ START_TEST(every_stage_matches_the_worked_case)
 }
 END_TEST
 
-static filterd_model *trained(const char *path)
+static filterd_model *trained(const char *path, bool rounded)
 {
     filterd_error error;
     filterformer_summary summary;
     filterd_model *model = filterd_model_load(path, &error);
     ck_assert_msg(model, "%s", error.message);
-    tensors *set = filterformer_train(model, &(filterformer_training){.steps = 2, .dt = 0.02},
-                                      &summary, &error);
-    ck_assert_msg(set && filterformer_attach(model, set, &error), "%s", error.message);
+    filterformer_training training = {.steps = 2, .dt = 0.02};
+    tensors *set = filterformer_train(model, &training, &summary, &error);
+    ck_assert_msg(set, "%s", error.message);
+    ck_assert_str_eq(set->items[set->count - 1].name, "rounding.centre");
+    set->count -= !rounded;
+    ck_assert_msg(filterformer_attach(model, set, &error), "%s", error.message);
     tensors_free(set);
     return model;
 }
@@ -186,9 +189,9 @@ static double *run_streams(const filterd_model *model, size_t batch, bool wild)
     return out;
 }
 
-START_TEST(batches_change_no_bit_and_the_covariance_is_always_valid)
+static void check_batches(const char *path, bool rounded)
 {
-    filterd_model *model = trained("tests/cases/two-paths/model.yaml");
+    filterd_model *model = trained(path, rounded);
     const filterd_layout *layout = &filterd_model_describe(model)->layout;
     const filterd_engine_layout *at = &layout->engine[FILTERD_FILTERFORMER];
     const size_t batches[] = {2, 7, 49, FILTERD_MAX_BATCH};
@@ -208,12 +211,18 @@ START_TEST(batches_change_no_bit_and_the_covariance_is_always_valid)
     }
     filterd_model_release(model);
 }
+
+START_TEST(batches_change_no_bit_and_the_covariance_is_always_valid)
+{
+    check_batches("tests/cases/two-paths/model.yaml", true);
+    check_batches("tests/cases/two-paths/model.yaml", false);
+}
 END_TEST
 
 START_TEST(new_weights_warm_up_for_one_window)
 {
     const char *path = "tests/cases/path-volatility/model.yaml"; /* its window is 4 s */
-    filterd_model *bare = filterd_model_load(path, NULL), *model = trained(path);
+    filterd_model *bare = filterd_model_load(path, NULL), *model = trained(path, true);
     filterd_engine *before = filterd_engine_new(bare), *after = filterd_engine_new(model);
     filterd_stream *old = filterd_stream_new(bare, NULL);
     filterd_engine_run(before, &(filterd_tick){old, 0, (double[]){1}}, 1);

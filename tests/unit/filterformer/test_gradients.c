@@ -25,7 +25,7 @@ static double total_loss(ff_network *net, ff_pass *pass, ff_backward *back, floa
     ff_network_refresh(net);
     ff_forward(net, pass, rows, ROWS);
     for (size_t i = 0; i < ROWS; i++) {
-        const float *cov = ff_gaussian(net, pass, rows, i, mean);
+        const float *cov = ff_gaussian(net, pass, i, mean);
         total += i % 3 ? loss_labels(STATES, mean, cov, i % 3 == 1 ? target : labels, by_mean,
                                      by_cov, work)
                        : loss_distance(STATES, mean, cov, target, by_mean, by_cov);

@@ -67,10 +67,102 @@ START_TEST(products_are_right_and_alike_in_any_batch)
 }
 END_TEST
 
+/* Of bias + map(left) right, over the lengths of the row and of the longest column. */
+static double rounding_error(const float *left, size_t inner, const nn_map *map, const float *right,
+                             const float *bias, const float *got)
+{
+    double x[WIDTH], length = 0, longest = 0, worst = 0;
+    for (size_t k = 0; k < inner; k++) {
+        x[k] = map->kind == NN_AFFINE ? (double)left[k] * map->scale[k] + map->shift[k]
+               : map->kind == NN_RELU ? fmaxf(left[k], 0)
+                                      : left[k] / (1 + exp(-(double)left[k]));
+        length = hypot(length, x[k]);
+    }
+    for (size_t j = 0; j < WIDTH; j++) {
+        double sum = bias[j], column = 0;
+        for (size_t k = 0; k < inner; k++) {
+            sum += x[k] * right[k * WIDTH + j];
+            column = hypot(column, right[k * WIDTH + j]);
+        }
+        worst = isnan(got[j]) ? INFINITY : fmax(worst, fabs(sum - got[j]));
+        longest = fmax(longest, column);
+    }
+    return worst / (fmax(length, 1) * longest);
+}
+
+static void check_rounded(const nn_kernels *k, const float *left, size_t inner, const nn_map *map,
+                          const float *right)
+{
+    float *bias = noise(WIDTH, 1, 3), packed[WIDTH * WIDTH / 2], whole[CELLS], part[CELLS];
+    float rounded[CELLS], work[NN_PANEL * (WIDTH + NN_PANEL)] = {0};
+    /* Each entry of either side is off by half a unit at most; and the swish by 3e-5. */
+    double bound = sqrt((double)inner) * (1.0 / NN_ROW_LENGTH + (map->kind == NN_SWISH) * 3e-5);
+    nn_rounded weights = nn_round(right, inner, WIDTH, packed);
+    k->round_rows(ROWS, inner, left, WIDTH, map, work, rounded);
+    k->rounded_product(ROWS, rounded, &weights, bias, whole);
+    for (size_t at = 0; at < CELLS; at += WIDTH)
+        ck_assert_double_lt(rounding_error(left + at, inner, map, right, bias, whole + at), bound);
+    for (size_t rows = 1; rows <= 17; rows++) {
+        k->round_rows(rows, inner, left + (size_t)3 * WIDTH, WIDTH, map, work, rounded);
+        k->rounded_product(rows, rounded, &weights, bias, part);
+        ck_assert_msg(same_bits(part, whole + (size_t)3 * WIDTH, rows * WIDTH), "%zu rows", rows);
+    }
+    free(bias);
+}
+
+START_TEST(rounded_products_are_close_and_alike_in_any_batch)
+{
+    const size_t inners[] = {1, 29, 80, WIDTH};
+    for (const size_t *inner = inners; inner < inners + COUNT_OF(inners); inner++) {
+        float *left = noise(CELLS, 4, 1), *right = noise(*inner * WIDTH, 1, 2);
+        float *scale = noise(WIDTH, 1, 6), *shift = noise(WIDTH, 1, 7);
+        for (size_t k = 0; k < WIDTH; k++) {
+            left[k] = 0;
+            left[WIDTH + k] = k ? 0 : 1e9F;
+            /* The largest sum that there can be: a row along the longest column. */
+            left[(size_t)2 * WIDTH + k] = 50;
+            if (k < *inner)
+                right[k * WIDTH] = 3;
+            for (size_t i = 0; k >= *inner && i < ROWS; i++)
+                left[i * WIDTH + k] = scale[k] = shift[k] = 0;
+        }
+        const nn_map maps[] = {{NN_AFFINE, scale, shift}, {.kind = NN_RELU}, {.kind = NN_SWISH}};
+        for (size_t set = 0; set < SETS; set++)
+            for (size_t i = 0; i < COUNT_OF(maps); i++)
+                check_rounded(kernels(set), left, *inner, &maps[i], right);
+        free(left);
+        free(right);
+        free(scale);
+        free(shift);
+    }
+}
+END_TEST
+
+START_TEST(dots_stop_at_their_length)
+{
+    float *a = noise(CELLS, 1, 8), *b = noise(CELLS, 1, 9), sums[CELLS];
+    for (size_t set = 0; set < SETS; set++)
+        for (size_t inner = 1; inner < 40; inner++) {
+            kernels(set)->add_dots(ROWS, inner, a, WIDTH, b, 64, memcpy(sums, a, sizeof sums));
+            double worst = 0;
+            for (size_t i = 0; i < ROWS; i++) {
+                double sum = a[i * WIDTH];
+                for (size_t k = 0; k < inner; k++)
+                    sum += (double)a[i * WIDTH + k] * b[i * 64 + k];
+                worst = fmax(worst, fabs(sum - sums[i * WIDTH]));
+            }
+            ck_assert_double_lt(worst, 1e-5);
+        }
+    free(a);
+    free(b);
+}
+END_TEST
+
 START_TEST(entrywise_maps_match_the_maths_library)
 {
-    float *in = noise(CELLS, 5, 4), *gain = noise(CELLS, 30, 5), x[CELLS], slope[CELLS];
+    float *in = noise(CELLS, 5, 4), *gain = noise(WIDTH, 30, 5), x[CELLS], slope[CELLS];
     memcpy(in, (float[]){0, 1e9F, -1e9F, 100, -100}, 5 * sizeof *in);
+    memset(gain + NN_PANEL, 0, NN_PANEL * sizeof *gain);
     for (size_t set = 0; set < SETS; set++) {
         double swish = 0, derivative = 0, compress = 0;
         kernels(set)->swish(CELLS, memcpy(x, in, sizeof x), slope);
@@ -80,10 +172,10 @@ START_TEST(entrywise_maps_match_the_maths_library)
             if (fabsf(in[i]) < 20)
                 derivative = fmax(derivative, fabs(slope[i] - gate * (1 + in[i] * (1 - gate))));
         }
-        kernels(set)->compress(CELLS, memcpy(x, in, sizeof x), gain);
+        kernels(set)->compress(ROWS, WIDTH, memcpy(x, in, sizeof x), WIDTH, gain);
         for (size_t i = 0; i < CELLS; i++) {
-            double right =
-                gain[i] > 0 ? copysign(log1p(fabs((double)gain[i] * in[i])), in[i]) : in[i];
+            double by = gain[i % WIDTH];
+            double right = by > 0 ? copysign(log1p(fabs(by * in[i])), in[i]) : in[i];
             compress = fmax(compress, fabs(x[i] - right) / (1 + fabs(right)));
         }
         ck_assert_double_lt(swish, 5e-7);
@@ -145,20 +237,34 @@ START_TEST(softmax_and_projection_are_right_and_alike_in_any_batch)
 }
 END_TEST
 
-START_TEST(distances_and_ranges_see_every_entry)
+/* One row has a path that is not 0, at one time. */
+static void check_entry(const nn_kernels *k, size_t row, size_t j)
 {
     const size_t width = 32;
+    float paths[CELLS] = {0}, others[128] = {0}, out[CELLS];
+    bool found[3][ROWS];
+    paths[row * WIDTH + j] = others[64 + j] = 3;
+    paths[row * WIDTH + width + j] = -4;
+    k->outside(ROWS, width, paths, WIDTH, others, others, found[0]);
+    k->outside(ROWS, width, paths + width, WIDTH, others, others, found[1]);
+    k->outside(ROWS, width, paths, WIDTH, others, others + 64, found[2]);
+    k->distances(ROWS, 2, 2, width, paths, others, out, WIDTH);
+    k->distances(ROWS, 1, 1, width, paths + width, others, out + 2, WIDTH);
+    bool right = true;
+    for (size_t i = 0; i < ROWS; i++) {
+        const float *wanted = i == row ? (float[]){5, 4, 4} : (float[]){0, 3, 0};
+        right &= same_bits(out + i * WIDTH, wanted, 3) && found[0][i] == (i == row) &&
+                 found[1][i] == (i == row) && !found[2][i];
+    }
+    ck_assert_msg(right, "row %zu, entry %zu", row, j);
+}
+
+START_TEST(distances_and_ranges_see_every_entry)
+{
     for (size_t set = 0; set < SETS; set++)
-        for (size_t j = 0; j < width; j++) {
-            float path[64] = {0}, others[128] = {0}, out[2];
-            path[j] = others[64 + j] = 3;
-            path[width + j] = -4;
-            kernels(set)->distances(2, 2, width, path, others, out);
-            ck_assert(out[0] == 5 && out[1] == 4);
-            ck_assert(kernels(set)->outside(width, path, others, others));
-            ck_assert(kernels(set)->outside(width, path + width, others, others));
-            ck_assert(!kernels(set)->outside(width, path, others, others + 64));
-        }
+        for (size_t row = 0; row < ROWS; row++)
+            for (size_t j = 0; j < 32; j++)
+                check_entry(kernels(set), row, j);
 }
 END_TEST
 
@@ -166,6 +272,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("kernels");
     TEST_CASE(suite, "kernels", products_are_right_and_alike_in_any_batch,
+              rounded_products_are_close_and_alike_in_any_batch, dots_stop_at_their_length,
               entrywise_maps_match_the_maths_library,
               softmax_and_projection_are_right_and_alike_in_any_batch,
               distances_and_ranges_see_every_entry);

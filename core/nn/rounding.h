@@ -1,0 +1,123 @@
+/* Turns rows into the left side of a rounded product, for kernels.c. */
+#pragma once
+
+#include <float.h>
+
+#include "core/nn/rows.h"
+
+/* exp(-x) is the 32nd power of a cubic, fitted for the least error in the result. The floor keeps
+ * that power from denormals. */
+INLINE void swish_coarsely(const int count, vec *x)
+{
+    vec power[ABREAST];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        power[i] = multiply_add(x[i], splat(-5.0608114e-6F), splat(4.8891260e-4F));
+        power[i] = multiply_add(x[i], power[i], splat(-3.1250221e-2F));
+        power[i] = larger(multiply_add(x[i], power[i], splat(1)), splat(0.25F));
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < 4 * count; i++)
+        power[i % count] *= power[i % count];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        x[i] /= multiply_add(power[i], power[i], splat(1));
+}
+
+/* Maps one vector of each of `count` rows, and adds its squares to theirs. */
+INLINE void map_abreast(const int count, const int kind, const nn_map *map, size_t j,
+                        const float *x, size_t stride, float *out, size_t out_stride, vec *squares)
+{
+    vec mapped[ABREAST];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        mapped[i] = load(x + i * stride + j);
+        if (kind == NN_AFFINE)
+            mapped[i] = multiply_add(mapped[i], load(map->scale + j), load(map->shift + j));
+        if (kind == NN_RELU)
+            mapped[i] = larger(mapped[i], splat(0));
+    }
+    if (kind == NN_SWISH)
+        swish_coarsely(count, mapped);
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        store(out + i * out_stride + j, mapped[i]);
+        squares[i] = multiply_add(mapped[i], mapped[i], squares[i]);
+    }
+}
+
+INLINE void map_rows(const int count, const int kind, const nn_map *map, size_t width,
+                     const float *x, size_t stride, float *out, vec *squares)
+{
+    vec sums[ABREAST] = {0};
+    for (size_t j = 0; j < width; j += NN_LANES)
+        map_abreast(count, kind, map, j, x, stride, out, width + NN_PANEL, sums);
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        squares[i] = sums[i];
+}
+
+/* Maps up to NN_LANES rows into `work`, and returns their lengths. */
+INLINE vec map_lanes(const int kind, size_t rows, size_t width, const float *x, size_t stride,
+                     nn_map map, float *work)
+{
+    size_t apart = width + NN_PANEL, done = 0;
+    vec squares[NN_LANES];
+    for (; done + ABREAST <= rows; done += ABREAST)
+        map_rows(ABREAST, kind, &map, width, x + done * stride, stride, work + done * apart,
+                 squares + done);
+    for (; done < rows; done++)
+        map_rows(1, kind, &map, width, x + done * stride, stride, work + done * apart,
+                 squares + done);
+    for (; done < NN_LANES; done++)
+        squares[done] = splat(0);
+    /* A length that overflows gives nonsense, as its row would anyway, but finite nonsense. */
+    return root(smaller(across(squares, false) + FLT_MIN, splat(FLT_MAX)));
+}
+
+INLINE void pair_abreast(const int count, size_t inner, const float *work, const float *scales,
+                         const float *units, float *rounded)
+{
+    size_t pairs = nn_pairs(inner), apart = nn_padded(inner) + NN_PANEL,
+           size = nn_rounded_size(inner);
+    vec scale[ABREAST];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        scale[i] = splat(scales[i]);
+    for (size_t j = 0; j < pairs; j += NN_LANES)
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++) {
+            const float *from = work + i * apart + j;
+            uvec low = (uvec)multiply_add(load(from), scale[i], splat(ROUNDER));
+            uvec high = (uvec)multiply_add(load(from + pairs), scale[i], splat(ROUNDER));
+            store(rounded + i * size + j, (vec)((low & 0xffff) | high << 16));
+        }
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        rounded[i * size + pairs] = units[i];
+}
+
+static void round_rows(size_t rows, size_t inner, const float *x, size_t stride, const nn_map *map,
+                       float *work, float *rounded)
+{
+    size_t width = nn_padded(inner), apart = width + NN_PANEL, size = nn_rounded_size(inner);
+    for (size_t first = 0; first < rows; first += NN_PANEL) {
+        size_t count = fewer(rows - first, NN_PANEL), i = 0;
+        float units[NN_PANEL], scales[NN_PANEL], *out = rounded + first * size;
+        for (size_t lane = 0; lane < count; lane += NN_LANES) {
+            size_t used = fewer(count - lane, NN_LANES);
+            const float *from = x + (first + lane) * stride;
+            float *to = work + lane * apart;
+            vec length =
+                map->kind == NN_SWISH  ? map_lanes(NN_SWISH, used, width, from, stride, *map, to)
+                : map->kind == NN_RELU ? map_lanes(NN_RELU, used, width, from, stride, *map, to)
+                                       : map_lanes(NN_AFFINE, used, width, from, stride, *map, to);
+            store(units + lane, length * (1.0F / NN_ROW_LENGTH));
+            store(scales + lane, NN_ROW_LENGTH / length);
+        }
+        for (; i + ABREAST <= count; i += ABREAST)
+            pair_abreast(ABREAST, inner, work + i * apart, scales + i, units + i, out + i * size);
+        for (; i < count; i++)
+            pair_abreast(1, inner, work + i * apart, scales + i, units + i, out + i * size);
+    }
+}
