@@ -1,5 +1,6 @@
-/* Decides what a tick means for its stream, and seats it in a lane. */
+/* Decides what a tick means for its stream, and seats it. */
 
+#include <assert.h>
 #include <math.h>
 
 #include "core/engine/work.h"
@@ -23,31 +24,35 @@ const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
             complete &= !isnan(variables[slot]);
             fresh |= slot >= model->field_slot && !isnan(values[slot - model->field_slot]);
         }
-        y[j] = complete && fresh ? formula_value(&engine->channels[j]) : NAN;
+        y[j] = complete && fresh ? formula_value(channel, variables) : NAN;
         if (complete && fresh && !isfinite(y[j]))
             return channel->cause;
     }
     return NULL;
 }
 
-static bool read_values(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out)
+static bool refuse(filterd_engine *engine, size_t k, filterd_status status, const char *cause)
+{
+    admit_refuse(&engine->out[k], status, cause);
+    engine->refused |= (seat_set)1 << k;
+    return false;
+}
+
+/* The channels, into the estimate. False if the tick is refused. */
+static bool read_values(filterd_engine *engine, size_t k)
 {
     const filterd_model *model = engine->model;
+    const filterd_tick *tick = &engine->ticks[k];
     for (size_t i = 0; i < model->info.fields; i++) {
-        if (isinf(tick->values[i])) {
-            admit_refuse(out, FILTERD_REFUSED_INFINITE, "a value is infinite");
-            return false;
-        }
-        if (model->plain_channels) /* every NaN becomes the same one, so that results have one form
-                                    */
-            out->values[i] = isnan(tick->values[i]) ? NAN : tick->values[i];
+        if (isinf(tick->values[i]))
+            return refuse(engine, k, FILTERD_REFUSED_INFINITE, "a value is infinite");
+        if (model->plain_channels) /* every NaN becomes the same, so that results have one form */
+            engine->y[k][i] = isnan(tick->values[i]) ? NAN : tick->values[i];
     }
     const char *cause = model->plain_channels
                             ? NULL
-                            : admit_channels(engine, tick->stream, tick->values, out->values);
-    if (cause)
-        admit_refuse(out, FILTERD_REFUSED_FORMULA, cause);
-    return !cause;
+                            : admit_channels(engine, tick->stream, tick->values, engine->y[k]);
+    return !cause || refuse(engine, k, FILTERD_REFUSED_FORMULA, cause);
 }
 
 static bool must_wait(const filterd_tick *tick, const double *y)
@@ -62,7 +67,7 @@ static bool must_wait(const filterd_tick *tick, const double *y)
     return false;
 }
 
-uint32_t admit_gap(const filterd_stream *stream, int64_t t, engine_seat *seat)
+uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_t *age, double *dt)
 {
     const filterd_spec *spec = stream->model->info.spec;
     uint64_t gap = (uint64_t)t - (uint64_t)stream->head.filtered_at;
@@ -73,133 +78,146 @@ uint32_t admit_gap(const filterd_stream *stream, int64_t t, engine_seat *seat)
     }
     if (gap > (uint64_t)(INT64_MAX - stream->head.age)) /* the stream's clock ends at 292 years */
         return FILTERD_FLAG_RESET;
-    seat->age = stream->head.age + (int64_t)gap;
-    seat->dt = (double)(int64_t)gap / (double)spec->time_unit;
+    *age = stream->head.age + (int64_t)gap;
+    *dt = (double)(int64_t)gap / (double)spec->time_unit;
     return flags;
 }
 
-void admit_drop(engine_seat *seat, size_t channel)
+void admit_drop(filterd_engine *engine, size_t k, size_t channel)
 {
-    if (seat->y != seat->own_y)
-        seat->y =
-            memcpy(seat->own_y, seat->y, seat->tick->stream->model->info.channels * sizeof(double));
-    seat->y[channel] = NAN;
+    size_t m = engine->model->info.channels;
+    if (engine->y[k] == engine->values[k])
+        engine->y[k] = memcpy(engine->own_y + k * m, engine->y[k], m * sizeof(double));
+    engine->y[k][channel] = NAN;
 }
 
 /* Whether the tick brings a channel, and nothing that the stream has not had at this time. */
-static bool is_repeat(const engine_seat *seat)
+static bool is_repeat(const filterd_tick *tick, const double *y)
 {
-    const filterd_stream *stream = seat->tick->stream;
+    const filterd_stream *stream = tick->stream;
     const filterd_model_info *info = &stream->model->info;
     bool brings = false;
     for (size_t j = 0; j < info->channels; j++) {
-        if (!isnan(seat->y[j]) && stream_read_at(stream)[j] != seat->age)
+        if (!isnan(y[j]) && stream_read_at(stream)[j] != stream->head.age)
             return false;
-        brings |= !isnan(seat->y[j]);
+        brings |= !isnan(y[j]);
     }
     for (size_t i = 0; i < info->fields; i++) {
-        double value = seat->tick->values[i];
+        double value = tick->values[i];
         if (!info->observes_field[i] && !isnan(value) && value != stream->data[i])
             return false;
     }
     return brings;
 }
 
-/* For a tick at the time of the previous one. False if it is refused. */
-static bool handle_same_time(const filterd_model *model, engine_seat *seat)
+/* For a tick at the time of the previous one. */
+static void handle_same_time(filterd_engine *engine, size_t k)
 {
-    if (model->info.spec->drop_same_time && is_repeat(seat)) {
-        admit_refuse(
-            seat->out, FILTERD_REFUSED_SAME_TIME,
-            "its channels were already read at this time, and the model says `same_time: drop`");
-        return false;
+    const filterd_model *model = engine->model;
+    const filterd_tick *tick = &engine->ticks[k];
+    if (model->info.spec->drop_same_time && is_repeat(tick, engine->y[k])) {
+        refuse(engine, k, FILTERD_REFUSED_SAME_TIME,
+               "its channels were already read at this time, and the model says `same_time: drop`");
+        return;
     }
     for (size_t j = 0; model->system.path && j < model->info.channels; j++)
-        if (!isnan(seat->y[j]) && stream_read_at(seat->tick->stream)[j] == seat->age) {
-            admit_drop(seat, j);
-            seat->out->flags |= FILTERD_FLAG_SAME_TIME;
+        if (!isnan(engine->y[k][j]) && stream_read_at(tick->stream)[j] == engine->age[k]) {
+            admit_drop(engine, k, j);
+            engine->out[k].flags |= FILTERD_FLAG_SAME_TIME;
         }
-    return true;
 }
 
-static void start(engine_seat *seat)
+static inline void take_seat(filterd_engine *engine, size_t k, uint32_t flags)
 {
-    seat->starts = true;
-    seat->age = 0;
-    seat->dt = 0;
-}
-
-static void fill_lane(const filterd_engine *engine, size_t k)
-{
-    const filterd_model *model = engine->model;
-    const engine_seat *seat = &engine->seats[k];
-    const double *last = seat->tick->stream->data + model->path.last;
-    double *y = engine->lanes->y + k;
-    engine->lanes->dt[k] = seat->dt;
-    /* With `path` the prior already knows the first values, and later ones count by their moves. */
-    for (size_t j = 0; j < model->info.channels; j++)
-        y[j * engine->width] = !model->system.path ? seat->y[j]
-                               : seat->starts      ? NAN
-                                                   : seat->y[j] - last[j];
-}
-
-static bool take_seat(filterd_engine *engine, engine_seat *seat)
-{
-    const filterd_model *model = engine->model;
-    filterd_stream *stream = seat->tick->stream;
-    for (size_t i = 0; i < model->lags; i++)
-        if (!lag_reserve(&stream->lags[i])) {
-            admit_refuse(seat->out, FILTERD_REFUSED_MEMORY,
-                         "there is no memory for the stream's path");
-            return false;
-        }
-    if (!engine->lanes)
-        return true;
-    if (seat->starts || model->varying) {
-        bool from_past;
-        const char *cause = coefficients_evaluate(engine, engine->seated, &from_past);
-        /* Refusing would leave the past as it is, and so every later tick refused. */
-        if (cause && from_past && !seat->starts) {
-            admit_tick(engine, seat->tick, seat->out, true);
-            return false;
-        }
-        if (cause) {
-            admit_refuse(seat->out, FILTERD_REFUSED_FORMULA, cause);
-            return false;
-        }
-    }
-    if (!seat->starts)
-        seat->law.rank = stream->head.rank;
-    fill_lane(engine, engine->seated);
-    return true;
-}
-
-void admit_tick(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out,
-                bool restart)
-{
-    const filterd_model *model = engine->model;
-    const filterd_stream *stream = tick->stream;
+    filterd_stream *stream = engine->ticks[k].stream;
+    filterd_estimate *out = &engine->out[k];
+    assert(stream->model == engine->model);
     out->status = FILTERD_ACCEPTED;
-    if (!read_values(engine, tick, out))
+    out->flags = engine->model->flags | stream->head.owed_flags | flags;
+    engine->data[k] = stream->data;
+    engine->y[k] = engine->values[k] = out->values;
+}
+
+/* The usual reading of values: each channel is a field. False unless all are finite. */
+static bool read_complete(filterd_engine *engine)
+{
+    bool complete = engine->model->plain_channels;
+    for (size_t j = 0; complete && j < engine->model->info.channels; j++)
+        for (size_t k = 0; k < engine->seated; k++) {
+            engine->values[k][j] = engine->ticks[k].values[j];
+            complete &= isfinite(engine->values[k][j]);
+        }
+    return complete;
+}
+
+static void reserve_lags(filterd_engine *engine)
+{
+    for (size_t i = 0; i < engine->model->lags; i++)
+        for (size_t k = 0; k < engine->seated; k++)
+            if (!(engine->refused >> k & 1) && !lag_reserve(&engine->ticks[k].stream->lags[i]))
+                refuse(engine, k, FILTERD_REFUSED_MEMORY,
+                       "there is no memory for the stream's path");
+}
+
+void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                 filterd_estimate *out)
+{
+    admit_clear(engine, ticks, out);
+    const uint64_t block = ++engine->blocks;
+    size_t k = 0, most = count < engine->capacity ? count : engine->capacity;
+    seat_set same_time = 0;
+    for (; k < most; k++) {
+        filterd_stream *stream = ticks[k].stream;
+        const stream_head *head = &stream->head;
+        if (k + most < count)
+            filterd_stream_prefetch(ticks[k + most].stream);
+        /* Another engine's count may match by chance, which only ends a block early. */
+        if (stream->block == block || head->phase != PHASE_RUNNING || head->rank ||
+            ticks[k].t < head->newest)
+            break;
+        uint32_t flags = admit_gap(stream, ticks[k].t, &engine->age[k], &engine->dt[k]);
+        if (flags & FILTERD_FLAG_RESET)
+            break;
+        if (ticks[k].t == head->filtered_at)
+            same_time |= (seat_set)1 << k;
+        stream->block = block;
+        take_seat(engine, k, flags);
+    }
+    engine->seated = k;
+
+    if (!read_complete(engine))
+        for (k = 0; k < engine->seated; k++)
+            read_values(engine, k);
+    for (same_time &= ~engine->refused; same_time; same_time &= same_time - 1)
+        handle_same_time(engine, (size_t)__builtin_ctz(same_time));
+    reserve_lags(engine);
+}
+
+void admit_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out,
+                 bool restart)
+{
+    const stream_head *head = &tick->stream->head;
+    admit_clear(engine, tick, out);
+    take_seat(engine, 0, restart ? FILTERD_FLAG_RESET : 0);
+    if (!read_values(engine, 0))
         return;
-    out->flags = model->flags | stream->head.owed_flags | (restart ? FILTERD_FLAG_RESET : 0);
-    if (stream->head.phase != PHASE_RUNNING && must_wait(tick, out->values)) {
-        commit_waiting(engine, tick, out);
+    if (head->phase != PHASE_RUNNING && must_wait(tick, out->values)) {
+        commit_waiting(engine);
         return;
     }
 
-    engine_seat *seat = &engine->seats[engine->seated];
-    seat->tick = tick;
-    seat->out = out;
-    seat->starts = false;
-    seat->y = out->values;
-    uint32_t flags =
-        restart || stream->head.phase == PHASE_NEW ? 0 : admit_gap(stream, tick->t, seat);
+    engine->seated = 1;
+    engine->starts = restart || head->phase == PHASE_NEW;
+    uint32_t flags = engine->starts ? 0 : admit_gap(tick->stream, tick->t, engine->age, engine->dt);
     out->flags |= flags;
-    if (restart || stream->head.phase == PHASE_NEW || flags & FILTERD_FLAG_RESET)
-        start(seat);
-    else if (seat->age == stream->head.age && !handle_same_time(model, seat))
-        return;
-    if (take_seat(engine, seat))
-        engine->seated++;
+    if (engine->starts || flags & FILTERD_FLAG_RESET) {
+        engine->starts = true;
+        engine->age[0] = 0;
+        engine->dt[0] = 0;
+    } else {
+        engine->law.rank = head->rank;
+        if (tick->t == head->filtered_at)
+            handle_same_time(engine, 0);
+    }
+    reserve_lags(engine);
 }

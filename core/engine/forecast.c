@@ -7,28 +7,30 @@
 const char *forecast_preview(filterd_engine *engine, const filterd_tick *tick)
 {
     const filterd_stream *stream = tick->stream;
-    engine_seat *seat = &engine->seats[0];
-    seat->tick = tick;
-    seat->starts = stream->head.phase == PHASE_NEW;
-    seat->dt = 0;
-    seat->y = seat->own_y;
-    const char *cause = admit_channels(engine, stream, tick->values, seat->y);
-    if (!seat->starts && admit_gap(stream, tick->t, seat) & FILTERD_FLAG_RESET)
-        return "that is more than 292 years after the stream's start";
-    bool from_past;
-    if (cause || (cause = coefficients_evaluate(engine, 0, &from_past)) != NULL)
-        return cause;
-    if (!seat->starts)
-        seat->law.rank = stream->head.rank;
+    filterd_estimate out = {.status = FILTERD_ACCEPTED};
+    admit_clear(engine, tick, &out);
+    engine->seated = 1;
+    engine->starts = stream->head.phase == PHASE_NEW;
+    engine->law.rank = engine->starts ? 0 : stream->head.rank;
+    engine->data[0] = tick->stream->data;
+    engine->y[0] = engine->own_y;
+    engine->dt[0] = 0;
+    const char *cause = admit_channels(engine, stream, tick->values, engine->y[0]);
+    if (!engine->starts && admit_gap(stream, tick->t, engine->age, engine->dt) & FILTERD_FLAG_RESET)
+        cause = "that is more than 292 years after the stream's start";
+    if (!cause)
+        coefficients_evaluate(engine);
+    if (!cause && !engine->refused)
+        block_predict(engine);
+    engine->ticks = NULL;
+    engine->out = NULL;
+    if (cause || engine->refused)
+        return cause ? cause : out.cause;
 
     reference_lanes *lanes = engine->lanes;
-    lanes->dt[0] = seat->dt;
-    engine->seated = 1;
-    group_predict(engine);
-    engine->seated = 0;
     lanes->kernel->report(lanes);
-    lanes_read(lanes, lanes->law, 0, system_law_size(seat->law.n), seat->law.law);
-    if ((int)lanes->faults[0] & LANES_BAD_Q)
+    lanes_read(lanes, lanes->law, 0, system_law_size(engine->law.n), engine->law.law);
+    if (lanes->faults[0] & LANES_BAD_Q)
         return "steps.Q is not symmetric and positive semi-definite there";
     return lanes->faults[0] != 0 ? "the state grows too large for a double" : NULL;
 }
@@ -59,12 +61,11 @@ static const char *forecast_reference(filterd_engine *engine, const filterd_stre
         nothing[i] = NAN;
     filterd_tick tick = {(filterd_stream *)stream, t, nothing};
     const char *cause = forecast_preview(engine, &tick);
-    engine->seats[0].tick = NULL;
     if (cause)
         return cause;
 
     const reference_lanes *lanes = engine->lanes;
-    const belief *law = &engine->seats[0].law;
+    const belief *law = &engine->law;
     lanes_read(lanes, lanes->result, 0, lanes_innovation_at(sys), out.mean);
     belief_hide_diffuse(law, sys->states, out.mean, out.cov);
 
@@ -82,12 +83,12 @@ bool filterd_engine_forecast(filterd_engine *engine, const filterd_stream *strea
                              filterd_forecast out[FILTERD_ENGINES], filterd_error *error)
 {
     const filterd_model *model = engine->model;
-    int64_t t;
-    engine_seat gap;
+    int64_t t, age;
+    double dt = 0;
     if (stream->head.phase != PHASE_RUNNING)
         return filterd_fail(error, 0, "the stream has no estimate to forecast from");
     if (ahead < 0 || __builtin_add_overflow(stream->head.newest, ahead, &t) ||
-        admit_gap(stream, t, &gap) & FILTERD_FLAG_RESET)
+        admit_gap(stream, t, &age, &dt) & FILTERD_FLAG_RESET)
         return filterd_fail(error, 0,
                             "a horizon must not be negative, or reach past the year 2262");
 
@@ -101,8 +102,8 @@ bool filterd_engine_forecast(filterd_engine *engine, const filterd_stream *strea
         forecast_space space = space_for(engine, kind);
         if (learned)
             learned->methods->forecast(engine->learned[kind],
-                                       stream->data + model->stream.learned[kind], gap.dt,
-                                       space.mean, space.cov, space.y_mean, space.y_cov);
+                                       stream->data + model->stream.learned[kind], dt, space.mean,
+                                       space.cov, space.y_mean, space.y_cov);
         else if ((cause = forecast_reference(engine, stream, t, space)) != NULL)
             continue;
         out[kind] = (filterd_forecast){space.mean, space.cov, space.y_mean, space.y_cov};

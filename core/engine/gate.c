@@ -13,7 +13,7 @@ static void widen(filterd_engine *engine, size_t k, size_t channel, double v)
     reference_lanes *lanes = engine->lanes;
     const reference_system *sys = lanes->sys;
     size_t n = sys->n;
-    belief *b = &engine->seats[k].law;
+    belief *b = &engine->law;
     double *h = engine->scratch, *added = h + n, *P = added + n, seen = 0;
     lanes_read(lanes, lanes->law, k, system_law_size(n), b->law);
     lanes_read(lanes, lanes->coefficients + (sys->H + channel * n) * lanes->width, k, n, h);
@@ -35,25 +35,25 @@ void gate_apply(filterd_engine *engine, size_t k, uint64_t diffuse)
 {
     const filterd_model *model = engine->model;
     reference_lanes *lanes = engine->lanes;
-    engine_seat *seat = &engine->seats[k];
+    double *after = engine->strikes + k * model->info.channels;
     double sigmas = model->info.spec->gate.sigmas;
     for (size_t j = 0; j < model->info.channels; j++) {
-        size_t at = j * lanes->width + k;
+        size_t at = j * lanes->width + lanes->place[k];
         double *v = lanes->result + lanes_innovation_at(lanes->sys) * lanes->width + at;
-        double strikes = seat->starts ? 0 : seat->tick->stream->data[model->stream.strikes + j];
-        seat->strikes[j] = isnan(*v) ? strikes : 0;
+        double strikes = engine->starts ? 0 : engine->data[k][model->stream.strikes + j];
+        after[j] = isnan(*v) ? strikes : 0;
         /* A reading with no spread was known: the update tells whether it disagrees. */
         if (diffuse >> j & 1 ||
             !(lanes->spread[at] > 0 && *v * *v > sigmas * sigmas * lanes->spread[at]))
             continue;
         if (strikes >= model->info.spec->gate.recover) {
             widen(engine, k, j, *v);
-            seat->out->flags |= FILTERD_FLAG_SHIFT;
+            engine->out[k].flags |= FILTERD_FLAG_SHIFT;
         } else {
-            seat->strikes[j] = strikes + 1;
-            *v = lanes->y[at] = NAN;
-            admit_drop(seat, j);
-            seat->out->flags |= FILTERD_FLAG_OUTLIER;
+            after[j] = strikes + 1;
+            *v = lanes->y[j * LANES_BLOCK + k] = NAN;
+            admit_drop(engine, k, j);
+            engine->out[k].flags |= FILTERD_FLAG_OUTLIER;
         }
     }
 }

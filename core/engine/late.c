@@ -41,7 +41,7 @@ void late_replay(filterd_engine *engine, filterd_stream *stream, const history_t
                  filterd_estimate *out)
 {
     filterd_tick tick = {stream, kept->t, kept->values};
-    group_run_alone(engine, &tick, out);
+    block_run_alone(engine, &tick, out);
 }
 
 /* Leaves in out the newest tick's new estimate, or a refusal. */
@@ -57,7 +57,7 @@ static void recompute(filterd_engine *engine, const filterd_tick *tick, size_t p
         late_replay(engine, stream, history_at(stream, i), &engine->results[FILTERD_MAX_BATCH]);
     if (!save(stream, &engine->before_late))
         return;
-    group_run_alone(engine, tick, out);
+    block_run_alone(engine, tick, out);
     if (out->status != FILTERD_ACCEPTED)
         return;
     for (size_t i = position; i < newest; i++)

@@ -5,12 +5,12 @@
 #include "core/engine/work.h"
 
 /* A formula of something nil is nil, even where a comparison would hide that. */
-static double value_or_nil(const filterd_engine *engine, const formula_bound *bound)
+static double value_or_nil(const filterd_engine *engine, const formula *f)
 {
-    for (size_t k = 0; k < bound->source->slot_count; k++)
-        if (isnan(engine->variables[bound->source->slots[k]]))
+    for (size_t k = 0; k < f->slot_count; k++)
+        if (isnan(engine->variables[f->slots[k]]))
             return NAN;
-    double value = formula_value(bound);
+    double value = formula_value(f, engine->variables);
     return isfinite(value) ? value : NAN;
 }
 
@@ -24,7 +24,7 @@ void outputs_evaluate(filterd_engine *engine, filterd_estimate *out)
         engine->variables[engine->model->mean_slot + i] =
             i < at->states ? out->values[at->mean + i] : NAN;
     for (size_t i = 0; i < info->outputs; i++)
-        out->values[info->layout.out + i] = value_or_nil(engine, &engine->outputs[i]);
+        out->values[info->layout.out + i] = value_or_nil(engine, &engine->model->outputs[i]);
 }
 
 uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uint64_t before)
@@ -35,7 +35,7 @@ uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uin
     engine->variables[SLOT_NIS] = nis ? out->values[nis] : NAN;
     uint64_t on = 0;
     for (size_t i = 0; i < info->alarms; i++) {
-        double value = value_or_nil(engine, &engine->alarms[i]);
+        double value = value_or_nil(engine, &engine->model->alarms[i]);
         on |= (isnan(value) ? before >> i & 1 : value != 0) << i;
     }
     return on;

@@ -40,7 +40,7 @@ static void note_step(const filterd_engine *engine, double *step)
     lanes_read(lanes, lanes->step, 0, system_step_size(n), step);
     for (size_t i = 0; i < n; i++) {
         step[n * n + n + packed_at(i, i)] += engine->widened[i];
-        double move = i < sys->states ? NAN : lanes->y[(i - sys->states) * lanes->width];
+        double move = i < sys->states ? NAN : lanes->y[(i - sys->states) * LANES_BLOCK];
         moved[i] = isnan(move) ? 0 : move;
     }
 }
@@ -58,7 +58,7 @@ static void replay_and_note(replay *r, const history_tick *kept)
     out->seq = kept->seq;
     note *noted = note_at(r, r->count++);
     noted->head = r->copy->head;
-    noted->starts = engine->seats[0].starts;
+    noted->starts = engine->starts;
     memcpy(noted->words, r->copy->data, r->kept_words * sizeof(double));
     if (out->flags & FILTERD_FLAG_WAITING)
         return;
@@ -81,7 +81,7 @@ static void smooth_reference(const replay *r)
     size_t n = model->system.n;
     arena *pool = arena_new();
     smoother *back = smoother_new(n, pool);
-    belief *filtered = &r->engine->seats[0].law;
+    belief *filtered = &r->engine->law;
     const note *next = NULL;
     for (size_t i = r->count; i-- > 0;) {
         filterd_estimate *out = &r->estimates[i];

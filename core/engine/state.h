@@ -37,6 +37,7 @@ struct filterd_stream {
     const filterd_model *model;
     lag_line *lags;
     struct history *history; /* NULL until it keeps a tick */
+    uint64_t block;          /* the engine's count of blocks when it last had a seat */
     stream_last last;
     stream_head head;
     double data[]; /* as model->stream lays it out */

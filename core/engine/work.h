@@ -1,7 +1,9 @@
 /* The inside of an engine, for core alone.
  *
- * A tick is admitted to a lane (admit.c), filtered with its neighbours (group.c), and only then
- * written to its stream (commit.c). So whatever refuses it, nothing has changed. */
+ * A block of consecutive ticks, each of another stream, is admitted to seats (admit.c), filtered
+ * together (block.c), and only then written to the streams (commit.c). So whatever refuses a tick,
+ * nothing has changed. Each stage is a short loop over the seats, so the model's options are looked
+ * at once a block. A tick that is late, or whose stream waits, starts or is diffuse, runs alone. */
 #pragma once
 
 #include "core/engine/history.h"
@@ -9,18 +11,8 @@
 #include "core/reference/lanes.h"
 #include "core/reference/prior.h"
 
-/* A tick in a lane. */
-typedef struct {
-    const filterd_tick *tick;
-    filterd_estimate *out;
-    int64_t age; /* the stream's, after it */
-    double dt;
-    bool starts;
-    double *y; /* per channel: the readings that count. The estimate's, until one is dropped */
-    double *own_y;
-    double *strikes; /* per channel, after it */
-    belief law;      /* while it starts or is diffuse; otherwise only rank, which is 0 */
-} engine_seat;
+typedef uint32_t seat_set; /* bit k is seat k */
+_Static_assert(LANES_BLOCK <= 32, "a seat_set holds a block");
 
 typedef enum {
     RUN_LIVE,
@@ -34,14 +26,28 @@ struct filterd_engine {
     engine_mode mode;
 
     reference_lanes *lanes; /* NULL without a reference */
-    size_t width, seated;
-    engine_seat seats[LANES_MAX_WIDTH];
+    size_t capacity;        /* of a block */
+    uint64_t blocks;        /* so far */
 
-    double *variables;    /* that formulas read */
-    formula_bound *bound; /* every formula; the lists below point into it */
-    size_t bound_count;
-    formula_bound *channels, *scales, *outputs, *alarms, *stages[STAGES];
-    double *stage_values;
+    /* The block: seat k has ticks[k], and gives out[k]. */
+    const filterd_tick *ticks;
+    filterd_estimate *out;
+    size_t seated;
+    seat_set refused, restarts;  /* of the refused, those that a new start may cure */
+    double *data[LANES_BLOCK];   /* the stream's */
+    double *values[LANES_BLOCK]; /* the estimate's */
+    double *y[LANES_BLOCK]; /* per channel: the readings that count. values, until one is dropped */
+    int64_t age[LANES_BLOCK]; /* the stream's, after the tick */
+    double *dt;
+    double *own_y, *strikes; /* seats x channels; strikes are those after the tick */
+
+    /* Only of a tick that runs alone. */
+    bool starts;
+    belief law; /* while it starts or is diffuse; otherwise only rank, which is 0 */
+
+    double *variables;       /* that formulas read, for one tick */
+    double *columns, *stack; /* the same for a block, and its results: rows of column_stride */
+    size_t column_stride;
 
     void *learned[FILTERD_ENGINES]; /* their work */
     bool has_learned;
@@ -54,6 +60,7 @@ struct filterd_engine {
 
     prior_work *stationary;
     double *scratch; /* room for the coefficients, or a step and a result */
+    double *nowhere; /* stands for the data and values of an empty or refused seat */
     double *widened; /* n: the variances that the latest shift added */
     double *forecasts[FILTERD_ENGINES];
     filterd_bytes undo, before_late;
@@ -64,20 +71,34 @@ filterd_engine *engine_new_with(const filterd_model *model, const lanes_kernel *
 
 /* --- admit.c --- */
 
-/* Seats the tick, or deals with it at once if it waits or is refused. It must not be late, its
- * stream must have no seat, and one must be free. With restart it starts from the prior. */
-void admit_tick(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out,
-                bool restart);
+/* Seats as many of the ticks as can run together, which is none if the first must run alone. */
+void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                 filterd_estimate *out);
+
+/* Seats a tick that is not late, or deals with it at once if it waits. With restart it starts from
+ * the prior. */
+void admit_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out,
+                 bool restart);
+
+/* Empties the seats, for these ticks and estimates. */
+static inline void admit_clear(filterd_engine *engine, const filterd_tick *ticks,
+                               filterd_estimate *out)
+{
+    engine->ticks = ticks;
+    engine->out = out;
+    engine->seated = engine->refused = engine->restarts = engine->law.rank = 0;
+    engine->starts = false;
+}
 
 /* The channels of these values, into y. Returns the cause if one has no finite value. */
 const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
                            const double *values, double *y);
 
 /* Makes a reading count as missing, though the estimate still shows it. */
-void admit_drop(engine_seat *seat, size_t channel);
+void admit_drop(filterd_engine *engine, size_t k, size_t channel);
 
-/* Sets the seat's age and dt for a tick at t, and returns its flags. */
-uint32_t admit_gap(const filterd_stream *stream, int64_t t, engine_seat *seat);
+/* The stream's age and dt at t, with the flags of a tick there. Neither is set with `reset`. */
+uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_t *age, double *dt);
 
 static inline void admit_refuse(filterd_estimate *out, filterd_status status, const char *cause)
 {
@@ -87,31 +108,27 @@ static inline void admit_refuse(filterd_estimate *out, filterd_status status, co
 
 /* --- coefficients.c --- */
 
-/* Puts the coefficients for seat k's tick in its lane, and its prior in its law if it starts.
- * Returns the cause of a failure, with whether the stream's past may be to blame. */
-const char *coefficients_evaluate(filterd_engine *engine, size_t k, bool *from_past);
+/* Puts the seated ticks' coefficients in their lanes, and the prior in the law of one that starts.
+ * Fails those for which they cannot be had. */
+void coefficients_evaluate(filterd_engine *engine);
 
 /* The variables for formulas evaluated just after the stream's latest tick. */
 void coefficients_load_variables(filterd_engine *engine, const filterd_stream *stream);
 
-/* --- group.c --- */
+/* --- block.c --- */
 
 /* Filters and commits the seated ticks. */
-void group_run(filterd_engine *engine);
+void block_run(filterd_engine *engine);
 
-/* Admits and runs one tick, with no other seated. */
-void group_run_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
+/* Admits and runs one tick that is not late. */
+void block_run_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
 
 /* The seated ticks' laws before their readings, in the lanes. */
-void group_predict(filterd_engine *engine);
+void block_predict(filterd_engine *engine);
 
-/* --- steady.c --- */
-
-bool steady_suits(const filterd_engine *engine);
-
-/* With no tick seated, runs and finishes `width` ticks; or returns false, having changed nothing.
- */
-bool steady_run(filterd_engine *engine, const filterd_tick *ticks, filterd_estimate *out);
+/* Refuses seat k's tick for its numbers, unless it is refused already. If the stream's past may be
+ * to blame it will start again instead, since every later tick would be refused too. */
+void block_fail(filterd_engine *engine, size_t k, const char *cause, bool from_past);
 
 /* --- gate.c --- */
 
@@ -121,16 +138,11 @@ void gate_apply(filterd_engine *engine, size_t k, uint64_t diffuse);
 
 /* --- commit.c --- */
 
-/* Comes before any change to the tick's stream. */
-static inline void commit_begin(const filterd_engine *engine, const filterd_tick *tick)
-{
-    if (engine->model->info.history && engine->mode == RUN_LIVE)
-        history_append(tick->stream, tick->t, tick->values);
-}
+/* Writes the ticks that were not refused to their streams and estimates. */
+void commit_block(filterd_engine *engine);
 
-/* Once the stream has the seat's law, and the estimate the reference's numbers. */
-void commit_filtered(filterd_engine *engine, const engine_seat *seat);
-void commit_waiting(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
+/* Likewise the tick in seat 0, whose stream still waits for a value. */
+void commit_waiting(filterd_engine *engine);
 
 /* Completes the learned engines' part of every estimate so far. */
 void commit_flush(filterd_engine *engine);
@@ -145,7 +157,7 @@ uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uin
 
 /* --- late.c --- */
 
-/* Deals with a tick from before its stream's newest, with no other seated. */
+/* Deals with a tick from before its stream's newest. */
 void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
 
 /* Runs a kept tick again, on this stream, in the engine's present mode. */
@@ -155,5 +167,5 @@ void late_replay(filterd_engine *engine, filterd_stream *stream, const history_t
 /* --- forecast.c --- */
 
 /* Leaves in lane 0 the coefficients, step and predicted law that this tick would meet, and that law
- * in the first seat too. It changes no stream. Returns the cause of a failure. */
+ * in the engine's too. It changes no stream. Returns the cause of a failure. */
 const char *forecast_preview(filterd_engine *engine, const filterd_tick *tick);

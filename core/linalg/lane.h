@@ -128,3 +128,24 @@ LANE_INLINE lane lane_log(lane x, lane power)
     lane odd = 1. / 3 + s4 * (1. / 7 + s4 * (1. / 11 + s4 * (1. / 15 + s4 * (1. / 19))));
     return exponent * M_LN2 + 2 * s * (even + s2 * odd);
 }
+
+/* exp(x) - 1 for |x| < 700, as 2^k (exp(r) - 1) + 2^k - 1 with |r| <= log(2) / 2. */
+LANE_INLINE lane lane_expm1(lane x)
+{
+    const double round = 0x1.8p52 + 1023; /* adding it leaves k's exponent in the lowest bits */
+    const double ln2_high = 0x1.62e42fee00000p-1, ln2_low = 0x1.a39ef35793c76p-33;
+    lane biased = x * M_LOG2E + round, k = biased - round;
+    lane scale = lane_from_bits(lane_to_bits(biased) << 52);
+    lane r = x - k * ln2_high - k * ln2_low, r2 = r * r, r4 = r2 * r2;
+    lane low = 1. / 2 + r * (1. / 6) + r2 * (1. / 24 + r * (1. / 120));
+    lane middle = 1. / 720 + r * (1. / 5040) + r2 * (1. / 40320 + r * (1. / 362880));
+    lane high = 1. / 3628800 + r * (1. / 39916800) + r2 * (1. / 479001600 + r * (1. / 6227020800));
+    return scale * (r + r2 * (low + r4 * (middle + r4 * high))) + (scale - 1);
+}
+
+LANE_INLINE lane lane_tanh(lane x)
+{
+    const double flat = 20; /* from here on it rounds to 1 */
+    lane size = lane_abs(x), e = lane_expm1(2 * lane_select(size > flat, lane_of(flat), size));
+    return lane_from_bits(lane_to_bits(e / (e + 2)) | (lane_to_bits(x) ^ lane_to_bits(size)));
+}

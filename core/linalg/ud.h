@@ -25,15 +25,20 @@ LANE_INLINE lane ud_cancel(lane a, lane b)
     return lane_where(lane_abs(rest) > UD_CANCELLED * lane_abs(a), rest);
 }
 
-LANE_INLINE lane ud_dot(size_t n, const lane *a, const lane *b)
+/* sum + a'b */
+LANE_INLINE lane ud_dot_onto(lane sum, size_t n, const lane *a, const lane *b)
 {
-    lane sum = n ? a[0] * b[0] : lane_of(0);
 #if LANES == 1
 #pragma omp simd reduction(+ : sum)
 #endif
-    for (size_t k = 1; k < n; k++)
+    for (size_t k = 0; k < n; k++)
         sum += a[k] * b[k];
     return sum;
+}
+
+LANE_INLINE lane ud_dot(size_t n, const lane *a, const lane *b)
+{
+    return n ? ud_dot_onto(a[0] * b[0], n - 1, a + 1, b + 1) : lane_of(0);
 }
 
 /* Factors the packed P. With check, returns where it is not positive semi-definite. */
@@ -107,46 +112,70 @@ LANE_INLINE void ud_project(size_t n, const lane *restrict ud, const lane *restr
     }
 }
 
-#define UD_PROPAGATE_WORK(n) (2 * (n) * (n) + 5 * (n))
+/* P <- A P A' + N, for an n x n A and a factored N, is Thornton's weighted Gram-Schmidt on the rows
+ * of [A U, U_N]. The rows' left halves, their right halves (packed), the left's weights and the
+ * variance removed from each row lie in UD_ROWS_SIZE numbers. */
+#define UD_ROWS_SIZE(n) ((n) * (n) + (n) * ((n) + 1) / 2 + 2 * (n))
+#define UD_PROPAGATE_WORK(n) (UD_ROWS_SIZE(n) + 2 * (n))
 
-/* P <- A P A' + N, for an n x n A and a factored N, by Thornton's weighted Gram-Schmidt on the rows
- * of [A U, U_N]. */
-LANE_INLINE void ud_propagate(size_t n, lane *restrict ud, const lane *restrict A,
-                              const lane *restrict noise, lane *restrict work)
+/* Row i's, from column i + 1 on. */
+LANE_INLINE lane *ud_right_half(size_t n, lane *rows, size_t i)
 {
-    lane *left = work, *right = left + n * n, *weight = right + n * n;
-    lane *left_scaled = weight + n, *right_scaled = left_scaled + n, *removed = right_scaled + n;
+    return rows + n * n + packed_size(n - 1 - i);
+}
+
+LANE_INLINE void ud_propagate_begin(size_t n, const lane *restrict ud, const lane *restrict A,
+                                    lane *restrict rows)
+{
+    lane *weight = rows + n * n + packed_size(n), *removed = weight + n;
     for (size_t i = 0; i < n; i++) {
-        ud_project(n, ud, A + i * n, left + i * n);
-        right[i * n + i] = lane_of(1);
-        for (size_t k = i + 1; k < n; k++)
-            right[i * n + k] = noise[packed_at(i, k)];
+        ud_project(n, ud, A + i * n, rows + i * n);
         weight[i] = ud[packed_at(i, i)];
         removed[i] = lane_of(0);
     }
-    for (size_t j = n; j-- > 0;) {
-        /* Row j of the right half is zero before column j. */
-        const lane *l = left + j * n, *r = right + j * n;
+}
+
+/* Column j of the new factor, after those to its right. Row j's right half is 1 at column j and 0
+ * before, so until now the other rows have the noise's entries there. work holds 2 n. */
+LANE_INLINE void ud_propagate_column(size_t n, size_t j, lane *restrict ud,
+                                     const lane *restrict noise, lane *restrict rows,
+                                     lane *restrict work)
+{
+    lane *weight = rows + n * n + packed_size(n), *removed = weight + n;
+    lane *left_scaled = work, *right_scaled = work + n;
+    const lane *l = rows + j * n;
+    const lane *r = ud_right_half(n, rows, j);
+    size_t later = n - 1 - j;
+    for (size_t k = 0; k < n; k++)
+        left_scaled[k] = weight[k] * l[k];
+    for (size_t k = 0; k < later; k++)
+        right_scaled[k] = noise[packed_at(j + 1 + k, j + 1 + k)] * r[k];
+    lane own = noise[packed_at(j, j)];
+    lane d = ud_dot_onto(own, later, r, right_scaled) + ud_dot(n, l, left_scaled);
+    lane_mask independent = lane_not(d <= UD_DEPENDENT * removed[j]);
+    ud[packed_at(j, j)] = lane_where(independent, d);
+    lane inverse = lane_where(independent, lane_invert(d));
+    for (size_t i = 0; i < j; i++) {
+        lane *other = ud_right_half(n, rows, i) + j - i;
+        lane shared = ud_dot_onto(noise[packed_at(i, j)] * own, later, other, right_scaled) +
+                      ud_dot(n, rows + i * n, left_scaled);
+        lane u = shared * inverse;
+        ud[packed_at(i, j)] = u;
+        removed[i] += u * shared;
         for (size_t k = 0; k < n; k++)
-            left_scaled[k] = weight[k] * l[k];
-        for (size_t k = j; k < n; k++)
-            right_scaled[k] = noise[packed_at(k, k)] * r[k];
-        lane d = ud_dot(n, l, left_scaled) + ud_dot(n - j, r + j, right_scaled + j);
-        lane_mask independent = lane_not(d <= UD_DEPENDENT * removed[j]);
-        ud[packed_at(j, j)] = lane_where(independent, d);
-        lane inverse = lane_where(independent, lane_invert(d));
-        for (size_t i = 0; i < j; i++) {
-            lane shared = ud_dot(n, left + i * n, left_scaled) +
-                          ud_dot(n - j, right + i * n + j, right_scaled + j);
-            lane u = shared * inverse;
-            ud[packed_at(i, j)] = u;
-            removed[i] += u * shared;
-            for (size_t k = 0; k < n; k++)
-                left[i * n + k] -= u * l[k];
-            for (size_t k = j; k < n; k++)
-                right[i * n + k] -= u * r[k];
-        }
+            rows[i * n + k] -= u * l[k];
+        other[-1] = noise[packed_at(i, j)] - u;
+        for (size_t k = 0; k < later; k++)
+            other[k] -= u * r[k];
     }
+}
+
+LANE_INLINE void ud_propagate(size_t n, lane *restrict ud, const lane *restrict A,
+                              const lane *restrict noise, lane *restrict work)
+{
+    ud_propagate_begin(n, ud, A, work);
+    for (size_t j = n; j-- > 0;)
+        ud_propagate_column(n, j, ud, noise, work, work + UD_ROWS_SIZE(n));
 }
 
 /* Conditions on a reading h'x + N(0, r), by Bierman's update. Gives the gain and 1 / s, and returns

@@ -40,6 +40,8 @@ typedef struct {
     struct model_entry {
         size_t coefficient, formula;
     } * entries;
+    size_t slot_count;
+    size_t *slots;   /* that the formulas read, each once */
     bool reads_past; /* a channel or a feature */
 } model_stage;
 
@@ -77,7 +79,6 @@ struct filterd_model {
 
     reference_system system;
     model_stage stages[STAGES];
-    bool varying; /* a stage other than the prior has formulas */
     bool constant_prior, diffuse_prior;
     belief prior; /* if constant */
 

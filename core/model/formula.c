@@ -171,6 +171,7 @@ static const char *syntax_problem(int code)
     }
 }
 
+/* muParser checks the syntax, and gives a constant's value. */
 static bool evaluate(formula_compiler *compiler, double *value, filterd_error *error)
 {
     if (!compiler->parser)
@@ -203,6 +204,7 @@ static bool compile(formula_compiler *compiler, const char *text, formula_lookup
     if (!compiler->slot_count)
         return true;
     out->code = arena_strdup(compiler->pool, (const char *)compiler->code.data);
+    out->program = program_compile(out->code, compiler->pool);
     out->slot_count = compiler->slot_count;
     out->slots = arena_alloc(compiler->pool, out->slot_count, sizeof *out->slots);
     memcpy(out->slots, compiler->slots, out->slot_count * sizeof *out->slots);
@@ -228,32 +230,8 @@ bool formula_compile(formula_compiler *compiler, filterd_text text, const char *
 formula formula_of_slot(arena *pool, size_t slot)
 {
     formula plain = {.code = arena_printf(pool, "v%zu ", slot), .slot_count = 1, .plain = true};
+    plain.program = program_compile(plain.code, pool);
     plain.slots = arena_alloc(pool, 1, sizeof *plain.slots);
     plain.slots[0] = slot;
     return plain;
-}
-
-formula_bound formula_bind(const formula *source, double *variables)
-{
-    if (!source->code)
-        return (formula_bound){source, &source->value, NULL};
-    if (source->plain)
-        return (formula_bound){source, variables + source->slots[0], NULL};
-    muParserHandle_t parser = mupCreate(muBASETYPE_FLOAT);
-    for (size_t i = 0; i < source->slot_count; i++)
-        define_slot(parser, source->slots[i], variables + source->slots[i]);
-    mupSetExpr(parser, source->code);
-    mupEval(parser); /* the first call compiles, and so allocates */
-    return (formula_bound){source, NULL, parser};
-}
-
-void formula_unbind(formula_bound *bound)
-{
-    if (bound->parser)
-        mupRelease(bound->parser);
-}
-
-double formula_run(void *parser)
-{
-    return mupEval(parser);
 }

@@ -1,8 +1,9 @@
-/* Formulas: checked and folded once for a model, then bound to each thread's variables. */
+/* Formulas: checked, folded and compiled once for a model. */
 #pragma once
 
 #include "core/base/arena.h"
 #include "core/base/error.h"
+#include "core/model/program.h"
 #include "core/model/spec.h"
 
 #define FORMULA_NO_SLOT SIZE_MAX
@@ -18,10 +19,10 @@ typedef bool formula_lookup(const void *context, const char *name, formula_term 
                             filterd_error *error);
 
 typedef struct {
-    const char
-        *code;     /* for the parser: slot k is `vk` and constants are numbers. NULL if constant */
-    double value;  /* if constant */
-    size_t *slots; /* the variables that it reads, each once */
+    const char *code;       /* slot k is `vk` and constants are numbers. NULL if constant */
+    const program *program; /* of the code */
+    double value;           /* if constant */
+    size_t *slots;          /* the variables that it reads, each once */
     size_t slot_count;
     bool plain;        /* it is just its one variable */
     const char *cause; /* for a tick at which it has no finite value */
@@ -43,19 +44,9 @@ formula formula_of_slot(arena *pool, size_t slot);
 /* Whether a formula could mention this name. */
 bool formula_is_name(const char *name);
 
-/* A formula that reads one thread's variables. */
-typedef struct {
-    const formula *source;
-    const double *direct; /* its value, if it needs no parser */
-    void *parser;
-} formula_bound;
-
-formula_bound formula_bind(const formula *source, double *variables);
-void formula_unbind(formula_bound *bound);
-
-double formula_run(void *parser);
-
-static inline double formula_value(const formula_bound *bound)
+static inline double formula_value(const formula *f, const double *variables)
 {
-    return bound->direct ? *bound->direct : formula_run(bound->parser);
+    return !f->code   ? f->value
+           : f->plain ? variables[f->slots[0]]
+                      : program_value(f->program, variables);
 }

@@ -39,20 +39,27 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     model->needed = arena_alloc(model->pool, model->path.features, sizeof *model->needed);
 }
 
+static void note_slot(const filterd_model *model, model_stage *stage, size_t slot)
+{
+    for (size_t i = 0; i < stage->slot_count; i++)
+        if (stage->slots[i] == slot)
+            return;
+    stage->slots[stage->slot_count++] = slot;
+    stage->reads_past |= slot >= SLOT_PATH + model->path.last && slot < SLOT_PATH + model->path.own;
+}
+
 static void note_what_is_read(filterd_model *model)
 {
     filterd_model_info *info = &model->info;
     bool *read = arena_alloc(model->pool, model->slots, sizeof *read);
-    for (model_stage *stage = model->stages; stage < model->stages + STAGES; stage++)
+    for (model_stage *stage = model->stages; stage < model->stages + STAGES; stage++) {
+        stage->slots = arena_alloc(model->pool, model->slots, sizeof *stage->slots);
         for (size_t i = 0; i < stage->formula_count; i++)
             for (size_t k = 0; k < stage->formulas[i].slot_count; k++) {
-                size_t slot = stage->formulas[i].slots[k];
-                read[slot] = true;
-                stage->reads_past |=
-                    slot >= SLOT_PATH + model->path.last && slot < SLOT_PATH + model->path.own;
+                read[stage->formulas[i].slots[k]] = true;
+                note_slot(model, stage, stage->formulas[i].slots[k]);
             }
-    for (size_t kind = 0; kind < STAGE_PRIOR; kind++)
-        model->varying |= model->stages[kind].formula_count > 0;
+    }
     info->reads_time = read[SLOT_T];
     info->reads_clock = read[SLOT_CLOCK];
     info->reads_input = read + SLOT_PATH;

@@ -100,7 +100,6 @@ static bool scale_is_positive(const model_build *build, const formula *scale)
     const filterd_model *model = build->model;
     const filterd_param_table *own = &build->spec->own_params;
     double *variables = memory_new(model->slots, sizeof *variables);
-    formula_bound bound = formula_bind(scale, variables);
     bool positive = true;
     for (size_t row = 0; positive && row <= (scale->code ? own->rows : 0); row++) {
         for (size_t i = 0; i < own->columns; i++) {
@@ -108,10 +107,9 @@ static bool scale_is_positive(const model_build *build, const formula *scale)
             variables[SLOT_PATH + model->path.own + i] =
                 isnan(value) ? model->first_path[model->path.own + i] : value;
         }
-        double length = formula_value(&bound);
+        double length = formula_value(scale, variables);
         positive = length > 0 && isfinite(length);
     }
-    formula_unbind(&bound);
     free(variables);
     return positive;
 }

@@ -1,5 +1,8 @@
 /* The filter's arithmetic. Compiled once for each instruction set and width, as LANES_KERNEL, with
- * the commonest sizes unrolled. */
+ * the commonest sizes unrolled.
+ *
+ * One group's tick is a long chain of divisions, each waiting for the last. So the work is cut into
+ * short passes over all the groups, whose chains the processor can overlap. */
 
 #ifndef __clang__
 /* A copy loop turned into a call to memmove would keep its array out of registers. */
@@ -18,47 +21,72 @@
 
 /* Scratch for size n. At an unrolled size it is a local array, which can live in registers. */
 #define SCRATCH(name, n, lanes)                                                                    \
-    lane name##_local[4 * (2 * LANES_UNROLLED * LANES_UNROLLED + LANES_UNROLLED) + 1];             \
+    lane name##_local[4 * LANES_UNROLLED + 1];                                                     \
     lane *const name = (n) <= LANES_UNROLLED ? name##_local : (lane *)(lanes)->work
 
-LANE_INLINE void add_fault(const reference_lanes *lanes, lane_mask where, int fault)
+/* Group g's part of an array. */
+#define GROUP(array) ((lane *)(lanes->array + g * lanes->stride))
+
+LANE_INLINE lane *readings(const reference_lanes *lanes, size_t g, size_t channel)
 {
-    *(lane *)lanes->faults += lane_where(where, lane_of(fault));
+    return (lane *)(lanes->y + channel * LANES_BLOCK) + g;
 }
 
-LANE_INLINE void given_step(size_t n, const reference_lanes *lanes)
+LANE_INLINE void add_fault(const reference_lanes *lanes, size_t g, lane_mask where, unsigned fault)
 {
-    const lane *coefficients = (const lane *)lanes->coefficients;
-    lane *step = (lane *)lanes->step, *Q = step + n * n + n;
+    ((lane_bits *)lanes->faults)[g] |=
+        lane_to_bits(lane_where(where, lane_from_bits((lane_bits){0} + fault)));
+}
+
+LANE_INLINE void given_step(size_t n, const reference_lanes *lanes, size_t g)
+{
+    const lane *coefficients = GROUP(coefficients);
+    lane *step = GROUP(step), *Q = step + n * n + n;
     memcpy(step, coefficients + lanes->sys->F, n * n * sizeof(lane));
     memcpy(step + n * n, coefficients + lanes->sys->c, n * sizeof(lane));
     lane_mask bad = ud_pack(n, coefficients + lanes->sys->G, Q);
-    add_fault(lanes, bad | ud_factor(n, Q, (lane *)lanes->noise, true), LANES_BAD_Q);
+    add_fault(lanes, g, bad | ud_factor(n, Q, GROUP(noise), true), LANES_BAD_Q);
 }
 
-LANE_INLINE void predict_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void find_steps_sized(size_t n, const reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
-    lane *step = (lane *)lanes->step, *noise = (lane *)lanes->noise;
-    SCRATCH(work, n, lanes);
-    lane *mean = (lane *)lanes->law, dt = *(lane *)lanes->dt;
-    *(lane *)lanes->faults = lane_of(0);
-
-    /* Regular ticks find the step of the last ones still there. */
-    if (!sys->constant_dynamics || lane_any(dt != *(lane *)lanes->step_dt)) {
-        *(lane *)lanes->step_dt = dt;
+    uint64_t unfactored = 0;
+    for (size_t g = 0; g < lanes->groups; g++) {
+        lane dt = ((lane *)lanes->dt)[g], *step_dt = (lane *)lanes->step_dt + g;
+        ((lane_bits *)lanes->faults)[g] = (lane_bits){0};
+        /* Regular ticks find the step of the last ones still there. */
+        if (sys->constant_dynamics && !lane_any(dt != *step_dt))
+            continue;
+        *step_dt = dt;
         if (sys->steps) {
-            given_step(n, lanes);
+            given_step(n, lanes, g);
         } else {
-            transition_over(n, sys, (const lane *)lanes->coefficients, dt, step,
-                            (lane *)lanes->work);
-            ud_factor(n, step + n * n + n, noise, false);
+            transition_over(n, sys, GROUP(coefficients), dt, GROUP(step), (lane *)lanes->work);
+            unfactored |= UINT64_C(1) << g;
         }
     }
-    transition_multiply(n, 1, step, mean, work);
-    for (size_t i = 0; i < n; i++)
-        mean[i] = work[i] + step[n * n + i];
-    ud_propagate(n, mean + n, step, noise, work);
+    for (; unfactored; unfactored &= unfactored - 1) {
+        size_t g = (size_t)__builtin_ctzll(unfactored);
+        ud_factor(n, GROUP(step) + n * n + n, GROUP(noise), false);
+    }
+}
+
+LANE_INLINE void propagate_sized(size_t n, const reference_lanes *lanes)
+{
+    SCRATCH(work, n, lanes);
+    for (size_t g = 0; g < lanes->groups; g++) {
+        lane *mean = GROUP(law), *step = GROUP(step);
+        for (size_t i = 0; i < n; i++)
+            work[i] = ud_dot_onto(step[n * n + i], n, step + i * n, mean);
+        for (size_t i = 0; i < n; i++)
+            mean[i] = work[i];
+        ud_propagate_begin(n, mean + n, step, GROUP(held));
+    }
+#pragma GCC unroll 4
+    for (size_t j = n; j-- > 0;)
+        for (size_t g = 0; g < lanes->groups; g++)
+            ud_propagate_column(n, j, GROUP(law) + n, GROUP(noise), GROUP(held), work);
 }
 
 static void settle(reference_lanes *lanes)
@@ -75,78 +103,117 @@ static void settle(reference_lanes *lanes)
 LANE_INLINE void innovate_sized(size_t n, const reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
-    const lane *coefficients = (const lane *)lanes->coefficients, *mean = (const lane *)lanes->law;
-    lane *innovation = (lane *)lanes->result + lanes_innovation_at(sys), *f = (lane *)lanes->work;
     size_t m = sys->channels;
+    SCRATCH(f, n, lanes);
     for (size_t j = 0; j < m; j++) {
-        const lane *h = coefficients + sys->H + j * n;
-        innovation[j] = ((lane *)lanes->y)[j] - coefficients[sys->h0 + j] - ud_dot(n, h, mean);
-        if (!lanes->wants_spread)
-            continue;
-        lane spread = coefficients[sys->R + j * m + j];
-        ud_project(n, mean + n, h, f);
-        for (size_t k = 0; k < n; k++)
-            spread += mean[n + packed_at(k, k)] * f[k] * f[k];
-        ((lane *)lanes->spread)[j] = spread;
+        size_t h = sys->H + j * n, h0 = sys->h0 + j, v = lanes_innovation_at(sys) + j;
+        for (size_t g = 0; g < lanes->groups; g++)
+            GROUP(result)
+            [v] = *readings(lanes, g, j) - GROUP(coefficients)[h0] -
+                  ud_dot(n, GROUP(coefficients) + h, GROUP(law));
+        for (size_t g = 0; lanes->wants_spread && g < lanes->groups; g++) {
+            const lane *ud = GROUP(law) + n;
+            lane spread = GROUP(coefficients)[sys->R + j * m + j];
+            ud_project(n, ud, GROUP(coefficients) + h, f);
+            for (size_t k = 0; k < n; k++)
+                spread += ud[packed_at(k, k)] * f[k] * f[k];
+            GROUP(spread)[j] = spread;
+        }
     }
 }
 
 /* Factors the part of R that was read, and takes the correlation out of the rows. */
-static lane_mask decorrelate_rows(const reference_lanes *lanes, const lane *innovation)
-{
-    size_t m = lanes->sys->channels;
-    lane *R = (lane *)lanes->work, *ud = R + packed_size(m);
-    lane_mask bad = ud_pack(m, (const lane *)lanes->coefficients + lanes->sys->R, R);
-    for (size_t j = 0; j < m; j++)
-        for (size_t i = 0; i <= j; i++)
-            R[packed_at(i, j)] =
-                lane_where(lane_finite(innovation[i] - innovation[j]), R[packed_at(i, j)]);
-    bad |= ud_factor(m, R, ud, true);
-    ud_decorrelate(m, ud, lanes->sys->n + 1, (lane *)lanes->rows);
-    for (size_t j = 0; j < m; j++)
-        ((lane *)lanes->row_noise)[j] = ud[packed_at(j, j)];
-    return bad;
-}
-
-/* A missing reading becomes a row of zeros, which changes nothing. */
-LANE_INLINE void prepare_rows(size_t n, const reference_lanes *lanes, const lane *innovation)
+static void decorrelate_rows(const reference_lanes *lanes, size_t g)
 {
     const reference_system *sys = lanes->sys;
-    const lane *coefficients = (const lane *)lanes->coefficients;
-    size_t m = sys->channels;
-    lane_mask bad = {0};
+    size_t n = sys->n, m = sys->channels;
+    const lane *innovation = GROUP(result) + lanes_innovation_at(sys);
+    lane *R = (lane *)lanes->work, *ud = R + packed_size(m);
+    lane_mask bad = ud_pack(m, GROUP(coefficients) + sys->R, R);
     for (size_t j = 0; j < m; j++) {
         lane_mask read = lane_finite(innovation[j]);
-        lane *row = (lane *)lanes->rows + j * (n + 1);
         for (size_t i = 0; i < n; i++)
-            row[i] = lane_where(read, coefficients[sys->H + j * n + i]);
-        row[n] = lane_where(read, innovation[j]);
-        lane r = lane_where(read, coefficients[sys->R + j * m + j]);
-        ((lane *)lanes->row_noise)[j] = r;
-        bad |= r < 0;
+            GROUP(row_h)[j * n + i] = lane_where(read, GROUP(coefficients)[sys->H + j * n + i]);
+        GROUP(row_v)[j] = lane_where(read, innovation[j]);
+        for (size_t i = 0; i <= j; i++)
+            R[packed_at(i, j)] = lane_where(read & lane_finite(innovation[i]), R[packed_at(i, j)]);
     }
-    if (!sys->diagonal_noise)
-        bad |= decorrelate_rows(lanes, innovation);
-    add_fault(lanes, bad, LANES_BAD_R);
+    add_fault(lanes, g, bad | ud_factor(m, R, ud, true), LANES_BAD_R);
+    ud_decorrelate(m, ud, n, GROUP(row_h));
+    ud_decorrelate(m, ud, 1, GROUP(row_v));
+    for (size_t j = 0; j < m; j++)
+        GROUP(row_noise)[j * m + j] = ud[packed_at(j, j)];
 }
 
-/* The size of the terms that went into row j's innovation, to tell its rounding from a real one. */
-LANE_INLINE lane innovation_terms(size_t n, const reference_lanes *lanes, size_t j,
-                                  const lane *shift)
+/* A reading with no variance was known. It contradicts that if its innovation v is more than the
+ * rounding of the terms that went into it. */
+static void check_known(const reference_lanes *lanes, size_t g, size_t j, lane_mask known, lane v)
 {
     const reference_system *sys = lanes->sys;
-    const lane *h = (const lane *)lanes->rows + j * (n + 1);
-    lane terms = lane_abs(((const lane *)lanes->y)[j]) +
-                 lane_abs(((const lane *)lanes->coefficients)[sys->h0 + j]);
-    for (size_t i = 0; i < n; i++)
-        terms += lane_abs(h[i]) * (lane_abs(((const lane *)lanes->law)[i]) + lane_abs(shift[i]));
-    return terms;
+    lane terms = lane_abs(*readings(lanes, g, j)) + lane_abs(GROUP(coefficients)[sys->h0 + j]);
+    for (size_t i = 0; i < sys->n; i++)
+        terms += lane_abs(GROUP(row_h)[j * sys->n + i]) *
+                 (lane_abs(GROUP(law)[i]) + lane_abs(GROUP(held)[i]));
+    add_fault(lanes, g, known & (lane_abs(v) > UD_CANCELLED * terms), LANES_CONTRADICTS);
+}
+
+/* Takes reading j into the factor, and into the mean's shift and nis, which are held. A missing
+ * reading becomes a row of zeros, which changes nothing. */
+LANE_INLINE void observe(size_t n, const reference_lanes *lanes, size_t j, bool exact)
+{
+    const reference_system *sys = lanes->sys;
+    size_t innovation = lanes_innovation_at(sys) + j, noise = j * sys->channels + j;
+    SCRATCH(h, n, lanes);
+    lane *gain = h + n, *f = gain + n;
+    for (size_t g = 0; g < lanes->groups; g++) {
+        lane_mask read = lane_finite(GROUP(result)[innovation]);
+        if (LANES == 1 && !lane_any(read))
+            continue;
+        for (size_t i = 0; i < n; i++)
+            h[i] = lane_where(read, GROUP(row_h)[j * n + i]);
+        lane *shift = GROUP(held), *nis = shift + n, inverse;
+        lane r = lane_where(read, GROUP(row_noise)[noise]);
+        lane v = lane_where(read, GROUP(row_v)[j]) - ud_dot(n, h, shift);
+        lane s = ud_observe(n, GROUP(law) + n, h, r, exact, gain, &inverse, f);
+        for (size_t i = 0; i < n; i++)
+            shift[i] += gain[i] * v;
+        *nis += v * inverse * v;
+        GROUP(spread)[j] = s;
+
+        lane_mask known = read & (s == 0);
+        if (__builtin_expect(lane_any(known | (r < 0)), false)) {
+            add_fault(lanes, g, r < 0, LANES_BAD_R);
+            check_known(lanes, g, j, known, v);
+            *nis = lane_select(known, lane_of(NAN), *nis);
+        }
+    }
+}
+
+/* nis and loglik, which are nil if nothing was read or a reading was known. */
+LANE_INLINE void score(const reference_lanes *lanes, size_t g, lane nis)
+{
+    size_t m = lanes->sys->channels;
+    lane *innovation = GROUP(result) + lanes_innovation_at(lanes->sys);
+    /* The determinant of the innovations' covariance is det 2^power, so that it cannot overflow. */
+    lane count = lane_of(0), power = count, det = lane_of(1);
+    for (size_t j = 0; j < m; j++) {
+        lane_mask read = lane_finite(innovation[j]);
+        lane exponent;
+        det *= lane_split(lane_select(read, GROUP(spread)[j], lane_of(1)), &exponent);
+        power += exponent;
+        count += lane_where(read, lane_of(1));
+    }
+    lane loglik = -0.5 * (count * LOG_2PI + lane_log(det, power) + nis);
+    lane_mask scored = (count > 0) & (nis >= 0);
+    innovation[m] = lane_select(scored, nis, lane_of(NAN));
+    innovation[m + 1] = lane_select(scored, loglik, lane_of(NAN));
 }
 
 /* A channel of `path` that was read has not moved since, and that is certain. */
-LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, const lane *innovation)
+LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, size_t g)
 {
-    lane *mean = (lane *)lanes->law, *ud = mean + n;
+    const lane *innovation = GROUP(result) + lanes_innovation_at(lanes->sys);
+    lane *mean = GROUP(law), *ud = mean + n;
     for (size_t i = lanes->sys->states; i < n; i++) {
         lane_mask unread = lane_not(lane_finite(innovation[i - lanes->sys->states]));
         mean[i] = lane_where(unread, mean[i]);
@@ -155,83 +222,55 @@ LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, const lane *inno
     }
 }
 
-LANE_INLINE void update_rows(size_t n, const reference_lanes *lanes, bool exact)
-{
-    const reference_system *sys = lanes->sys;
-    size_t m = sys->channels;
-    lane *innovation = (lane *)lanes->result + lanes_innovation_at(sys);
-
-    SCRATCH(shift, n, lanes);
-    lane *mean = (lane *)lanes->law, *gain = shift + n, *f = gain + n, *ud = f + n;
-    for (size_t i = 0; i < packed_size(n); i++)
-        ud[i] = mean[n + i];
-    for (size_t i = 0; i < n; i++)
-        shift[i] = lane_of(0);
-    /* The determinant of the innovations' covariance is det 2^power, so that it cannot overflow. */
-    lane nis = lane_of(0), count = nis, power = nis, det = lane_of(1);
-    lane_mask any_known = {0}, contradicts = {0};
-    for (size_t j = 0; j < m; j++) {
-        lane_mask read = lane_finite(innovation[j]);
-        if (LANES == 1 && !lane_any(read))
-            continue;
-        const lane *row = (const lane *)lanes->rows + j * (n + 1);
-        lane r = ((const lane *)lanes->row_noise)[j], v = row[n] - ud_dot(n, row, shift), inverse;
-        lane s = ud_observe(n, ud, row, r, exact, gain, &inverse, f);
-        for (size_t i = 0; i < n; i++)
-            shift[i] += gain[i] * v;
-
-        lane exponent;
-        det *= lane_split(lane_select(s > 0, s, lane_of(1)), &exponent);
-        power += exponent;
-        nis += v * inverse * v;
-        count += lane_where(read, lane_of(1));
-        lane_mask known = read & (s == 0);
-        any_known |= known;
-        if (lane_any(known))
-            contradicts |=
-                known & (lane_abs(v) > UD_CANCELLED * innovation_terms(n, lanes, j, shift));
-    }
-    for (size_t i = 0; i < n; i++)
-        mean[i] += shift[i];
-    for (size_t i = 0; i < packed_size(n); i++)
-        mean[n + i] = ud[i];
-    rebase(n, lanes, innovation);
-
-    lane loglik = -0.5 * (count * LOG_2PI + lane_log(det, power) + nis);
-    lane_mask unscored = any_known | (count == 0);
-    innovation[m] = lane_select(unscored, lane_of(NAN), nis);
-    innovation[m + 1] = lane_select(unscored, lane_of(NAN), loglik);
-    add_fault(lanes, contradicts, LANES_CONTRADICTS);
-}
-
 /* Whether a reading can lack noise is the system's property, not a lane's, so that neighbours never
  * decide which instructions a stream meets. */
 LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
 {
-    prepare_rows(n, lanes, (const lane *)lanes->result + lanes_innovation_at(lanes->sys));
-    if (lanes->sys->may_be_exact)
-        update_rows(n, lanes, true);
-    else
-        update_rows(n, lanes, false);
+    const reference_system *sys = lanes->sys;
+    for (size_t g = 0; g < lanes->groups; g++) {
+        for (size_t i = 0; i <= n; i++)
+            GROUP(held)[i] = lane_of(0);
+        if (!sys->diagonal_noise)
+            decorrelate_rows(lanes, g);
+    }
+    for (size_t j = 0; j < sys->channels; j++)
+        if (sys->may_be_exact)
+            observe(n, lanes, j, true);
+        else
+            observe(n, lanes, j, false);
+    for (size_t g = 0; g < lanes->groups; g++) {
+        for (size_t i = 0; i < n; i++)
+            GROUP(law)[i] += GROUP(held)[i];
+        score(lanes, g, GROUP(held)[n]);
+    }
+    for (size_t g = 0; sys->path && g < lanes->groups; g++)
+        rebase(n, lanes, g);
+}
+
+LANE_INLINE void report_states(size_t n, size_t states, const reference_lanes *lanes, lane *work)
+{
+    for (size_t g = 0; g < lanes->groups; g++) {
+        const lane *mean = GROUP(law);
+        lane *result = GROUP(result), zero = lane_of(0), other_zero = zero;
+        ud_expand(n, states, mean + n, result + states, work);
+        for (size_t i = 0; i < n; i++) {
+            zero += 0 * mean[i];
+            other_zero +=
+                0 * (i < states ? result[states + i * states + i] : mean[n + packed_at(i, i)]);
+            if (i < states)
+                result[i] = mean[i];
+        }
+        add_fault(lanes, g, zero != other_zero, LANES_OVERFLOW);
+    }
 }
 
 LANE_INLINE void report_sized(size_t n, const reference_lanes *lanes)
 {
-    size_t states = lanes->sys->states;
-    const lane *mean = (const lane *)lanes->law;
-    lane *result = (lane *)lanes->result, zero = lane_of(0);
     SCRATCH(work, n, lanes);
-    if (states == n)
-        ud_expand(n, n, mean + n, result + n, work);
+    if (lanes->sys->states == n)
+        report_states(n, n, lanes, work);
     else
-        ud_expand(n, states, mean + n, result + states, (lane *)lanes->work);
-    for (size_t i = 0; i < n; i++) {
-        zero += 0 * mean[i] +
-                0 * (i < states ? result[states + i * states + i] : mean[n + packed_at(i, i)]);
-        if (i < states)
-            result[i] = mean[i];
-    }
-    add_fault(lanes, zero != 0, LANES_OVERFLOW);
+        report_states(n, lanes->sys->states, lanes, (lane *)lanes->work);
 }
 
 #if LANES >= 4
@@ -245,7 +284,7 @@ typedef int64_t quad_order __attribute__((vector_size(32)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
 #endif
 
-LANE_INLINE void transpose(const double *const from[4], double *const to[4])
+LANE_INLINE void transpose(double *const from[4], double *const to[4])
 {
     quad a = *(const quad *)from[0], b = *(const quad *)from[1];
     quad c = *(const quad *)from[2], d = *(const quad *)from[3];
@@ -258,40 +297,46 @@ LANE_INLINE void transpose(const double *const from[4], double *const to[4])
 }
 #endif
 
-/* The last block of a count overlaps the one before it. */
-static void gather(size_t count, const double *const *rows, double *array)
+/* Moves `count` numbers of each of a group's streams, to its array or from it. The last block of a
+ * count overlaps the one before it. */
+LANE_INLINE void move_group(bool to_array, size_t count, double *const *rows, size_t at,
+                            double *array)
 {
 #if LANES >= 4
-    for (size_t next = 0; count >= 4 && next < count; next += 4)
-        for (size_t k = 0, i = next + 4 < count ? next : count - 4; k < LANES; k += 4) {
-            double *at = array + i * LANES + k;
-            transpose(
-                (const double *[]){rows[k] + i, rows[k + 1] + i, rows[k + 2] + i, rows[k + 3] + i},
-                (double *[]){at, at + LANES, at + 2 * LANES, at + 3 * LANES});
+    for (size_t k = 0; count >= 4 && k < LANES; k += 4) {
+        double *a = rows[k] + at, *b = rows[k + 1] + at, *c = rows[k + 2] + at,
+               *d = rows[k + 3] + at;
+        for (size_t next = 0; next < count; next += 4) {
+            size_t i = next + 4 < count ? next : count - 4;
+            double *first = array + i * LANES + k;
+            double *plain[] = {a + i, b + i, c + i, d + i};
+            double *laned[] = {first, first + LANES, first + 2 * LANES, first + 3 * LANES};
+            transpose(to_array ? plain : laned, to_array ? laned : plain);
         }
+    }
     if (count >= 4)
         return;
 #endif
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < LANES; k++)
-            array[i * LANES + k] = rows[k][i];
+            if (to_array)
+                array[i * LANES + k] = rows[k][at + i];
+            else
+                rows[k][at + i] = array[i * LANES + k];
 }
 
-static void scatter(size_t count, const double *array, double *const *rows)
+static void gather(const reference_lanes *lanes, size_t count, double *const *rows, size_t at,
+                   double *array)
 {
-#if LANES >= 4
-    for (size_t next = 0; count >= 4 && next < count; next += 4)
-        for (size_t k = 0, i = next + 4 < count ? next : count - 4; k < LANES; k += 4) {
-            const double *at = array + i * LANES + k;
-            transpose((const double *[]){at, at + LANES, at + 2 * LANES, at + 3 * LANES},
-                      (double *[]){rows[k] + i, rows[k + 1] + i, rows[k + 2] + i, rows[k + 3] + i});
-        }
-    if (count >= 4)
-        return;
-#endif
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; k < LANES; k++)
-            rows[k][i] = array[i * LANES + k];
+    for (size_t g = 0; g < lanes->groups; g++)
+        move_group(true, count, rows + g * LANES, at, array + g * lanes->stride);
+}
+
+static void scatter(const reference_lanes *lanes, size_t count, const double *array,
+                    double *const *rows, size_t at)
+{
+    for (size_t g = 0; g < lanes->groups; g++)
+        move_group(false, count, rows + g * LANES, at, (double *)array + g * lanes->stride);
 }
 
 /* Defines `name` as name_sized, with the size a constant where it is small. */
@@ -311,10 +356,17 @@ static void scatter(size_t count, const double *array, double *const *rows)
             name##_sized(1, lanes);                                                                \
     }
 
-BY_SIZE(predict)
+BY_SIZE(find_steps)
+BY_SIZE(propagate)
 BY_SIZE(innovate)
 BY_SIZE(update)
 BY_SIZE(report)
+
+static void predict(reference_lanes *lanes)
+{
+    find_steps(lanes);
+    propagate(lanes);
+}
 
 const lanes_kernel LANES_KERNEL = {LANES,  predict, settle, innovate,
                                    update, report,  gather, scatter};

@@ -1,13 +1,17 @@
-/* The reference filter's scratch: a few streams of one system, side by side in SIMD lanes.
+/* The reference filter's scratch: a block of streams of one system, in groups that lie side by side
+ * in SIMD lanes.
  *
- * Entry i of an array, for the stream in lane k, lies at [i * width + k]. A tick is predict,
- * innovate, update and report; between them, rare work is done on one lane as a belief. */
+ * A tick is predict, innovate, update and report. Between them, rare work is done on one stream as
+ * a belief. */
 #pragma once
+
+#include <stdint.h>
 
 #include "core/base/cpu.h"
 #include "core/reference/system.h"
 
-#define LANES_MAX_WIDTH 8
+/* The most streams in a block: a multiple of every width. */
+#define LANES_BLOCK 32
 
 /* Larger states gain more from vectors along a row than across streams. */
 #define LANES_MAX_SIZE 16
@@ -22,21 +26,24 @@ enum {
 
 typedef struct reference_lanes reference_lanes;
 
+/* Each works on the first `groups` groups. */
 typedef struct {
     size_t width;
     /* step and noise from coefficients and dt; then law <- the law one step on. Clears faults. */
     void (*predict)(reference_lanes *lanes);
-    /* step <- the same step taken 2^LANES_SETTLE times. */
+    /* The first group's step <- the same step taken 2^LANES_SETTLE times. */
     void (*settle)(reference_lanes *lanes);
     /* The innovation in result, from y. */
     void (*innovate)(reference_lanes *lanes);
-    /* Conditions law on the innovations that are not NaN, and gives rows, nis and loglik. */
+    /* Conditions law on the innovations that are not NaN, and gives nis and loglik. */
     void (*update)(reference_lanes *lanes);
     /* The mean and covariance of X in result. */
     void (*report)(reference_lanes *lanes);
-    /* Moves `count` numbers between an array and one plain row for each lane. */
-    void (*gather)(size_t count, const double *const *rows, double *array);
-    void (*scatter)(size_t count, const double *array, double *const *rows);
+    /* Move `count` numbers between an array and rows[k] + at, for each stream k. */
+    void (*gather)(const reference_lanes *lanes, size_t count, double *const *rows, size_t at,
+                   double *array);
+    void (*scatter)(const reference_lanes *lanes, size_t count, const double *array,
+                    double *const *rows, size_t at);
 } lanes_kernel;
 
 #define LANES_SETTLE 40
@@ -44,22 +51,32 @@ typedef struct {
 struct reference_lanes {
     const reference_system *sys;
     const lanes_kernel *kernel;
-    size_t width;
+    size_t width, capacity; /* streams in a group, and in the block */
+    size_t groups;          /* in use */
     bool wants_spread;
 
-    double *coefficients; /* as sys lays them out, the constant ones filled in */
+    /* Stream k's entry i lies at [i * LANES_BLOCK + k]. */
+    double *y; /* channels: readings, or with `path` their moves; NaN if missing */
     double *dt;
-    double *y;         /* channels: readings, or with `path` their moves; NaN if missing */
-    double *law;       /* system_law_size */
-    double *step;      /* system_step_size */
-    double *noise;     /* the factor of the step's Q */
-    double *spread;    /* channels: each innovation's variance, if wants_spread */
-    double *rows;      /* channels x (n + 1): readings with independent noise, as (h, innovation) */
-    double *row_noise; /* channels: their variances */
-    double *result;    /* mean, cov, innovation, nis and loglik, as in an estimate */
-    double *faults;    /* sums of the bits above */
-    double *step_dt;   /* the dt that step was computed for */
-    double *work;
+    double *step_dt;  /* the dt that step was computed for */
+    uint64_t *faults; /* the bits above */
+
+    /* Stream k's entry i lies at [place[k] + i * width], and groups lie `stride` apart. */
+    size_t place[LANES_BLOCK], stride;
+    double *coefficients; /* as sys lays them out, the constant ones filled in */
+    double *law;          /* system_law_size */
+    double *step;         /* system_step_size */
+    double *noise;        /* the factor of the step's Q */
+    double *result;       /* mean, cov, innovation, nis and loglik, as in an estimate */
+    double *spread;       /* channels: each innovation's variance, alone or given those before */
+    double *held;         /* what the kernel keeps between its passes over the groups */
+    /* The readings with their noises made independent, which the update takes in turn. Where R is
+     * diagonal these are just H, R and the innovations. */
+    double *row_h;     /* channels x n */
+    double *row_noise; /* channels x channels, of which the diagonal counts */
+    double *row_v;     /* channels */
+
+    double *work; /* for one group at a time */
     arena *pool;
 };
 
@@ -70,7 +87,7 @@ const lanes_kernel *lanes_kernel_for(const reference_system *sys, cpu_level leve
 reference_lanes *lanes_new(const reference_system *sys, const lanes_kernel *kernel);
 void lanes_free(reference_lanes *lanes);
 
-/* Copy `count` entries of one lane out of, or into, an array. */
+/* Copy `count` entries of stream k out of, or into, an array. */
 void lanes_read(const reference_lanes *lanes, const double *array, size_t k, size_t count,
                 double *out);
 void lanes_write(const reference_lanes *lanes, double *array, size_t k, size_t count,

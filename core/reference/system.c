@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
-#include "core/linalg/packed.h"
+#include "core/linalg/ud.h"
 
 enum {
     /* Q's terms shrink like (2 REACH)^k / (k + 1)!, which is below a rounding from here on. */
@@ -118,24 +118,90 @@ static void next_term(size_t n, const double *F, double scale, const double *ter
         }
 }
 
-static void sum_series(reference_system *sys, arena *pool)
+static bool product_varies(const reference_system *sys, size_t i, size_t j)
 {
-    size_t n = sys->n, size = system_step_size(n);
-    const double *F = sys->value + sys->F, *G = sys->value + sys->G;
-    sys->rate = sys->finite ? 1 : rate_of(sys);
-    double *first = sys->series = arena_alloc(pool, sys->terms * size, sizeof *first);
-    for (size_t i = 0; i < n; i++) {
-        first[n * n + i] = sys->value[sys->c + i] / sys->rate;
-        for (size_t j = 0; j < n; j++)
-            first[i * n + j] = F[i * n + j] / sys->rate;
-        for (size_t j = i; j < n; j++)
-            for (size_t k = 0; k < sys->noises; k++)
-                first[n * n + n + packed_at(i, j)] +=
-                    G[i * sys->noises + k] * G[j * sys->noises + k] / sys->rate;
+    for (size_t k = 0; k < sys->noises; k++) {
+        size_t a = sys->G + i * sys->noises + k, b = sys->G + j * sys->noises + k;
+        if ((sys->varies[a] || sys->varies[b]) && may_be_nonzero(sys, a) && may_be_nonzero(sys, b))
+            return true;
     }
+    return false;
+}
+
+static size_t entry_of(size_t n, system_driver at)
+{
+    return n * n + (at.j == n ? at.i : n + packed_at(at.i, at.j));
+}
+
+/* Lists the drivers, and puts the rest of (F, c, G G') in `constant`. False if there are too many.
+ */
+static bool find_drivers(reference_system *sys, double *constant)
+{
+    size_t n = sys->n;
+    const double *G = sys->value + sys->G;
+    memcpy(constant, sys->value + sys->F, n * n * sizeof *constant);
+    for (size_t i = 0; i < n; i++)
+        for (size_t j = i; j <= n; j++) {
+            system_driver at = {i, j};
+            if (j == n ? sys->varies[sys->c + i] : product_varies(sys, i, j)) {
+                if (sys->driver_count == SYSTEM_MAX_DRIVERS)
+                    return false;
+                sys->drivers[sys->driver_count++] = at;
+            } else {
+                constant[entry_of(n, at)] =
+                    j == n ? sys->value[sys->c + i]
+                           : ud_dot(sys->noises, G + i * sys->noises, G + j * sys->noises);
+            }
+        }
+    return true;
+}
+
+/* Completes terms x system_step_size from the first step's worth, and plans the series in it that
+ * are not zero. `planned` counts them. */
+static void plan_series(reference_system *sys, size_t driver, double *terms, size_t *planned,
+                        arena *pool)
+{
+    size_t size = system_step_size(sys->n);
+    for (size_t i = 0; i < size; i++)
+        terms[i] /= sys->rate;
     for (size_t k = 1; k < sys->terms; k++)
-        next_term(n, F, 1 / (sys->rate * (double)(k + 1)), first + (k - 1) * size,
-                  first + k * size);
+        next_term(sys->n, sys->value + sys->F, 1 / (sys->rate * (double)(k + 1)),
+                  terms + (k - 1) * size, terms + k * size);
+    for (size_t entry = 0; entry < size; entry++) {
+        size_t k = 0;
+        while (k < sys->terms && terms[k * size + entry] == 0)
+            k++;
+        if (k == sys->terms)
+            continue;
+        size_t place = (*planned)++ % SYSTEM_CHUNK;
+        if (!place)
+            sys->chunks[sys->chunk_count++].terms =
+                arena_alloc(pool, sys->terms, sizeof *sys->chunks->terms);
+        system_chunk *chunk = &sys->chunks[sys->chunk_count - 1];
+        chunk->entry[place] = entry;
+        chunk->driver[place] = driver;
+        for (; k < sys->terms; k++)
+            chunk->terms[k][place] = terms[k * size + entry];
+    }
+}
+
+static void plan_transition(reference_system *sys, arena *pool)
+{
+    size_t n = sys->n, size = system_step_size(n), planned = 0;
+    double *terms = memory_new(sys->terms * size, sizeof *terms);
+    sys->planned = !system_varies(sys, sys->F, n * n) && find_drivers(sys, terms);
+    if (sys->planned) {
+        sys->rate = sys->finite ? 1 : rate_of(sys);
+        sys->chunks = arena_alloc(pool, (1 + sys->driver_count) * size / SYSTEM_CHUNK + 1,
+                                  sizeof *sys->chunks);
+        plan_series(sys, 0, terms, &planned, pool);
+        for (size_t i = 0; i < sys->driver_count; i++) {
+            memset(terms, 0, sys->terms * size * sizeof *terms);
+            terms[entry_of(n, sys->drivers[i])] = 1;
+            plan_series(sys, 1 + i, terms, &planned, pool);
+        }
+    }
+    free(terms);
 }
 
 void system_plan(reference_system *sys, arena *pool)
@@ -152,6 +218,5 @@ void system_plan(reference_system *sys, arena *pool)
     if (sys->steps)
         return;
     count_terms(sys);
-    if (sys->constant_dynamics)
-        sum_series(sys, pool);
+    plan_transition(sys, pool);
 }

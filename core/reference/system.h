@@ -13,6 +13,24 @@
 /* The series of a transition is summed over gaps of at most this, in units of 1 / |F|. */
 #define SYSTEM_SERIES_REACH 0.25
 
+/* So many series are summed together: they stay in registers, and hide each other's latency. */
+#define SYSTEM_CHUNK 10
+
+/* With more drivers than this, a plan would cost more than it saves. */
+#define SYSTEM_MAX_DRIVERS 10
+
+/* With a constant F, a step is linear in c and G G'. A driver is an entry of those that varies. */
+typedef struct {
+    size_t i, j; /* (G G')_ij, or c_i if j is n */
+} system_driver;
+
+/* Series in x = rate dt, whose sums are added to entries of (Phi - I, d, Q). */
+typedef struct {
+    size_t entry[SYSTEM_CHUNK];
+    size_t driver[SYSTEM_CHUNK];   /* 1 + the one that multiplies it, or 0 for none */
+    double (*terms)[SYSTEM_CHUNK]; /* of x, x^2, ... */
+} system_chunk;
+
 typedef struct {
     size_t n, states, channels, noises; /* sizes of Z, X, y and W */
     bool path, steps;
@@ -27,9 +45,11 @@ typedef struct {
     bool may_be_exact; /* with `samples`: R may be singular */
     size_t terms;      /* of the series in dt */
     bool finite;       /* F is nilpotent, so the series is exact at any gap */
-    double rate;       /* |F| with constant dynamics, or 1 if the series is finite */
-    /* With constant dynamics, terms x system_step_size: (Phi - I, d, Q) as a series in rate dt. */
-    double *series;
+    bool planned;      /* F is constant and there are few drivers, so the rest is set */
+    double rate;       /* |F|, or 1 if the series is finite */
+    system_driver drivers[SYSTEM_MAX_DRIVERS];
+    system_chunk *chunks; /* hold every series that is not zero */
+    size_t driver_count, chunk_count;
 } reference_system;
 
 /* Sets the offsets from the sizes, and allocates value and varies. */

@@ -63,28 +63,31 @@ LANE_INLINE void transition_double(size_t n, lane_mask active, lane *restrict st
         E[i] = lane_select(active, 2 * E[i] + product[i], E[i]);
 }
 
-/* With constant coefficients: Horner's rule on the planned series, at x = rate h. */
-LANE_INLINE void transition_planned(size_t n, const reference_system *sys, lane x,
-                                    lane *restrict step)
+/* With a plan: Horner's rule on its series, at x = rate h. */
+LANE_INLINE void transition_planned(size_t n, const reference_system *sys,
+                                    const lane *restrict coefficients, lane x, lane *restrict step)
 {
-    /* This many sums stay in registers, and hide each other's latency. */
-    enum {
-        CHUNK = 10
-    };
-    size_t size = system_step_size(n);
-#pragma GCC unroll 3
-    for (size_t first = 0; first < size; first += CHUNK) {
-        const double *term = sys->series + sys->terms * size + first;
-        lane sums[CHUNK] = {0};
-        for (size_t k = sys->terms; k > 0; k--) {
-            term -= size;
-            for (size_t i = 0; i < CHUNK; i++)
-                if (first + i < size)
-                    sums[i] = sums[i] * x + term[i];
-        }
-        for (size_t i = 0; i < CHUNK; i++)
-            if (first + i < size)
-                step[first + i] = x * sums[i];
+    const lane *G = coefficients + sys->G;
+    lane weights[1 + SYSTEM_MAX_DRIVERS];
+    weights[0] = x;
+    for (size_t k = 0; k < sys->driver_count; k++) {
+        size_t i = sys->drivers[k].i, j = sys->drivers[k].j;
+        weights[1 + k] =
+            x * (j == n ? coefficients[sys->c + i]
+                        : ud_dot(sys->noises, G + i * sys->noises, G + j * sys->noises));
+    }
+    for (size_t i = 0; i < system_step_size(n); i++)
+        step[i] = lane_of(0);
+    for (size_t c = 0; c < sys->chunk_count; c++) {
+        const system_chunk *chunk = &sys->chunks[c];
+        lane sums[SYSTEM_CHUNK];
+        for (size_t i = 0; i < SYSTEM_CHUNK; i++)
+            sums[i] = lane_of(chunk->terms[sys->terms - 1][i]);
+        for (size_t k = sys->terms - 1; k-- > 0;)
+            for (size_t i = 0; i < SYSTEM_CHUNK; i++)
+                sums[i] = sums[i] * x + chunk->terms[k][i];
+        for (size_t i = 0; i < SYSTEM_CHUNK; i++)
+            step[chunk->entry[i]] += weights[chunk->driver[i]] * sums[i];
     }
 }
 
@@ -126,7 +129,7 @@ LANE_INLINE void transition_summed(size_t n, const reference_system *sys,
 
 LANE_INLINE lane transition_rate(size_t n, const reference_system *sys, const lane *coefficients)
 {
-    if (sys->constant_dynamics)
+    if (sys->planned)
         return lane_of(sys->rate);
     /* The rows of Y only integrate, so they do not limit the gap. */
     lane rate = lane_of(0);
@@ -148,8 +151,8 @@ LANE_INLINE void transition_over(size_t n, const reference_system *sys,
     while (!sys->finite && lane_any(h * rate > SYSTEM_SERIES_REACH))
         h = lane_select(h * rate > SYSTEM_SERIES_REACH, h * 0.5, h);
 
-    if (sys->constant_dynamics)
-        transition_planned(n, sys, h * rate, step);
+    if (sys->planned)
+        transition_planned(n, sys, coefficients, h * rate, step);
     else
         transition_summed(n, sys, coefficients, h, step, work);
 

@@ -11,26 +11,27 @@ enum {
 #define SLOPE_STEP 1e-7 /* about the root of a rounding */
 #define CLOSE_ENOUGH 1e-9
 
-static double miss_at(const formula_bound *channel, double *field, double x, double wanted)
+static double miss_at(const formula *channel, const double *variables, double *field, double x,
+                      double wanted)
 {
     *field = x;
-    return formula_value(channel) - wanted;
+    return formula_value(channel, variables) - wanted;
 }
 
 /* Newton's method, with steps halved until they help, so that it stays inside log's domain. */
-bool invert_formula(const formula_bound *channel, double *field, double wanted)
+bool invert_formula(const formula *channel, const double *variables, double *field, double wanted)
 {
-    if (channel->source->plain) {
+    if (channel->plain) {
         *field = wanted;
         return true;
     }
-    double x = *field, miss = miss_at(channel, field, x, wanted), slope = 0;
+    double x = *field, miss = miss_at(channel, variables, field, x, wanted), slope = 0;
     for (int i = 0; i < MAX_STEPS && miss != 0; i++) {
         double h = SLOPE_STEP * (x != 0 ? x : 1);
-        slope = (miss_at(channel, field, x + h, wanted) - miss) / h;
+        slope = (miss_at(channel, variables, field, x + h, wanted) - miss) / h;
         double step = -miss / slope, next = NAN;
         for (int k = 0; k < MAX_HALVINGS && fabs(step) > DBL_EPSILON * fabs(x); k++, step /= 2) {
-            next = miss_at(channel, field, x + step, wanted);
+            next = miss_at(channel, variables, field, x + step, wanted);
             if (fabs(next) < fabs(miss))
                 break;
         }

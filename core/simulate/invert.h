@@ -3,6 +3,5 @@
 
 #include "core/model/formula.h"
 
-/* Moves *field, which the formula reads, from its present value to a root. False if none is near.
- */
-bool invert_formula(const formula_bound *channel, double *field, double wanted);
+/* Moves *field, one of the variables, from its present value to a root. False if none is near. */
+bool invert_formula(const formula *channel, const double *variables, double *field, double wanted);

@@ -132,18 +132,18 @@ static void draw_start(simulator *sim)
 {
     const reference_system *sys = &sim->model->system;
     const double *value = sim->engine->lanes->coefficients;
-    engine_seat *seat = &sim->engine->seats[0];
-    belief *prior = &seat->law;
+    const double *y = sim->engine->y[0];
+    belief *prior = &sim->engine->law;
     size_t n = sys->n;
     add_noise(&sim->random, n, prior->law + n, prior->law);
     for (size_t j = 0; j < sys->channels; j++) {
         const double *h = value + sys->H + j * n;
-        double v = seat->y[j] - value[sys->h0 + j];
+        double v = y[j] - value[sys->h0 + j];
         for (size_t i = 0; i < n; i++)
             v -= h[i] * prior->law[i];
         if (belief_is_diffuse_along(prior, h))
             belief_observe(prior, h, 0, v);
-        sim->y[j] = seat->y[j];
+        sim->y[j] = y[j];
     }
     memcpy(sim->Z, prior->law, n * sizeof *sim->Z);
 }
@@ -183,7 +183,7 @@ static bool solve_fields(simulator *sim, filterd_error *error)
     for (size_t j = 0; j < model->info.channels; j++) {
         size_t field = sim->solves[j];
         if (!isfinite(sim->y[j]) ||
-            !invert_formula(&sim->engine->channels[j], fields + field, sim->y[j]))
+            !invert_formula(&model->channels[j], sim->engine->variables, fields + field, sim->y[j]))
             return filterd_fail(error, 0, "cannot simulate: no value of `%s` gives %s = %g",
                                 model->info.spec->fields.items[field].text,
                                 model->info.channel_names[j], sim->y[j]);
@@ -214,7 +214,7 @@ bool simulator_next(simulator *sim, int64_t t, const double *given, double *valu
         return false;
 
     filterd_estimate *result = &sim->engine->results[0];
-    group_run_alone(sim->engine, &tick, result);
+    block_run_alone(sim->engine, &tick, result);
     if (result->status != FILTERD_ACCEPTED && result->status != FILTERD_REFUSED_SAME_TIME)
         return filterd_fail(error, 0, "cannot simulate: %s", result->cause);
     memcpy(values, sim->fields, info->fields * sizeof *values);
