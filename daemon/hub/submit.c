@@ -6,8 +6,10 @@
 #include "daemon/hub/internal.h"
 #include "proto/rpc/names.h"
 
-/* Doubles in a batch's estimates: 16 MB, which only the largest models reach. */
-#define MAX_QUEUED_VALUES (1 << 21)
+/* A batch ends early once its estimates would leave the cache before they are handed on, provided
+ * that it has enough ticks to fill the engines' vectors. Both are for each thread. */
+#define CACHED_VALUES (1 << 17) /* doubles: 1 MB */
+#define FEWEST_TICKS 128
 
 static bool same_source(const hub_id *id, const char *source, size_t size)
 {
@@ -217,7 +219,9 @@ __attribute__((noinline)) static rpc_code route(hub *self, const hub_tick *tick,
 
 static inline bool is_full(const hub *self)
 {
-    return self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES;
+    size_t threads = self->config->threads;
+    return self->queued == self->capacity || (self->queued_values > threads * CACHED_VALUES &&
+                                              self->queued >= threads * FEWEST_TICKS);
 }
 
 __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_tick *tick,
