@@ -25,10 +25,10 @@ typedef struct {
     uint64_t streams;
     int64_t gap;
     double level;
-    bool packed;
+    bool packed, one_connection;
 
     filterd_client *control;
-    channel *sender, *subscriber;
+    channel *sender, *subscriber; /* the same, with one_connection */
     size_t fields, next, draw;
     filterd_bytes names; /* packed, one after another */
     size_t *name_at;     /* streams + 1 */
@@ -214,8 +214,10 @@ static bool open_channels(bench *self, const filterd_client_options *options, co
     int64_t deadline = transport_now() + CONNECT_TIME;
     bool lasting;
     self->sender = channel_open(&place, options->token, deadline, &lasting, error);
-    if (!self->sender ||
-        !(self->subscriber = channel_open(&place, options->token, deadline, &lasting, error)))
+    self->subscriber = self->sender && !self->one_connection
+                           ? channel_open(&place, options->token, deadline, &lasting, error)
+                           : self->sender;
+    if (!self->subscriber)
         return false;
     filterd_bytes *out = channel_output(self->subscriber);
     pack_request(out, 0, "subscribe", 2);
@@ -262,7 +264,8 @@ static void bench_free(bench *self)
 {
     filterd_client_close(self->control);
     channel_close(self->sender);
-    channel_close(self->subscriber);
+    if (!self->one_connection)
+        channel_close(self->subscriber);
     filterd_bytes_free(&self->names);
     filterd_bytes_free(&self->tick_head);
     filterd_bytes_free(&self->estimate_head);
@@ -283,6 +286,7 @@ static int run_bench(const cli_command *command, int argc, char **argv)
     const cli_option options[] = {
         {"streams", CLI_COUNT, &self.streams, "N", "how many; default 1000"},
         {"packed", CLI_FLAG, &self.packed, NULL, "packed ticks and estimates, not a message each"},
+        {"one-connection", CLI_FLAG, &self.one_connection, NULL, "send and subscribe on the same"},
         {"seconds", CLI_NUMBER, &plan.flat_out, "S", "seconds flat out; default 3"},
         {"single", CLI_NUMBER, &plan.single, "S", "seconds of one tick at a time; default 1"},
         {"paced", CLI_NUMBER, &plan.paced, "S", "seconds at a steady rate; default 1"},

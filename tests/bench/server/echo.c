@@ -1,6 +1,9 @@
-/* The least that a libuv server can do: write back what it reads. Usage: echo_server PORT */
+/* The least that a libuv server can do: write what it reads to its newest client, which is an echo
+ * if that is the sender. Usage: echo_server PORT */
 #include <stdlib.h>
 #include <uv.h>
+
+static uv_stream_t *newest;
 
 static void lend_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 {
@@ -12,6 +15,8 @@ static void lend_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 
 static void free_client(uv_handle_t *client)
 {
+    if (newest == (uv_stream_t *)client)
+        newest = NULL;
     free(client);
 }
 
@@ -19,7 +24,7 @@ static void free_client(uv_handle_t *client)
 static void on_read(uv_stream_t *client, ssize_t size, const uv_buf_t *buffer)
 {
     uv_buf_t reply = uv_buf_init(buffer->base, (unsigned)size);
-    if (size < 0 || (size > 0 && uv_try_write(client, &reply, 1) != size))
+    if (size < 0 || (size > 0 && (!newest || uv_try_write(newest, &reply, 1) != size)))
         uv_close((uv_handle_t *)client, free_client);
 }
 
@@ -30,6 +35,7 @@ static void on_connection(uv_stream_t *listener, int status)
         uv_accept(listener, (uv_stream_t *)client) || uv_tcp_nodelay(client, 1) ||
         uv_read_start((uv_stream_t *)client, lend_buffer, on_read))
         abort();
+    newest = (uv_stream_t *)client;
 }
 
 int main(int argc, char **argv)

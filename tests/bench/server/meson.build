@@ -1,3 +1,4 @@
 # Driven by servers.py.
 executable('echo_server', 'echo.c', dependencies: dependency('libuv'))
 executable('peer_load', 'peer_load.c', load_sources, dependencies: client)
+executable('engine_alone', 'engine_alone.c', dependencies: client)

@@ -1,7 +1,8 @@
 /* Puts the load of `filterctl bench` on a peer that only relays, and prints the same JSON.
  *
- *     peer_load redis|nats|echo ADDRESS PID SUBJECTS FLAT_OUT SINGLE PACED RATE
+ *     peer_load redis|nats|echo|relay ADDRESS PID SUBJECTS FLAT_OUT SINGLE PACED RATE
  *
+ * `relay` is the echo server with a second connection to receive on.
  * The last four are a load_plan. Every message has one length, so counting bytes counts them. */
 #include <poll.h>
 #include <stdlib.h>
@@ -131,6 +132,11 @@ static bool peer_cpu_time(void *context, double *seconds, filterd_error *error)
     return true;
 }
 
+static bool is_bare(const char *kind)
+{
+    return strcmp(kind, "echo") == 0 || strcmp(kind, "relay") == 0;
+}
+
 static bool peer_open(peer *self, const char *kind, const char *address, size_t subjects,
                       filterd_error *error)
 {
@@ -141,9 +147,11 @@ static bool peer_open(peer *self, const char *kind, const char *address, size_t 
     self->subscriber = echo ? self->publisher : transport_open(&options, deadline, &lasting, error);
     if (!self->publisher || !self->subscriber)
         return false;
-    if (echo)
+    if (is_bare(kind))
         prepare_echo(self);
     else if (!(strcmp(kind, "redis") == 0 ? prepare_redis : prepare_nats)(self, subjects, error))
+        return false;
+    if (is_bare(kind) && !converse(self->subscriber, "ping", "ping", error)) /* it is the newest */
         return false;
     self->size_in = self->ring.size / (2 * RING);
     return true;
@@ -156,7 +164,7 @@ int main(int argc, char **argv)
     if (subjects < 1 || subjects > 1000 ||
         clock_getcpuclockid((pid_t)strtol(argv[3], NULL, 10), &self.cpu_clock))
         return 2;
-    load_plan plan = {.warm_up = strcmp(argv[1], "echo") == 0 ? 0 : WARM_UP,
+    load_plan plan = {.warm_up = is_bare(argv[1]) ? 0 : WARM_UP,
                       .flat_out = strtod(argv[5], NULL),
                       .single = strtod(argv[6], NULL),
                       .paced = strtod(argv[7], NULL),

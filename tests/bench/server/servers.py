@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Callable, ContextManager, Iterator
@@ -20,9 +21,12 @@ FILTERCTL = BUILD / "clients" / "filterctl" / "filterctl"
 PEERS = BUILD / "tests" / "bench" / "server"
 ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 5))
 SECONDS = 0.8  # of one measurement
+# A shared machine changes speed from one second to the next, so where setting up is cheap, turns
+# are short and many. One still spans each of the daemon's periodic chores.
+BRIEF, BRIEF_ROUNDS = 0.2, 4 * ROUNDS
 STREAMS, MANY_STREAMS = 1000, 100_000
 REFERENCE, BOTH, HEAVY = "kalman-bucy", "path-volatility", "heavy"
-HEAVY_STATES = 16  # a tick then costs far more in the engine than on the wire
+HEAVY_STATES = 16  # most of a tick's time is then the engine's, though an estimate has 2.3 KB
 FULL_WINDOW = 400  # ticks: twice the Filterformer's window, so that its history has stopped growing
 
 Figures = dict[str, float]
@@ -71,6 +75,9 @@ class Server:
                               "--level", 0, "--seconds", flat_out, "--single", single,
                               "--paced", paced, *flags))
 
+    def settle(self, model: str) -> None:
+        self.bench(model, "--packed", "--warm-up", FULL_WINDOW)
+
     def memory(self) -> float:
         status = json.loads(run(FILTERCTL, "status", "--json", "--connect", self.address))
         return status["stats"]["memory_bytes"]
@@ -114,9 +121,14 @@ def nats(threads: int) -> ContextManager[Server]:
                  "--addr", "127.0.0.1", "--port", "PORT")
 
 
-def in_turns(key: str, **contenders: Callable[[], Figures]) -> dict[str, list[float]]:
-    rounds = [{name: measure()[key] for name, measure in contenders.items()} for _ in range(ROUNDS)]
-    return {name: [figures[name] for figures in rounds] for name in contenders}
+def in_turns(key: str, rounds: int = ROUNDS, /,
+             **contenders: Callable[[], Figures]) -> dict[str, list[float]]:
+    got = [{name: measure()[key] for name, measure in contenders.items()} for _ in range(rounds)]
+    return {name: [figures[name] for figures in got] for name in contenders}
+
+
+def ratios(ours: list[float], theirs: list[float]) -> list[float]:
+    return [mine / other for mine, other in zip(ours, theirs)]
 
 
 def spread(values: list[float], form: str = ".3g") -> str:
@@ -130,24 +142,25 @@ def verdict(value: float, target: float, at_least: bool) -> str:
 
 def row(work: str, ours: list[float], peer: str, theirs: list[float], target: float,
         at_least: bool = True, scale: float = 1) -> None:
-    ratios = [mine / other for mine, other in zip(ours, theirs)]
+    each = ratios(ours, theirs)
     print(f"  {work:31} {median(ours) * scale:7.3g} | {peer:13} {median(theirs) * scale:7.3g} | "
-          f"ratio {spread(ratios, '.2f')}, {verdict(median(ratios), target, at_least)}", flush=True)
+          f"ratio {spread(each, '.2f')}, {verdict(median(each), target, at_least)}", flush=True)
 
 
 def relay() -> None:
     print(f"Millions of messages per server CPU-second; {STREAMS} streams, one subscriber")
     with filterd() as ours, redis() as red, nats(1) as nats_one, nats(2) as nats_two:
+        ours.settle(BOTH)
         got = in_turns(
-            "per_cpu_second",
-            reference=lambda: ours.bench(REFERENCE, flat_out=SECONDS),
-            nats_one=lambda: nats_one.load(flat_out=SECONDS),
-            nats_two=lambda: nats_two.load(flat_out=SECONDS),
-            nats_subjects=lambda: nats_one.load(STREAMS, flat_out=SECONDS),
-            plain=lambda: ours.bench(BOTH, flat_out=SECONDS),
-            redis=lambda: red.load(flat_out=SECONDS),
-            redis_subjects=lambda: red.load(STREAMS, flat_out=SECONDS),
-            packed=lambda: ours.bench(BOTH, "--packed", flat_out=SECONDS))
+            "per_cpu_second", BRIEF_ROUNDS,
+            nats_one=lambda: nats_one.load(flat_out=BRIEF),
+            reference=lambda: ours.bench(REFERENCE, flat_out=BRIEF),
+            nats_two=lambda: nats_two.load(flat_out=BRIEF),
+            nats_subjects=lambda: nats_one.load(STREAMS, flat_out=BRIEF),
+            plain=lambda: ours.bench(BOTH, flat_out=BRIEF),
+            redis=lambda: red.load(flat_out=BRIEF),
+            packed=lambda: ours.bench(BOTH, "--packed", flat_out=BRIEF),
+            redis_subjects=lambda: red.load(STREAMS, flat_out=BRIEF))
     best_nats = max(got["nats_one"], got["nats_two"], got["nats_subjects"], key=median)
     best_redis = max(got["redis"], got["redis_subjects"], key=median)
     row("reference only, plain", got["reference"], "NATS", best_nats, 1, scale=1e-6)
@@ -158,25 +171,65 @@ def relay() -> None:
           f"{median(got['redis_subjects']) / 1e6:.3g}.")
 
 
+def one_at_a_time(ours: Server) -> None:
+    """On one connection acknowledgements ride along with messages; on two they are packets."""
+    with serve("echo", PEERS / "echo_server", "PORT") as echo:
+        passing_on = replace(echo, kind="relay")
+        got = in_turns("p50_us", BRIEF_ROUNDS,
+                       one=lambda: ours.bench(BOTH, "--one-connection", single=BRIEF),
+                       echo=lambda: echo.load(single=BRIEF),
+                       two=lambda: ours.bench(BOTH, single=BRIEF),
+                       relay=lambda: passing_on.load(single=BRIEF))
+    row("one at a time, p50", got["one"], "echo server", got["echo"], 1.25, at_least=False)
+    row("the same on two connections", got["two"], "echo server", got["relay"], 1.25,
+        at_least=False)
+    print(f"  Ours on two connections over the echo server on one: "
+          f"{spread(ratios(got['two'], got['echo']), '.2f')}")
+
+
+def at_half_load(ours: Server) -> None:
+    """Each round finds the flat-out rate anew: half of an older one may be most of the present."""
+    mine, theirs = [], []
+    with redis() as red:
+        for _ in range(2 * BRIEF_ROUNDS):
+            mine.append(ours.bench(BOTH, flat_out=BRIEF / 2, paced=BRIEF))
+            theirs.append(red.load(paced=BRIEF, rate=mine[-1]["paced_rate"]))
+    rate = median(figures["paced_rate"] for figures in mine)
+    row(f"paced at {rate:.0f}/s, p99", [figures["paced_p99_us"] for figures in mine],
+        "Redis", [figures["paced_p99_us"] for figures in theirs], 2, at_least=False)
+
+
 def latency() -> None:
     print("Microseconds from a tick to its estimate, both engines")
-    with filterd() as ours, redis() as red, serve("echo", PEERS / "echo_server", "PORT") as echo:
-        got = in_turns("p50_us", ours=lambda: ours.bench(BOTH, single=SECONDS),
-                       echo=lambda: echo.load(single=SECONDS))
-        row("one at a time, p50", got["ours"], "echo server", got["echo"], 1.25, at_least=False)
-        rate = ours.bench(BOTH, flat_out=2 * SECONDS)["per_second"] / 2
-        got = in_turns("paced_p99_us", ours=lambda: ours.bench(BOTH, "--rate", rate, paced=SECONDS),
-                       redis=lambda: red.load(paced=SECONDS, rate=rate))
-        row(f"paced at {rate:.0f}/s, p99", got["ours"], "Redis", got["redis"], 2, at_least=False)
+    with filterd() as ours:
+        ours.settle(BOTH)
+        one_at_a_time(ours)
+        at_half_load(ours)
+
+
+def engine_alone(model: str, processes: int) -> Figures:
+    command = (PEERS / "engine_alone", models() / f"{model}.yaml", STREAMS, BRIEF)
+    with ThreadPoolExecutor(processes) as pool:
+        outputs = pool.map(lambda _: run(*command), range(processes))
+        return {"per_second": sum(json.loads(output)["per_second"] for output in outputs)}
 
 
 def threads() -> None:
-    print(f"Thousands of ticks a second by the clock; {HEAVY_STATES} states, packed")
-    flags = (HEAVY, "--packed")
-    with filterd("--threads", 1) as one, filterd("--threads", 2) as two:
-        got = in_turns("per_second", two=lambda: two.bench(*flags, flat_out=2 * SECONDS),
-                       one=lambda: one.bench(*flags, flat_out=2 * SECONDS))
-    row("two threads", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
+    print("Thousands of ticks a second by the clock, packed")
+    for name, model in ((f"{HEAVY_STATES} states", HEAVY), ("both engines", BOTH)):
+        flags = (model, "--packed", "--warm-up", 1)
+        with filterd("--threads", 1) as one, filterd("--threads", 2) as two:
+            one.settle(model)
+            two.settle(model)
+            got = in_turns("per_second", BRIEF_ROUNDS,
+                           pair=lambda: engine_alone(model, 2),
+                           alone=lambda: engine_alone(model, 1),
+                           one=lambda: one.bench(*flags, flat_out=BRIEF),
+                           two=lambda: two.bench(*flags, flat_out=BRIEF))
+        row(f"two threads, {name}", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
+        print(f"  The engines take {median(ratios(got['one'], got['alone'])):.0%} of one thread. "
+              f"With no daemon or client, two processes of them do "
+              f"{spread(ratios(got['pair'], got['alone']), '.2f')} times one.", flush=True)
 
 
 def scale() -> None:
