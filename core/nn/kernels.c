@@ -81,12 +81,13 @@ INLINE void outside_abreast(const int count, size_t width, const float *x, size_
                             const float *low, const float *high, bool *found)
 {
     ivec beyond[ABREAST] = {0};
-    for (size_t j = 0; j < width; j += NN_LANES)
+    for (size_t j = 0; j < width; j += NN_LANES) {
 #pragma GCC unroll 4
         for (int i = 0; i < count; i++) {
             vec entry = load(x + i * stride + j);
             beyond[i] |= (entry < load(low + j)) | (entry > load(high + j));
         }
+    }
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++)
         found[i] = any(beyond[i]);

@@ -84,7 +84,7 @@ INLINE void pair_abreast(const int count, size_t inner, const float *work, const
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++)
         scale[i] = splat(scales[i]);
-    for (size_t j = 0; j < pairs; j += NN_LANES)
+    for (size_t j = 0; j < pairs; j += NN_LANES) {
 #pragma GCC unroll 4
         for (int i = 0; i < count; i++) {
             const float *from = work + i * apart + j;
@@ -92,6 +92,7 @@ INLINE void pair_abreast(const int count, size_t inner, const float *work, const
             uvec high = (uvec)multiply_add(load(from + pairs), scale[i], splat(ROUNDER));
             store(rounded + i * size + j, (vec)((low & 0xffff) | high << 16));
         }
+    }
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++)
         rounded[i * size + pairs] = units[i];
