@@ -9,13 +9,8 @@
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
-static size_t BATCH_BYTES;
-__attribute__((constructor)) static void bb(void)
-{
-    BATCH_BYTES = (getenv("BB") ? atoi(getenv("BB")) : 128) << 10;
-}
-/* of rows, past which a packed batch is sent */
-#define MAX_EVERY 1e9 /* seconds */
+#define BATCH_BYTES (128 << 10) /* of rows, past which a packed batch is sent */
+#define MAX_EVERY 1e9           /* seconds */
 
 /* The packed estimates of one model, gathered during a turn. */
 typedef struct batch {
