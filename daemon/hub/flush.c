@@ -159,7 +159,7 @@ static void deliver_all(hub *self)
             if (self->crew)
                 crew_await(self->crew, lane);
             else
-                lane->ready = lane_run(lane, lane->ready, FILTERD_MAX_BATCH);
+                lane->ready = lane_run(lane, 0, lane->ready, FILTERD_MAX_BATCH);
         }
         if (end - entry > FETCH_AHEAD)
             hub_stream_prefetch(entry[FETCH_AHEAD].stream);
@@ -178,6 +178,8 @@ void hub_flush(hub *self)
     deliver_all(self);
     for (; self->lanes; self->lanes = self->lanes->next)
         self->lanes->count = self->lanes->ready = 0;
+    /* One lane fills the engines' vectors best, so only a busy feed is spread over more. */
+    self->spread = self->crew && (hub_is_full(self) || crew_was_busy(self->crew));
 
     self->stats->batches++;
     stats_add_latency(self->stats, clock_steady() - self->began, self->queued);

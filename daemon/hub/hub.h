@@ -37,6 +37,7 @@ typedef struct hub_model {
     stats_mean nis[FILTERD_ENGINES]; /* counted by channels predicted, so that 1 is right */
     stats_mean w2;
 
+    filterd_engine **engines; /* one a thread, made at the first tick */
     struct hub_lane *lanes;
     size_t dealt; /* streams given a lane so far */
     int64_t next_sweep;
@@ -70,13 +71,13 @@ struct hub_stream {
     char name[];
 };
 
-/* Starts to fetch what a tick touches, with the first 32 bytes of the name or more. */
+/* Starts to fetch what a tick touches, as far as a short name goes. Fetching further could take
+ * a line of the engine's state, which often follows, from the worker that has it. */
 static inline void hub_stream_prefetch(const hub_stream *stream)
 {
-#pragma GCC unroll 4
-    for (size_t at = offsetof(hub_stream, ids); at < sizeof *stream + 32 + MEMORY_ALIGNMENT;
-         at += MEMORY_ALIGNMENT)
+    for (size_t at = offsetof(hub_stream, ids); at < sizeof *stream; at += MEMORY_ALIGNMENT)
         __builtin_prefetch((const char *)stream + at);
+    __builtin_prefetch((const char *)stream + sizeof *stream + 16);
 }
 
 /* An accepted tick's estimate. Valid during the callback only. */

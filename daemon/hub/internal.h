@@ -7,6 +7,11 @@
 #include "daemon/hub/index.h"
 #include "daemon/hub/lane.h"
 
+/* A spread batch ends early once its estimates would leave the cache before they are handed on,
+ * provided that it has enough ticks to fill the engines' vectors. Both are for each thread. */
+#define CACHED_VALUES (1 << 17) /* doubles: 1 MB */
+#define FEWEST_TICKS 128
+
 /* A queued tick. The queue is in order of arrival, and so are outcomes and estimates. */
 typedef struct hub_entry {
     hub_stream *stream;
@@ -43,12 +48,22 @@ struct hub {
     filterd_bytes frame;  /* for hub_update */
     crew *crew;           /* NULL with one thread */
     hub_lane *lanes;      /* with ticks */
-    size_t lane_count;    /* of each model */
+    bool spread; /* the batch is in its streams' own lanes, and not all in each model's first */
+    size_t lane_count; /* of each model */
 };
 
 static inline int64_t hub_wall(const hub *self)
 {
     return self->clock ? self->clock : clock_wall();
+}
+
+static inline bool hub_is_full(const hub *self)
+{
+    if (!self->spread)
+        return self->queued == FILTERD_MAX_BATCH;
+    size_t threads = self->config->threads;
+    return self->queued == self->capacity || (self->queued_values > threads * CACHED_VALUES &&
+                                              self->queued >= threads * FEWEST_TICKS);
 }
 
 /* flush.c */
@@ -84,4 +99,5 @@ void streams_announce_alarm(hub *self, hub_stream *stream, const char *alarm, bo
 
 /* models.c */
 
+void models_make_engines(const hub *self, hub_model *model);
 void models_free(hub *self);

@@ -17,10 +17,8 @@ bool lane_grow(hub_lane *lane)
 {
     lane->fields = lane->model->info->fields;
     lane->width = lane->model->info->layout.size;
-    if (!lane->engine)
-        lane->engine = filterd_engine_new(lane->model->model);
     size_t capacity = lane->capacity ? 2 * lane->capacity : FIRST_CAPACITY;
-    bool grown = lane->engine && resize(&lane->ticks, capacity, sizeof *lane->ticks) &&
+    bool grown = resize(&lane->ticks, capacity, sizeof *lane->ticks) &&
                  resize(&lane->values, capacity * lane->fields, sizeof(double)) &&
                  resize(&lane->results, capacity, sizeof *lane->results) &&
                  resize(&lane->result_values, capacity * lane->width, sizeof(double));
@@ -34,17 +32,16 @@ bool lane_grow(hub_lane *lane)
     return grown;
 }
 
-size_t lane_run(const hub_lane *lane, size_t first, size_t most)
+size_t lane_run(const hub_lane *lane, size_t thread, size_t first, size_t most)
 {
     size_t count = lane->count - first < most ? lane->count - first : most;
-    filterd_engine_run_into(lane->engine, lane->ticks + first, count, lane->results + first);
+    filterd_engine_run_into(lane->model->engines[thread], lane->ticks + first, count,
+                            lane->results + first);
     return first + count;
 }
 
 void lane_clear(hub_lane *lane)
 {
-    if (lane->engine)
-        filterd_engine_free(lane->engine);
     free(lane->ticks);
     free(lane->values);
     free(lane->results);

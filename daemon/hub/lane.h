@@ -6,8 +6,7 @@
 
 typedef struct hub_lane {
     hub_model *model;
-    filterd_engine *engine; /* made at its first tick */
-    size_t fields, width;   /* doubles in a tick, and in an estimate */
+    size_t fields, width; /* doubles in a tick, and in an estimate */
     size_t count, capacity;
     size_t ready; /* results that the loop's thread may read */
     filterd_tick *ticks;
@@ -16,7 +15,8 @@ typedef struct hub_lane {
     double *result_values; /* capacity x width */
     struct hub_lane *next; /* among those with ticks */
 
-    size_t done; /* the crew's to use, like the links */
+    /* The crew's to use. */
+    size_t done;
     struct hub_lane *waiting_prev, *waiting_next;
 } hub_lane;
 
@@ -33,8 +33,9 @@ static inline void lane_add(hub_lane *lane, filterd_stream *state, int64_t t, co
         memcpy(copy + i, (const char *)values + i * sizeof *copy, sizeof *copy);
 }
 
-/* Runs up to `most` <= FILTERD_MAX_BATCH ticks from `first` on, and returns where it stopped. */
-size_t lane_run(const hub_lane *lane, size_t first, size_t most);
+/* Runs up to `most` <= FILTERD_MAX_BATCH ticks from `first` on, with that thread's engine, and
+ * returns where it stopped. */
+size_t lane_run(const hub_lane *lane, size_t thread, size_t first, size_t most);
 
 /* Frees all that belongs to a version of the model. */
 void lane_clear(hub_lane *lane);

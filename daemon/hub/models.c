@@ -45,9 +45,16 @@ int hub_field(const hub_model *model, const char *name, size_t size)
 
 filterd_engine *hub_engine(hub_model *model)
 {
-    if (!model->lanes[0].engine)
-        model->lanes[0].engine = filterd_engine_new(model->model);
-    return model->lanes[0].engine;
+    if (!model->engines[0])
+        model->engines[0] = filterd_engine_new(model->model);
+    return model->engines[0];
+}
+
+void models_make_engines(const hub *self, hub_model *model)
+{
+    for (size_t i = 0; i < self->config->threads; i++)
+        if (!model->engines[i])
+            model->engines[i] = filterd_engine_new(model->model);
 }
 
 static int by_name(const hub_model *a, const hub_model *b)
@@ -65,6 +72,7 @@ static hub_model *find_or_add(hub *self, const char *name)
     model->lanes = memory_new(self->lane_count, sizeof *model->lanes);
     for (size_t i = 0; i < self->lane_count; i++)
         model->lanes[i].model = model;
+    model->engines = memory_new(self->config->threads, sizeof(filterd_engine *));
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         model->nis[kind].recent = NAN;
     model->w2.recent = NAN;
@@ -80,6 +88,10 @@ static void release_version(hub *self, hub_model *model)
         return;
     for (size_t i = 0; i < self->lane_count; i++)
         lane_clear(&model->lanes[i]);
+    for (size_t i = 0; i < self->config->threads; i++) {
+        filterd_engine_free(model->engines[i]);
+        model->engines[i] = NULL;
+    }
     rpc_template_free(model->form);
     filterd_model_release(model->model);
     filterd_source_free(&model->source);
@@ -157,6 +169,7 @@ void models_free(hub *self)
             streams_drop(self, model->streams);
         release_version(self, model);
         free(model->lanes);
+        free(model->engines);
         free(model->error);
         free(model->name);
         free(model);

@@ -6,7 +6,7 @@
 #include "daemon/base/log.h"
 #include "daemon/hub/internal.h"
 
-#define LANE_FILL 16 /* streams: the widest vector's floats */
+#define LANE_BLOCK 16 /* streams: the widest vector's floats */
 
 hub_stream *hub_find(hub *self, const char *name, size_t size)
 {
@@ -18,13 +18,13 @@ static const char *key_of(const hub_stream *stream)
     return strchr(stream->name, '.') + 1;
 }
 
-/* Streams go in turn to as many lanes as there are threads, and only then to as many others: with
- * few streams, more lanes would leave the engines' vectors partly empty. */
+/* The first streams go in turn to as many lanes as there are threads. Later ones go to all lanes in
+ * blocks, which fill the engines' vectors, and keep neighbours in memory on one thread. */
 static uint16_t deal_lane(const hub *self, hub_model *model)
 {
     size_t threads = self->config->threads, number = model->dealt++;
-    size_t set = number / (threads * LANE_FILL);
-    return (uint16_t)((set * threads + number % threads) % self->lane_count);
+    return (uint16_t)(number < threads * LANE_BLOCK ? number % threads
+                                                    : number / LANE_BLOCK % self->lane_count);
 }
 
 hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t size)

@@ -6,11 +6,6 @@
 #include "daemon/hub/internal.h"
 #include "proto/rpc/names.h"
 
-/* A batch ends early once its estimates would leave the cache before they are handed on, provided
- * that it has enough ticks to fill the engines' vectors. Both are for each thread. */
-#define CACHED_VALUES (1 << 17) /* doubles: 1 MB */
-#define FEWEST_TICKS 128
-
 static bool same_source(const hub_id *id, const char *source, size_t size)
 {
     return id->source_size == size && (!size || !memcmp(id->source, source, size));
@@ -84,15 +79,15 @@ static int64_t later(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static inline hub_lane *lane_of(const hub_stream *stream)
+static inline hub_lane *lane_of(const hub *self, const hub_stream *stream)
 {
-    return &stream->model->lanes[stream->lane];
+    return &stream->model->lanes[self->spread ? stream->lane : 0];
 }
 
 /* The queue and the lane must have room. The entry has no id yet. */
 static inline hub_entry *add_entry(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t)
 {
-    hub_lane *lane = lane_of(stream);
+    hub_lane *lane = lane_of(self, stream);
     hub_entry *entry = &self->queue[self->queued++];
     self->queued_values += lane->width;
     entry->stream = stream;
@@ -110,7 +105,9 @@ static inline hub_entry *add_entry(hub *self, hub_stream *stream, const hub_tick
 
 static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
 {
-    hub_lane *lane = lane_of(stream);
+    hub_lane *lane = lane_of(self, stream);
+    if (lane->capacity == 0)
+        models_make_engines(self, stream->model);
     if (lane->count == lane->capacity && !lane_grow(lane))
         return false;
     if (lane->count == 0) {
@@ -217,17 +214,10 @@ __attribute__((noinline)) static rpc_code route(hub *self, const hub_tick *tick,
     return self->router.submit(self->router.context, model, tick);
 }
 
-static inline bool is_full(const hub *self)
-{
-    size_t threads = self->config->threads;
-    return self->queued == self->capacity || (self->queued_values > threads * CACHED_VALUES &&
-                                              self->queued >= threads * FEWEST_TICKS);
-}
-
 __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_tick *tick,
                                                            filterd_error *error)
 {
-    if (is_full(self))
+    if (hub_is_full(self))
         hub_flush(self);
     hub_stream *stream =
         tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
@@ -252,9 +242,9 @@ __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_
 static inline bool is_routine(const hub *self, const hub_tick *tick)
 {
     if (!tick->known || tick->id || tick->t == RPC_NOW || is_too_far_ahead(self, tick) ||
-        self->failure || is_full(self))
+        self->failure || hub_is_full(self))
         return false;
-    const hub_lane *lane = lane_of(tick->known);
+    const hub_lane *lane = lane_of(self, tick->known);
     return lane->count && lane->count < lane->capacity && tick->value_count == lane->fields;
 }
 

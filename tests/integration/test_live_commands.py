@@ -234,7 +234,7 @@ def test_tokens_and_tls(models, filterctl, tmp_path, monkeypatch):
         assert "20000 ticks accepted" in feed(*trust, "--token-file", tokens, status=0)
 
 
-@pytest.mark.parametrize("form", [(), ("--packed",)])
+@pytest.mark.parametrize("form", [(), ("--packed",), ("--one-connection",)])
 def test_bench_counts_what_the_daemon_did_and_can_run_again(daemon, filterctl, form):
     def bench(*phases):
         return filterctl("bench", "tracker", "--streams", 7, *form, "-c", daemon.address,

@@ -25,8 +25,8 @@ SECONDS = 0.8  # of one measurement
 # are short and many. One still spans each of the daemon's periodic chores.
 BRIEF, BRIEF_ROUNDS = 0.2, 4 * ROUNDS
 STREAMS, MANY_STREAMS = 1000, 100_000
-REFERENCE, BOTH, HEAVY = "kalman-bucy", "path-volatility", "heavy"
-HEAVY_STATES = 16  # most of a tick's time is then the engine's, though an estimate has 2.3 KB
+REFERENCE, BOTH = "kalman-bucy", "path-volatility"
+CHAINS = (16, 32)  # states; an estimate's size goes with their square, the engine's work their cube
 FULL_WINDOW = 400  # ticks: twice the Filterformer's window, so that its history has stopped growing
 
 Figures = dict[str, float]
@@ -37,18 +37,24 @@ def run(*command: object) -> str:
                           timeout=900).stdout
 
 
+def chain(size: int) -> str:
+    """A model in which each state drives the one before it, and only their sum is read."""
+    states = range(size)
+    drift = [[-1 if i == j else 0.5 if j == i + 1 else 0 for j in states] for i in states]
+    return json.dumps({
+        "format": 1, "fields": ["y"], "state": [f"x{i}" for i in states], "prior": "stationary",
+        "signal": {"a1": drift, "b1": {"diag": [1] * size}},
+        "samples": {"H": [[1] * size], "R": 0.1}})
+
+
 def models() -> Path:
     """The models' folder. Weights are trained again after each new build."""
     folder = BUILD / "bench-models"
     folder.mkdir(exist_ok=True)
     for name in (REFERENCE, BOTH):
         shutil.copy(ROOT / "tests" / "cases" / name / "model.yaml", folder / f"{name}.yaml")
-    states = range(HEAVY_STATES)
-    drift = [[-1 if i == j else 0.5 if j == i + 1 else 0 for j in states] for i in states]
-    (folder / f"{HEAVY}.yaml").write_text(json.dumps({
-        "format": 1, "fields": ["y"], "state": [f"x{i}" for i in states], "prior": "stationary",
-        "signal": {"a1": drift, "b1": {"diag": [1] * HEAVY_STATES}},
-        "samples": {"H": [[1] * HEAVY_STATES], "R": 0.1}}))
+    for states in CHAINS:
+        (folder / f"chain{states}.yaml").write_text(chain(states))
     model, weights = folder / f"{BOTH}.yaml", folder / f"{BOTH}.filterformer.safetensors"
     if not weights.exists() or weights.stat().st_mtime < FILTERCTL.stat().st_mtime:
         print("Training the default Filterformer", flush=True)
@@ -183,7 +189,7 @@ def one_at_a_time(ours: Server) -> None:
     row("one at a time, p50", got["one"], "echo server", got["echo"], 1.25, at_least=False)
     row("the same on two connections", got["two"], "echo server", got["relay"], 1.25,
         at_least=False)
-    print(f"  Ours on two connections over the echo server on one: "
+    print(f"    Ours on two connections over the echo server on one: "
           f"{spread(ratios(got['two'], got['echo']), '.2f')}")
 
 
@@ -214,22 +220,28 @@ def engine_alone(model: str, processes: int) -> Figures:
         return {"per_second": sum(json.loads(output)["per_second"] for output in outputs)}
 
 
+def two_threads(name: str, model: str, rounds: int, warm_up: int) -> None:
+    flags = (model, "--packed", "--warm-up", 0)
+    room = ("--max-queue", "256M")  # for all the estimates in flight
+    with filterd("--threads", 1, *room) as one, filterd("--threads", 2, *room) as two:
+        for server in (one, two):
+            server.bench(model, "--packed", "--warm-up", warm_up)
+        got = in_turns("per_second", rounds,
+                       pair=lambda: engine_alone(model, 2),
+                       alone=lambda: engine_alone(model, 1),
+                       one=lambda: one.bench(*flags, flat_out=BRIEF),
+                       two=lambda: two.bench(*flags, flat_out=BRIEF))
+    row(f"two threads, {name}", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
+    print(f"    The engines take {median(ratios(got['one'], got['alone'])):.0%} of one thread. "
+          f"With no daemon or client, two processes of them do "
+          f"{spread(ratios(got['pair'], got['alone']), '.2f')} times one.", flush=True)
+
+
 def threads() -> None:
     print("Thousands of ticks a second by the clock, packed")
-    for name, model in ((f"{HEAVY_STATES} states", HEAVY), ("both engines", BOTH)):
-        flags = (model, "--packed", "--warm-up", 1)
-        with filterd("--threads", 1) as one, filterd("--threads", 2) as two:
-            one.settle(model)
-            two.settle(model)
-            got = in_turns("per_second", BRIEF_ROUNDS,
-                           pair=lambda: engine_alone(model, 2),
-                           alone=lambda: engine_alone(model, 1),
-                           one=lambda: one.bench(*flags, flat_out=BRIEF),
-                           two=lambda: two.bench(*flags, flat_out=BRIEF))
-        row(f"two threads, {name}", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
-        print(f"  The engines take {median(ratios(got['one'], got['alone'])):.0%} of one thread. "
-              f"With no daemon or client, two processes of them do "
-              f"{spread(ratios(got['pair'], got['alone']), '.2f')} times one.", flush=True)
+    two_threads("both engines", BOTH, BRIEF_ROUNDS, FULL_WINDOW)
+    two_threads("16 states", "chain16", BRIEF_ROUNDS, 1)
+    two_threads("32 states", "chain32", BRIEF_ROUNDS // 2, 1)  # its shortest turn takes a second
 
 
 def scale() -> None:
