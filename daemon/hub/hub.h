@@ -50,34 +50,34 @@ struct hub_stream {
     hub_stream *prev, *next;
     hub_stream *owing_prev, *owing_next; /* see feed.c */
 
-    /* What ticks touch lies together, next to the name: see hub_stream_prefetch. */
+    /* From here on, what handing on an estimate touches. */
     journal_ids ids;
     journal_mark mark; /* the journal's to use */
     struct feed_watch *watches;
     int64_t quiet_until;            /* every subscriber holds its estimates back until then */
     struct feed_subscription *sole; /* of its only watch, if that takes every estimate; or NULL */
     uint64_t matched;               /* the newest subscription that was tried on it */
-    hub_model *model;
-    filterd_stream *state;
-    struct hub_entry *queued; /* its last tick in the queue; or NULL */
-    int64_t seen;             /* the daemon's clock at its last tick, since 1970 */
-    trail *trail;             /* or NULL */
+    trail *trail;                   /* or NULL */
     pulse pulse;
     float nis, w2; /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
-    uint16_t lane, name_size;
     bool silent; /* that alarm is on */
     uint8_t alarm_count;
+
+    /* From here on, what finding it and queueing a tick touch too. */
+    int64_t seen; /* the daemon's clock at its last tick, since 1970 */
+    hub_model *model;
+    filterd_stream *state;
+    struct hub_entry *queued; /* its last tick in the queue; or NULL */
+    uint16_t lane, name_size;
     char name[];
 };
 
-/* Starts to fetch what a tick touches, as far as a short name goes. Fetching further could take
- * a line of the engine's state, which often follows, from the worker that has it. */
+/* Starts to fetch what queueing a tick touches, with a name of usual length. */
 static inline void hub_stream_prefetch(const hub_stream *stream)
 {
-    for (size_t at = offsetof(hub_stream, ids); at < sizeof *stream; at += MEMORY_ALIGNMENT)
-        __builtin_prefetch((const char *)stream + at);
-    __builtin_prefetch((const char *)stream + sizeof *stream + 16);
+    __builtin_prefetch(&stream->seen);
+    __builtin_prefetch((const char *)&stream->seen + MEMORY_ALIGNMENT - 1);
 }
 
 /* An accepted tick's estimate. Valid during the callback only. */

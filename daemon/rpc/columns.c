@@ -157,8 +157,9 @@ static void submit_columns(connection *client, const columns *given, hub_sender 
             if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)])
                 hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)]);
         }
-        tick.stream = in.streams.ptr[stream].via.str.ptr;
-        tick.stream_size = in.streams.ptr[stream].via.str.size;
+        const msgpack_object_str *name = &in.streams.ptr[stream].via.str;
+        tick.stream = tick.known ? tick.known->name : name->ptr;
+        tick.stream_size = tick.known ? tick.known->name_size : name->size;
         tick.values = in.values + i * in.fields * sizeof(double);
         tick.tag = tagged ? i : 0;
         if (in.t)

@@ -158,18 +158,27 @@ void connection_retry(connection *self)
     connection_poll(self);
 }
 
-static void take_input(connection *self, size_t size)
+/* The rest of a frame is read to where it belongs, once earlier ones have made room there. */
+static uint8_t *input_room(const connection *self)
+{
+    const filterd_bytes *in = &self->in;
+    return in->size && in->capacity - in->size > RPC_READ_SIZE ? in->data + in->size
+                                                               : self->port->buffer;
+}
+
+static void take_input(connection *self, const uint8_t *data, size_t size)
 {
     server *host = self->port->host;
     host->stats.bytes_in += size;
     self->active = true;
-    if (self->in.size) {
-        filterd_bytes_append(&self->in, self->port->buffer, size);
-        if (!self->in.failed)
-            handle_frames(self, self->in.data, self->in.size);
-    } else {
-        handle_frames(self, self->port->buffer, size);
-    }
+    if (data != self->port->buffer)
+        self->in.size += size;
+    else if (self->in.size)
+        filterd_bytes_append(&self->in, data, size);
+    if (!self->in.size)
+        handle_frames(self, data, size);
+    else if (!self->in.failed)
+        handle_frames(self, self->in.data, self->in.size);
     if (self->in.failed)
         connection_expel(self, RPC_MEMORY, "out of memory for a frame");
     else if (self->in.size > RPC_READ_SIZE && !self->stalled_prev &&
@@ -181,11 +190,12 @@ static void take_input(connection *self, size_t size)
 static void read_input(connection *self)
 {
     bool was_ready = self->link.ready;
-    ssize_t got = transport_read(&self->link, self->port->buffer, RPC_READ_SIZE);
+    uint8_t *room = input_room(self);
+    ssize_t got = transport_read(&self->link, room, RPC_READ_SIZE);
     if (self->link.ready && !was_ready && self->access)
         self->deadline = 0;
     if (got > 0)
-        take_input(self, (size_t)got);
+        take_input(self, room, (size_t)got);
     if (self->link.fault)
         log_limited("%s: TLS failed%s: %s", self->peer,
                     self->link.ready ? "" : " (does the client trust the certificate?)",

@@ -12,6 +12,7 @@
 #define HEAD_ROOM 96 /* for all before `y` but the stream's name */
 #define NUMBER_SIZE 9
 #define NO_VALUE UINT32_MAX
+#define ALL_FLAGS ((1U << FILTERD_FLAG_COUNT) - 1)
 #define FIXED_KEYS 6 /* stream, seq, t, model, y, flags */
 
 /* Bytes that never change, then one of the estimate's values. */
@@ -31,7 +32,8 @@ struct rpc_template {
     step *steps;
     size_t step_count, covered; /* literal bytes that steps hold so far */
     section head, engine[FILTERD_ENGINES], out;
-    size_t room; /* for all sections */
+    step flags[FILTERD_FLAG_COUNT]; /* their names */
+    size_t room;                    /* for all of those */
 };
 
 static void add_step(rpc_template *form, size_t value)
@@ -97,7 +99,6 @@ static section add_engine(rpc_template *form, filterd_engine_kind kind,
 
 static void add_sections(rpc_template *form, const filterd_model_info *info)
 {
-
     pack_text(&form->literals, "y");
     add_row(form, 0, info->channels);
     pack_text(&form->literals, "flags");
@@ -114,6 +115,16 @@ static void add_sections(rpc_template *form, const filterd_model_info *info)
         for (size_t i = 0; i < info->outputs; i++)
             add_scalar(form, info->spec->outputs.items[i].name.text, info->layout.out + i);
         form->out = end_section(form, first);
+    }
+}
+
+static void add_flags(rpc_template *form)
+{
+    for (unsigned bit = 0; bit < FILTERD_FLAG_COUNT; bit++) {
+        size_t first = form->literals.size;
+        pack_text(&form->literals, filterd_flag_name(bit));
+        form->flags[bit] =
+            (step){(uint32_t)first, (uint32_t)(form->literals.size - first), NO_VALUE};
     }
 }
 
@@ -172,6 +183,7 @@ rpc_template *rpc_template_new(const filterd_model *model)
     form->hash_size = strlen(info->hash);
     form->steps = memory_new(info->layout.size + FILTERD_ENGINES + 2, sizeof *form->steps);
     add_sections(form, info);
+    add_flags(form);
     describe(&form->layout, info);
     filterd_bytes_append(&form->literals, (uint8_t[STRIDE]){0}, STRIDE);
     if (form->literals.failed || form->layout.failed)
@@ -211,6 +223,25 @@ static inline uint8_t *put64(uint8_t *end, uint8_t type, uint64_t value)
 
 #define PUT_LITERAL(end, text) put(end, text, sizeof(text) - 1)
 
+static inline uint8_t *put_literal(const uint8_t *literals, step next, uint8_t *end)
+{
+    memcpy(end, literals + next.literal, STRIDE);
+    for (size_t i = STRIDE; i < next.size; i += STRIDE)
+        memcpy(end + i, literals + next.literal + i, STRIDE);
+    return end + next.size;
+}
+
+_Static_assert(FILTERD_FLAG_COUNT < 16, "the flags' array needs a longer header");
+
+static inline uint8_t *put_flags(const rpc_template *form, uint32_t flags, uint8_t *end)
+{
+    uint8_t *header = end++;
+    *header = CODE_FIXARRAY;
+    for (flags &= ALL_FLAGS; flags; flags &= flags - 1, ++*header)
+        end = put_literal(form->literals.data, form->flags[__builtin_ctz(flags)], end);
+    return end;
+}
+
 static inline uint8_t *put_section(const rpc_template *form, section part, const double *values,
                                    uint8_t *end)
 {
@@ -218,10 +249,7 @@ static inline uint8_t *put_section(const rpc_template *form, section part, const
     for (const step *at = form->steps + part.first, *stop = form->steps + part.end; at < stop;
          at++) {
         const step next = *at;
-        memcpy(end, literals + next.literal, STRIDE);
-        for (size_t i = STRIDE; i < next.size; i += STRIDE)
-            memcpy(end + i, literals + next.literal + i, STRIDE);
-        end += next.size;
+        end = put_literal(literals, next, end);
         if (next.value == NO_VALUE)
             continue;
         uint64_t bits;
@@ -263,15 +291,7 @@ void rpc_template_encode_as(const rpc_template *form, const char *hash, const ch
     if (!end)
         return;
     end = put_head(form, hash, stream, stream_size, estimate, end + 1);
-    if (estimate->flags) {
-        out->size = (size_t)(end - out->data);
-        rpc_pack_flags(out, estimate->flags);
-        end = filterd_bytes_reserve(out, form->room);
-        if (!end)
-            return;
-    } else {
-        *end++ = CODE_FIXARRAY;
-    }
+    end = put_flags(form, estimate->flags, end);
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         if (estimate->engines >> kind & 1 && form->engine[kind].end) {
             end = put_section(form, form->engine[kind], estimate->values, end);
@@ -296,7 +316,7 @@ void rpc_template_layout(const rpc_template *form, filterd_bytes *out)
 
 void rpc_pack_flags(filterd_bytes *out, uint32_t flags)
 {
-    flags &= (1U << FILTERD_FLAG_COUNT) - 1;
+    flags &= ALL_FLAGS;
     pack_array(out, (size_t)__builtin_popcount(flags));
     for (; flags; flags &= flags - 1)
         pack_text(out, filterd_flag_name((unsigned)__builtin_ctz(flags)));
