@@ -76,7 +76,7 @@ static void on_reply(void *context, natsMsg *message)
     } else {
         try_later(self, error.message);
     }
-    natsMsg_Destroy(message);
+    bus_discard(message);
 }
 
 static void on_chore(void *context)

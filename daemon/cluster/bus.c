@@ -44,6 +44,16 @@ typedef struct redial {
     trunk *trunk;
 } redial;
 
+/* nats.c exports this, though nats.h leaves it out. natsMsg_Destroy wakes a thread to call it,
+ * which costs more than all else that a small message does. */
+void natsMsg_free(void *message);
+
+void bus_discard(natsMsg *message)
+{
+    if (message)
+        natsMsg_free(message);
+}
+
 static void collect(bus *self, const bus_ear *ear)
 {
     uint64_t count = 0;
@@ -75,7 +85,7 @@ static bool receive(bus *self)
         else if (ear && ear->hear)
             ear->hear(ear->context, next->message);
         else
-            natsMsg_Destroy(next->message);
+            bus_discard(next->message);
     }
     self->letters.size = 0;
     return true;

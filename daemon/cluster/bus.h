@@ -13,7 +13,7 @@ typedef struct bus bus;
 /* A subscription, embedded in its user. */
 typedef struct bus_ear {
     void *context;
-    void (*hear)(void *context, natsMsg *message); /* which is now its to destroy */
+    void (*hear)(void *context, natsMsg *message); /* which is now its to discard */
     void (*chore)(void *context);                  /* from bus_chores; it may close no other ear */
     void (*unserved)(
         void *context); /* optional: nobody took a request that named it for the reply */
@@ -49,6 +49,9 @@ void bus_chores(bus *self);
 
 /* The loop's time in milliseconds. */
 uint64_t bus_now(const bus *self);
+
+/* Frees a message that an ear has heard. */
+void bus_discard(natsMsg *message);
 
 #define BUS_UNSERVED "the stream has no leader, or is gone"
 

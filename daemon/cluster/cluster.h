@@ -30,9 +30,10 @@ typedef struct {
     uint64_t checkpoints, repeats;
 } cluster;
 
-static inline size_t cluster_partition_of(const cluster *self, const char *stream, size_t size)
+/* Given the wire_digest of the stream's name. */
+static inline size_t cluster_partition_of(const cluster *self, uint64_t digest)
 {
-    return (size_t)((wire_digest(stream, size) >> 32) * self->shelf.partitions >> 32);
+    return (size_t)((digest >> 32) * self->shelf.partitions >> 32);
 }
 
 /* status.c: hooks of the server. */

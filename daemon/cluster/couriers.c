@@ -12,10 +12,10 @@
 #define MAX_QUEUED (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
 
 typedef struct courier {
+    couriers_sheet sheet; /* first, so that it can be cast back. Empty, or a wire_piece and reports */
     uint64_t session, id, parcels;
     appender *out;
-    filterd_bytes gathered; /* room for a wire_piece, then reports; or empty */
-    uint64_t first;         /* the number of the first of them */
+    uint64_t first;         /* the number of the first report on the sheet */
     size_t last_size;       /* the best guess for the next parcel's */
     struct courier *next;
 } courier;
@@ -36,7 +36,8 @@ couriers *couriers_new(cluster *owner)
 static void free_courier(courier *gone)
 {
     appender_free(gone->out);
-    filterd_bytes_free(&gone->gathered);
+    filterd_bytes_free(&gone->sheet.bytes);
+    free(gone->sheet.sequels);
     free(gone);
 }
 
@@ -65,23 +66,28 @@ static courier *courier_of(couriers *self, uint64_t session)
     return found;
 }
 
-filterd_bytes *couriers_open(couriers *self, uint64_t session)
+couriers_sheet *couriers_open(couriers *self, uint64_t session)
 {
     courier *to = courier_of(self, session);
     self->reports++;
-    if (!to->gathered.size) {
+    if (!to->sheet.bytes.size) {
         to->first = self->reports;
-        filterd_bytes_reserve(&to->gathered, to->last_size);
-        filterd_bytes_append(&to->gathered, &(wire_piece){0}, sizeof(wire_piece));
+        filterd_bytes_reserve(&to->sheet.bytes, to->last_size);
+        filterd_bytes_append(&to->sheet.bytes, &(wire_piece){0}, sizeof(wire_piece));
     }
-    return &to->gathered;
+    to->sheet.start = to->sheet.bytes.size;
+    if (!to->sheet.sequels && members_format_of(self->owner->members, session) >= WIRE_SEQUELS)
+        to->sheet.sequels = memory_new(1, sizeof(sequels));
+    if (to->sheet.sequels)
+        sequels_begin_report(to->sheet.sequels);
+    return &to->sheet;
 }
 
 /* Most fit in one message, and are not copied. */
 static void send_parcel(courier *self)
 {
-    filterd_bytes *parcel = &self->gathered;
-    wire_piece piece = {WIRE_FORMAT, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
+    filterd_bytes *parcel = &self->sheet.bytes;
+    wire_piece piece = {self->sheet.sequels ? WIRE_SEQUELS : WIRE_FORMAT, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
     self->last_size = parcel->size < WIRE_MESSAGE_SIZE ? parcel->size : WIRE_MESSAGE_SIZE;
     if (parcel->size <= WIRE_MESSAGE_SIZE) {
         memcpy(parcel->data, &piece, sizeof piece);
@@ -99,13 +105,14 @@ static void send_parcel(courier *self)
     filterd_bytes_free(parcel);
 }
 
-void couriers_close(couriers *self, uint64_t session, size_t start)
+void couriers_close(couriers *self, couriers_sheet *sheet)
 {
-    courier *to = courier_of(self, session);
-    filterd_bytes *parcel = &to->gathered;
+    courier *to = (courier *)sheet;
+    filterd_bytes *parcel = &sheet->bytes;
+    size_t start = sheet->start;
     wire_require(parcel);
     bytes_reader report = {parcel->data + start, parcel->size - start, false};
-    if (session == self->owner->session && delivery_take_own(self->owner->delivery, report))
+    if (to->session == self->owner->session && delivery_take_own(self->owner->delivery, report))
         parcel->size = start == sizeof(wire_piece) ? 0 : start;
     else if (parcel->size + report.size > WIRE_MESSAGE_SIZE) /* another like it would not fit */
         send_parcel(to);
@@ -114,14 +121,14 @@ void couriers_close(couriers *self, uint64_t session, size_t start)
 void couriers_turn(couriers *self)
 {
     for (courier *at = self->all; at; at = at->next)
-        if (at->gathered.size && appender_is_idle(at->out))
+        if (at->sheet.bytes.size && appender_is_idle(at->out))
             send_parcel(at);
 }
 
 void couriers_chore(couriers *self)
 {
     for (courier **link = &self->all, *at; (at = *link);) {
-        if (at->gathered.size || !appender_is_idle(at->out) ||
+        if (at->sheet.bytes.size || !appender_is_idle(at->out) ||
             members_has(self->owner->members, at->session)) {
             link = &at->next;
         } else {
@@ -147,7 +154,7 @@ uint64_t couriers_mark(const couriers *self)
 bool couriers_have_stored(const couriers *self, uint64_t mark)
 {
     for (const courier *at = self->all; at; at = at->next)
-        if ((at->gathered.size && at->first <= mark) || appender_first_mark(at->out) <= mark)
+        if ((at->sheet.bytes.size && at->first <= mark) || appender_first_mark(at->out) <= mark)
             return false;
     return true;
 }

@@ -4,17 +4,23 @@
 #pragma once
 
 #include "daemon/cluster/cluster.h"
+#include "daemon/cluster/sequels.h"
 
 typedef struct couriers couriers;
 
 couriers *couriers_new(cluster *owner);
 void couriers_free(couriers *self);
 
-/* Where to append one whole report, until couriers_close. */
-filterd_bytes *couriers_open(couriers *self, uint64_t session);
+/* Where a session's reports are written. */
+typedef struct {
+    filterd_bytes bytes;
+    size_t start;     /* of the one that is open */
+    sequels *sequels; /* NULL if the session cannot read them */
+} couriers_sheet;
 
-/* `start` is the size that the bytes had when they were opened. */
-void couriers_close(couriers *self, uint64_t session, size_t start);
+/* One whole report is appended between these two. */
+couriers_sheet *couriers_open(couriers *self, uint64_t session);
+void couriers_close(couriers *self, couriers_sheet *sheet);
 
 /* Sends what has gathered for those whose last parcel is stored. */
 void couriers_turn(couriers *self);

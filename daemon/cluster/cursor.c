@@ -114,7 +114,7 @@ static void on_message(void *context, natsMsg *message)
     } else if (!bus_reply_is_ok(message, &error)) {
         try_later(self, error.message);
     }
-    natsMsg_Destroy(message);
+    bus_discard(message);
 }
 
 static void on_chore(void *context)
@@ -164,7 +164,7 @@ void cursor_advance(cursor *self)
     arrival *first = self->queue;
     DL_DELETE(self->queue, first);
     self->queued -= first->position > 0;
-    natsMsg_Destroy(first->message);
+    bus_discard(first->message);
     free(first);
 }
 

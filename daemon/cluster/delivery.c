@@ -4,10 +4,9 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/cluster/catalog.h"
 #include "daemon/cluster/cursor.h"
+#include "daemon/cluster/estimates.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/interest.h"
 #include "daemon/cluster/questions.h"
@@ -22,13 +21,6 @@ typedef struct parcel {
     struct parcel *prev, *next;
 } parcel;
 
-/* A model of the report in hand. */
-typedef struct {
-    catalog_version version;
-    hub_model *model; /* NULL if this daemon has never served it */
-    size_t width;     /* doubles in an estimate */
-} known_model;
-
 typedef struct {
     wire_report head;
     bytes_reader items, models;
@@ -40,8 +32,7 @@ struct delivery {
     uint64_t *positions; /* of each partition's last report */
     parcel *parcels;
     size_t parcel_count;
-    filterd_bytes models, values, frame; /* scratch */
-    int64_t now;
+    estimates *estimates;
 };
 
 static void tell_of_gap(void *cause, const feed_subscriber *subscriber)
@@ -59,72 +50,6 @@ static void report_gap(delivery *self, size_t partition)
                       partition);
     log_limited("%s", error.message);
     feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
-}
-
-/* The values go to `room`, where they are aligned. */
-static inline bool read_estimate(bytes_reader *in, const known_model *known, double *room,
-                                 filterd_estimate *estimate, hub_update *update)
-{
-    const wire_estimate *head = (const wire_estimate *)bytes_take(in, sizeof *head);
-    if (!head || !bytes_take(in, head->name_size + 1U + known->width * sizeof *room))
-        return false;
-    const char *name = (const char *)(head + 1);
-    *estimate = (filterd_estimate){
-        .seq = head->seq,
-        .t = head->t,
-        .flags = head->flags,
-        .engines = head->engines,
-        .alarms = head->alarms,
-        .values = memcpy(room, name + head->name_size + 1, known->width * sizeof *room)};
-    *update = (hub_update){.stream = name,
-                           .stream_size = head->name_size,
-                           .model = known->version.model,
-                           .form = known->version.form,
-                           .estimate = estimate};
-    return true;
-}
-
-/* The model of the estimate that comes next. NULL if that is malformed. */
-static inline const known_model *next_model(const delivery *self, const bytes_reader *in)
-{
-    const wire_estimate *head = (const wire_estimate *)in->data;
-    bool whole = in->size >= sizeof *head && head->model * sizeof(known_model) < self->models.size;
-    return whole ? (const known_model *)self->models.data + head->model : NULL;
-}
-
-/* Takes some of the estimates that come next, all of one model. */
-static void take_estimates(delivery *self, bytes_reader *items)
-{
-    filterd_estimate estimates[HUB_PREFETCH];
-    hub_update updates[HUB_PREFETCH];
-    bytes_reader in = *items; /* a copy can stay in registers */
-    const known_model *known = next_model(self, &in);
-    size_t count = 0;
-    while (known && count < HUB_PREFETCH && next_model(self, &in) == known &&
-           *in.data == ITEM_ESTIMATE &&
-           read_estimate(&in, known, (double *)self->values.data + count * known->width,
-                         &estimates[count], &updates[count]))
-        count++;
-    *items = in;
-    items->failed |= !count;
-    if (count && known->model)
-        hub_mirror(self->owner->host->hub, known->model, updates, count, self->now);
-}
-
-static void take_confirmation(delivery *self, const wire_report *report, bytes_reader *in)
-{
-    const wire_estimate *head = (const wire_estimate *)in->data;
-    const known_model *known = next_model(self, in);
-    filterd_estimate estimate;
-    hub_update update;
-    if (!known || !read_estimate(in, known, (double *)self->values.data, &estimate, &update)) {
-        in->failed = true;
-        return;
-    }
-    self->frame.size = 0;
-    update.frame = &self->frame;
-    intake_outcome(self->owner->intake, report->partition, report->batch, head->tick,
-                   &(hub_outcome){.stream = update.stream, .t = head->t, .update = &update});
 }
 
 static void take_refusal(delivery *self, const wire_report *report, bytes_reader *in)
@@ -148,6 +73,8 @@ static void take_event(delivery *self, bytes_reader *in)
     event.alarm = wire_text(in);
     if (!in->failed && event.kind < FEED_MODEL)
         hub_mirror_event(self->owner->host->hub, &event);
+    if (event.kind == FEED_EXPIRED)
+        estimates_forget_mirrors(self->estimates);
 }
 
 static void take_answer(delivery *self, bytes_reader *in)
@@ -164,10 +91,13 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
     while (in.size && !in.failed) {
         switch (*in.data) {
         case ITEM_ESTIMATE:
-            take_estimates(self, &in);
+            estimates_take_full(self->estimates, &in);
+            break;
+        case ITEM_SEQUEL:
+            estimates_take_sequels(self->estimates, &in);
             break;
         case ITEM_CONFIRMATION:
-            take_confirmation(self, report, &in);
+            estimates_take_confirmation(self->estimates, report, &in);
             break;
         case ITEM_REFUSAL:
             take_refusal(self, report, &in);
@@ -191,25 +121,6 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
         log_limited("partition %u: a report is malformed", report->partition);
 }
 
-static bool resolve_models(delivery *self, bytes_reader in)
-{
-    self->models.size = 0;
-    for (wire_model named; wire_read_model(&in, &named);) {
-        const catalog_version *version = catalog_resolve(self->owner->catalog, &named);
-        const wire_model *served = catalog_in_force(self->owner->catalog, named.name);
-        if (!version || served->revision < named.revision)
-            return false;
-        hub_model *model = hub_find_model(self->owner->host->hub, named.name, strlen(named.name));
-        known_model known = {*version, model && model->model ? model : NULL,
-                             filterd_model_describe(version->model)->layout.size};
-        filterd_bytes_append(&self->models, &known, sizeof known);
-        filterd_bytes_reserve(&self->values, HUB_PREFETCH * known.width * sizeof(double));
-    }
-    wire_require(&self->models);
-    wire_require(&self->values);
-    return true;
-}
-
 /* False if it has to wait for a model. */
 static bool take_report(delivery *self, const report_parts *report)
 {
@@ -219,12 +130,11 @@ static bool take_report(delivery *self, const report_parts *report)
         self->owner->repeats++;
         return true;
     }
-    if (!resolve_models(self, report->models))
+    if (!estimates_begin(self->estimates, report->models))
         return false;
     if (head->previous > *last)
         report_gap(self, head->partition);
     *last = head->position;
-    self->now = clock_steady();
     take_items(self, head, report->items);
     if (head->batch)
         intake_answered(self->owner->intake, head->partition, head->batch);
@@ -296,7 +206,7 @@ static bool take_piece(delivery *self, bytes_reader in)
 {
     wire_piece piece = {0};
     bytes_read(&in, &piece, sizeof piece);
-    if (piece.format != WIRE_FORMAT) {
+    if (piece.format != WIRE_FORMAT && piece.format != WIRE_SEQUELS) {
         log_limited("cluster: a report is in a format that this release does not know");
         return true;
     }
@@ -333,6 +243,7 @@ delivery *delivery_new(cluster *owner, uint64_t after)
     shelf_name(&owner->shelf, stream, '_', "reports");
     shelf_name(&owner->shelf, subject, '.', "report.%" PRIx64, owner->session);
     self->owner = owner;
+    self->estimates = estimates_new(owner);
     self->reports = cursor_new(owner->bus, stream, subject, after);
     self->positions = memory_new(owner->shelf.partitions, sizeof *self->positions);
     return self;
@@ -343,9 +254,7 @@ void delivery_free(delivery *self)
     cursor_free(self->reports);
     while (self->parcels)
         drop_parcel(self, self->parcels);
-    filterd_bytes_free(&self->models);
-    filterd_bytes_free(&self->values);
-    filterd_bytes_free(&self->frame);
+    estimates_free(self->estimates);
     free(self->positions);
     free(self);
 }

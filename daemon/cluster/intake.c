@@ -8,11 +8,17 @@
 #include "daemon/cluster/appender.h"
 #include "daemon/cluster/catalog.h"
 #include "daemon/cluster/members.h"
+#include "daemon/cluster/roster.h"
 #include "daemon/cluster/stubs.h"
 
-/* Unanswered bytes at which senders are paused: a quarter of a million ticks or so. They go on at
- * half. */
+/* Unanswered bytes at which senders are paused: some hundred thousand ticks. They go on at half. */
 #define MAX_PENDING (8 << 20)
+
+/* A batch costs NATS and the daemons as much as some hundred ticks do. So after a turn that brought
+ * many, batches wait a little for more. A quiet feed never waits, and nor does a request. */
+#define RUSH_TICKS 512
+#define LINGER_MS 2
+#define MAX_LINGER_MS 6
 
 typedef struct batch {
     uint64_t number;
@@ -29,10 +35,11 @@ typedef struct {
     const hub_model *last_model; /* of the open batch's last tick; or NULL */
     filterd_bytes models, named; /* its wire form; pointers to those of the hub that are in it */
     size_t last_size;            /* the best guess for the next batch's */
-    bool urgent;
+    bool urgent, brief;             /* the latter: it may have sequels */
     uint64_t sealed, answered, heard;
     batch *unanswered;
     appender *log;
+    roster names;
 } lane;
 
 typedef struct waiter {
@@ -51,6 +58,8 @@ struct intake {
     waiter *waiters;
     size_t pending_size;
     uint64_t pending_ticks;
+    size_t fresh;                /* ticks since the last turn */
+    uint64_t rush_began, rushed; /* the first and last turns that brought many; or 0 */
     bool paused, progressed;
 };
 
@@ -59,7 +68,7 @@ static void seal(intake *self, lane *to)
     wire_require(&to->records);
     wire_require(&to->stubs.runs);
     wire_require(&to->models);
-    wire_batch head = {.format = WIRE_FORMAT,
+    wire_batch head = {.format = to->brief ? WIRE_SEQUELS : WIRE_FORMAT,
                        .records_size = (uint32_t)(to->records.size - sizeof head),
                        .session = self->owner->session,
                        .number = ++to->sealed,
@@ -101,6 +110,9 @@ static void open_batch(intake *self, lane *to)
         seal(self, to);
     if (to->records.size)
         return;
+    const members *others = self->owner->members;
+    to->brief = others && members_format(others) >= WIRE_SEQUELS;
+    roster_begin_batch(&to->names);
     filterd_bytes_reserve(&to->records, to->last_size);
     filterd_bytes_append(&to->records, &(wire_batch){0}, sizeof(wire_batch));
 }
@@ -134,33 +146,73 @@ static void name_model(intake *self, lane *to, const hub_model *model)
     wire_put_model(&to->models, catalog_in_force(self->owner->catalog, model->name));
 }
 
-static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
+static inline void put_values(void *out, const hub_tick *tick)
 {
-    intake *self = context;
-    lane *to = &self->lanes[cluster_partition_of(self->owner, tick->stream, tick->stream_size)];
-    if (to->last_model != model || is_full(to)) {
-        open_batch(self, to);
+    const uint8_t *values = tick->values;
+    for (size_t at = 0, end = tick->value_count * sizeof(double); at < end; at += sizeof(double))
+        memcpy((uint8_t *)out + at, values + at, sizeof(double)); /* mostly too few for a call */
+}
+
+static void *put_named(lane *to, const hub_tick *tick, uint64_t digest, uint8_t flags, int64_t t)
+{
+    if (to->brief)
+        roster_add(&to->names, &to->records, digest);
+    wire_tick *head = wire_add(&to->records, sizeof *head + tick->stream_size +
+                                                 tick->value_count * sizeof(double));
+    *head = (wire_tick){RECORD_TICK, flags, (uint16_t)tick->stream_size,
+                        (uint16_t)tick->value_count, t};
+    return mempcpy(head + 1, tick->stream, tick->stream_size);
+}
+
+static inline void *put_sequel(lane *to, const hub_tick *tick, int name, uint8_t flags, int64_t t)
+{
+    wire_tick_sequel *head =
+        wire_add(&to->records, sizeof *head + tick->value_count * sizeof(double));
+    *head = (wire_tick_sequel){RECORD_SEQUEL, flags, (uint16_t)name, t};
+    return head + 1;
+}
+
+static inline int find_name(const lane *to, const hub_tick *tick, uint64_t digest)
+{
+    return roster_find(&to->names, &to->records, tick->stream, tick->stream_size, digest);
+}
+
+__attribute__((noinline)) static rpc_code add_tick(intake *self, lane *to, hub_model *model,
+                                                   const hub_tick *tick, uint64_t digest)
+{
+    open_batch(self, to);
+    if (to->last_model != model)
         name_model(self, to, model);
-    }
-    size_t values_size = tick->value_count * sizeof(double);
-    wire_tick *head = wire_add(&to->records, sizeof *head + tick->stream_size + values_size);
-    *head = (wire_tick){.kind = RECORD_TICK,
-                        .flags = tick->confirm ? TICK_CONFIRM : 0,
-                        .name_size = (uint16_t)tick->stream_size,
-                        .value_count = (uint16_t)tick->value_count,
-                        .t = tick->t};
-    memcpy(mempcpy(head + 1, tick->stream, tick->stream_size), tick->values, values_size);
-    if (tick->t == RPC_NOW) {
-        head->flags |= TICK_NOW;
-        head->t = clock_wall();
-    }
+    uint8_t flags = (tick->id ? TICK_HAS_ID : 0) | (tick->t == RPC_NOW ? TICK_NOW : 0) |
+                    (tick->confirm ? TICK_CONFIRM : 0);
+    int64_t t = tick->t == RPC_NOW ? clock_wall() : tick->t;
+    int name = find_name(to, tick, digest);
+    put_values(name < 0 ? put_named(to, tick, digest, flags, t)
+                        : put_sequel(to, tick, name, flags, t),
+               tick);
     if (tick->id) {
-        head->flags |= TICK_HAS_ID;
         wire_put_blob(&to->records, tick->id->source, tick->id->source_size);
         filterd_bytes_u64(&to->records, (uint64_t)tick->id->number);
     }
     stubs_add(&to->stubs, model, tick);
+    return RPC_OK;
+}
+
+/* Takes the commonest kind of tick by itself. */
+__attribute__((flatten)) static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
+{
+    intake *self = context;
+    uint64_t digest = wire_digest(tick->stream, tick->stream_size);
+    lane *to = &self->lanes[cluster_partition_of(self->owner, digest)];
     self->pending_ticks++;
+    self->fresh++;
+    bool routine = to->last_model == model && !is_full(to) && !tick->id && !tick->confirm &&
+                   tick->t != RPC_NOW;
+    int name = routine ? find_name(to, tick, digest) : -1;
+    if (name < 0)
+        return add_tick(self, to, model, tick, digest);
+    put_values(put_sequel(to, tick, name, 0, tick->t), tick);
+    stubs_add(&to->stubs, model, tick);
     return RPC_OK;
 }
 
@@ -245,12 +297,31 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
         end_wait(self, wait, NULL);
 }
 
+static bool lingers(intake *self)
+{
+    uint64_t now = bus_now(self->owner->bus);
+    if (self->fresh >= RUSH_TICKS) {
+        self->rushed = now;
+        self->rush_began = self->rush_began ? self->rush_began : now;
+    }
+    self->fresh = 0;
+    if (now >= self->rushed + LINGER_MS || now >= self->rush_began + MAX_LINGER_MS)
+        self->rush_began = 0;
+    return self->rush_began;
+}
+
+bool intake_is_lingering(const intake *self)
+{
+    return self->rush_began;
+}
+
 /* A batch fills while the one before it is on its round, unless somebody waits for it. */
 void intake_turn(intake *self)
 {
+    bool lingering = lingers(self);
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         lane *to = &self->lanes[i];
-        if (to->records.size && appender_is_idle(to->log) && (!to->unanswered || to->urgent))
+        if (to->records.size && appender_is_idle(to->log) && ((!to->unanswered && !lingering) || to->urgent))
             seal(self, to);
     }
     if (!self->progressed)

@@ -26,6 +26,9 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
 void intake_turn(intake *self);
 void intake_chore(intake *self);
 
+/* Whether it holds batches back, and needs another turn within a millisecond. */
+bool intake_is_lingering(const intake *self);
+
 /* How the tick at that place in the batch of that number ended; its tag is filled in. */
 void intake_outcome(intake *self, size_t partition, uint64_t number, uint32_t tick,
                     hub_outcome *outcome);

@@ -94,99 +94,6 @@ static void take_models(machine *self, bytes_reader models)
     wire_require(&self->outdated);
 }
 
-static bool is_outdated(const machine *self, const hub_tick *tick)
-{
-    for (size_t at = 0, length; at < self->outdated.size; at += length) {
-        const char *name = (const char *)self->outdated.data + at;
-        length = (size_t)((const char *)rawmemchr(name, '.') - name) + 1;
-        if (tick->stream_size > length && !memcmp(tick->stream, name, length))
-            return true;
-    }
-    return false;
-}
-
-static void refuse(machine *self, const hub_tick *tick, rpc_code code, const char *cause)
-{
-    char name[JOURNAL_MAX_NAME + 1];
-    snprintf(name, sizeof name, "%.*s", (int)tick->stream_size, tick->stream);
-    if (code != RPC_DUPLICATE)
-        hub_flush(self->view.hub); /* refusals come in the order of their ticks */
-    sessions_tell_outcome(&self->sender, &(hub_outcome){.tag = tick->tag,
-                                                        .code = code,
-                                                        .cause = cause,
-                                                        .stream = name,
-                                                        .t = tick->t,
-                                                        .id = tick->id});
-}
-
-/* NULL if it is malformed. Otherwise the tick is filled in, but for its sender and tag. */
-static inline const wire_tick *read_tick(bytes_reader *in, hub_tick *tick, hub_id *id)
-{
-    const wire_tick *head = (const wire_tick *)bytes_take(in, sizeof *head);
-    if (!head || !bytes_take(in, head->name_size + head->value_count * sizeof(double)))
-        return NULL;
-    tick->stream = (const char *)(head + 1);
-    tick->stream_size = head->name_size;
-    tick->t = head->t;
-    tick->values = tick->stream + head->name_size;
-    tick->value_count = head->value_count;
-    tick->confirm = head->flags & TICK_CONFIRM;
-    tick->admitted = false;
-    tick->id = NULL;
-    if (head->flags & TICK_HAS_ID) {
-        bytes_reader rest = *in, source = wire_blob(&rest);
-        *id = (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(&rest)};
-        tick->id = id;
-        *in = rest;
-    }
-    return in->failed ? NULL : head;
-}
-
-/* For a tick that its sender's daemon has timed, or that may be outdated. */
-static rpc_code submit_with_care(machine *self, hub_tick *tick, uint8_t flags, int64_t now,
-                                 filterd_error *error)
-{
-    if (flags & TICK_NOW) {
-        hub_set_clock(self->view.hub, tick->t);
-        tick->t = RPC_NOW;
-    }
-    rpc_code code = is_outdated(self, tick)
-                        ? rpc_fail(error, RPC_BAD_VALUES,
-                                   "the model's fields changed while the tick was on its way")
-                        : hub_submit(self->view.hub, tick, error);
-    hub_set_clock(self->view.hub, now);
-    return code;
-}
-
-/* Takes some of the ticks that come next; `place` counts the batch's. */
-static void take_ticks(machine *self, bytes_reader *records, uint32_t *place, int64_t now)
-{
-    hub_tick ticks[HUB_PREFETCH];
-    hub_id ids[HUB_PREFETCH];
-    uint8_t flags[HUB_PREFETCH];
-    size_t count = 0;
-    bytes_reader in = *records; /* a copy can stay in registers */
-    for (; count < HUB_PREFETCH && in.size && *in.data == RECORD_TICK; count++) {
-        const wire_tick *head = read_tick(&in, &ticks[count], &ids[count]);
-        if (!head)
-            break;
-        flags[count] = head->flags;
-        ticks[count].sender = &self->sender;
-        ticks[count].tag = *place + count;
-    }
-    *records = in;
-    *place += (uint32_t)count;
-    hub_prefetch(self->view.hub, ticks, count);
-    for (size_t i = 0; i < count; i++) {
-        filterd_error error;
-        rpc_code code = flags[i] & TICK_NOW || self->outdated.size
-                            ? submit_with_care(self, &ticks[i], flags[i], now, &error)
-                            : hub_submit(self->view.hub, &ticks[i], &error);
-        if (code)
-            refuse(self, &ticks[i], code, error.message);
-    }
-}
-
 static void take_question(machine *self, bytes_reader *in)
 {
     uint64_t number = bytes_read_u64(in);
@@ -217,7 +124,8 @@ static void forget(machine *self, uint64_t id)
     }
 }
 
-static void take_other(machine *self, bytes_reader *in)
+/* True if streams may have gone. */
+static bool take_other(machine *self, bytes_reader *in)
 {
     hub_flush(self->view.hub);
     switch (*bytes_take(in, 1)) {
@@ -232,34 +140,42 @@ static void take_other(machine *self, bytes_reader *in)
         break;
     case RECORD_SWEEP:
         hub_sweep(self->view.hub);
-        break;
+        return true;
     default:
         in->failed = true;
     }
+    return false;
 }
 
 /* Returns false if one is malformed, which ends the batch for every owner alike. */
-static bool take_records(machine *self, bytes_reader in, int64_t now)
+static bool take_records(machine *self, bytes_reader records, int64_t time)
 {
-    uint32_t ticks = 0;
-    while (in.size && !in.failed) {
-        if (*in.data == RECORD_TICK)
-            take_ticks(self, &in, &ticks, now);
-        else
-            take_other(self, &in);
+    machine_batch batch;
+    batch.records = records;
+    batch.time = time;
+    batch.ticks = batch.name_count = 0;
+    while (batch.records.size && !batch.records.failed) {
+        if (*batch.records.data == RECORD_SEQUEL) {
+            records_take_sequels(self, &batch);
+        } else if (*batch.records.data == RECORD_TICK) {
+            records_take_ticks(self, &batch);
+        } else if (take_other(self, &batch.records)) {
+            for (size_t i = 0; i < batch.name_count; i++)
+                batch.names[i].known = NULL;
+        }
     }
     hub_flush(self->view.hub);
-    return !in.failed;
+    return !batch.records.failed;
 }
 
 machine_result machine_apply(machine *self, bytes_reader batch)
 {
     wire_batch head = {0};
     bytes_read(&batch, &head, sizeof head);
-    if (head.format > WIRE_FORMAT && head.format <= UINT8_MAX)
+    if (head.format > WIRE_SEQUELS && head.format <= UINT8_MAX)
         return MACHINE_FAILED;
     bytes_reader records = {bytes_take(&batch, head.records_size), head.records_size, false};
-    bool whole = head.format == WIRE_FORMAT && !batch.failed;
+    bool whole = head.format >= WIRE_FORMAT && head.format <= WIRE_SEQUELS && !batch.failed;
     const machine_session *known = sessions_find(self, head.session);
     bool fresh = whole && (!known || head.number > known->batch);
     if (fresh && !machine_has_versions(self, batch))

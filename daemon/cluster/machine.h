@@ -26,8 +26,7 @@ typedef struct machine_session {
     uint64_t missing_since; /* the owner's to use */
 
     /* The report in the making. */
-    filterd_bytes *out; /* the couriers'; or NULL */
-    size_t start;
+    couriers_sheet *sheet; /* or NULL */
     filterd_bytes models, forms;
     const rpc_template *last_form; /* with its place in `forms` and the bytes of its values */
     uint16_t last_place;
@@ -73,6 +72,25 @@ bool machine_needs_sweeps(const machine *self);
 /* For snapshot.c. */
 bool machine_has_versions(machine *self, bytes_reader models);
 void machine_switch(machine *self, const wire_model *named);
+
+/* records.c */
+
+typedef struct {
+    const wire_tick *head;
+    hub_stream *known; /* as in hub_tick */
+} machine_name;
+
+/* The batch in hand. */
+typedef struct {
+    bytes_reader records; /* those still to come */
+    int64_t time;
+    uint32_t ticks, name_count; /* so far */
+    machine_name names[WIRE_MAX_NAMES];
+} machine_batch;
+
+/* Each takes one record of its kind at least, or fails the input. */
+void records_take_ticks(machine *self, machine_batch *batch);
+void records_take_sequels(machine *self, machine_batch *batch);
 
 /* snapshot.c */
 

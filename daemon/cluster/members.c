@@ -55,6 +55,7 @@ static void beat(members *self, beat_kind kind)
     filterd_bytes_u64(&message, kind);
     wire_put_text(&message, self->me->name);
     wire_put_blob(&message, self->me->claims.data, self->me->claims.size);
+    filterd_bytes_u64(&message, self->me->format);
     wire_require(&message);
     bus_send(self->owner->bus, self->subject, NULL, message.data, message.size);
     filterd_bytes_free(&message);
@@ -146,6 +147,7 @@ static void take_beat(members *self, bytes_reader in)
             assign(self);
             beat(self, BEAT_GREETING);
         }
+        sender->format = in.size ? bytes_read_u64(&in) : WIRE_FORMAT;
         sender->missed = 0;
         sender->claims.size = 0;
         filterd_bytes_append(&sender->claims, claims.data, claims.size);
@@ -156,7 +158,7 @@ static void on_message(void *context, natsMsg *message)
 {
     take_beat(context, (bytes_reader){(const uint8_t *)natsMsg_GetData(message),
                                       (size_t)natsMsg_GetDataLength(message), false});
-    natsMsg_Destroy(message);
+    bus_discard(message);
 }
 
 static void on_chore(void *context)
@@ -177,6 +179,7 @@ members *members_new(cluster *owner)
     self->owner = owner;
     self->mine = memory_new(owner->shelf.partitions, sizeof *self->mine);
     self->me = add(self, owner->session, owner->node);
+    self->me->format = WIRE_SEQUELS;
     assign(self);
     self->ear = (bus_ear){.context = self, .hear = on_message, .chore = on_chore};
     bus_listen(owner->bus, &self->ear, shelf_name(&owner->shelf, self->subject, '.', "beat"));
@@ -202,6 +205,20 @@ const member *members_list(members *self)
 bool members_has(const members *self, uint64_t session)
 {
     return find(self, session) != NULL;
+}
+
+uint64_t members_format_of(const members *self, uint64_t session)
+{
+    const member *found = find(self, session);
+    return found ? found->format : WIRE_FORMAT;
+}
+
+uint64_t members_format(const members *self)
+{
+    uint64_t format = self->echoes >= BEATS_TO_JOIN ? WIRE_SEQUELS : WIRE_FORMAT;
+    for (const member *at = self->all; at; at = at->next)
+        format = at->format < format ? at->format : format;
+    return format;
 }
 
 bool members_is_mine(const members *self, size_t number)

@@ -16,6 +16,7 @@ typedef struct WIRE_PACKED {
 typedef struct member {
     uint64_t session;
     char *name;
+    uint64_t format; /* the latest that it reads */
     unsigned missed; /* of this daemon's announcements that came back since its last */
     filterd_bytes claims;
     size_t load;
@@ -31,6 +32,11 @@ void members_free(members *self);
 const member *members_list(members *self);
 
 bool members_has(const members *self, uint64_t session);
+
+/* The latest format that a daemon is known to read; and that all do. */
+uint64_t members_format_of(const members *self, uint64_t session);
+uint64_t members_format(const members *self);
+
 bool members_is_mine(const members *self, size_t number);
 
 /* Whether its own announcements have not come back for a lease. */

@@ -135,7 +135,7 @@ void questions_ask(questions *self, const char *method, msgpack_object_array par
     } else {
         msgpack_object_str stream = {0, ""}; /* any owner can say what is wrong with it */
         unpack_str(unpack_param(params, 0), &stream);
-        partition = cluster_partition_of(self->owner, stream.ptr, stream.size);
+        partition = cluster_partition_of(self->owner, wire_digest(stream.ptr, stream.size));
         send_to(self, partition, method, &packed);
     }
     filterd_bytes_free(&packed);

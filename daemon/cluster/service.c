@@ -28,14 +28,13 @@
 typedef struct {
     cluster cluster; /* first, so that it can be cast back */
     server_hooks hooks;
-    uv_timer_t chores;
-    uv_idle_t busy;
+    uv_timer_t chores, alarm;
     size_t next_partition;
 } node;
 
-static void on_busy(uv_idle_t *idle)
+static void on_alarm(uv_timer_t *timer)
 {
-    uv_idle_stop(idle); /* it only keeps the loop from sleeping */
+    (void)timer; /* it only ends the loop's sleep */
 }
 
 /* A batch of each partition in turn. True if there is more to do. */
@@ -62,12 +61,13 @@ static void on_turn(void *context)
 {
     node *self = context;
     cluster *all = &self->cluster;
-    if (work(self))
-        uv_idle_start(&self->busy, on_busy);
+    bool busy = work(self);
     interest_turn(all->interest);
     intake_turn(all->intake);
     couriers_turn(all->couriers);
     bus_flush(all->bus);
+    if (busy || intake_is_lingering(all->intake))
+        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : 1, 0);
 }
 
 static void check_health(cluster *self)
@@ -126,7 +126,7 @@ static void remote_settle(void *context, const char *stream, size_t size, server
                           void *done_context)
 {
     cluster *self = context;
-    intake_wait(self->intake, stream ? cluster_partition_of(self, stream, size) : INTAKE_ALL, done,
+    intake_wait(self->intake, stream ? cluster_partition_of(self, wire_digest(stream, size)) : INTAKE_ALL, done,
                 done_context);
 }
 
@@ -190,7 +190,7 @@ static void on_closed(uv_handle_t *handle)
 {
     node *self = handle->data;
     if (handle == (uv_handle_t *)&self->chores)
-        uv_close((uv_handle_t *)&self->busy, on_closed);
+        uv_close((uv_handle_t *)&self->alarm, on_closed);
     else
         free(self);
 }
@@ -236,8 +236,8 @@ static void assemble(node *self, uint64_t last_report)
                                    .offer = remote_offer,
                                    .spread = remote_spread};
     uv_timer_init(host->loop, &self->chores);
-    uv_idle_init(host->loop, &self->busy);
-    self->chores.data = self->busy.data = self;
+    uv_timer_init(host->loop, &self->alarm);
+    self->chores.data = self->alarm.data = self;
 }
 
 static bool start(server *host, void **state, filterd_error *error)

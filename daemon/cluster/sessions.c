@@ -46,13 +46,20 @@ void sessions_drop(machine *self, machine_session *session)
 
 filterd_bytes *sessions_items(machine_session *session)
 {
-    if (!session->out) {
-        session->out = couriers_open(session->machine->couriers, session->id);
-        session->start = session->out->size;
-        filterd_bytes_append(session->out, &(wire_report){0}, sizeof(wire_report));
+    if (!session->sheet) {
+        session->sheet = couriers_open(session->machine->couriers, session->id);
+        wire_add(&session->sheet->bytes, sizeof(wire_report));
         LL_PREPEND2(session->machine->reporting, session, next_reporting);
     }
-    return session->out;
+    return &session->sheet->bytes;
+}
+
+/* A new stream may get the address of one that has gone, or of one that is no longer reported. */
+static void forget_addresses(machine_session *session)
+{
+    session->last_stream = NULL;
+    if (session->sheet && session->sheet->sequels)
+        sequels_forget(session->sheet->sequels);
 }
 
 /* A form belongs to one model of the hub, and none changes within a batch. */
@@ -70,8 +77,7 @@ static uint16_t place_model(machine_session *session, const rpc_template *form)
     return (uint16_t)count;
 }
 
-static inline void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
-                                const hub_update *update)
+static inline void use_model(machine_session *session, const hub_update *update)
 {
     if (session->last_form != update->form) {
         sessions_items(session);
@@ -79,9 +85,15 @@ static inline void put_estimate(machine_session *session, uint8_t kind, uint32_t
         session->last_place = place_model(session, update->form);
         session->last_width = filterd_model_describe(update->model)->layout.size * sizeof(double);
     }
+}
+
+static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
+                         const hub_update *update)
+{
+    use_model(session, update);
     const filterd_estimate *estimate = update->estimate;
     size_t name_size = update->stream_size + 1;
-    wire_estimate *head = wire_add(session->out, sizeof *head + name_size + session->last_width);
+    wire_estimate *head = wire_add(&session->sheet->bytes, sizeof *head + name_size + session->last_width);
     *head = (wire_estimate){.kind = kind,
                             .engines = (uint8_t)estimate->engines,
                             .name_size = (uint16_t)update->stream_size,
@@ -101,7 +113,16 @@ static void on_estimate(void *context, const hub_update *update)
         return;
     session->last_stream = update->stream;
     session->last_seq = update->estimate->seq;
-    put_estimate(session, ITEM_ESTIMATE, 0, update);
+    use_model(session, update);
+    couriers_sheet *sheet = session->sheet;
+    int name = sheet->sequels ? sequels_find_or_add(sheet->sequels, update) : -1;
+    if (name < 0) {
+        put_estimate(session, ITEM_ESTIMATE, 0, update);
+        return;
+    }
+    wire_sequel *head = wire_add(&sheet->bytes, sizeof *head + session->last_width);
+    *head = (wire_sequel){ITEM_SEQUEL, (uint16_t)name, update->estimate->t};
+    memcpy(head + 1, update->estimate->values, session->last_width);
 }
 
 static void on_event(void *context, const feed_event *event)
@@ -123,11 +144,12 @@ static void on_event(void *context, const feed_event *event)
     wire_put_text(out, event->stream);
     wire_put_text(out, event->alarm ? event->alarm : "");
     if (event->kind == FEED_EXPIRED)
-        session->last_stream = NULL; /* a new stream may get its address */
+        forget_addresses(session);
 }
 
 void sessions_watch(machine_session *session, bytes_reader patterns)
 {
+    forget_addresses(session);
     feed *subscribers = hub_feed(session->machine->view.hub);
     for (size_t i = 0; i < session->subscriptions.size / sizeof(void *); i++)
         feed_unsubscribe(subscribers, ((void **)session->subscriptions.data)[i]);
@@ -169,22 +191,23 @@ void sessions_report(machine *self, uint64_t batch)
 {
     sessions_items(self->origin);
     for (machine_session *at = self->reporting; at; at = at->next_reporting) {
-        wire_require(at->out);
+        filterd_bytes *out = &at->sheet->bytes;
+        wire_require(out);
         wire_require(&at->models);
         wire_report head = {.partition = (uint32_t)self->partition,
                             .models_size = (uint32_t)at->models.size,
-                            .items_size = at->out->size - at->start - sizeof head,
+                            .items_size = out->size - at->sheet->start - sizeof head,
                             .position = self->position,
                             .previous = at->reported,
                             .batch = at == self->origin ? batch : 0};
-        memcpy(at->out->data + at->start, &head, sizeof head);
-        filterd_bytes_append(at->out, at->models.data, at->models.size);
-        couriers_close(self->couriers, at->id, at->start);
+        memcpy(out->data + at->sheet->start, &head, sizeof head);
+        filterd_bytes_append(out, at->models.data, at->models.size);
+        couriers_close(self->couriers, at->sheet);
         at->reported = self->position;
         at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;
         at->last_form = NULL;
-        at->out = NULL;
+        at->sheet = NULL;
     }
     self->reporting = NULL;
 }

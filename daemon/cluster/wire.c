@@ -1,10 +1,8 @@
 #include "daemon/cluster/wire.h"
 
-#define XXH_INLINE_ALL
 #include <stdio.h>
 #include <stdlib.h>
 #include <uv.h>
-#include <xxhash.h>
 
 #include "proto/journal/record.h"
 
@@ -47,23 +45,24 @@ const char *wire_text(bytes_reader *in)
     return "";
 }
 
+static void read_text(bytes_reader *in, char *out, size_t room)
+{
+    const char *text = wire_text(in);
+    memcpy(out, text, strnlen(text, room - 1));
+}
+
 bool wire_read_model(bytes_reader *in, wire_model *out)
 {
     if (!in->size)
         return false;
     *out = (wire_model){0};
-    snprintf(out->name, sizeof out->name, "%s", wire_text(in));
-    snprintf(out->hash, sizeof out->hash, "%s", wire_text(in));
+    read_text(in, out->name, sizeof out->name);
+    read_text(in, out->hash, sizeof out->hash);
     out->revision = bytes_read_u64(in);
     out->fields = bytes_read_u64(in);
     out->serving = bytes_read_u64(in);
     in->failed |= !journal_is_hash(out->hash);
     return !in->failed;
-}
-
-uint64_t wire_digest(const void *data, size_t size)
-{
-    return XXH3_64bits(data, size);
 }
 
 uint64_t wire_fields_digest(const filterd_model *model)

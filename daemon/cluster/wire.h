@@ -6,12 +6,20 @@
  * are of. */
 #pragma once
 
+#define XXH_INLINE_ALL
 #include <limits.h>
+#include <xxhash.h>
 
 #include "core/base/bytes.h"
 #include "core/model/model.h"
 
 #define WIRE_FORMAT 1
+
+/* Batches and parcels that may hold sequels: ticks and estimates that name their stream by its
+ * place among the first so many full ones in the batch or report. They are only written for daemons
+ * that have announced this format. */
+#define WIRE_SEQUELS 2
+#define WIRE_MAX_NAMES 1024
 
 /* A batch is closed at the first size, and no record passes the second. Together with the models
  * they stay under the third, which NATS must allow; its default is four times that. The estimates
@@ -36,7 +44,8 @@ enum {
     RECORD_ASK,      /* the question's number, the method as text, the params as a blob */
     RECORD_WATCH,    /* a blob of patterns, each terminated, in place of the session's last ones */
     RECORD_FORGET,   /* a session that has been silent for long: its patterns are dropped */
-    RECORD_SWEEP     /* raise `silent` alarms and expire streams */
+    RECORD_SWEEP,    /* raise `silent` alarms and expire streams */
+    RECORD_SEQUEL    /* wire_tick_sequel, then as a tick after its name */
 };
 
 enum {
@@ -52,6 +61,12 @@ typedef struct WIRE_PACKED {
 } wire_tick;
 
 typedef struct WIRE_PACKED {
+    uint8_t kind, flags;
+    uint16_t name;
+    int64_t t;
+} wire_tick_sequel;
+
+typedef struct WIRE_PACKED {
     uint32_t partition, models_size;
     uint64_t items_size;
     uint64_t position, previous; /* the latter, of the last report to that session */
@@ -64,7 +79,8 @@ enum {
     ITEM_REFUSAL,      /* wire_refusal, then the stream and the cause as text */
     ITEM_EVENT,        /* wire_event, then the stream and the alarm as text */
     ITEM_ANSWER,       /* the question's number, a code, and the result or the cause as a blob */
-    ITEM_FORGOTTEN
+    ITEM_FORGOTTEN,
+    ITEM_SEQUEL /* wire_sequel, values */
 };
 
 typedef struct WIRE_PACKED {
@@ -74,6 +90,13 @@ typedef struct WIRE_PACKED {
     uint64_t seq, alarms;
     int64_t t;
 } wire_estimate;
+
+/* Its seq is the next after the stream's last, and the rest is as in the full estimate. */
+typedef struct WIRE_PACKED {
+    uint8_t kind;
+    uint16_t name;
+    int64_t t;
+} wire_sequel;
 
 typedef struct WIRE_PACKED {
     uint8_t kind, code, has_id;
@@ -118,7 +141,11 @@ const char *wire_text(bytes_reader *in);
 bool wire_read_model(bytes_reader *in, wire_model *out);
 
 /* Part of the stored format: the same on every machine and in every release. */
-uint64_t wire_digest(const void *data, size_t size);
+static inline uint64_t wire_digest(const void *data, size_t size)
+{
+    return XXH3_64bits(data, size);
+}
+
 uint64_t wire_fields_digest(const filterd_model *model);
 
 uint64_t wire_random(void);

@@ -220,11 +220,18 @@ hub_stream *hub_restore(hub *self, const char *name, size_t name_size, const voi
  * version in force. The journal is not told. NULL if memory runs out. */
 hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed);
 
-/* With a router the hub's streams are mirrors: they show what their owners sent, and never run.
- * The updates, up to HUB_PREFETCH, may be of another version than the one in force; the hub sets
- * their `sole` and `frame`. */
+/* With a router the hub's streams are mirrors: they show what their owners sent, and never run. */
+
+/* As hub_prefetch, which finds no mirrors. */
+void hub_look_up(const hub *self, hub_tick *ticks, size_t count);
+
+/* Finds or adds it. NULL if memory runs out. */
+hub_stream *hub_mirror_of(hub *self, hub_model *model, const char *name, size_t size);
+
+/* The update may be of another version than the one in force. The hub sets its `sole`. */
+void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t steady_now);
+
 struct feed_event;
-void hub_mirror(hub *self, hub_model *model, hub_update *updates, size_t count, int64_t steady_now);
 void hub_mirror_event(hub *self, const struct feed_event *event);
 
 /* How many alarms are on, `silent` included. */

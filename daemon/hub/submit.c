@@ -155,10 +155,8 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
     return rpc_fail(error, RPC_MEMORY, "out of memory");
 }
 
-void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
+void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
 {
-    if (self->router.submit)
-        return;
     const stream_index *index = &self->streams;
     uint32_t hashes[HUB_PREFETCH];
     for (size_t i = 0; i < count; i++) {
@@ -175,6 +173,12 @@ void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
         if (tick->known && !(index_is_named(tick->known, tick->stream, tick->stream_size) &&
                              tick->known->seen && tick->known->model->serving))
             tick->known = NULL;
+}
+
+void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
+{
+    if (!self->router.submit)
+        hub_look_up(self, ticks, count);
 }
 
 static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)

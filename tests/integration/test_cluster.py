@@ -181,9 +181,9 @@ def test_without_nats_senders_are_told_then_paused_and_nothing_is_lost(tmp_path)
         assert sender.refusal("sync")["code"] == "unavailable"
         assert http(daemon, "/healthz") == (503, "failing: NATS is unreachable\n")
 
-        name, rows = "walk." + "x" * 240, 5000  # 1.3 MB a frame, once each tick has its name
-        for _ in range(10):
-            sender.notify("ticks", name, None, None, bytes(8 * rows))
+        name, rows = "walk.many", 13500  # 1.3 MB a frame, once each tick has its id
+        for k in range(10):
+            sender.notify("ticks", name, None, None, bytes(8 * rows), ["x" * 64, k * rows])
         wait_for(lambda: status(daemon)["pending"] > 6 * rows, "the queue to fill")
         time.sleep(0.1)
         assert status(daemon)["pending"] < 9 * rows
