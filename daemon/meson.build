@@ -7,7 +7,7 @@ daemon_sources = files(
   'models/scan.c', 'models/watcher.c',
   'query/lists.c', 'query/stats.c', 'query/stream.c',
   'rpc/connection.c', 'rpc/methods.c', 'rpc/outbox.c', 'rpc/service.c', 'rpc/subscription.c',
-  'rpc/columns.c', 'rpc/remote.c', 'rpc/ticks.c', 'rpc/transport.c',
+  'rpc/columns.c', 'rpc/remote.c', 'rpc/replies.c', 'rpc/ticks.c', 'rpc/transport.c',
 )
 daemon_deps = [proto, dependency('libuv'), dependency('gnutls'), dependency('libsystemd')]
 

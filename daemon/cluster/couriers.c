@@ -12,11 +12,12 @@
 #define MAX_QUEUED (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
 
 typedef struct courier {
-    couriers_sheet sheet; /* first, so that it can be cast back. Empty, or a wire_piece and reports */
+    couriers_sheet
+        sheet; /* first, so that it can be cast back. Empty, or a wire_piece and reports */
     uint64_t session, id, parcels;
     appender *out;
-    uint64_t first;         /* the number of the first report on the sheet */
-    size_t last_size;       /* the best guess for the next parcel's */
+    uint64_t first;   /* the number of the first report on the sheet */
+    size_t last_size; /* the best guess for the next parcel's */
     struct courier *next;
 } courier;
 
@@ -87,7 +88,8 @@ couriers_sheet *couriers_open(couriers *self, uint64_t session)
 static void send_parcel(courier *self)
 {
     filterd_bytes *parcel = &self->sheet.bytes;
-    wire_piece piece = {self->sheet.sequels ? WIRE_SEQUELS : WIRE_FORMAT, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
+    wire_piece piece = {self->sheet.sequels ? WIRE_SEQUELS : WIRE_FORMAT, self->id, ++self->parcels,
+                        0, parcel->size - sizeof piece};
     self->last_size = parcel->size < WIRE_MESSAGE_SIZE ? parcel->size : WIRE_MESSAGE_SIZE;
     if (parcel->size <= WIRE_MESSAGE_SIZE) {
         memcpy(parcel->data, &piece, sizeof piece);

@@ -35,7 +35,7 @@ typedef struct {
     const hub_model *last_model; /* of the open batch's last tick; or NULL */
     filterd_bytes models, named; /* its wire form; pointers to those of the hub that are in it */
     size_t last_size;            /* the best guess for the next batch's */
-    bool urgent, brief;             /* the latter: it may have sequels */
+    bool urgent, brief;          /* the latter: it may have sequels */
     uint64_t sealed, answered, heard;
     batch *unanswered;
     appender *log;
@@ -199,7 +199,8 @@ __attribute__((noinline)) static rpc_code add_tick(intake *self, lane *to, hub_m
 }
 
 /* Takes the commonest kind of tick by itself. */
-__attribute__((flatten)) static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
+__attribute__((flatten)) static rpc_code on_tick(void *context, hub_model *model,
+                                                 const hub_tick *tick)
 {
     intake *self = context;
     uint64_t digest = wire_digest(tick->stream, tick->stream_size);
@@ -321,7 +322,8 @@ void intake_turn(intake *self)
     bool lingering = lingers(self);
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         lane *to = &self->lanes[i];
-        if (to->records.size && appender_is_idle(to->log) && ((!to->unanswered && !lingering) || to->urgent))
+        if (to->records.size && appender_is_idle(to->log) &&
+            ((!to->unanswered && !lingering) || to->urgent))
             seal(self, to);
     }
     if (!self->progressed)

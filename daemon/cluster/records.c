@@ -57,8 +57,8 @@ static inline void submit(machine *self, machine_batch *batch, hub_tick *tick, u
 }
 
 /* Reads what follows a tick's name, or would. False if it is malformed. */
-static inline bool read_rest(bytes_reader *in, const wire_tick *named, uint8_t flags, hub_tick *tick,
-                             hub_id *id)
+static inline bool read_rest(bytes_reader *in, const wire_tick *named, uint8_t flags,
+                             hub_tick *tick, hub_id *id)
 {
     tick->stream = (const char *)(named + 1);
     tick->stream_size = named->name_size;

@@ -126,7 +126,8 @@ static void remote_settle(void *context, const char *stream, size_t size, server
                           void *done_context)
 {
     cluster *self = context;
-    intake_wait(self->intake, stream ? cluster_partition_of(self, wire_digest(stream, size)) : INTAKE_ALL, done,
+    intake_wait(self->intake,
+                stream ? cluster_partition_of(self, wire_digest(stream, size)) : INTAKE_ALL, done,
                 done_context);
 }
 

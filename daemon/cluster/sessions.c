@@ -93,7 +93,8 @@ static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
     use_model(session, update);
     const filterd_estimate *estimate = update->estimate;
     size_t name_size = update->stream_size + 1;
-    wire_estimate *head = wire_add(&session->sheet->bytes, sizeof *head + name_size + session->last_width);
+    wire_estimate *head =
+        wire_add(&session->sheet->bytes, sizeof *head + name_size + session->last_width);
     *head = (wire_estimate){.kind = kind,
                             .engines = (uint8_t)estimate->engines,
                             .name_size = (uint16_t)update->stream_size,

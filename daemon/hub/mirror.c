@@ -47,8 +47,9 @@ void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t stead
 void hub_mirror_event(hub *self, const feed_event *event)
 {
     hub_model *model = hub_find_model(self, event->stream, strcspn(event->stream, "."));
-    hub_stream *stream =
-        model && model->model ? hub_mirror_of(self, model, event->stream, strlen(event->stream)) : NULL;
+    hub_stream *stream = model && model->model
+                             ? hub_mirror_of(self, model, event->stream, strlen(event->stream))
+                             : NULL;
     if (!stream)
         return;
     if (!stream->seen)

@@ -18,7 +18,7 @@ typedef struct {
 /* Counts the outcomes of `ticks` as a request. */
 typedef struct {
     hub_sender sender;
-    connection *client;
+    reply *reply;
     size_t count, duplicate, refused, wanted;
     filterd_bytes errors;
 } tally;
@@ -180,7 +180,7 @@ static void on_tally_settled(void *context, rpc_code code, const char *cause, ui
     (void)cursor;
     tally *counts = context;
     if (code)
-        hub_forget_sender(counts->client->port->host->hub, &counts->sender);
+        hub_forget_sender(replies_client(counts->reply)->port->host->hub, &counts->sender);
     filterd_bytes result = {.failed = counts->errors.failed};
     pack_map(&result, 4);
     pack_key_uint(&result, "accepted", counts->count - counts->duplicate - counts->refused);
@@ -189,7 +189,7 @@ static void on_tally_settled(void *context, rpc_code code, const char *cause, ui
     pack_text(&result, "errors");
     pack_array(&result, counts->refused < counts->wanted ? counts->refused : counts->wanted);
     filterd_bytes_append(&result, counts->errors.data, counts->errors.size);
-    methods_answer(counts->client, code, cause, &result);
+    replies_answer(counts->reply, code, cause, &result);
     filterd_bytes_free(&result);
     filterd_bytes_free(&counts->errors);
     free(counts);
@@ -200,11 +200,10 @@ static void answer_ticks(connection *client, const rpc_message *message, const c
 {
     server *host = client->port->host;
     tally *counts = memory_new(1, sizeof *counts);
-    *counts =
-        (tally){.sender.done = on_tallied, .client = client, .count = in->count, .wanted = wanted};
+    *counts = (tally){.sender.done = on_tallied, .count = in->count, .wanted = wanted};
     submit_columns(client, in, &counts->sender);
     hub_flush(host->hub);
-    methods_defer(client, message, true);
+    counts->reply = replies_defer(client, message, REPLY_SMALL);
     if (host->remote.settle)
         host->remote.settle(host->remote.context, NULL, 0, on_tally_settled, counts);
     else
@@ -223,7 +222,7 @@ void methods_ticks(connection *client, const rpc_message *message)
         code = rpc_fail(&error, RPC_BAD_PARAMS, "errors is a count from 0 to %d", MAX_SPELLED_OUT);
     if (code) {
         hub_flush(streams);
-        methods_reply(client, message, code, error.message, NULL);
+        replies_answer_now(client, message, code, error.message, NULL);
     } else if (message->kind == RPC_REQUEST) {
         answer_ticks(client, message, &in, (size_t)wanted);
     } else {

@@ -58,10 +58,8 @@ struct connection {
     bool closed;
     bool active; /* since the last patrol */
 
-    struct {
-        bool pending, request, ticks_pass;
-        uint32_t id;
-    } deferred;
+    struct reply *replies; /* that are still owed, the oldest first */
+    size_t replies_weight;
     bool settled; /* the message that stalled it has had its wait for the cluster */
     rpc_code settled_code;
 
@@ -139,4 +137,4 @@ void outbox_pack_error(filterd_bytes *out, rpc_code code, const char *message, s
 filterd_bytes *outbox_open_error(connection *self);
 
 /* The start of an error response; the error map and a nil complete it. */
-filterd_bytes *outbox_open_failure(connection *self, uint32_t id);
+void outbox_pack_failure(filterd_bytes *out, uint32_t id);

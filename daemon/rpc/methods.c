@@ -8,74 +8,29 @@
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
-void methods_reply(connection *client, const rpc_message *message, rpc_code code, const char *cause,
-                   const filterd_bytes *result)
-{
-    if (!code && result->failed) {
-        code = RPC_MEMORY;
-        cause = "out of memory for the result";
-    }
-    subscriptions_settle(client); /* estimates of earlier ticks come first */
-    if (message->kind != RPC_REQUEST) {
-        filterd_bytes *out = code ? outbox_open_error(client) : NULL;
-        if (out)
-            outbox_pack_error(out, code, cause, 0);
-    } else if (code) {
-        outbox_pack_error(outbox_open_failure(client, message->id), code, cause, 0);
-        pack_nil(&client->out);
-    } else {
-        pack_response(outbox_open(client), message->id);
-        filterd_bytes_append(&client->out, result->data, result->size);
-    }
-}
-
-void methods_defer(connection *client, const rpc_message *message, bool ticks_pass)
-{
-    client->references++;
-    client->deferred.pending = true;
-    client->deferred.request = message->kind == RPC_REQUEST;
-    client->deferred.id = message->id;
-    client->deferred.ticks_pass = ticks_pass;
-}
-
-void methods_answer(connection *client, rpc_code code, const char *cause,
-                    const filterd_bytes *result)
-{
-    rpc_message message = {.kind = client->deferred.request ? RPC_REQUEST : RPC_NOTIFICATION,
-                           .id = client->deferred.id};
-    client->deferred.pending = false;
-    if (!client->closed) {
-        methods_reply(client, &message, code, cause, result);
-        outbox_open(client); /* writing resumes a stalled connection, and closes a leaving one */
-    }
-    connection_release(client);
-}
-
 static void on_synced(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
-    connection *client = context;
     filterd_bytes result = {0};
     pack_map(&result, 1);
     pack_text(&result, "cursor");
-    if (client->port->host->store.cursor)
+    if (replies_client(context)->port->host->store.cursor)
         pack_uint(&result, cursor);
     else
         pack_nil(&result);
-    methods_answer(client, code, cause, &result);
+    replies_answer(context, code, cause, &result);
     filterd_bytes_free(&result);
 }
 
 static void call_sync(connection *client, const rpc_message *message)
 {
-    methods_defer(client, message, true);
-    server_sync(client->port->host, on_synced, client);
+    hub_flush(client->port->host->hub); /* earlier ticks' responses come first */
+    server_sync(client->port->host, on_synced, replies_defer(client, message, REPLY_SMALL));
 }
 
 static void on_spread(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
     (void)cursor;
-    connection *client = context;
-    server *host = client->port->host;
+    server *host = replies_client(context)->port->host;
     filterd_bytes result = {0};
     pack_map(&result, query_listed_models(host));
     for (const hub_model *model = hub_models(host->hub); model; model = model->hh.next) {
@@ -86,13 +41,13 @@ static void on_spread(void *context, rpc_code code, const char *cause, uint64_t 
             pack_key_text(&result, "error", model->error);
         }
     }
-    methods_answer(client, code, cause, &result);
+    replies_answer(context, code, cause, &result);
     filterd_bytes_free(&result);
 }
 
 static void on_reloaded(void *context, const char *cause)
 {
-    const server_remote *remote = &((connection *)context)->port->host->remote;
+    const server_remote *remote = &replies_client(context)->port->host->remote;
     if (remote->spread && !cause)
         remote->spread(remote->context, on_spread, context);
     else
@@ -101,8 +56,9 @@ static void on_reloaded(void *context, const char *cause)
 
 static void call_reload(connection *client, const rpc_message *message)
 {
-    methods_defer(client, message, false);
-    watcher_reload(client->port->host->watcher, on_reloaded, client);
+    hub_flush(client->port->host->hub);
+    watcher_reload(client->port->host->watcher, on_reloaded,
+                   replies_defer(client, message, REPLY_BARRIER));
 }
 
 /* A wrong token ends the connection, so that guessing costs a connection a guess. */
@@ -136,22 +92,24 @@ typedef struct {
     query *ask;
     enum {
         HERE,
-        AT_OWNER,
+        IN_ORDER, /* it goes through the logs, and so need not wait for earlier replies */
+        AT_OWNER, /* likewise */
         ONCE_SETTLED,
         ONCE_WATCHED
     } in_cluster;
+    bool large; /* its result may be */
 } method;
 
 static const method methods[] = {
-    {"tick", ACCESS_WRITE, .submits = true, .call = methods_tick},
-    {"ticks", ACCESS_WRITE, .submits = true, .call = methods_ticks},
-    {"sync", ACCESS_READ, .call = call_sync},
+    {"tick", ACCESS_WRITE, .submits = true, .call = methods_tick, .in_cluster = IN_ORDER},
+    {"ticks", ACCESS_WRITE, .submits = true, .call = methods_ticks, .in_cluster = IN_ORDER},
+    {"sync", ACCESS_READ, .call = call_sync, .in_cluster = IN_ORDER},
     {"subscribe", ACCESS_READ, .run = subscriptions_add, .in_cluster = ONCE_WATCHED},
     {"unsubscribe", ACCESS_READ, .run = subscriptions_remove, .in_cluster = ONCE_SETTLED},
     {"get", ACCESS_READ, .ask = query_get, .in_cluster = AT_OWNER},
-    {"forecast", ACCESS_READ, .ask = query_forecast, .in_cluster = AT_OWNER},
-    {"smooth", ACCESS_READ, .ask = query_smooth, .in_cluster = AT_OWNER},
-    {"streams", ACCESS_READ, .ask = query_streams, .in_cluster = AT_OWNER},
+    {"forecast", ACCESS_READ, .ask = query_forecast, .in_cluster = AT_OWNER, .large = true},
+    {"smooth", ACCESS_READ, .ask = query_smooth, .in_cluster = AT_OWNER, .large = true},
+    {"streams", ACCESS_READ, .ask = query_streams, .in_cluster = AT_OWNER, .large = true},
     {"models", ACCESS_READ, .ask = query_models},
     {"stats", ACCESS_READ, .ask = query_stats},
     {"reset", ACCESS_WRITE, .ask = query_reset, .in_cluster = AT_OWNER},
@@ -167,13 +125,21 @@ static const method *find_method(msgpack_object_str name)
     return NULL;
 }
 
-bool methods_must_wait(const connection *client, bool submits, rpc_kind kind)
+bool methods_ticks_must_wait(const connection *client)
 {
-    bool passes = submits && kind == RPC_NOTIFICATION;
-    if (client->deferred.pending && !(passes && client->deferred.ticks_pass))
+    return client->replies_weight >= REPLY_BARRIER || server_paused(client->port->host);
+}
+
+static bool must_wait(const connection *client, const method *found, rpc_kind kind)
+{
+    const server *host = client->port->host;
+    if (found && found->submits && methods_ticks_must_wait(client))
         return true;
-    return (submits && server_paused(client->port->host)) ||
-           (!passes && outbox_is_overdrawn(client));
+    if (found && found->submits && kind == RPC_NOTIFICATION)
+        return false;
+    bool overtakes = found && host->remote.ask && client->replies_weight < REPLIES_ROOM &&
+                     (found->in_cluster == IN_ORDER || found->in_cluster == AT_OWNER);
+    return (client->replies && !overtakes) || outbox_is_overdrawn(client);
 }
 
 static rpc_code run_method(connection *client, const method *found, const rpc_message *message,
@@ -195,7 +161,7 @@ static rpc_code run_method(connection *client, const method *found, const rpc_me
 bool methods_call(connection *client, const rpc_message *message)
 {
     const method *found = find_method(message->method);
-    if (methods_must_wait(client, found && found->submits, message->kind))
+    if (must_wait(client, found, message->kind))
         return false;
     if (found && found->call && client->access >= found->access) {
         found->call(client, message);
@@ -205,13 +171,15 @@ bool methods_call(connection *client, const rpc_message *message)
         client->port->host->remote.ask) {
         rpc_code waited = RPC_OK;
         if (found->in_cluster == AT_OWNER) {
-            methods_ask_remote(client, message, found->name);
+            methods_ask_remote(client, message, found->name,
+                               found->large ? REPLY_LARGE : REPLY_SMALL);
             return true;
         }
         if (!methods_settle_remote(client, message, found->in_cluster == ONCE_WATCHED, &waited))
             return false;
         if (waited) {
-            methods_reply(client, message, waited, "the cluster did not answer; try again", NULL);
+            replies_answer_now(client, message, waited, "the cluster did not answer; try again",
+                               NULL);
             return true;
         }
     }
@@ -220,7 +188,7 @@ bool methods_call(connection *client, const rpc_message *message)
     filterd_error error;
     result->failed = false;
     rpc_code code = run_method(client, found, message, result, &error);
-    methods_reply(client, message, code, error.message, result);
+    replies_answer_now(client, message, code, error.message, result);
     result->size = 0;
     return true;
 }

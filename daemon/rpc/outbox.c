@@ -133,11 +133,11 @@ void outbox_write(connection *self)
 
     if (self->out.failed)
         log_limited("%s: out of memory for its queue; closing the connection", self->peer);
-    if (self->out.failed || (self->leaving && !outbox_backlog(self) && !self->deferred.pending)) {
+    if (self->out.failed || (self->leaving && !outbox_backlog(self) && !self->replies)) {
         connection_close(self);
         return;
     }
-    if (self->stalled_prev && !self->deferred.pending && !outbox_is_overdrawn(self) &&
+    if (self->stalled_prev && !self->replies && !outbox_is_overdrawn(self) &&
         !server_paused(self->port->host))
         rpc_port_resume(self->port);
     connection_poll(self);
@@ -161,11 +161,9 @@ filterd_bytes *outbox_open_error(connection *self)
     return out;
 }
 
-filterd_bytes *outbox_open_failure(connection *self, uint32_t id)
+void outbox_pack_failure(filterd_bytes *out, uint32_t id)
 {
-    filterd_bytes *out = outbox_open(self);
     pack_array(out, 4);
     pack_uint(out, RPC_RESPONSE);
     pack_uint(out, id);
-    return out;
 }

@@ -7,30 +7,24 @@
 static void on_answered(void *context, rpc_code code, const char *cause,
                         const filterd_bytes *result)
 {
-    methods_answer(context, code, cause, result);
+    replies_answer(context, code, cause, result);
 }
 
-void methods_ask_remote(connection *client, const rpc_message *message, const char *method)
+void methods_ask_remote(connection *client, const rpc_message *message, const char *method,
+                        reply_weight weight)
 {
     const server_remote *remote = &client->port->host->remote;
-    methods_defer(client, message, true);
-    remote->ask(remote->context, method, message->params, on_answered, client);
-}
-
-/* Ends the wait without a reply. */
-static void go_on(connection *client)
-{
-    client->deferred.request = false;
-    methods_answer(client, RPC_OK, NULL, &(filterd_bytes){0});
+    remote->ask(remote->context, method, message->params, on_answered,
+                replies_defer(client, message, weight));
 }
 
 static void on_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
     (void)cause, (void)cursor;
-    connection *client = context;
+    connection *client = replies_client(context);
     client->settled = true;
     client->settled_code = code;
-    go_on(client);
+    replies_close(context); /* with no response: the message is tried again */
 }
 
 bool methods_settle_remote(connection *client, const rpc_message *message, bool watch,
@@ -49,34 +43,32 @@ bool methods_settle_remote(connection *client, const rpc_message *message, bool 
         snprintf(pattern, sizeof pattern, "%.*s", (int)text.size, text.ptr);
         host->remote.want(host->remote.context, pattern);
     }
-    methods_defer(client, message, false);
-    host->remote.settle(host->remote.context, NULL, 0, on_settled, client);
+    host->remote.settle(host->remote.context, NULL, 0, on_settled,
+                        replies_defer(client, message, REPLY_BARRIER));
     return false;
 }
 
 /* A sender for one tick, so that an outcome which comes after the wait has failed is dropped. */
 typedef struct {
     hub_sender sender;
-    connection *client;
-    bool answered;
+    reply *reply; /* NULL once it is answered */
 } awaited;
 
 static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
 {
     awaited *self = (awaited *)sender;
-    self->answered = true;
-    methods_tick_done(&self->client->sender, outcome);
+    methods_pack_outcome(replies_open(self->reply), outcome);
+    replies_close(self->reply);
+    self->reply = NULL;
 }
 
 static void on_tick_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
     (void)cursor;
     awaited *self = context;
-    if (self->answered) {
-        go_on(self->client);
-    } else {
-        hub_forget_sender(self->client->port->host->hub, &self->sender);
-        methods_answer(self->client, code ? code : RPC_UNAVAILABLE,
+    if (self->reply) {
+        hub_forget_sender(replies_client(self->reply)->port->host->hub, &self->sender);
+        replies_answer(self->reply, code ? code : RPC_UNAVAILABLE,
                        code ? cause : "the tick's outcome was lost on its way", NULL);
     }
     free(self);
@@ -86,13 +78,11 @@ void methods_tick_remote(connection *client, const rpc_message *message, hub_tic
 {
     const server_remote *remote = &client->port->host->remote;
     awaited *self = memory_new(1, sizeof *self);
-    *self = (awaited){.sender.done = on_outcome, .client = client};
+    *self = (awaited){{on_outcome}, replies_defer(client, message, REPLY_SMALL)};
     tick->sender = &self->sender;
     methods_submit(client, tick);
-    if (self->answered) {
+    if (self->reply)
+        remote->settle(remote->context, tick->stream, tick->stream_size, on_tick_settled, self);
+    else
         free(self);
-        return;
-    }
-    methods_defer(client, message, true);
-    remote->settle(remote->context, tick->stream, tick->stream_size, on_tick_settled, self);
 }

@@ -100,7 +100,7 @@ static void on_patrol(uv_timer_t *timer)
             trim(&client->out);
         }
         /* One that has only shut its sending side may take its time, as long as it reads. */
-        bool reading = client->leaving && (client->active || client->deferred.pending);
+        bool reading = client->leaving && (client->active || client->replies);
         client->active = false;
         if (port->stopping)
             connection_close(client);

@@ -24,17 +24,25 @@ void ticks_pack_refusal(filterd_bytes *out, const hub_outcome *outcome, size_t m
         pack_key_int(out, "id", outcome->id->number);
 }
 
+void methods_pack_outcome(filterd_bytes *out, const hub_outcome *outcome)
+{
+    const hub_update *update = outcome->update;
+    if (update) {
+        pack_response(out, (uint32_t)outcome->tag);
+        rpc_template_encode(update->form, update->stream, update->stream_size, update->estimate,
+                            out);
+    } else {
+        outbox_pack_failure(out, (uint32_t)outcome->tag);
+        ticks_pack_refusal(out, outcome, 0);
+        pack_nil(out);
+    }
+}
+
 void methods_tick_done(hub_sender *sender, const hub_outcome *outcome)
 {
     connection *client = (connection *)sender;
-    const hub_update *update = outcome->update;
-    if (update) {
-        pack_response(outbox_open(client), (uint32_t)outcome->tag);
-        rpc_template_encode(update->form, update->stream, update->stream_size, update->estimate,
-                            &client->out);
-    } else if (outcome->tag & IS_REQUEST) {
-        ticks_pack_refusal(outbox_open_failure(client, (uint32_t)outcome->tag), outcome, 0);
-        pack_nil(&client->out);
+    if (outcome->tag & IS_REQUEST) {
+        methods_pack_outcome(replies_open_now(client), outcome);
     } else if (outcome->code != RPC_DUPLICATE) {
         /* Such a sender may never read its errors. */
         log_limited("%s: refused a tick of %s: %s", client->peer,
@@ -195,7 +203,7 @@ void methods_tick(connection *client, const rpc_message *message)
 
 size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size)
 {
-    if (client->access != ACCESS_WRITE || methods_must_wait(client, true, RPC_NOTIFICATION))
+    if (client->access != ACCESS_WRITE || methods_ticks_must_wait(client))
         return 0;
     rpc_plain_tick read[HUB_PREFETCH];
     hub_id ids[HUB_PREFETCH];

@@ -1,0 +1,111 @@
+#include "daemon/rpc/replies.h"
+
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/rpc/subscription.h"
+#include "proto/rpc/pack.h"
+
+struct reply {
+    connection *client;
+    rpc_kind kind;
+    uint32_t id;
+    size_t weight;
+    bool closed;
+    filterd_bytes own, following; /* held back: its response, and those that were ready at once */
+    reply *prev, *next;
+};
+
+reply *replies_defer(connection *client, const rpc_message *message, reply_weight weight)
+{
+    reply *self = memory_new(1, sizeof *self);
+    *self = (reply){.client = client, .kind = message->kind, .id = message->id, .weight = weight};
+    client->references += !client->replies;
+    client->replies_weight += weight;
+    DL_APPEND(client->replies, self);
+    return self;
+}
+
+connection *replies_client(const reply *self)
+{
+    return self->client;
+}
+
+filterd_bytes *replies_open(reply *self)
+{
+    return self == self->client->replies ? outbox_open(self->client) : &self->own;
+}
+
+filterd_bytes *replies_open_now(connection *client)
+{
+    if (!client->replies)
+        return outbox_open(client);
+    reply *last = client->replies->prev;
+    last->weight += REPLY_SMALL;
+    client->replies_weight += REPLY_SMALL;
+    return &last->following;
+}
+
+static void pass_on(filterd_bytes *out, filterd_bytes *held)
+{
+    filterd_bytes_append(out, held->data, held->size);
+    out->failed |= held->failed;
+    filterd_bytes_free(held);
+}
+
+void replies_close(reply *self)
+{
+    connection *client = self->client;
+    self->closed = true;
+    while (client->replies && client->replies->closed) {
+        reply *first = client->replies;
+        /* Writing also resumes a stalled connection, and closes a leaving one. */
+        filterd_bytes *out = outbox_open(client);
+        pass_on(out, &first->own);
+        pass_on(out, &first->following);
+        client->replies_weight -= first->weight;
+        DL_DELETE(client->replies, first);
+        free(first);
+    }
+    if (!client->replies)
+        connection_release(client);
+}
+
+/* With no `deferred`, for the message in hand. */
+static void answer(connection *client, reply *deferred, rpc_kind kind, uint32_t id, rpc_code code,
+                   const char *cause, const filterd_bytes *result)
+{
+    if (!code && result->failed) {
+        code = RPC_MEMORY;
+        cause = "out of memory for the result";
+    }
+    subscriptions_settle(client); /* estimates of earlier ticks come first */
+    if (kind != RPC_REQUEST) {
+        filterd_bytes *out = code ? outbox_open_error(client) : NULL;
+        if (out)
+            outbox_pack_error(out, code, cause, 0);
+        return;
+    }
+    filterd_bytes *out = deferred ? replies_open(deferred) : replies_open_now(client);
+    if (code) {
+        outbox_pack_failure(out, id);
+        outbox_pack_error(out, code, cause, 0);
+        pack_nil(out);
+    } else {
+        pack_response(out, id);
+        filterd_bytes_append(out, result->data, result->size);
+    }
+}
+
+void replies_answer(reply *self, rpc_code code, const char *cause, const filterd_bytes *result)
+{
+    if (!self->client->closed)
+        answer(self->client, self, self->kind, self->id, code, cause, result);
+    replies_close(self);
+}
+
+void replies_answer_now(connection *client, const rpc_message *message, rpc_code code,
+                        const char *cause, const filterd_bytes *result)
+{
+    answer(client, NULL, message->kind, message->id, code, cause, result);
+}
