@@ -2,6 +2,7 @@
 import contextlib
 import json
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -40,6 +41,14 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
 
 class Cluster(contextlib.ExitStack):
@@ -95,16 +104,25 @@ class Plain:
         while self.file.readline() != b"PONG\r\n":
             pass
 
-    def receive(self):
-        """(subject, JSON)."""
+    def receive_bytes(self):
+        """(subject, payload)."""
         while not (words := self.file.readline().split())[0] == b"MSG":
             pass
-        return words[1].decode(), json.loads(self.file.read(int(words[-1]) + 2))
+        return words[1].decode(), self.file.read(int(words[-1]) + 2)[:-2]
 
-    def request(self, subject, body=""):
+    def receive(self):
+        """(subject, JSON)."""
+        subject, payload = self.receive_bytes()
+        return subject, json.loads(payload)
+
+    def request(self, subject, body=b""):
         self.subscribe("reply")
-        self.socket.sendall(f"PUB {subject} reply {len(body)}\r\n{body}\r\n".encode())
+        self.socket.sendall(f"PUB {subject} reply {len(body)}\r\n".encode() + body + b"\r\n")
         return self.receive()[1]
+
+    def api(self, name, /, **body):
+        """A call of JetStream's API."""
+        return self.request(f"$JS.API.{name}", json.dumps(body).encode() if body else b"")
 
     def close(self):
         self.file.close()

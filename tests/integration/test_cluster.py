@@ -1,6 +1,7 @@
 """Daemons on one NATS server answer as a lone daemon does."""
 import contextlib
 import json
+import random
 import struct
 import subprocess
 import time
@@ -11,11 +12,13 @@ import pytest
 
 from cluster import Cluster, Plain, owners, require_nats, status, wait_for_owners
 from conftest import FILTERCTL
+from credentials import make_operator
 from harness import SECOND, WALK, Daemon, RpcError, models_from, notification, wait_for
 
 require_nats()
 
 MODELS = {"walk": WALK + "history: 16\nalarms: {high: x > 50}\n",
+          "other": WALK.replace("R: 1", "R: 2") + "outputs: {twice: 2 * x}\n",
           "brief": WALK + "alarms: {silent: 200ms}\nexpire: 1500ms\n"}
 NOISY = WALK.replace("R: 1", "R: 9")
 
@@ -39,6 +42,11 @@ def http(daemon, path, data=None):
 
 def hashes(daemon):
     return {model["name"]: model["hash"] for model in daemon.client.call("models")}
+
+
+def by_stream(notifications):
+    """Their order is only promised within a stream."""
+    return sorted(notifications, key=lambda each: each[1][0].get("stream", ""))
 
 
 def converse(client):
@@ -65,7 +73,7 @@ def converse(client):
             answers.append(failure.error if failure.code != "future" else "future")
     client.notify("tick", names[5], 0, [1.0])
     listed = client.call("streams", "walk.same.>", {"after": names[1], "limit": 5})
-    return answers, [{**row, "age": None} for row in listed], client.drain()
+    return answers, [{**row, "age": None} for row in listed], by_stream(client.drain())
 
 
 def test_every_request_gets_a_lone_daemons_answer(pair, tmp_path):
@@ -73,6 +81,55 @@ def test_every_request_gets_a_lone_daemons_answer(pair, tmp_path):
         expected = converse(lone.connect())
     assert {name for name, _ in expected[2]} == {"estimate", "event", "error"}
     assert converse(pair.daemons[1].connect()) == expected
+
+
+def test_requests_do_not_wait_for_each_others_answers(pair):
+    daemon = pair.daemons[0]
+    client, gone = daemon.connect(), daemon.connect()
+    with pair.servers[0].frozen():
+        calls = [call for k in range(1, 400) for call in (
+            ("tick", f"walk.piped.{k % 7}", k, [1.0]), ("tick", "walk.piped.0", "soon", [1.0]),
+            ("get", f"walk.piped.{k % 7}"), ("sync",))]
+        requests = [client.request(*call) for call in calls]
+        gone.request("tick", "walk.piped.gone", 0, [1.0])
+        gone.close()
+        wait_for(lambda: status(daemon)["pending"] == 1024 // 4 + 1, "all that may be owed")
+    for k, (tick, bad, get, sync) in enumerate(zip(*[iter(requests)] * 4), 1):
+        estimate = client.result(tick)
+        with pytest.raises(RpcError, match="bad_time"):
+            client.result(bad)
+        assert estimate["t"] == client.result(get)["t"] == k
+        client.result(sync)
+    assert client.call("get", "walk.piped.gone")["seq"] == 1
+
+
+def flood(sender, subscriber):
+    """What comes of ticks whose streams recur within a batch: few, then more than a batch can name.
+    Flags and alarms change, some ticks are refused, and streams are reset in between."""
+    subscriber.call("subscribe", "*.flood.*", {"lifecycle": True})
+    draw, frames = random.Random(1), []
+    for k in range(16000):
+        key = draw.randrange(9 if k < 4000 else 6000)
+        name = f"{'other' if key % 3 else 'walk'}.flood.{key}"
+        t = 0 if k % 101 == 100 else k * 10**6
+        frames.append(notification("tick", name + "." * (k % 997 == 5), t, [draw.gauss(45, 30)],
+                                   *[["source", k // 20]] * (key % 4 == 0)))
+        if k % 1000 == 999 and k < 4000:
+            frames.append(notification("reset", name))
+    sender.send(b"".join(frames))
+    refusals = sender.drain()
+    subscriber.call("streams", "none.>")
+    return by_stream(refusals), by_stream(
+        [(name, [{**params[0], "t": None} if params[0].get("event") == "reset" else params[0]])
+         for name, params in subscriber.drain()])
+
+
+def test_a_flood_gives_a_lone_daemons_estimates(pair, tmp_path):
+    with Daemon(models_from(tmp_path, **MODELS)) as lone:
+        expected = flood(lone.connect(), lone.connect())
+    assert {params[0]["code"] for _, params in expected[0]} == {"late", "bad_name"}
+    got = flood(*(daemon.connect() for daemon in pair.daemons))
+    assert got == expected
 
 
 def test_a_subscriber_gets_what_another_daemon_takes(pair):
@@ -123,6 +180,14 @@ def test_estimates_are_published_on_plain_subjects(pair):
         estimate = pair.daemons[0].client.call("tick", "walk.plain.a b", 0, [1.0])
         assert consumer.receive() == ("estimates.walk.plain.a%20b", estimate)
 
+        sent = pair.daemons[1].connect()
+        sent.call("subscribe", "walk.plain.*")
+        sent.send(b"".join(notification("tick", f"walk.plain.é{i}", k, [k])
+                           for k in range(100) for i in range(10)))
+        expected = sorted(sent.take("estimate", 1000), key=lambda each: each["stream"])
+        got = sorted((consumer.receive() for _ in expected), key=lambda each: each[0])
+        assert got == [("estimates." + each["stream"], each) for each in expected]
+
 
 def test_the_latest_change_to_any_directory_is_served(tmp_path):
     with Cluster(tmp_path) as cluster:
@@ -155,11 +220,11 @@ def test_checkpoints_replace_the_log_and_outlast_every_daemon(tmp_path):
             first.client.send(b"".join(notification("tick", f"walk.{i}", k, [i], k + 1)
                                        for i in range(streams)))
             last = first.client.call("get", "walk.77")
-            wait_for(lambda: plain.request("$JS.API.STREAM.INFO.filterd_log_0")["state"]["messages"]
-                     == 1, "the log to be trimmed")
-        heads = '{"subjects_filter":"filterd.object.checkpoint.0.*.*.head"}'
-        wait_for(lambda: len(plain.request("$JS.API.STREAM.INFO.filterd_objects",
-                                           heads)["state"]["subjects"]) == 1, "one checkpoint")
+            wait_for(lambda: plain.api("STREAM.INFO.filterd_log_0")["state"]["messages"] == 1,
+                     "the log to be trimmed")
+        heads = "filterd.object.checkpoint.0.*.*.head"
+        wait_for(lambda: len(plain.api("STREAM.INFO.filterd_objects", subjects_filter=heads)
+                             ["state"]["subjects"]) == 1, "one checkpoint")
         first.client.notify("tick", "walk.last", 0, [1.0])
         first.stop()
 
@@ -213,9 +278,30 @@ def test_tls_and_a_password_are_checked(tmp_path):
         tls = {"nats_ca": cert, "nats_cert": cert, "nats_key": key}
         daemon = cluster.add({"walk": WALK}, nats=url, **tls)
         assert daemon.client.call("tick", "walk.a", 0, [1.0])["seq"] == 1
+        daemon.client.send(b"".join(notification("tick", f"walk.{i}", 0, [1.0])
+                                    for i in range(3000)))  # messages of many TLS records
+        assert len(daemon.client.call("streams")) == 3001
         wrong = refusal(tmp_path, nats=url.replace("sesame", "sesam"), **tls)
         assert "Authorization" in wrong and "sesam" not in wrong + daemon.log
         assert "cannot connect" in refusal(tmp_path, nats=url, nats_cert=cert, nats_key=key)
+
+
+def test_a_creds_file_is_checked(tmp_path):
+    config, user, stranger = make_operator(tmp_path)
+    with Cluster(tmp_path, flags=["-c", config], lease="500ms") as cluster:
+        daemon = cluster.add({"walk": WALK}, nats_credentials=user)
+        assert daemon.client.call("tick", "walk.a", 0, [1.0])["seq"] == 1
+        cluster.servers[0].kill()
+        cluster.servers[0].start()
+        daemon.wait_for_log("connected again")
+        wait_for(lambda: not status(daemon)["trouble"], "NATS")
+        assert daemon.client.call("tick", "walk.a", 1, [1.0])["seq"] == 2
+
+        url = cluster.options["nats"]
+        assert "Authorization" in refusal(tmp_path, nats=url)
+        assert "Authorization" in refusal(tmp_path, nats=url, nats_credentials=stranger)
+        assert "lost.creds" in refusal(tmp_path, nats=url, nats_credentials="lost.creds")
+        assert "no nkey user seed" in refusal(tmp_path, nats=url, nats_credentials=config)
 
 
 @pytest.mark.parametrize("options, cause", [

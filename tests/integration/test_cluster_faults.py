@@ -1,7 +1,8 @@
 """Whatever fails under load, a subscriber gets what `filterctl run` gives, once each and in order.
 
 FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the default lease and
-number of partitions, and each NATS server is killed in turn. Run with -s to see the pauses.
+number of partitions, and each NATS server is frozen and killed in turn. Run with -s to see the
+pauses.
 """
 import json
 import math
@@ -144,6 +145,11 @@ def test_estimates_outlast_every_fault(tmp_path):
             frozen.process.send_signal(signal.SIGCONT)
         recover("a frozen daemon resumed", time.monotonic(), steady, frozen, added)
 
+        for server in cluster.servers[:3 if SOAK else 0]:
+            with server.frozen():
+                recover("a NATS server frozen", time.monotonic(), steady, frozen, added)
+            time.sleep(10)
+
         for server in cluster.servers[:3 if SOAK else 1]:
             server.kill()
             recover("a NATS server killed", time.monotonic(), steady, frozen, added)
@@ -166,3 +172,23 @@ def test_estimates_outlast_every_fault(tmp_path):
                 assert [each["seq"] for each in got] == list(range(1, load.steps + 1)), stream
                 assert [each["model"] == reloaded for each in got].index(True) == switch
                 assert [{**each, "model": None} for each in got] == expected[stream]
+
+
+@pytest.mark.heavy
+def test_a_frozen_nats_server_is_given_up_and_nothing_is_lost(tmp_path):
+    with Cluster(tmp_path, lease="500ms") as cluster:
+        first, second = cluster.add({"walk": WALK}), cluster.add()
+        wait_for_owners(first, second)
+        subscriber, load = Subscriber(first), Load([first, second])
+        load.start()
+        subscriber.wait_for(5)
+        with cluster.servers[0].frozen():
+            assert first.client.refusal("get", "walk.0")["code"] == "unavailable"
+            first.wait_for_log("the server does not answer")
+        subscriber.wait_for(load.steps + 5)
+        load.stopping = True
+        load.join()
+        subscriber.wait_for(load.steps)
+        assert not subscriber.others
+        assert {stream: [{**each, "model": None} for each in got] for stream, got
+                in subscriber.estimates.items()} == expected_estimates(tmp_path, WALK, load.steps)

@@ -1,0 +1,172 @@
+"""What earlier releases left in JetStream must open whole, and their daemons can be replaced one by
+one.
+
+Never remake a file of tests/fixtures. For a new format, run this file with the path of a new one.
+FILTERD_EARLIER names an earlier release's build, for the test that runs it beside this one.
+"""
+import base64
+import contextlib
+import json
+import os
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import harness
+from cluster import Cluster, Plain, require_nats, status, wait_for_owners
+from conftest import ROOT
+from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
+
+require_nats()
+
+FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("cluster-*.json"))
+MODELS = {"walk": WALK + "history: 8\nalarms: {high: x > 4}\n"}
+STREAMS = [f"walk.{i}" for i in range(8)]
+SAVED, LOGGED = range(12), range(12, 18)  # steps that a checkpoint holds, and only the log
+
+
+def send(client, steps):
+    client.send(b"".join(notification("tick", name, k * SECOND, [(k * 7 + i) % 10], ["feed", k])
+                         for k in steps for i, name in enumerate(STREAMS)))
+    client.call("sync")
+
+
+def numbers(estimates):
+    """Other processors round differently."""
+    return json.loads(json.dumps(estimates), parse_float=lambda text: float(f"{float(text):.9g}"))
+
+
+def by_stream(estimates):
+    return numbers(sorted(estimates, key=lambda each: each["stream"]))
+
+
+@pytest.fixture
+def lone(tmp_path):
+    with Daemon(models_from(tmp_path, **MODELS)) as daemon:
+        yield daemon.connect()
+
+
+def restore(plain, stream):
+    name, messages = stream["config"]["name"], stream["messages"]
+    assert "error" not in plain.api(f"STREAM.CREATE.{name}", **stream["config"])
+    if "_log_" in name:  # positions count
+        for _ in range(1, messages[0]["seq"]):
+            plain.request(messages[0]["subject"])
+        plain.api(f"STREAM.PURGE.{name}")
+    for message in messages:
+        assert "seq" in plain.request(message["subject"], base64.b64decode(message["data"]))
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_checkpoints_logs_and_models_open(fixture, tmp_path, lone):
+    with Cluster(tmp_path) as cluster, contextlib.closing(Plain(cluster.servers[0])) as plain:
+        for stream in json.loads(fixture.read_text()).values():
+            restore(plain, stream)
+        client = cluster.add().client
+        send(lone, [*SAVED, *LOGGED])
+        for steps in [], range(30):  # the earlier ones are known for repeats
+            send(client, steps)
+            send(lone, steps)
+            for call in [("get", name) for name in STREAMS] + [("smooth", STREAMS[0], 8)]:
+                assert numbers(client.call(*call)) == numbers(lone.call(*call))
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_reports_reach_subscribers(fixture, tmp_path, lone):
+    """They are sent again to a new daemon, which has seen none of their positions."""
+    with Cluster(tmp_path, partitions=2) as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        client = cluster.add(MODELS).client
+        client.call("subscribe", "walk.>")
+        with contextlib.closing(Plain(cluster.servers[0])) as beats:
+            beats.subscribe("filterd.beat")
+            session = struct.unpack_from("<QQ", beats.receive_bytes()[1])[1]
+        parcels = [base64.b64decode(message["data"]) for message
+                   in json.loads(fixture.read_text())["filterd_reports"]["messages"]]
+        parcels = [parcel for parcel in parcels if b"walk." in parcel]
+        names = [name for name in STREAMS if any(name.encode() in parcel for parcel in parcels)]
+        for parcel in parcels:
+            plain.request(f"filterd.report.{session:x}", parcel)
+        send(lone, SAVED)
+        lone.call("subscribe", "walk.>")
+        send(lone, LOGGED)
+        expected = [each for each in lone.take("estimate", len(STREAMS) * len(LOGGED))
+                    if each["stream"] in names]
+        assert names and by_stream(client.take("estimate", len(expected))) == by_stream(expected)
+
+
+def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch):
+    if "FILTERD_EARLIER" not in os.environ:
+        pytest.skip("FILTERD_EARLIER names no earlier build")
+
+    def add_earlier():
+        with monkeypatch.context() as patch:
+            patch.setattr(harness, "FILTERD", Path(os.environ["FILTERD_EARLIER"], "daemon/filterd"))
+            return cluster.add(MODELS)
+
+    with Cluster(tmp_path) as cluster:
+        daemons = [add_earlier() for _ in range(3)]
+        lone.call("subscribe", "walk.>")
+        for turn in range(4):
+            wait_for_owners(*daemons)
+            for i, sender in enumerate(daemons):
+                subscribers = [daemon.connect() for daemon in daemons]
+                for subscriber in subscribers:
+                    subscriber.call("subscribe", "walk.>")
+                steps = range(100 * (3 * turn + i), 100 * (3 * turn + i + 1))
+                send(sender.client, steps)
+                send(lone, steps)
+                expected = by_stream(lone.take("estimate", 100 * len(STREAMS)))
+                for subscriber in subscribers:
+                    assert by_stream(subscriber.take("estimate", len(expected))) == expected
+                    subscriber.close()
+            daemons.pop(0).stop()
+            daemons.append(cluster.add())
+        add_earlier().wait_for_log("upgrade this daemon")
+
+
+def test_a_later_format_stops_its_partition_with_the_cause(tmp_path):
+    with Cluster(tmp_path, partitions=1) as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        daemon = cluster.add(MODELS)
+        send(daemon.client, [0])
+        plain.request("filterd.log.0", struct.pack("<II32x", 3, 0))
+        daemon.wait_for_log("upgrade this daemon")
+        daemon.kill()
+
+
+def dump(plain, name):
+    info = plain.api(f"STREAM.INFO.{name}")
+    found = (plain.api(f"STREAM.MSG.GET.{name}", seq=seq)
+             for seq in range(info["state"]["first_seq"], info["state"]["last_seq"] + 1))
+    return {"config": info["config"],
+            "messages": [{key: each["message"][key] for key in ("seq", "subject", "data")}
+                         for each in found if "message" in each]}
+
+
+def make_fixture(folder):
+    with Cluster(folder, partitions=2) as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        first = cluster.add(MODELS, checkpoint_every="50ms")
+        for step in SAVED:
+            send(first.client, [step])
+        wait_for(lambda: all(plain.api(f"STREAM.INFO.filterd_log_{i}")["state"]["messages"] == 1
+                             for i in range(2)) and status(first)["checkpoints"], "checkpoints")
+        first.stop()
+        sender, watcher = cluster.add(), cluster.add()
+        wait_for_owners(sender, watcher)
+        wait_for_owners(watcher, sender)
+        watcher.client.call("subscribe", "walk.>")
+        send(sender.client, LOGGED)
+        watcher.client.take("estimate", len(STREAMS) * len(LOGGED))
+        sender.kill()
+        watcher.kill()
+        return {name: dump(plain, name) for name in plain.api("STREAM.NAMES")["streams"]}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, open(sys.argv[1], "x") as out:
+        json.dump(make_fixture(Path(scratch)), out, indent=1)
