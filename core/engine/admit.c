@@ -67,28 +67,13 @@ static bool must_wait(const filterd_tick *tick, const double *y)
     return false;
 }
 
-uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_t *age, double *dt)
-{
-    const filterd_spec *spec = stream->model->info.spec;
-    uint64_t gap = (uint64_t)t - (uint64_t)stream->head.filtered_at;
-    uint32_t flags = 0;
-    if (spec->max_gap && gap > (uint64_t)spec->max_gap) {
-        gap = (uint64_t)spec->max_gap;
-        flags = FILTERD_FLAG_GAP;
-    }
-    if (gap > (uint64_t)(INT64_MAX - stream->head.age)) /* the stream's clock ends at 292 years */
-        return FILTERD_FLAG_RESET;
-    *age = stream->head.age + (int64_t)gap;
-    *dt = (double)(int64_t)gap / (double)spec->time_unit;
-    return flags;
-}
-
 void admit_drop(filterd_engine *engine, size_t k, size_t channel)
 {
     size_t m = engine->model->info.channels;
     if (engine->y[k] == engine->values[k])
         engine->y[k] = memcpy(engine->own_y + k * m, engine->y[k], m * sizeof(double));
     engine->y[k][channel] = NAN;
+    engine->complete = false;
 }
 
 /* Whether the tick brings a channel, and nothing that the stream has not had at this time. */
@@ -127,13 +112,12 @@ static void handle_same_time(filterd_engine *engine, size_t k)
         }
 }
 
-static inline void take_seat(filterd_engine *engine, size_t k, uint32_t flags)
+static inline void take_seat(filterd_engine *engine, size_t k, filterd_stream *stream,
+                             filterd_estimate *out, uint32_t flags)
 {
-    filterd_stream *stream = engine->ticks[k].stream;
-    filterd_estimate *out = &engine->out[k];
     assert(stream->model == engine->model);
     out->status = FILTERD_ACCEPTED;
-    out->flags = engine->model->flags | stream->head.owed_flags | flags;
+    out->flags = stream->model->flags | stream->head.owed_flags | flags;
     engine->data[k] = stream->data;
     engine->y[k] = engine->values[k] = out->values;
 }
@@ -141,13 +125,16 @@ static inline void take_seat(filterd_engine *engine, size_t k, uint32_t flags)
 /* The usual reading of values: each channel is a field. False unless all are finite. */
 static bool read_complete(filterd_engine *engine)
 {
-    bool complete = engine->model->plain_channels;
-    for (size_t j = 0; complete && j < engine->model->info.channels; j++)
+    if (!engine->model->plain_channels)
+        return false;
+    const filterd_tick *ticks = engine->ticks;
+    for (size_t j = 0; j < engine->model->info.channels; j++)
         for (size_t k = 0; k < engine->seated; k++) {
-            engine->values[k][j] = engine->ticks[k].values[j];
-            complete &= isfinite(engine->values[k][j]);
+            double value = engine->values[k][j] = ticks[k].values[j];
+            if (!isfinite(value))
+                return false;
         }
-    return complete;
+    return true;
 }
 
 static void reserve_lags(filterd_engine *engine)
@@ -169,8 +156,8 @@ void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count
     for (; k < most; k++) {
         filterd_stream *stream = ticks[k].stream;
         const stream_head *head = &stream->head;
-        if (k + most < count)
-            filterd_stream_prefetch(ticks[k + most].stream);
+        if (k + ADMIT_AHEAD < count)
+            stream_prefetch(ticks[k + ADMIT_AHEAD].stream);
         /* Another engine's count may match by chance, which only ends a block early. */
         if (stream->block == block || head->phase != PHASE_RUNNING || head->rank ||
             ticks[k].t < head->newest)
@@ -181,13 +168,13 @@ void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count
         if (ticks[k].t == head->filtered_at)
             same_time |= (seat_set)1 << k;
         stream->block = block;
-        take_seat(engine, k, flags);
+        take_seat(engine, k, stream, &out[k], flags);
     }
     engine->seated = k;
 
-    if (!read_complete(engine))
-        for (k = 0; k < engine->seated; k++)
-            read_values(engine, k);
+    engine->complete = read_complete(engine);
+    for (k = 0; !engine->complete && k < engine->seated; k++)
+        read_values(engine, k);
     for (same_time &= ~engine->refused; same_time; same_time &= same_time - 1)
         handle_same_time(engine, (size_t)__builtin_ctz(same_time));
     reserve_lags(engine);
@@ -198,7 +185,7 @@ void admit_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estim
 {
     const stream_head *head = &tick->stream->head;
     admit_clear(engine, tick, out);
-    take_seat(engine, 0, restart ? FILTERD_FLAG_RESET : 0);
+    take_seat(engine, 0, tick->stream, out, restart ? FILTERD_FLAG_RESET : 0);
     if (!read_values(engine, 0))
         return;
     if (head->phase != PHASE_RUNNING && must_wait(tick, out->values)) {

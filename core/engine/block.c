@@ -19,13 +19,13 @@ void block_predict(filterd_engine *engine)
     reference_lanes *lanes = engine->lanes;
     const filterd_model *model = engine->model;
     size_t n = model->system.n;
-    lanes->groups = (engine->seated + lanes->width - 1) / lanes->width;
+    size_t k = lanes->count = engine->seated;
     /* An empty lane repeats the one before, which keeps its numbers tame and its gap no longer. */
-    for (size_t k = engine->seated; k < lanes->groups * lanes->width; k++) {
+    for (; k & (lanes->width - 1); k++) {
         engine->data[k] = engine->data[k - 1];
         lanes->dt[k] = lanes->dt[k - 1];
     }
-    lanes->kernel->gather(lanes, system_law_size(n), engine->data, model->stream.law, lanes->law);
+    lanes->groups = k >> __builtin_ctzll(lanes->width);
     lanes->kernel->predict(lanes);
 
     if (engine->starts) {
@@ -44,12 +44,15 @@ static void fill_readings(const filterd_engine *engine)
     const filterd_model *model = engine->model;
     for (size_t j = 0; j < model->info.channels; j++) {
         double *y = engine->lanes->y + j * LANES_BLOCK;
-        for (size_t k = 0; k < engine->seated; k++)
-            y[k] = engine->y[k][j];
-        for (size_t k = 0; model->system.path && k < engine->seated; k++)
-            y[k] -= engine->data[k][model->path.last + j];
-        if (model->system.path && engine->starts)
+        size_t last = model->path.last + j;
+        if (!model->system.path)
+            for (size_t k = 0; k < engine->seated; k++)
+                y[k] = engine->y[k][j];
+        else if (engine->starts)
             y[0] = NAN;
+        else
+            for (size_t k = 0; k < engine->seated; k++)
+                y[k] = engine->y[k][j] - engine->data[k][last];
     }
 }
 
@@ -134,7 +137,7 @@ static void filter(filterd_engine *engine)
     if (diffuse)
         update_diffuse(engine, diffuse);
     lanes->kernel->report(lanes);
-    for (size_t k = 0; k < engine->seated; k++)
+    for (size_t k = 0; lanes->faulty && k < engine->seated; k++)
         if (lanes->faults[k])
             judge(engine, k, lanes->faults[k]);
 }

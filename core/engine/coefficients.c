@@ -7,9 +7,8 @@
 
 static double time_slot(const filterd_model *model, size_t slot, int64_t t, int64_t origin)
 {
-    return slot == SLOT_CLOCK
-               ? (double)t / 1e9
-               : (double)((uint64_t)t - (uint64_t)origin) / (double)model->info.spec->time_unit;
+    return slot == SLOT_CLOCK ? (double)t / 1e9
+                              : (double)((uint64_t)t - (uint64_t)origin) / model->unit;
 }
 
 void coefficients_load_variables(filterd_engine *engine, const filterd_stream *stream)

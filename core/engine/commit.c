@@ -12,7 +12,7 @@ static void fill_nil(double *values, size_t from, size_t to)
 }
 
 /* Comes before any change to the tick's stream. */
-static void keep_tick(const filterd_engine *engine, const filterd_tick *tick)
+static void add_to_history(const filterd_engine *engine, const filterd_tick *tick)
 {
     if (engine->model->info.history && engine->mode == RUN_LIVE)
         history_append(tick->stream, tick->t, tick->values);
@@ -20,11 +20,16 @@ static void keep_tick(const filterd_engine *engine, const filterd_tick *tick)
 
 static inline void count_tick(const filterd_tick *tick, filterd_estimate *out)
 {
+    /* Stores to one line, one after another, go two at a time. */
     stream_head *head = &tick->stream->head;
-    out->seq = ++head->seq;
-    out->t = head->newest = tick->t;
-    out->alarms = head->alarms;
+    const uint64_t seq = head->seq + 1, alarms = head->alarms;
+    const int64_t t = tick->t;
+    out->seq = seq;
+    out->t = t;
+    out->alarms = alarms;
     out->alarms_changed = 0;
+    head->seq = seq;
+    head->newest = t;
     head->owed_flags = 0;
 }
 
@@ -42,7 +47,7 @@ void commit_waiting(filterd_engine *engine)
     const filterd_tick *tick = engine->ticks;
     filterd_estimate *out = engine->out;
     filterd_stream *stream = tick->stream;
-    keep_tick(engine, tick);
+    add_to_history(engine, tick);
     keep_inputs(engine, 0, 1);
     count_tick(tick, out);
     /* A law that waits to go on still counts moves from the values that it knew. */
@@ -73,7 +78,7 @@ static void advance_lag(const filterd_engine *engine, size_t k, const model_feat
 {
     const filterd_model *model = engine->model;
     lag_line *line = &engine->ticks[k].stream->lags[feature->line];
-    int64_t by = llround(fmin(scale * (double)model->info.spec->time_unit, 0x1p62));
+    int64_t by = llround(fmin(scale * model->unit, 0x1p62));
     if (!isnan(y))
         lag_push(line, engine->age[k], y, by, model->tick_limit);
     bool thinned = false;
@@ -83,45 +88,72 @@ static void advance_lag(const filterd_engine *engine, size_t k, const model_feat
         engine->out[k].flags |= FILTERD_FLAG_THINNED;
 }
 
+/* A scale that reads the stream's own parameters. */
+static double own_scale(filterd_engine *engine, const formula *scale, const double *data)
+{
+    for (size_t i = 0; i < scale->slot_count; i++)
+        engine->variables[scale->slots[i]] = data[scale->slots[i] - SLOT_PATH];
+    return formula_value(scale, engine->variables);
+}
+
 /* Before the channels' last values and times move on. */
 static void advance_feature(filterd_engine *engine, size_t i, size_t from, size_t to)
 {
     const filterd_model *model = engine->model;
     const model_feature *feature = &model->features[i];
-    double unit = (double)model->info.spec->time_unit;
+    const filterd_feature_kind kind = feature->kind;
+    const size_t j = feature->channel, at = model->path.features + i, last = model->path.last + j;
+    double *dt = engine->feature_work, *scale = dt + LANES_BLOCK, *decay = scale + LANES_BLOCK;
     for (size_t k = from; k < to; k++) {
-        double *data = engine->data[k], *value = data + model->path.features + i;
-        for (size_t s = 0; s < feature->scale.slot_count; s++)
-            engine->variables[feature->scale.slots[s]] = data[feature->scale.slots[s] - SLOT_PATH];
-        double scale = formula_value(&feature->scale, engine->variables);
-        double before = data[model->path.last + feature->channel];
-        double y = engine->y[k][feature->channel];
+        int64_t read_at = ((stream_time *)engine->data[k])[model->stream.read_at + j];
+        dt[k] = (double)(engine->age[k] - (read_at < 0 ? 0 : read_at)) / model->unit;
+        scale[k] = feature->scale.code ? own_scale(engine, &feature->scale, engine->data[k])
+                                       : feature->scale.value;
+    }
+    feature_decays(kind, to - from, dt + from, scale + from, decay + from);
+    for (size_t k = from; k < to; k++) {
+        double *value = engine->data[k] + at, before = engine->data[k][last], y = engine->y[k][j];
         bool begins = isnan(*value);
         if (begins && isnan(y))
             y = before;
-        if (feature->kind == FILTERD_FEATURE_LAG) {
-            advance_lag(engine, k, feature, scale, y, value);
-        } else if (begins && !isnan(y)) {
-            *value = feature_start(feature->kind, y);
-        } else if (!isnan(y)) {
-            int64_t read_at = ((stream_time *)data)[model->stream.read_at + feature->channel];
-            double dt = (double)(engine->age[k] - (read_at < 0 ? 0 : read_at)) / unit;
-            *value = feature_next(feature->kind, *value, before, y, dt, scale);
-        }
+        if (kind == FILTERD_FEATURE_LAG)
+            advance_lag(engine, k, feature, scale[k], y, value);
+        else if (!isnan(y))
+            *value = begins ? feature_start(kind, y)
+                            : feature_next(kind, *value, before, y, dt[k], scale[k], decay[k]);
     }
 }
 
-static void keep_readings(const filterd_engine *engine, size_t from, size_t to)
+/* Moves the streams on to their ticks. */
+static void keep_ticks(const filterd_engine *engine, size_t from, size_t to)
 {
     const filterd_model *model = engine->model;
-    for (size_t j = 0; j < model->info.channels; j++) {
-        size_t last = model->path.last + j, read_at = model->stream.read_at + j;
-        for (size_t k = from; k < to; k++) {
-            double y = engine->y[k][j], *data = engine->data[k];
-            if (!isnan(y)) {
-                data[last] = y;
-                ((stream_time *)data)[read_at] = engine->age[k];
-            }
+    const size_t m = model->info.channels, last_at = model->path.last,
+                 read_at = model->stream.read_at;
+    const uint32_t engines = engine->lanes ? 1U << FILTERD_REFERENCE : 0;
+    const bool complete = engine->complete;
+    const filterd_tick *tick = engine->ticks + from;
+    filterd_estimate *out = engine->out + from;
+    if (!complete)
+        keep_inputs(engine, from, to);
+    for (size_t k = from; k < to; k++, tick++, out++) {
+        stream_head *head = &tick->stream->head;
+        double *inputs = tick->stream->data, *last = inputs + last_at;
+        stream_time *read = (stream_time *)(inputs + read_at);
+        const double *y = engine->y[k];
+        const int64_t age = engine->age[k];
+        out->engines = engines;
+        count_tick(tick, out);
+        head->filtered_at = head->newest;
+        head->age = age;
+        head->phase = PHASE_RUNNING;
+        for (size_t j = 0; j < m; j++) {
+            if (complete)
+                inputs[j] = y[j];
+            else if (isnan(y[j]))
+                continue;
+            last[j] = y[j];
+            read[j] = age;
         }
     }
 }
@@ -151,29 +183,51 @@ void commit_flush(filterd_engine *engine)
     engine->unflushed = 0;
 }
 
-static void show_to_learners(filterd_engine *engine, size_t k)
+static void prefetch_learned(const filterd_model *model, const double *data)
 {
+    const char *end = (const char *)(data + model->stream.last);
+    for (const char *at = (const char *)(data + model->stream.learned[0]); at < end;
+         at += MEMORY_ALIGNMENT)
+        __builtin_prefetch(at, 1);
+    __builtin_prefetch(end, 1);
+}
+
+static void show_to_learners(filterd_engine *engine, size_t from, size_t to)
+{
+    /* Seats ahead whose learned states are fetched: two steps outlast a miss. */
+    enum {
+        AHEAD = 2
+    };
     const filterd_model *model = engine->model;
-    double *data = engine->data[k];
-    filterd_estimate *out = &engine->out[k];
-    learned_view view = {.first = engine->starts,
-                         .age = (double)engine->age[k] / (double)model->info.spec->time_unit,
-                         .dt = engine->dt[k],
-                         .t = engine->ticks[k].t,
-                         .y = engine->y[k],
-                         .last = data + model->path.last,
-                         .inputs = data,
-                         .features = data + model->path.features,
-                         .own = data + model->path.own};
-    if (engine->tap && engine->mode == RUN_LIVE)
-        engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &view, out);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        if (engine->learned[kind])
-            model->learned[kind]->methods->step(engine->learned[kind],
-                                                data + model->stream.learned[kind], &view,
-                                                engine->mode == RUN_REPLAY_QUIET ? NULL : out);
-    if (++engine->unflushed == FILTERD_MAX_BATCH)
+    if (engine->unflushed + (to - from) > FILTERD_MAX_BATCH)
         commit_flush(engine);
+    engine->unflushed += to - from;
+    learned_view views[LANES_BLOCK];
+    for (size_t k = from; k < to; k++) {
+        const double *data = engine->data[k];
+        if (k < from + AHEAD)
+            prefetch_learned(model, data);
+        views[k] = (learned_view){.first = engine->starts,
+                                  .age = (double)engine->age[k] / model->unit,
+                                  .dt = engine->dt[k],
+                                  .t = engine->ticks[k].t,
+                                  .y = engine->y[k],
+                                  .last = data + model->path.last,
+                                  .inputs = data,
+                                  .features = data + model->path.features,
+                                  .own = data + model->path.own};
+    }
+    for (size_t k = from; engine->tap && engine->mode == RUN_LIVE && k < to; k++)
+        engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &views[k],
+                    &engine->out[k]);
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        for (size_t k = from; engine->learned[kind] && k < to; k++) {
+            if (k + AHEAD < to)
+                prefetch_learned(model, engine->data[k + AHEAD]);
+            model->learned[kind]->methods->step(
+                engine->learned[kind], engine->data[k] + model->stream.learned[kind], &views[k],
+                engine->mode == RUN_REPLAY_QUIET ? NULL : &engine->out[k]);
+        }
 }
 
 static void derive(filterd_engine *engine, filterd_stream *stream, filterd_estimate *out)
@@ -192,8 +246,6 @@ static void empty_lanes(filterd_engine *engine)
 {
     const filterd_model *model = engine->model;
     const reference_lanes *lanes = engine->lanes;
-    for (size_t k = engine->seated; k < lanes->groups * lanes->width; k++)
-        engine->data[k] = engine->values[k] = engine->nowhere;
     for (seat_set left = engine->refused; left; left &= left - 1)
         engine->data[__builtin_ctz(left)] = engine->nowhere;
     lanes->kernel->scatter(lanes, system_law_size(model->system.n), lanes->law, engine->data,
@@ -215,17 +267,7 @@ static void commit_seats(filterd_engine *engine, size_t from, size_t to)
         restart_path(ticks->stream, ticks->t);
     for (size_t i = 0; i < info->features; i++)
         advance_feature(engine, i, from, to);
-    keep_inputs(engine, from, to);
-    keep_readings(engine, from, to);
-    uint32_t engines = engine->lanes ? 1U << FILTERD_REFERENCE : 0;
-    for (size_t k = from; k < to; k++) {
-        stream_head *head = &ticks[k].stream->head;
-        count_tick(&ticks[k], &out[k]);
-        out[k].engines = engines;
-        head->filtered_at = head->newest;
-        head->age = engine->age[k];
-        head->phase = PHASE_RUNNING;
-    }
+    keep_ticks(engine, from, to);
     for (size_t k = from; engine->lanes && engine->lanes->wants_spread && k < to; k++)
         memcpy(engine->data[k] + model->stream.strikes, engine->strikes + k * m,
                m * sizeof(double));
@@ -233,8 +275,8 @@ static void commit_seats(filterd_engine *engine, size_t from, size_t to)
     size_t filled = engine->lanes ? info->layout.engine[FILTERD_REFERENCE].loglik + 1 : m;
     for (size_t k = from; filled < info->layout.size && k < to; k++)
         fill_nil(engine->values[k], filled, info->layout.size);
-    for (size_t k = from; (engine->has_learned || engine->tap) && k < to; k++)
-        show_to_learners(engine, k);
+    if (engine->has_learned || engine->tap)
+        show_to_learners(engine, from, to);
     for (size_t k = from; (info->outputs || info->alarms) && k < to; k++)
         derive(engine, ticks[k].stream, &out[k]);
 }
@@ -243,7 +285,7 @@ void commit_block(filterd_engine *engine)
 {
     for (size_t k = 0; engine->model->info.history && k < engine->seated; k++)
         if (!(engine->refused >> k & 1))
-            keep_tick(engine, &engine->ticks[k]);
+            add_to_history(engine, &engine->ticks[k]);
     if (engine->lanes)
         empty_lanes(engine);
     for (size_t from = 0, to; from < engine->seated; from = to + 1) {

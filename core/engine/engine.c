@@ -24,6 +24,8 @@ static void add_reference(filterd_engine *engine, const lanes_kernel *kernel)
     engine->lanes = lanes_new(sys, kernel);
     engine->lanes->wants_spread = model->info.spec->gate.line != 0;
     engine->capacity = engine->lanes->capacity;
+    engine->lanes->from = engine->data;
+    engine->lanes->from_at = model->stream.law;
     engine->dt = engine->lanes->dt;
     engine->law = belief_new(sys->n, pool);
     engine->column_stride = memory_round_up(engine->capacity, 2);
@@ -141,6 +143,8 @@ void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, 
 {
     assert(count <= FILTERD_MAX_BATCH);
     engine->batch = ticks;
+    for (size_t i = 1; i < count && i < ADMIT_AHEAD; i++)
+        stream_prefetch(ticks[i].stream);
     for (size_t ran = 0, finished = 0; ran < count;) {
         ran += run_some(engine, ticks + ran, count - ran, results + ran);
         /* Learned engines gain from large batches; without them, finish while the data is near. */

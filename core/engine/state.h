@@ -1,6 +1,7 @@
 /* The inside of a stream, for core alone. */
 #pragma once
 
+#include "core/base/memory.h"
 #include "core/engine/stream.h"
 #include "core/model/compiled.h"
 #include "core/path/lag.h"
@@ -48,6 +49,17 @@ typedef int64_t __attribute__((may_alias)) stream_time;
 static inline stream_time *stream_read_at(const filterd_stream *stream)
 {
     return (stream_time *)(stream->data + stream->model->stream.read_at);
+}
+
+static inline void stream_prefetch(const filterd_stream *stream)
+{
+    /* Reading the size would stall on the very line being fetched; a small state fills these. */
+    enum {
+        LINES = 6
+    };
+#pragma GCC unroll 8
+    for (size_t i = 0; i < LINES; i++)
+        __builtin_prefetch((const char *)stream + i * MEMORY_ALIGNMENT, 1);
 }
 
 /* What filtering needs, without the history or the latest estimate. After a failed load the stream

@@ -1,7 +1,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/base/memory.h"
 #include "core/engine/history.h"
 
 /* Of saved streams. A change to stream_head, stream_last, stream_layout or history needs a new one,
@@ -200,11 +199,5 @@ filterd_stream *filterd_stream_load(const filterd_model *model, const void *data
 
 void filterd_stream_prefetch(const filterd_stream *stream)
 {
-    /* Reading the size would stall on the very line being fetched; a small state fills these. */
-    enum {
-        LINES = 6
-    };
-#pragma GCC unroll 8
-    for (size_t i = 0; i < LINES; i++)
-        __builtin_prefetch((const char *)stream + i * MEMORY_ALIGNMENT, 1);
+    stream_prefetch(stream);
 }

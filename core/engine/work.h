@@ -33,8 +33,9 @@ struct filterd_engine {
     const filterd_tick *ticks;
     filterd_estimate *out;
     size_t seated;
-    seat_set refused, restarts;  /* of the refused, those that a new start may cure */
-    double *data[LANES_BLOCK];   /* the stream's */
+    bool complete;              /* each channel is a field, and every reading is there and counts */
+    seat_set refused, restarts; /* of the refused, those that a new start may cure */
+    double *data[LANES_BLOCK];  /* the stream's */
     double *values[LANES_BLOCK]; /* the estimate's */
     double *y[LANES_BLOCK]; /* per channel: the readings that count. values, until one is dropped */
     int64_t age[LANES_BLOCK]; /* the stream's, after the tick */
@@ -48,6 +49,7 @@ struct filterd_engine {
     double *variables;       /* that formulas read, for one tick */
     double *columns, *stack; /* the same for a block, and its results: rows of column_stride */
     size_t column_stride;
+    double feature_work[3 * LANES_BLOCK];
 
     void *learned[FILTERD_ENGINES]; /* their work */
     bool has_learned;
@@ -71,6 +73,9 @@ filterd_engine *engine_new_with(const filterd_model *model, const lanes_kernel *
 
 /* --- admit.c --- */
 
+/* Ticks ahead whose streams are fetched: a whole block would crowd the first cache. */
+#define ADMIT_AHEAD 6
+
 /* Seats as many of the ticks as can run together, which is none if the first must run alone. */
 void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count,
                  filterd_estimate *out);
@@ -87,7 +92,7 @@ static inline void admit_clear(filterd_engine *engine, const filterd_tick *ticks
     engine->ticks = ticks;
     engine->out = out;
     engine->seated = engine->refused = engine->restarts = engine->law.rank = 0;
-    engine->starts = false;
+    engine->starts = engine->complete = false;
 }
 
 /* The channels of these values, into y. Returns the cause if one has no finite value. */
@@ -98,7 +103,21 @@ const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
 void admit_drop(filterd_engine *engine, size_t k, size_t channel);
 
 /* The stream's age and dt at t, with the flags of a tick there. Neither is set with `reset`. */
-uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_t *age, double *dt);
+static inline uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_t *age, double *dt)
+{
+    const filterd_model *model = stream->model;
+    uint64_t gap = (uint64_t)t - (uint64_t)stream->head.filtered_at;
+    uint32_t flags = 0;
+    if (__builtin_expect(gap > model->longest_gap, false)) {
+        gap = model->longest_gap;
+        flags = FILTERD_FLAG_GAP;
+    }
+    if (gap > (uint64_t)(INT64_MAX - stream->head.age)) /* the stream's clock ends at 292 years */
+        return FILTERD_FLAG_RESET;
+    *age = stream->head.age + (int64_t)gap;
+    *dt = (double)(int64_t)gap / model->unit;
+    return flags;
+}
 
 static inline void admit_refuse(filterd_estimate *out, filterd_status status, const char *cause)
 {

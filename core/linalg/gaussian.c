@@ -75,6 +75,11 @@ static double overlap(size_t n, const double *A, const double *B, double *work)
 double gaussian_w2(size_t n, const double *mean1, const double *cov1, const double *mean2,
                    const double *cov2, double *work)
 {
+    if (n == 1) {
+        double moved = mean1[0] - mean2[0], spread = sqrt(cov1[0]) - sqrt(cov2[0]);
+        double squared = moved * moved + spread * spread;
+        return isnan(squared) ? NAN : sqrt(squared);
+    }
     double apart = 0, traces = 0;
     for (size_t i = 0; i < n; i++) {
         apart += (mean1[i] - mean2[i]) * (mean1[i] - mean2[i]);
@@ -82,9 +87,5 @@ double gaussian_w2(size_t n, const double *mean1, const double *cov1, const doub
     }
     if (isnan(apart + traces))
         return NAN;
-    if (n == 1) {
-        double spread = sqrt(cov1[0]) - sqrt(cov2[0]);
-        return sqrt(apart + spread * spread);
-    }
     return sqrt(apart + fmax(traces - 2 * overlap(n, cov1, cov2, work), 0));
 }

@@ -170,20 +170,37 @@ LANE_INLINE void ud_propagate_column(size_t n, size_t j, lane *restrict ud,
     }
 }
 
+/* Columns `first` to end - 1. */
+LANE_INLINE void ud_propagate_columns(size_t n, size_t first, size_t end, lane *restrict ud,
+                                      const lane *restrict noise, lane *restrict rows,
+                                      lane *restrict work)
+{
+    for (size_t j = end; j-- > first;)
+        ud_propagate_column(n, j, ud, noise, rows, work);
+}
+
 LANE_INLINE void ud_propagate(size_t n, lane *restrict ud, const lane *restrict A,
                               const lane *restrict noise, lane *restrict work)
 {
     ud_propagate_begin(n, ud, A, work);
-    for (size_t j = n; j-- > 0;)
-        ud_propagate_column(n, j, ud, noise, work, work + UD_ROWS_SIZE(n));
+    ud_propagate_columns(n, 0, n, ud, noise, work, work + UD_ROWS_SIZE(n));
 }
+
+/* What is known of a reading's variance r, and so what care it needs. */
+typedef enum {
+    UD_NOISY, /* it is positive, so no division is by zero */
+    UD_ANY,
+    UD_EXACT /* where it is 0, cancellation must be recognised */
+} ud_noise;
 
 /* Conditions on a reading h'x + N(0, r), by Bierman's update. Gives the gain and 1 / s, and returns
  * the reading's predicted variance s. Where that is 0 the reading was known and nothing changes.
- * Set `exact` to have cancellation recognised where r is 0. f holds n. */
-LANE_INLINE lane ud_observe(size_t n, lane *restrict ud, const lane *restrict h, lane r, bool exact,
-                            lane *restrict gain, lane *restrict inverse_s, lane *restrict f)
+ * f holds n. */
+LANE_INLINE lane ud_observe(size_t n, lane *restrict ud, const lane *restrict h, lane r,
+                            ud_noise noise, lane *restrict gain, lane *restrict inverse_s,
+                            lane *restrict f)
 {
+    bool exact = noise == UD_EXACT, noisy = noise == UD_NOISY;
     ud_project(n, ud, h, f);
     for (size_t j = 0; exact && j < n; j++) {
         lane terms = lane_abs(h[j]);
@@ -206,14 +223,15 @@ LANE_INLINE lane ud_observe(size_t n, lane *restrict ud, const lane *restrict h,
         }
         gain[j] = g;
         lane next = s + f[j] * g;
-        inverse = lane_invert(next);
-        column[j] = lane_select(next >= DBL_MIN, column[j] * (s * inverse), column[j]);
+        inverse = noisy ? 1 / next : lane_invert(next);
+        lane shrunk = column[j] * (s * inverse);
+        column[j] = noisy ? shrunk : lane_select(next >= DBL_MIN, shrunk, column[j]);
         s = next;
     }
     for (size_t j = 0; j < n; j++)
         gain[j] *= inverse;
     *inverse_s = inverse;
-    return lane_where(s >= DBL_MIN, s);
+    return noisy ? s : lane_where(s >= DBL_MIN, s);
 }
 
 /* rows <- U^-1 rows, for count x width rows and a count x count factor: readings with noise U D U'

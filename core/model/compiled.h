@@ -65,6 +65,9 @@ struct filterd_model {
     atomic_size_t references;
     arena *pool;
 
+    double unit;          /* of time, in nanoseconds */
+    uint64_t longest_gap; /* max_gap, or UINT64_MAX */
+
     path_layout path;
     stream_layout stream;
     size_t mean_slot, field_slot, slots;

@@ -12,6 +12,8 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     filterd_model_info *info = &model->info;
     const filterd_spec *spec = info->spec;
     snprintf(info->hash, sizeof info->hash, "%s", options->hash ? options->hash : "000000000000");
+    model->unit = (double)spec->time_unit;
+    model->longest_gap = spec->max_gap ? (uint64_t)spec->max_gap : UINT64_MAX;
     info->fields = spec->fields.count;
     info->channels = spec->observe.count ? spec->observe.count : info->fields;
     info->states = spec->state.count;

@@ -1,28 +1,24 @@
 #include "core/path/feature.h"
 
-#include <math.h>
+#define LANES 2
+#include "core/linalg/lane.h"
 
-double feature_start(filterd_feature_kind kind, double y)
-{
-    return kind == FILTERD_FEATURE_VARIANCE || kind == FILTERD_FEATURE_INTEGRAL ? 0 : y;
-}
+/* exp(-x) is below a rounding of 1 from here on. */
+#define FORGOTTEN 40
 
-double feature_next(filterd_feature_kind kind, double value, double before, double y, double dt,
-                    double tau)
+void feature_decays(filterd_feature_kind kind, size_t count, const double *dt, const double *tau,
+                    double *decays)
 {
-    switch (kind) {
-    case FILTERD_FEATURE_EMA:
-        return value - expm1(-dt / tau) * (y - value);
-    case FILTERD_FEATURE_VARIANCE:
-        return value * exp(-dt / tau) + (y - before) * (y - before) / tau;
-    case FILTERD_FEATURE_MAX:
-        return y > value ? y : value;
-    case FILTERD_FEATURE_MIN:
-        return y < value ? y : value;
-    case FILTERD_FEATURE_INTEGRAL:
-        return value + 0.5 * (before + y) * dt;
-    case FILTERD_FEATURE_LAG:
-        break;
+    if (kind != FILTERD_FEATURE_EMA) {
+        for (size_t k = 0; k < count; k++)
+            decays[k] = kind == FILTERD_FEATURE_VARIANCE ? exp(-dt[k] / tau[k]) : 0;
+        return;
     }
-    return value;
+    for (size_t k = 0; k < count; k += LANES) {
+        size_t next = k + 1 < count ? k + 1 : k;
+        lane x = (lane){dt[k], dt[next]} / (lane){tau[k], tau[next]};
+        lane decay = lane_expm1(-lane_select(x > FORGOTTEN, lane_of(FORGOTTEN), x));
+        decays[k] = decay[0];
+        decays[next] = decay[1];
+    }
 }

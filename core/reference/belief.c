@@ -127,7 +127,8 @@ double belief_observe(belief *b, const double *h, double r, double v)
     if (pivot < b->rank)
         spend_column(b, pivot, h, r);
     else
-        s = ud_observe(b->n, b->law + b->n, h, r, r == 0, b->gain, &inverse, b->work);
+        s = ud_observe(b->n, b->law + b->n, h, r, r == 0 ? UD_EXACT : UD_ANY, b->gain, &inverse,
+                       b->work);
     for (size_t i = 0; i < b->n; i++)
         b->law[i] += b->gain[i] * v;
     return s;

@@ -7,8 +7,14 @@
 #ifndef __clang__
 /* A copy loop turned into a call to memmove would keep its array out of registers. */
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
+/* Groups never overlap, so carrying numbers from one to the next only wastes registers. */
+#pragma GCC optimize("no-predictive-commoning")
+#if LANES > 1
+#pragma GCC optimize("no-tree-vectorize")
+#endif
 #endif
 
+#include "core/linalg/transpose.h"
 #include "core/reference/lanes.h"
 #include "core/reference/transition.h"
 
@@ -32,13 +38,16 @@ LANE_INLINE lane *readings(const reference_lanes *lanes, size_t g, size_t channe
     return (lane *)(lanes->y + channel * LANES_BLOCK) + g;
 }
 
-LANE_INLINE void add_fault(const reference_lanes *lanes, size_t g, lane_mask where, unsigned fault)
+LANE_INLINE void add_fault(reference_lanes *lanes, size_t g, lane_mask where, unsigned fault)
 {
+    if (__builtin_expect(!lane_any(where), true))
+        return;
+    lanes->faulty = true;
     ((lane_bits *)lanes->faults)[g] |=
         lane_to_bits(lane_where(where, lane_from_bits((lane_bits){0} + fault)));
 }
 
-LANE_INLINE void given_step(size_t n, const reference_lanes *lanes, size_t g)
+LANE_INLINE void given_step(size_t n, reference_lanes *lanes, size_t g)
 {
     const lane *coefficients = GROUP(coefficients);
     lane *step = GROUP(step), *Q = step + n * n + n;
@@ -48,13 +57,12 @@ LANE_INLINE void given_step(size_t n, const reference_lanes *lanes, size_t g)
     add_fault(lanes, g, bad | ud_factor(n, Q, GROUP(noise), true), LANES_BAD_Q);
 }
 
-LANE_INLINE void find_steps_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void find_steps(size_t n, reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
     uint64_t unfactored = 0;
     for (size_t g = 0; g < lanes->groups; g++) {
         lane dt = ((lane *)lanes->dt)[g], *step_dt = (lane *)lanes->step_dt + g;
-        ((lane_bits *)lanes->faults)[g] = (lane_bits){0};
         /* Regular ticks find the step of the last ones still there. */
         if (sys->constant_dynamics && !lane_any(dt != *step_dt))
             continue;
@@ -72,21 +80,31 @@ LANE_INLINE void find_steps_sized(size_t n, const reference_lanes *lanes)
     }
 }
 
-LANE_INLINE void propagate_sized(size_t n, const reference_lanes *lanes)
+/* Up to the factor's last column, which is found first. */
+LANE_INLINE void begin_step(size_t n, lane *restrict law, const lane *restrict step,
+                            const lane *restrict noise, lane *restrict rows, lane *restrict work)
+{
+    for (size_t i = 0; i < n; i++)
+        work[i] = ud_dot_onto(step[n * n + i], n, step + i * n, law);
+    for (size_t i = 0; i < n; i++)
+        law[i] = work[i];
+    ud_propagate_begin(n, law + n, step, rows);
+    ud_propagate_columns(n, n - 1, n, law + n, noise, rows, work);
+}
+
+LANE_INLINE void predict_sized(size_t n, reference_lanes *lanes)
 {
     SCRATCH(work, n, lanes);
+    if (lanes->faulty)
+        memset(lanes->faults, 0, LANES_BLOCK * sizeof *lanes->faults);
+    lanes->faulty = false;
+    find_steps(n, lanes);
     for (size_t g = 0; g < lanes->groups; g++) {
-        lane *mean = GROUP(law), *step = GROUP(step);
-        for (size_t i = 0; i < n; i++)
-            work[i] = ud_dot_onto(step[n * n + i], n, step + i * n, mean);
-        for (size_t i = 0; i < n; i++)
-            mean[i] = work[i];
-        ud_propagate_begin(n, mean + n, step, GROUP(held));
+        transpose(true, system_law_size(n), lanes->from + g * LANES, lanes->from_at, GROUP(law));
+        begin_step(n, GROUP(law), GROUP(step), GROUP(noise), GROUP(held), work);
     }
-#pragma GCC unroll 4
-    for (size_t j = n; j-- > 0;)
-        for (size_t g = 0; g < lanes->groups; g++)
-            ud_propagate_column(n, j, GROUP(law) + n, GROUP(noise), GROUP(held), work);
+    for (size_t g = 0; g < lanes->groups; g++)
+        ud_propagate_columns(n, 0, n - 1, GROUP(law) + n, GROUP(noise), GROUP(held), work);
 }
 
 static void settle(reference_lanes *lanes)
@@ -100,7 +118,7 @@ static void settle(reference_lanes *lanes)
     *(lane *)lanes->step_dt = lane_of(NAN);
 }
 
-LANE_INLINE void innovate_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void innovate_sized(size_t n, reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
     size_t m = sys->channels;
@@ -109,8 +127,8 @@ LANE_INLINE void innovate_sized(size_t n, const reference_lanes *lanes)
         size_t h = sys->H + j * n, h0 = sys->h0 + j, v = lanes_innovation_at(sys) + j;
         for (size_t g = 0; g < lanes->groups; g++)
             GROUP(result)
-            [v] = *readings(lanes, g, j) - GROUP(coefficients)[h0] -
-                  ud_dot(n, GROUP(coefficients) + h, GROUP(law));
+        [v] = *readings(lanes, g, j) - GROUP(coefficients)[h0] -
+              ud_dot(n, GROUP(coefficients) + h, GROUP(law));
         for (size_t g = 0; lanes->wants_spread && g < lanes->groups; g++) {
             const lane *ud = GROUP(law) + n;
             lane spread = GROUP(coefficients)[sys->R + j * m + j];
@@ -123,7 +141,7 @@ LANE_INLINE void innovate_sized(size_t n, const reference_lanes *lanes)
 }
 
 /* Factors the part of R that was read, and takes the correlation out of the rows. */
-static void decorrelate_rows(const reference_lanes *lanes, size_t g)
+static void decorrelate_rows(reference_lanes *lanes, size_t g)
 {
     const reference_system *sys = lanes->sys;
     size_t n = sys->n, m = sys->channels;
@@ -147,7 +165,7 @@ static void decorrelate_rows(const reference_lanes *lanes, size_t g)
 
 /* A reading with no variance was known. It contradicts that if its innovation v is more than the
  * rounding of the terms that went into it. */
-static void check_known(const reference_lanes *lanes, size_t g, size_t j, lane_mask known, lane v)
+static void check_known(reference_lanes *lanes, size_t g, size_t j, lane_mask known, lane v)
 {
     const reference_system *sys = lanes->sys;
     lane terms = lane_abs(*readings(lanes, g, j)) + lane_abs(GROUP(coefficients)[sys->h0 + j]);
@@ -158,50 +176,47 @@ static void check_known(const reference_lanes *lanes, size_t g, size_t j, lane_m
 }
 
 /* Takes reading j into the factor, and into the mean's shift and nis, which are held. A missing
- * reading becomes a row of zeros, which changes nothing. */
-LANE_INLINE void observe(size_t n, const reference_lanes *lanes, size_t j, bool exact)
+ * reading becomes a row of zeros with a variance of 1, which changes nothing. */
+LANE_INLINE void observe(size_t n, reference_lanes *lanes, size_t j, ud_noise noise)
 {
     const reference_system *sys = lanes->sys;
-    size_t innovation = lanes_innovation_at(sys) + j, noise = j * sys->channels + j;
+    size_t innovation = lanes_innovation_at(sys) + j, variance = j * sys->channels + j;
     SCRATCH(h, n, lanes);
     lane *gain = h + n, *f = gain + n;
     for (size_t g = 0; g < lanes->groups; g++) {
         lane_mask read = lane_finite(GROUP(result)[innovation]);
-        if (LANES == 1 && !lane_any(read))
-            continue;
         for (size_t i = 0; i < n; i++)
             h[i] = lane_where(read, GROUP(row_h)[j * n + i]);
         lane *shift = GROUP(held), *nis = shift + n, inverse;
-        lane r = lane_where(read, GROUP(row_noise)[noise]);
+        lane r = lane_select(read, GROUP(row_noise)[variance], lane_of(1)), s = r;
         lane v = lane_where(read, GROUP(row_v)[j]) - ud_dot(n, h, shift);
-        lane s = ud_observe(n, GROUP(law) + n, h, r, exact, gain, &inverse, f);
-        for (size_t i = 0; i < n; i++)
-            shift[i] += gain[i] * v;
-        *nis += v * inverse * v;
+        if (LANES > 1 || lane_any(read)) {
+            s = ud_observe(n, GROUP(law) + n, h, r, noise, gain, &inverse, f);
+            for (size_t i = 0; i < n; i++)
+                shift[i] += gain[i] * v;
+            *nis += v * inverse * v;
+        }
         GROUP(spread)[j] = s;
-
-        lane_mask known = read & (s == 0);
-        if (__builtin_expect(lane_any(known | (r < 0)), false)) {
+        if (noise != UD_NOISY && __builtin_expect(lane_any((s == 0) | (r < 0)), false)) {
             add_fault(lanes, g, r < 0, LANES_BAD_R);
-            check_known(lanes, g, j, known, v);
-            *nis = lane_select(known, lane_of(NAN), *nis);
+            check_known(lanes, g, j, s == 0, v);
+            *nis = lane_select(s == 0, lane_of(NAN), *nis);
         }
     }
 }
 
 /* nis and loglik, which are nil if nothing was read or a reading was known. */
-LANE_INLINE void score(const reference_lanes *lanes, size_t g, lane nis)
+LANE_INLINE void score(reference_lanes *lanes, size_t g, lane nis)
 {
     size_t m = lanes->sys->channels;
     lane *innovation = GROUP(result) + lanes_innovation_at(lanes->sys);
     /* The determinant of the innovations' covariance is det 2^power, so that it cannot overflow. */
     lane count = lane_of(0), power = count, det = lane_of(1);
     for (size_t j = 0; j < m; j++) {
-        lane_mask read = lane_finite(innovation[j]);
         lane exponent;
-        det *= lane_split(lane_select(read, GROUP(spread)[j], lane_of(1)), &exponent);
+        det *= lane_split(GROUP(spread)[j], &exponent);
         power += exponent;
-        count += lane_where(read, lane_of(1));
+        count += lane_where(lane_finite(innovation[j]), lane_of(1));
     }
     lane loglik = -0.5 * (count * LOG_2PI + lane_log(det, power) + nis);
     lane_mask scored = (count > 0) & (nis >= 0);
@@ -210,7 +225,7 @@ LANE_INLINE void score(const reference_lanes *lanes, size_t g, lane nis)
 }
 
 /* A channel of `path` that was read has not moved since, and that is certain. */
-LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, size_t g)
+LANE_INLINE void rebase(size_t n, reference_lanes *lanes, size_t g)
 {
     const lane *innovation = GROUP(result) + lanes_innovation_at(lanes->sys);
     lane *mean = GROUP(law), *ud = mean + n;
@@ -224,7 +239,7 @@ LANE_INLINE void rebase(size_t n, const reference_lanes *lanes, size_t g)
 
 /* Whether a reading can lack noise is the system's property, not a lane's, so that neighbours never
  * decide which instructions a stream meets. */
-LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void update_sized(size_t n, reference_lanes *lanes)
 {
     const reference_system *sys = lanes->sys;
     for (size_t g = 0; g < lanes->groups; g++) {
@@ -235,9 +250,11 @@ LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
     }
     for (size_t j = 0; j < sys->channels; j++)
         if (sys->may_be_exact)
-            observe(n, lanes, j, true);
+            observe(n, lanes, j, UD_EXACT);
+        else if (sys->always_noisy)
+            observe(n, lanes, j, UD_NOISY);
         else
-            observe(n, lanes, j, false);
+            observe(n, lanes, j, UD_ANY);
     for (size_t g = 0; g < lanes->groups; g++) {
         for (size_t i = 0; i < n; i++)
             GROUP(law)[i] += GROUP(held)[i];
@@ -247,7 +264,7 @@ LANE_INLINE void update_sized(size_t n, const reference_lanes *lanes)
         rebase(n, lanes, g);
 }
 
-LANE_INLINE void report_states(size_t n, size_t states, const reference_lanes *lanes, lane *work)
+LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, lane *work)
 {
     for (size_t g = 0; g < lanes->groups; g++) {
         const lane *mean = GROUP(law);
@@ -264,79 +281,13 @@ LANE_INLINE void report_states(size_t n, size_t states, const reference_lanes *l
     }
 }
 
-LANE_INLINE void report_sized(size_t n, const reference_lanes *lanes)
+LANE_INLINE void report_sized(size_t n, reference_lanes *lanes)
 {
     SCRATCH(work, n, lanes);
     if (lanes->sys->states == n)
         report_states(n, n, lanes, work);
     else
         report_states(n, lanes->sys->states, lanes, (lane *)lanes->work);
-}
-
-#if LANES >= 4
-/* Rows become lanes, and back, in blocks of 4 x 4. */
-typedef double quad __attribute__((vector_size(32), aligned(8)));
-typedef int64_t quad_order __attribute__((vector_size(32)));
-
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
-#endif
-
-LANE_INLINE void transpose(double *const from[4], double *const to[4])
-{
-    quad a = *(const quad *)from[0], b = *(const quad *)from[1];
-    quad c = *(const quad *)from[2], d = *(const quad *)from[3];
-    quad even_ab = SHUFFLE(a, b, 0, 4, 2, 6), odd_ab = SHUFFLE(a, b, 1, 5, 3, 7);
-    quad even_cd = SHUFFLE(c, d, 0, 4, 2, 6), odd_cd = SHUFFLE(c, d, 1, 5, 3, 7);
-    *(quad *)to[0] = SHUFFLE(even_ab, even_cd, 0, 1, 4, 5);
-    *(quad *)to[1] = SHUFFLE(odd_ab, odd_cd, 0, 1, 4, 5);
-    *(quad *)to[2] = SHUFFLE(even_ab, even_cd, 2, 3, 6, 7);
-    *(quad *)to[3] = SHUFFLE(odd_ab, odd_cd, 2, 3, 6, 7);
-}
-#endif
-
-/* Moves `count` numbers of each of a group's streams, to its array or from it. The last block of a
- * count overlaps the one before it. */
-LANE_INLINE void move_group(bool to_array, size_t count, double *const *rows, size_t at,
-                            double *array)
-{
-#if LANES >= 4
-    for (size_t k = 0; count >= 4 && k < LANES; k += 4) {
-        double *a = rows[k] + at, *b = rows[k + 1] + at, *c = rows[k + 2] + at,
-               *d = rows[k + 3] + at;
-        for (size_t next = 0; next < count; next += 4) {
-            size_t i = next + 4 < count ? next : count - 4;
-            double *first = array + i * LANES + k;
-            double *plain[] = {a + i, b + i, c + i, d + i};
-            double *laned[] = {first, first + LANES, first + 2 * LANES, first + 3 * LANES};
-            transpose(to_array ? plain : laned, to_array ? laned : plain);
-        }
-    }
-    if (count >= 4)
-        return;
-#endif
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; k < LANES; k++)
-            if (to_array)
-                array[i * LANES + k] = rows[k][at + i];
-            else
-                rows[k][at + i] = array[i * LANES + k];
-}
-
-static void gather(const reference_lanes *lanes, size_t count, double *const *rows, size_t at,
-                   double *array)
-{
-    for (size_t g = 0; g < lanes->groups; g++)
-        move_group(true, count, rows + g * LANES, at, array + g * lanes->stride);
-}
-
-static void scatter(const reference_lanes *lanes, size_t count, const double *array,
-                    double *const *rows, size_t at)
-{
-    for (size_t g = 0; g < lanes->groups; g++)
-        move_group(false, count, rows + g * LANES, at, (double *)array + g * lanes->stride);
 }
 
 /* Defines `name` as name_sized, with the size a constant where it is small. */
@@ -356,17 +307,20 @@ static void scatter(const reference_lanes *lanes, size_t count, const double *ar
             name##_sized(1, lanes);                                                                \
     }
 
-BY_SIZE(find_steps)
-BY_SIZE(propagate)
+BY_SIZE(predict)
 BY_SIZE(innovate)
 BY_SIZE(update)
 BY_SIZE(report)
 
-static void predict(reference_lanes *lanes)
+static void scatter(const reference_lanes *lanes, size_t count, const double *array,
+                    double *const *rows, size_t at)
 {
-    find_steps(lanes);
-    propagate(lanes);
+    size_t k = 0;
+    for (; k + LANES <= lanes->count; k += LANES, array += lanes->stride)
+        transpose(false, count, rows + k, at, (lane *)array);
+    for (; k < lanes->count; k++, array++)
+        for (size_t i = 0; i < count; i++)
+            rows[k][at + i] = array[i * LANES];
 }
 
-const lanes_kernel LANES_KERNEL = {LANES,  predict, settle, innovate,
-                                   update, report,  gather, scatter};
+const lanes_kernel LANES_KERNEL = {LANES, predict, settle, innovate, update, report, scatter};

@@ -63,6 +63,7 @@ reference_lanes *lanes_new(const reference_system *sys, const lanes_kernel *kern
         .sys = sys,
         .kernel = kernel,
         .width = width,
+        .count = 1,
         .groups = 1,
         .y = arena_alloc(pool, m * LANES_BLOCK, sizeof(double)),
         .dt = arena_alloc(pool, LANES_BLOCK, sizeof(double)),

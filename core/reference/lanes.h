@@ -29,7 +29,8 @@ typedef struct reference_lanes reference_lanes;
 /* Each works on the first `groups` groups. */
 typedef struct {
     size_t width;
-    /* step and noise from coefficients and dt; then law <- the law one step on. Clears faults. */
+    /* step and noise from coefficients and dt; then law <- each stream's, one step on. Clears
+     * faults. */
     void (*predict)(reference_lanes *lanes);
     /* The first group's step <- the same step taken 2^LANES_SETTLE times. */
     void (*settle)(reference_lanes *lanes);
@@ -39,9 +40,7 @@ typedef struct {
     void (*update)(reference_lanes *lanes);
     /* The mean and covariance of X in result. */
     void (*report)(reference_lanes *lanes);
-    /* Move `count` numbers between an array and rows[k] + at, for each stream k. */
-    void (*gather)(const reference_lanes *lanes, size_t count, double *const *rows, size_t at,
-                   double *array);
+    /* Moves `count` numbers from an array to rows[k] + at, for each stream k. */
     void (*scatter)(const reference_lanes *lanes, size_t count, const double *array,
                     double *const *rows, size_t at);
 } lanes_kernel;
@@ -52,8 +51,12 @@ struct reference_lanes {
     const reference_system *sys;
     const lanes_kernel *kernel;
     size_t width, capacity; /* streams in a group, and in the block */
-    size_t groups;          /* in use */
+    size_t count, groups;   /* in use */
+    /* Stream k's law before the tick lies at from[k] + from_at, for all lanes of those groups. */
+    double *const *from;
+    size_t from_at;
     bool wants_spread;
+    bool faulty; /* some lane has had a fault since predict began */
 
     /* Stream k's entry i lies at [i * LANES_BLOCK + k]. */
     double *y; /* channels: readings, or with `path` their moves; NaN if missing */

@@ -44,6 +44,7 @@ bool prior_stationary(prior_work *work, const double *coefficients, belief *out)
 
     memcpy(lanes->coefficients, coefficients, sys->size * sizeof *coefficients);
     lanes->dt[0] = sys->steps ? 1 : -1 / trace;
+    lanes->from = &out->law; /* only the step is wanted, so any law will do */
     lanes->kernel->predict(lanes);
     lanes->kernel->settle(lanes);
 

@@ -213,6 +213,9 @@ void system_plan(reference_system *sys, arena *pool)
             sys->diagonal_noise = false;
     for (size_t j = 0; j < m && !sys->path; j++)
         sys->may_be_exact |= !sys->diagonal_noise || sys->value[sys->R + j * m + j] == 0;
+    sys->always_noisy = !sys->may_be_exact;
+    for (size_t j = 0; j < m; j++)
+        sys->always_noisy &= sys->value[sys->R + j * m + j] >= DBL_MIN;
 
     sys->constant_dynamics = !system_varies(sys, sys->c, sys->h0 - sys->c);
     if (sys->steps)

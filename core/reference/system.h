@@ -14,7 +14,7 @@
 #define SYSTEM_SERIES_REACH 0.25
 
 /* So many series are summed together: they stay in registers, and hide each other's latency. */
-#define SYSTEM_CHUNK 10
+#define SYSTEM_CHUNK 9
 
 /* With more drivers than this, a plan would cost more than it saves. */
 #define SYSTEM_MAX_DRIVERS 10
@@ -43,6 +43,7 @@ typedef struct {
     /* Set by system_plan. */
     bool constant_dynamics, diagonal_noise;
     bool may_be_exact; /* with `samples`: R may be singular */
+    bool always_noisy; /* R is constant, diagonal and positive */
     size_t terms;      /* of the series in dt */
     bool finite;       /* F is nilpotent, so the series is exact at any gap */
     bool planned;      /* F is constant and there are few drivers, so the rest is set */

@@ -63,10 +63,13 @@ LANE_INLINE void transition_double(size_t n, lane_mask active, lane *restrict st
         E[i] = lane_select(active, 2 * E[i] + product[i], E[i]);
 }
 
-/* With a plan: Horner's rule on its series, at x = rate h. */
-LANE_INLINE void transition_planned(size_t n, const reference_system *sys,
-                                    const lane *restrict coefficients, lane x, lane *restrict step)
+/* With a plan: adds its series to the step, by Horner's rule, at x = rate h. Inlined, its sums
+ * would lose their registers to the caller's constants. */
+static __attribute__((noinline, unused)) void transition_planned(const reference_system *sys,
+                                                                 const lane *restrict coefficients,
+                                                                 lane x, lane *restrict step)
 {
+    size_t n = sys->n;
     const lane *G = coefficients + sys->G;
     lane weights[1 + SYSTEM_MAX_DRIVERS];
     weights[0] = x;
@@ -76,8 +79,6 @@ LANE_INLINE void transition_planned(size_t n, const reference_system *sys,
             x * (j == n ? coefficients[sys->c + i]
                         : ud_dot(sys->noises, G + i * sys->noises, G + j * sys->noises));
     }
-    for (size_t i = 0; i < system_step_size(n); i++)
-        step[i] = lane_of(0);
     for (size_t c = 0; c < sys->chunk_count; c++) {
         const system_chunk *chunk = &sys->chunks[c];
         lane sums[SYSTEM_CHUNK];
@@ -151,10 +152,13 @@ LANE_INLINE void transition_over(size_t n, const reference_system *sys,
     while (!sys->finite && lane_any(h * rate > SYSTEM_SERIES_REACH))
         h = lane_select(h * rate > SYSTEM_SERIES_REACH, h * 0.5, h);
 
-    if (sys->planned)
-        transition_planned(n, sys, coefficients, h * rate, step);
-    else
+    if (sys->planned) {
+        for (size_t i = 0; i < system_step_size(n); i++)
+            step[i] = lane_of(0);
+        transition_planned(sys, coefficients, h * rate, step);
+    } else {
         transition_summed(n, sys, coefficients, h, step, work);
+    }
 
     /* h is 0 only for no gap, or for an F so large that its rate overflowed. */
     for (; lane_any((h < dt) & (h > 0)); h *= 2)
