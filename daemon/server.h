@@ -57,6 +57,8 @@ typedef struct {
                    void *done_context);
     /* Has these streams mirrored in the hub for half a minute, as if somebody had subscribed. */
     void (*want)(void *context, const char *pattern);
+    /* The same, and those that are quiet get their mirrors too, in a moment. */
+    void (*survey)(void *context, const char *pattern);
     /* News of the model directory, in place of hub_install and hub_retire. It takes over the
      * version and the source; both are NULL for a file that has gone. */
     void (*offer)(void *context, const char *name, const filterd_model *version,

@@ -22,6 +22,7 @@ function accept(stats, models) {
   const now = Date.now();
   const ticks = stats.ticks - daemon.stats?.ticks;
   daemon.rate = ticks >= 0 ? 1000 * ticks / (now - lastContact) : NaN;
+  if (stats.cluster) daemon.rate = stats.cluster.nodes.reduce((sum, node) => sum + node.rate, 0);
   Object.assign(daemon, {stats, models});
   lastContact = now;
 

@@ -99,6 +99,9 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
         case ITEM_CONFIRMATION:
             estimates_take_confirmation(self->estimates, report, &in);
             break;
+        case ITEM_STANDING:
+            estimates_take_standing(self->estimates, &in);
+            break;
         case ITEM_REFUSAL:
             take_refusal(self, report, &in);
             break;

@@ -163,6 +163,35 @@ void estimates_take_confirmation(estimates *self, const wire_report *report, byt
                    &(hub_outcome){.stream = update.stream, .t = head->t, .update = &update});
 }
 
+void estimates_take_standing(estimates *self, bytes_reader *in)
+{
+    wire_standing head = {0};
+    bytes_read(in, &head, sizeof head);
+    const char *name = wire_text(in);
+    bytes_reader values = wire_blob(in);
+    in->failed |= head.model * sizeof(known_model) >= self->models.size;
+    if (in->failed)
+        return;
+    const known_model *known = (const known_model *)self->models.data + head.model;
+    hub_stream *mirror =
+        known->model ? hub_mirror_of(self->owner->host->hub, known->model, name, strlen(name))
+                     : NULL;
+    if (!mirror)
+        return;
+    filterd_estimate last = {.seq = head.seq,
+                             .t = head.t,
+                             .flags = head.flags,
+                             .engines = head.engines,
+                             .alarms = head.alarms};
+    if (values.size == known->values_size)
+        last.values = memcpy(self->values.data, values.data, values.size);
+    mirror->seen = head.seen;
+    mirror->silent = head.silent;
+    mirror->nis = head.nis;
+    mirror->w2 = head.w2;
+    hub_mirror_set(mirror, known->version.model, &last);
+}
+
 void estimates_forget_mirrors(estimates *self)
 {
     for (size_t i = 0; i < self->name_count; i++)

@@ -15,6 +15,7 @@ bool estimates_begin(estimates *self, bytes_reader models);
 void estimates_take_full(estimates *self, bytes_reader *in);
 void estimates_take_sequels(estimates *self, bytes_reader *in);
 void estimates_take_confirmation(estimates *self, const wire_report *report, bytes_reader *in);
+void estimates_take_standing(estimates *self, bytes_reader *in);
 
 /* For when a mirror has gone. */
 void estimates_forget_mirrors(estimates *self);

@@ -104,14 +104,18 @@ static bool is_full(const lane *to)
     return to->records.size + to->models.size >= WIRE_BATCH_SIZE;
 }
 
+static bool may_be_brief(const intake *self)
+{
+    return self->owner->members && members_format(self->owner->members) >= WIRE_SEQUELS;
+}
+
 static void open_batch(intake *self, lane *to)
 {
     if (is_full(to))
         seal(self, to);
     if (to->records.size)
         return;
-    const members *others = self->owner->members;
-    to->brief = others && members_format(others) >= WIRE_SEQUELS;
+    to->brief = may_be_brief(self);
     roster_begin_batch(&to->names);
     filterd_bytes_reserve(&to->records, to->last_size);
     filterd_bytes_append(&to->records, &(wire_batch){0}, sizeof(wire_batch));
@@ -119,8 +123,11 @@ static void open_batch(intake *self, lane *to)
 
 filterd_bytes *intake_record(intake *self, size_t partition)
 {
-    open_batch(self, &self->lanes[partition]);
-    return &self->lanes[partition].records;
+    lane *to = &self->lanes[partition];
+    if (to->records.size && !to->brief && may_be_brief(self))
+        seal(self, to);
+    open_batch(self, to);
+    return &to->records;
 }
 
 /* A batch's models take over at its start, so what came before goes in a batch of its own. */

@@ -13,7 +13,7 @@ intake *intake_new(cluster *owner);
 /* Fails those who wait. */
 void intake_free(intake *self);
 
-/* Where to append one record other than a tick. */
+/* Where to append one record other than a tick, in any format that all members read. */
 filterd_bytes *intake_record(intake *self, size_t partition);
 
 /* Records in every partition that this version takes over from here on. */

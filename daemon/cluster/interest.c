@@ -4,6 +4,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/intake.h"
+#include "daemon/cluster/members.h"
 #include "proto/rpc/names.h"
 
 #define REVIEW_MS 1000
@@ -13,7 +14,7 @@
 
 typedef struct {
     uint64_t until; /* without a subscriber */
-    bool subscribed;
+    bool subscribed, surveyed;
     UT_hash_handle hh;
     char text[];
 } pattern;
@@ -66,6 +67,20 @@ void interest_want(interest *self, const char *text)
     pattern_of(self, text)->until = bus_now(self->owner->bus) + CLUSTER_PATIENCE_MS + REVIEW_MS;
     if (self->changed)
         announce(self);
+}
+
+void interest_survey(interest *self, const char *text)
+{
+    interest_want(self, text);
+    pattern *wanted = pattern_of(self, text);
+    if (wanted->surveyed || members_format(self->owner->members) < WIRE_SEQUELS)
+        return;
+    wanted->surveyed = true;
+    for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
+        filterd_bytes *out = intake_record(self->owner->intake, i);
+        wire_put_byte(out, RECORD_SURVEY);
+        wire_put_text(out, text);
+    }
 }
 
 static void note_subscriber(void *context, const feed_subscriber *subscriber)

@@ -9,8 +9,9 @@ typedef struct interest interest;
 interest *interest_new(cluster *owner);
 void interest_free(interest *self);
 
-/* As in server_remote. The list is queued before it returns. */
+/* As in server_remote. The list is queued before they return. */
 void interest_want(interest *self, const char *text);
+void interest_survey(interest *self, const char *text);
 
 /* New subscriptions count at once; ended ones within half a minute. */
 void interest_turn(interest *self);

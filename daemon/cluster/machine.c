@@ -138,6 +138,9 @@ static bool take_other(machine *self, bytes_reader *in)
     case RECORD_FORGET:
         forget(self, bytes_read_u64(in));
         break;
+    case RECORD_SURVEY:
+        sessions_survey(self->origin, wire_text(in));
+        break;
     case RECORD_SWEEP:
         hub_sweep(self->view.hub);
         return true;

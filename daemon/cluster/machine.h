@@ -108,6 +108,9 @@ machine_session *sessions_hear(machine *self, uint64_t id);
 void sessions_drop(machine *self, machine_session *session);
 void sessions_watch(machine_session *session, bytes_reader patterns);
 
+/* Reports how each stream that matches stands. */
+void sessions_survey(machine_session *session, const char *pattern);
+
 /* Where to append an item to its report. */
 filterd_bytes *sessions_items(machine_session *session);
 

@@ -1,5 +1,6 @@
 #include "daemon/cluster/members.h"
 
+#include <math.h>
 #include <utlist.h>
 
 #include "core/base/memory.h"
@@ -27,6 +28,7 @@ struct members {
     member *all, *me;
     bool *mine;
     uint64_t echoes, next_beat;
+    uint64_t last_beat, last_ticks;
     unsigned unanswered;
 };
 
@@ -56,6 +58,7 @@ static void beat(members *self, beat_kind kind)
     wire_put_text(&message, self->me->name);
     wire_put_blob(&message, self->me->claims.data, self->me->claims.size);
     filterd_bytes_u64(&message, self->me->format);
+    filterd_bytes_u64(&message, self->me->rate);
     wire_require(&message);
     bus_send(self->owner->bus, self->subject, NULL, message.data, message.size);
     filterd_bytes_free(&message);
@@ -148,6 +151,7 @@ static void take_beat(members *self, bytes_reader in)
             beat(self, BEAT_GREETING);
         }
         sender->format = in.size ? bytes_read_u64(&in) : WIRE_FORMAT;
+        sender->rate = bytes_read_u64(&in);
         sender->missed = 0;
         sender->claims.size = 0;
         filterd_bytes_append(&sender->claims, claims.data, claims.size);
@@ -170,6 +174,11 @@ static void on_chore(void *context)
     bool hurry = self->echoes + self->unanswered < BEATS_TO_JOIN;
     self->next_beat = now + (hurry ? JOINING_MS : beat_ms(self));
     self->unanswered++;
+    uint64_t ticks = self->owner->host->stats.ticks;
+    self->me->rate = (uint64_t)llround(1e3 * (double)(ticks - self->last_ticks) /
+                                       (double)(now - self->last_beat));
+    self->last_ticks = ticks;
+    self->last_beat = now;
     beat(self, BEAT_REGULAR);
 }
 

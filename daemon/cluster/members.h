@@ -18,6 +18,7 @@ typedef struct member {
     char *name;
     uint64_t format; /* the latest that it reads */
     unsigned missed; /* of this daemon's announcements that came back since its last */
+    uint64_t rate;   /* ticks a second that it took and had accepted, between its last two */
     filterd_bytes claims;
     size_t load;
     struct member *prev, *next;

@@ -141,6 +141,11 @@ static void remote_want(void *context, const char *pattern)
     interest_want(((cluster *)context)->interest, pattern);
 }
 
+static void remote_survey(void *context, const char *pattern)
+{
+    interest_survey(((cluster *)context)->interest, pattern);
+}
+
 static void remote_offer(void *context, const char *name, const filterd_model *version,
                          filterd_source *source)
 {
@@ -234,6 +239,7 @@ static void assemble(node *self, uint64_t last_report)
                                    .ask = remote_ask,
                                    .settle = remote_settle,
                                    .want = remote_want,
+                                   .survey = remote_survey,
                                    .offer = remote_offer,
                                    .spread = remote_spread};
     uv_timer_init(host->loop, &self->chores);

@@ -3,6 +3,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/machine.h"
+#include "proto/rpc/names.h"
 
 machine_session *sessions_find(machine *self, uint64_t id)
 {
@@ -167,6 +168,39 @@ void sessions_watch(machine_session *session, bytes_reader patterns)
     }
     wire_require(&session->patterns);
     wire_require(&session->subscriptions);
+}
+
+static void put_standing(machine_session *session, const hub_stream *stream)
+{
+    filterd_estimate last;
+    if (!filterd_stream_last(stream->state, &last))
+        last = (filterd_estimate){.t = filterd_stream_time(stream->state)};
+    wire_standing head = {.kind = ITEM_STANDING,
+                          .engines = (uint8_t)last.engines,
+                          .silent = stream->silent,
+                          .model = place_model(session, stream->model->form),
+                          .flags = last.flags,
+                          .seq = filterd_stream_seq(stream->state),
+                          .alarms = last.alarms,
+                          .t = last.t,
+                          .seen = stream->seen,
+                          .nis = stream->nis,
+                          .w2 = stream->w2};
+    filterd_bytes *out = sessions_items(session);
+    filterd_bytes_append(out, &head, sizeof head);
+    wire_put_text(out, stream->name);
+    wire_put_blob(out, last.values,
+                  last.values ? stream->model->info->layout.size * sizeof(double) : 0);
+}
+
+void sessions_survey(machine_session *session, const char *pattern)
+{
+    if (!names_check_pattern(pattern, strlen(pattern), NULL))
+        return;
+    for (const machine_model *at = session->machine->models; at; at = at->next)
+        for (const hub_stream *stream = at->model->streams; stream; stream = stream->next)
+            if (at->model->serving && names_match(pattern, stream->name))
+                put_standing(session, stream);
 }
 
 void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome)

@@ -37,10 +37,11 @@ static void pack_nodes(const cluster *self, const holding *all, size_t count, fi
             partitions += all[i].owner == at;
             streams += all[i].owner == at ? all[i].claim.streams : 0;
         }
-        pack_map(out, 3);
+        pack_map(out, 4);
         pack_key_text(out, "name", at->name);
         pack_key_uint(out, "partitions", partitions);
         pack_key_uint(out, "streams", streams);
+        pack_key_uint(out, "rate", at->rate);
     }
 }
 

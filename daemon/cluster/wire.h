@@ -45,7 +45,9 @@ enum {
     RECORD_WATCH,    /* a blob of patterns, each terminated, in place of the session's last ones */
     RECORD_FORGET,   /* a session that has been silent for long: its patterns are dropped */
     RECORD_SWEEP,    /* raise `silent` alarms and expire streams */
-    RECORD_SEQUEL    /* wire_tick_sequel, then as a tick after its name */
+    /* From WIRE_SEQUELS on: */
+    RECORD_SEQUEL, /* wire_tick_sequel, then as a tick after its name */
+    RECORD_SURVEY  /* a pattern as text: how do its streams stand? */
 };
 
 enum {
@@ -80,7 +82,9 @@ enum {
     ITEM_EVENT,        /* wire_event, then the stream and the alarm as text */
     ITEM_ANSWER,       /* the question's number, a code, and the result or the cause as a blob */
     ITEM_FORGOTTEN,
-    ITEM_SEQUEL /* wire_sequel, values */
+    /* From WIRE_SEQUELS on: */
+    ITEM_SEQUEL,  /* wire_sequel, values */
+    ITEM_STANDING /* wire_standing, the stream as text, and its last values, if any, as a blob */
 };
 
 typedef struct WIRE_PACKED {
@@ -97,6 +101,15 @@ typedef struct WIRE_PACKED {
     uint16_t name;
     int64_t t;
 } wire_sequel;
+
+typedef struct WIRE_PACKED {
+    uint8_t kind, engines, silent;
+    uint16_t model;
+    uint32_t flags;
+    uint64_t seq, alarms;
+    int64_t t, seen;
+    float nis, w2;
+} wire_standing;
 
 typedef struct WIRE_PACKED {
     uint8_t kind, code, has_id;

@@ -231,6 +231,9 @@ hub_stream *hub_mirror_of(hub *self, hub_model *model, const char *name, size_t 
 /* The update may be of another version than the one in force. The hub sets its `sole`. */
 void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t steady_now);
 
+/* Gives it its latest estimate, which that version made, and tells nobody. */
+void hub_mirror_set(hub_stream *mirror, const filterd_model *version, const filterd_estimate *last);
+
 struct feed_event;
 void hub_mirror_event(hub *self, const struct feed_event *event);
 

@@ -11,10 +11,20 @@ hub_stream *hub_mirror_of(hub *self, hub_model *model, const char *name, size_t 
     return stream;
 }
 
-static bool is_in_force(const hub_model *model, const hub_update *update)
+static bool is_in_force(const hub_model *model, const filterd_model *version)
 {
-    return update->model == model->model ||
-           !strcmp(filterd_model_describe(update->model)->hash, model->info->hash);
+    return version == model->model ||
+           !strcmp(filterd_model_describe(version)->hash, model->info->hash);
+}
+
+void hub_mirror_set(hub_stream *mirror, const filterd_model *version, const filterd_estimate *last)
+{
+    filterd_estimate shown = is_in_force(mirror->model, version)
+                                 ? *last
+                                 : (filterd_estimate){.seq = last->seq, .t = last->t};
+    filterd_stream_show(mirror->state, &shown);
+    if (shown.alarms || mirror->alarm_count || mirror->silent)
+        streams_count_alarms(mirror);
 }
 
 /* Only the dashboard and a subscriber who is owed the latest estimate read a mirror. */
@@ -24,16 +34,11 @@ static void show(hub *self, hub_stream *stream, const hub_update *update, int64_
         self->began = steady_now;
         self->now = clock_wall();
     }
-    filterd_estimate shown = *update->estimate;
-    if (is_in_force(stream->model, update))
-        flush_watch(self, stream, &shown);
-    else
-        shown = (filterd_estimate){.seq = shown.seq, .t = shown.t};
-    filterd_stream_show(stream->state, &shown);
+    if (is_in_force(stream->model, update->model))
+        flush_watch(self, stream, update->estimate);
+    hub_mirror_set(stream, update->model, update->estimate);
     stream->seen = self->now;
     pulse_add(&stream->pulse, self->now);
-    if (shown.alarms || stream->alarm_count)
-        streams_count_alarms(stream);
 }
 
 void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t steady_now)

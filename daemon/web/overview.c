@@ -176,8 +176,8 @@ void overview_streams(http_request *request)
 {
     ranking list = {.search = http_argument(request, "search")};
     const server_remote *remote = &request->web->host->remote;
-    if (remote->want)
-        remote->want(remote->context, ">");
+    if (remote->survey)
+        remote->survey(remote->context, ">");
     double offset = 0, limit = DEFAULT_ROWS;
     if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
         !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &list))
@@ -234,6 +234,10 @@ static const hub_stream *watched_stream(http_request *request)
 {
     hub *streams = request->web->host->hub;
     const char *name = http_argument(request, "stream");
+    const server *host = request->web->host;
+    if (host->remote.survey && name && strlen(name) <= host->config->max_name &&
+        names_check_stream(name, strlen(name), NULL))
+        host->remote.survey(host->remote.context, name);
     hub_flush(streams);
     hub_stream *stream = name ? hub_find(streams, name, strlen(name)) : NULL;
     if (!stream || !stream->model->serving) {

@@ -172,6 +172,27 @@ def test_http_and_status_show_the_whole_cluster(pair):
     shown = subprocess.run([FILTERCTL, "status", "--connect", second.address], check=True,
                            capture_output=True, text=True).stdout
     assert "d0" in shown and "d1" in shown and "lag" in shown.lower()
+    wait_for(lambda: first.client.call("tick", "walk.rate", None, [1.0]) and
+             any(node["rate"] for node in status(second)["nodes"]), "the other daemon's rate")
+
+
+def test_a_dashboard_shows_streams_that_have_gone_quiet(tmp_path):
+    def shown(daemon, path):
+        code, text = http(daemon, "/api/" + path)
+        return code == 200 and json.loads(text)
+
+    with Cluster(tmp_path, http="127.0.0.1:0") as cluster:
+        first = cluster.add({"walk": WALK + "alarms: {silent: 100ms, high: x > 50}\n"})
+        second = cluster.add()
+        wait_for_owners(second, first)
+        last = [first.client.call("tick", f"walk.{i}", 0, [40.0 * i]) for i in range(6)]
+        wait_for(lambda: all("silent" in row["alarms"] for row in first.client.call("streams")))
+        assert wait_for(lambda: shown(second, "recent?stream=walk.3")) == [last[3]]
+        wait_for(lambda: shown(second, "overview")["total"] == 6, "every stream")
+        assert [(row["name"], row["seq"], row["nis"], sorted(row["alarms"]))
+                for row in shown(second, "overview")["streams"]] == [
+            (row["stream"], 1, pytest.approx(row["nis"]), sorted(row["alarms"]))
+            for row in first.client.call("streams")]
 
 
 def test_estimates_are_published_on_plain_subjects(pair):

@@ -44,8 +44,9 @@ static void print_counters(const char *address, json_t *stats)
                    json_number_value(json_object_iter_value(at)));
     printf("\nestimates  %.0f sent, %.0f dropped\n", remote_number(stats, "sent"),
            remote_number(stats, "dropped"));
-    printf("now        %.0f streams, %.0f alarms, %.0f connections, %.0f subscriptions\n",
-           remote_number(stats, "streams"), remote_number(stats, "alarms"),
+    printf("now        %.0f streams%s, %.0f alarms, %.0f connections, %.0f subscriptions\n",
+           remote_number(stats, "streams"),
+           json_object_get(stats, "cluster") ? " watched here" : "", remote_number(stats, "alarms"),
            remote_number(stats, "connections"), remote_number(stats, "subscriptions"));
     if (json_is_integer(json_object_get(stats, "cursor")))
         printf("journal    at cursor %" JSON_INTEGER_FORMAT "\n",
@@ -62,11 +63,12 @@ static void print_cluster(const json_t *cluster)
            remote_number(cluster, "streams"), remote_number(cluster, "pending"));
     const json_t *nodes = json_object_get(cluster, "nodes");
     int width = widest(nodes, "name");
-    printf("\n%-*s %10s %8s\n", width, "node", "partitions", "streams");
+    printf("\n%-*s %10s %8s %10s\n", width, "node", "partitions", "streams", "ticks/s");
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
-        printf("%-*s %10.0f %8.0f\n", width, remote_text(node, "name"),
-               remote_number(node, "partitions"), remote_number(node, "streams"));
+        printf("%-*s %10.0f %8.0f %10.0f\n", width, remote_text(node, "name"),
+               remote_number(node, "partitions"), remote_number(node, "streams"),
+               remote_number(node, "rate"));
     }
     const json_t *partitions = json_object_get(cluster, "partitions");
     printf("\npartition %-*s %8s %8s\n", width, "owner", "streams", "lag");
@@ -78,11 +80,12 @@ static void print_cluster(const json_t *cluster)
     }
 }
 
-static void print_models(const json_t *models)
+/* In a cluster, a daemon knows only the streams that its own clients watch. */
+static void print_models(const json_t *models, bool in_cluster)
 {
     int width = widest(models, "name");
-    printf("\n%-*s %-12s %8s %12s %8s %8s engines\n", width, "model", "hash", "streams", "ticks",
-           "nis", "w2");
+    printf("\n%-*s %-12s %8s %12s %8s %8s engines\n", width, "model", "hash",
+           in_cluster ? "watched" : "streams", "ticks", "nis", "w2");
     for (size_t i = 0; i < json_array_size(models); i++) {
         const json_t *model = json_array_get(models, i);
         printf("%-*s %-12s %8.0f %12.0f", width, remote_text(model, "name"),
@@ -149,7 +152,7 @@ static int run_status(const cli_command *command, int argc, char **argv)
         const json_t *cluster = json_object_get(json_object_get(report, "stats"), "cluster");
         if (cluster)
             print_cluster(cluster);
-        print_models(json_object_get(report, "models"));
+        print_models(json_object_get(report, "models"), cluster != NULL);
         if (arguments.count)
             print_streams(json_object_get(report, "streams"));
     }
