@@ -163,7 +163,7 @@ void ff_attend(const ff_network *net, ff_pass *pass, float *rows, size_t count)
 
     /* (4) */
     apply(net, &net->layers[FF_B], count, rows, net->stride, pass->similarity_hidden);
-    k->relu(count * width, pass->similarity_hidden, NULL);
+    k->activate(NN_RELU, count * width, pass->similarity_hidden, NULL);
     apply(net, &net->layers[FF_A], count, pass->similarity_hidden, width, pass->similarity);
     k->softmax(count, shape->scores, pass->similarity, width);
 
@@ -197,8 +197,8 @@ void ff_transform(const ff_network *net, ff_pass *pass, const float *rows, size_
         const ff_layer *layer = &net->layers[FF_MLP + i];
         apply(net, layer, count, in, stride, pass->mlp[i]);
         if (i < net->shape.hidden.count)
-            (net->shape.relu ? net->kernels->relu : net->kernels->swish)(
-                count * layer->width, pass->mlp[i], pass->slope[i]);
+            net->kernels->activate(net->shape.activation, count * layer->width, pass->mlp[i],
+                                   pass->slope[i]);
         in = pass->mlp[i];
         stride = layer->width;
     }

@@ -19,8 +19,8 @@ typedef struct {
     size_t linear; /* the first so many inputs also reach the mean through `skip` */
     size_t gated;  /* and the first so many through each atom's own gains */
     setting_list hidden;
-    size_t atoms, states; /* N', d_X */
-    bool relu;            /* in the MLP, in place of swish */
+    size_t atoms, states;     /* N', d_X */
+    nn_activation activation; /* in the MLP */
 } ff_shape;
 
 typedef enum {

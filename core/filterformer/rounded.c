@@ -34,7 +34,7 @@ static void balance_first_layer(ff_rounded *mlp, const ff_layer *layer, const fl
             bias -= (double)shift[k] * matrix[k * layer->width + j];
         mlp->bias[j] = (float)bias;
     }
-    mlp->first = (nn_map){NN_AFFINE, scale, shift};
+    mlp->first = (nn_map){.scale = scale, .shift = shift};
     mlp->layers[0] = round_layer(mlp->pool, layer, matrix);
 }
 
@@ -61,7 +61,7 @@ void ff_rounded_free(ff_rounded *mlp)
 void ff_rounded_transform(const ff_network *net, ff_pass *pass, const float *rows, size_t count)
 {
     const ff_rounded *mlp = net->rounded;
-    const nn_map activation = {.kind = net->shape.relu ? NN_RELU : NN_SWISH};
+    const nn_map activation = {.activation = net->shape.activation};
     const float *in = rows + net->inputs_at;
     for (size_t i = 0, stride = net->stride; i <= net->shape.hidden.count; i++) {
         const nn_rounded *layer = &mlp->layers[i];

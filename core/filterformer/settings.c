@@ -1,12 +1,15 @@
 #include "core/filterformer/settings.h"
 
+#include <string.h>
+
 #include "core/base/memory.h"
 #include "core/filterformer/filterformer.h"
 #include "core/nn/kernels.h"
 
 bool ff_settings_read(const filterd_spec *spec, ff_settings *out, filterd_error *error)
 {
-    static const char *const activations[] = {"swish", "relu", NULL};
+    const char *activations[NN_ACTIVATIONS + 2] = {"auto"};
+    memcpy(activations + 1, nn_activation_names, sizeof nn_activation_names);
     static const char *const answers[] = {"auto", "yes", "no", NULL};
     static const char *const precisions[] = {"auto", "float32", NULL};
     const setting table[] = {

@@ -24,7 +24,7 @@ typedef struct {
     double dt; /* the usual gap between ticks */
     size_t snapshots, references, scores, encoding, atoms;
     setting_list hidden;
-    size_t activation; /* swish, relu */
+    size_t activation; /* one more than an nn_activation */
     size_t level;      /* whether the network reads the channels' levels */
     size_t precision;  /* of the MLP's products when serving */
     size_t steps, batch, examples;

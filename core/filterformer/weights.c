@@ -10,7 +10,10 @@
 #include "core/filterformer/rounded.h"
 #include "core/filterformer/settings.h"
 
-#define LAYOUT "1" /* of the tensors, and of the inputs that the encoder makes */
+/* Of the tensors, and of the inputs that the encoder makes. The second only adds the hardswish,
+ * which a reader of the first would take for the swish. */
+#define FIRST_LAYOUT "1"
+#define LAYOUT "2"
 #define SIGNAL_COLUMNS 6
 #define CONTEXT_COLUMNS 5
 #define NAME_SIZE 32
@@ -219,11 +222,12 @@ static void export_encoder(const ff_encoder *e, const filterd_model_info *info, 
 tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *info)
 {
     tensors *set = tensors_new();
+    nn_activation activation = weights->net->shape.activation;
     tensors_add_note(set, "engine", "filterformer");
-    tensors_add_note(set, "layout", LAYOUT);
+    tensors_add_note(set, "layout", activation == NN_HARDSWISH ? LAYOUT : FIRST_LAYOUT);
     tensors_add_note(set, "system", arena_printf(set->pool, "%016" PRIx64, weights->system_hash));
     tensors_add_note(set, "mode", weights->encoder->horizon ? "horizon" : "window");
-    tensors_add_note(set, "activation", weights->net->shape.relu ? "relu" : "swish");
+    tensors_add_note(set, "activation", nn_activation_names[activation]);
     tensors_add_note(set, "states", state_names(set->pool, info->spec));
     export_encoder(weights->encoder, info, set);
     carry_arrays(&(transfer){.out = set}, weights);
@@ -320,8 +324,10 @@ static bool import_shape(const tensors *set, const ff_encoder *e, ff_shape *shap
         .encoding = extent(set, "attention.C", 0),
         .atoms = extent(set, "atoms.means", 0),
         .states = extent(set, "atoms.means", 1),
-        .relu = strcmp(note(set, "activation"), "relu") == 0,
     };
+    for (nn_activation each = 0; each < NN_ACTIVATIONS; each++)
+        if (strcmp(note(set, "activation"), nn_activation_names[each]) == 0)
+            shape->activation = each;
     for (size_t i = 0; i < SETTING_MAX_ITEMS; i++) {
         char name[NAME_SIZE];
         snprintf(name, sizeof name, "mlp.%zu.A", i + 1);
@@ -349,12 +355,14 @@ ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info
                               filterd_error *error)
 {
     *foreign = false;
+    const char *layout = note(set, "layout");
     size_t signals = extent(set, "signals", 0), contexts = extent(set, "contexts", 0);
     if (strcmp(note(set, "engine"), "filterformer") != 0 ||
-        strcmp(note(set, "layout"), LAYOUT) != 0 || !signals ||
+        (strcmp(layout, FIRST_LAYOUT) != 0 && strcmp(layout, LAYOUT) != 0) || !signals ||
         signals > FILTERD_MAX_CHANNELS + FILTERD_MAX_FIELDS ||
         contexts > FILTERD_MAX_FEATURES + FILTERD_MAX_PARAMS + FF_DAY_COSINE) {
-        filterd_error_set(error, 0, "these are not Filterformer weights of layout " LAYOUT);
+        filterd_error_set(
+            error, 0, "these are not Filterformer weights of layout " FIRST_LAYOUT " or " LAYOUT);
         return NULL;
     }
     ff_encoder *e = ff_encoder_new(signals, contexts);

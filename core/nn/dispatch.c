@@ -7,6 +7,8 @@
 
 extern const nn_kernels nn_kernels_portable, nn_kernels_avx2, nn_kernels_avx512;
 
+const char *const nn_activation_names[] = {"swish", "relu", "hardswish"};
+
 const nn_kernels *nn_kernels_for(cpu_level level)
 {
 #ifdef __x86_64__

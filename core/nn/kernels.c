@@ -41,6 +41,21 @@ static void relu(size_t width, float *x, float *slope)
     }
 }
 
+static void hardswish(size_t width, float *x, float *slope)
+{
+    for (size_t j = 0; j < width; j += NN_LANES) {
+        vec in = load(x + j), gate = hard_gate(in);
+        store(x + j, in * gate);
+        if (slope)
+            store(slope + j, gate + keep((gate > 0) & (gate < 1), in * (1.0F / 6)));
+    }
+}
+
+static void activate(nn_activation activation, size_t width, float *x, float *slope)
+{
+    (activation == NN_SWISH ? swish : activation == NN_RELU ? relu : hardswish)(width, x, slope);
+}
+
 static void multiply(size_t width, const float *a, const float *b, float *out)
 {
     for (size_t j = 0; j < width; j += NN_LANES)
@@ -103,5 +118,5 @@ static void outside(size_t rows, size_t width, const float *x, size_t stride, co
         outside_abreast(1, width, x + i * stride, stride, low, high, found + i);
 }
 
-const nn_kernels NN_KERNELS = {product, round_rows, rounded_product, swish,    relu,    multiply,
-                               softmax, simplex,    add_dots,        compress, outside, distances};
+const nn_kernels NN_KERNELS = {product, round_rows, rounded_product, activate, multiply, softmax,
+                               simplex, add_dots,   compress,        outside,  distances};

@@ -71,14 +71,20 @@ typedef struct {
 /* Rounds and packs a row-major inner x width matrix, into nn_pairs(inner) x width floats. */
 nn_rounded nn_round(const float *matrix, size_t inner, size_t width, float *packed);
 
-/* What is done to rows as they are rounded. */
+typedef enum {
+    NN_SWISH,     /* x / (1 + exp(-x)) */
+    NN_RELU,      /* max(x, 0) */
+    NN_HARDSWISH, /* x min(max(x / 6 + 1 / 2, 0), 1) */
+    NN_ACTIVATIONS
+} nn_activation;
+
+extern const char *const nn_activation_names[NN_ACTIVATIONS];
+
+/* What is done to rows as they are rounded: x scale + shift, with padded arrays that end in zeros,
+ * or if those are NULL an activation. The swish is then within 3e-5, finer than the rounding. */
 typedef struct {
-    enum {
-        NN_AFFINE, /* x scale + shift, with padded arrays that end in zeros */
-        NN_RELU,
-        NN_SWISH /* within 3e-5, which is finer than the rounding */
-    } kind;
     const float *scale, *shift;
+    nn_activation activation;
 } nn_map;
 
 typedef struct {
@@ -95,9 +101,8 @@ typedef struct {
     void (*rounded_product)(size_t rows, const float *left, const nn_rounded *right,
                             const float *bias, float *out);
 
-    /* In place: x / (1 + exp(-x)), and max(x, 0). slope, unless NULL, gets the derivative. */
-    void (*swish)(size_t width, float *x, float *slope);
-    void (*relu)(size_t width, float *x, float *slope);
+    /* In place. slope, unless NULL, gets the derivative. */
+    void (*activate)(nn_activation activation, size_t width, float *x, float *slope);
 
     /* out = a b, entry by entry; out may be a. */
     void (*multiply)(size_t width, const float *a, const float *b, float *out);

@@ -5,6 +5,8 @@
 
 #include "core/nn/rows.h"
 
+#define AFFINE NN_ACTIVATIONS /* the kind of map that is no activation */
+
 /* exp(-x) is the 32nd power of a cubic, fitted for the least error in the result. The floor keeps
  * that power from denormals. */
 INLINE void swish_coarsely(const int count, vec *x)
@@ -32,10 +34,12 @@ INLINE void map_abreast(const int count, const int kind, const nn_map *map, size
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++) {
         mapped[i] = load(x + i * stride + j);
-        if (kind == NN_AFFINE)
+        if (kind == AFFINE)
             mapped[i] = multiply_add(mapped[i], load(map->scale + j), load(map->shift + j));
         if (kind == NN_RELU)
             mapped[i] = larger(mapped[i], splat(0));
+        if (kind == NN_HARDSWISH)
+            mapped[i] *= hard_gate(mapped[i]);
     }
     if (kind == NN_SWISH)
         swish_coarsely(count, mapped);
@@ -75,6 +79,18 @@ INLINE vec map_lanes(const int kind, size_t rows, size_t width, const float *x, 
     return root(smaller(across(squares, false) + FLT_MIN, splat(FLT_MAX)));
 }
 
+INLINE vec map_any(size_t rows, size_t width, const float *x, size_t stride, const nn_map *map,
+                   float *work)
+{
+    if (map->scale)
+        return map_lanes(AFFINE, rows, width, x, stride, *map, work);
+    if (map->activation == NN_HARDSWISH)
+        return map_lanes(NN_HARDSWISH, rows, width, x, stride, *map, work);
+    if (map->activation == NN_RELU)
+        return map_lanes(NN_RELU, rows, width, x, stride, *map, work);
+    return map_lanes(NN_SWISH, rows, width, x, stride, *map, work);
+}
+
 INLINE void pair_abreast(const int count, size_t inner, const float *work, const float *scales,
                          const float *units, float *rounded)
 {
@@ -109,10 +125,7 @@ static void round_rows(size_t rows, size_t inner, const float *x, size_t stride,
             size_t used = fewer(count - lane, NN_LANES);
             const float *from = x + (first + lane) * stride;
             float *to = work + lane * apart;
-            vec length =
-                map->kind == NN_SWISH  ? map_lanes(NN_SWISH, used, width, from, stride, *map, to)
-                : map->kind == NN_RELU ? map_lanes(NN_RELU, used, width, from, stride, *map, to)
-                                       : map_lanes(NN_AFFINE, used, width, from, stride, *map, to);
+            vec length = map_any(used, width, from, stride, map, to);
             store(units + lane, length * (1.0F / NN_ROW_LENGTH));
             store(scales + lane, NN_ROW_LENGTH / length);
         }

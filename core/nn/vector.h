@@ -164,6 +164,12 @@ INLINE vec across(vec *x, const bool largest)
     return x[0];
 }
 
+/* The hardswish is x times this. */
+INLINE vec hard_gate(vec x)
+{
+    return smaller(larger(multiply_add(x, splat(1.0F / 6), splat(0.5F)), splat(0)), splat(1));
+}
+
 #define LOG2_E 1.44269504F
 #define ROUNDER 0x1.8p23F /* adding it leaves the nearest integer in the low bits */
 

@@ -76,7 +76,7 @@ def error(filterctl, path, *args, table=None):
     (RICH, "window: 3", 1),
     (RICH, "horizon: 3, activation: relu, scores: 5", 1),
     (RICH.replace("samples: {H: [[1, 0]", "path: {A1: [[1, 0]").replace("R:", "B2:"),
-     "window: 3, snapshots: 16, level: yes", 0),
+     "window: 3, snapshots: 16, level: yes, activation: swish", 0),
 ], ids=["window", "horizon", "path"])
 @pytest.mark.parametrize("precision, tolerance", [("float32", 2e-4), ("auto", 2e-3)])
 def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows,
@@ -88,6 +88,7 @@ def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, sett
     estimates = run(filterctl, path, table)
     notes, w = weights_numpy.read(weights_of(path))
     assert list(w["signals"][:, 4]) == [0, follows]
+    assert notes["layout"] == ("1" if "activation" in settings else "2")
     assert ("rounding.centre" in w) == (precision == "auto")
 
     t = (table.t - table.t[0]).to_numpy()

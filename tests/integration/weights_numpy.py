@@ -4,6 +4,9 @@ import zlib
 
 import numpy as np
 
+ACTIVATIONS = {"swish": lambda x: x / (1 + np.exp(-x)), "relu": lambda x: np.maximum(x, 0),
+               "hardswish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1)}
+
 
 def read(path):
     data = path.read_bytes()
@@ -35,7 +38,7 @@ def network(notes, w, snapshots, distances, x, level):
     v = np.r_[x, w["attention.C"] @ (scores[:, None] / scores.sum() * position).ravel("F")]
     for i in range(sum(name.startswith("mlp.") for name in w) // 2):
         if i:
-            v = np.maximum(v, 0) if notes["activation"] == "relu" else v / (1 + np.exp(-v))
+            v = ACTIVATIONS[notes["activation"]](v)
         v = w[f"mlp.{i}.A"] @ v + w[f"mlp.{i}.b"]
     cuts = (np.cumsum(np.sort(v)[::-1]) - 1) / np.arange(1, len(v) + 1)
     mix = np.maximum(v - cuts.max(), 0)

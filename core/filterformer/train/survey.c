@@ -237,14 +237,22 @@ static ff_shape choose_shape(const course *c, const ff_encoder *e)
     const ff_settings *given = &c->settings;
     size_t n = c->info->spec->state.count, scores = or_else(given->scores, e->horizon ? 48 : 16);
     size_t encoding = e->horizon || e->signal_count < 4 ? scores * e->signal_count : 4 * scores;
+    /* Measured: a window's inputs leave so little to work out about an exact filter of one or two
+     * states that a cheaper MLP comes as close. */
+    bool light = !c->labels && !e->horizon && n <= 2;
+    size_t width = light ? 80 : 96;
     return (ff_shape){
         .scores = scores,
         .encoding = or_else(given->encoding, encoding < FF_MAX_WIDTH ? encoding : FF_MAX_WIDTH),
         .gated = n * e->linear <= LARGEST_GAINS ? e->linear : 0,
-        .hidden = given->hidden.count ? given->hidden : (setting_list){2, {96, 96}},
-        .atoms = or_else(given->atoms, n <= 8 ? 32 : nn_padded(3 * n)),
+        .hidden = given->hidden.count ? given->hidden : (setting_list){2, {width, width}},
+        .atoms = or_else(given->atoms, light    ? 16
+                                       : n <= 8 ? 32
+                                                : nn_padded(3 * n)),
         .states = n,
-        .relu = given->activation == 1,
+        .activation = given->activation ? (nn_activation)(given->activation - 1)
+                      : light           ? NN_HARDSWISH
+                                        : NN_SWISH,
     };
 }
 

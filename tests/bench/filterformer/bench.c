@@ -65,12 +65,12 @@ static void run_openblas(const batch *b)
             cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)b->count, n, k, 1, in, k,
                         matrix, n, 1, out, n);
         if (!last)
-            b->net->kernels->swish(b->count * layer->out, out, NULL);
+            b->net->kernels->activate(b->net->shape.activation, b->count * layer->out, out, NULL);
         in = out;
     }
 }
 
-/* Each from floats to floats, as the tick does it, but with no activation. */
+/* Each from floats to floats, as the tick does it, with the cheapest map there is. */
 static void run_products(const batch *b)
 {
     const ff_network *net = b->net;
@@ -83,7 +83,8 @@ static void run_products(const batch *b)
     for (size_t i = 0; i <= net->shape.hidden.count; i++) {
         const nn_rounded *layer = &net->rounded->layers[i];
         net->kernels->round_rows(b->count, layer->inner, b->rows, net->stride,
-                                 &(nn_map){.kind = NN_RELU}, b->pass->rounding, b->pass->rounded);
+                                 &(nn_map){.activation = NN_RELU}, b->pass->rounding,
+                                 b->pass->rounded);
         net->kernels->rounded_product(b->count, b->pass->rounded, layer,
                                       net->layers[FF_MLP + i].bias, b->pass->mlp[i]);
     }

@@ -94,7 +94,7 @@ static void put_port(filterd_bytes *graph, unsigned field, const char *label, co
 static filterd_bytes describe(const ff_network *net, const int64_t *in, const int64_t *out)
 {
     filterd_bytes graph = {0}, operators = {0}, model = {0};
-    name x = "in", weights, bias, sum, gate;
+    name x = "in", weights, bias, sum;
     for (size_t i = FF_MLP; i < net->layer_count; i++) {
         const ff_layer *layer = &net->layers[i];
         bool last = i + 1 == net->layer_count;
@@ -102,15 +102,13 @@ static filterd_bytes describe(const ff_network *net, const int64_t *in, const in
         snprintf(weights, sizeof weights, "weights_%c", letter);
         snprintf(bias, sizeof bias, "bias_%c", letter);
         snprintf(sum, sizeof sum, "sum_%c", letter);
-        snprintf(gate, sizeof gate, "gate_%c", letter);
         put_constant(&graph, weights, layer, layer->in, ff_network_layer(net, i));
         put_constant(&graph, bias, layer, 1, layer->bias);
         put_node(&graph, "Gemm", (const char *[]){x, weights, bias, NULL}, last ? "out" : sum);
         if (last)
             break;
         snprintf(x, sizeof x, "x_%c", letter);
-        put_node(&graph, "Sigmoid", (const char *[]){sum, NULL}, gate);
-        put_node(&graph, "Mul", (const char *[]){sum, gate, NULL}, x);
+        put_node(&graph, "HardSwish", (const char *[]){sum, NULL}, x); /* the default network's */
     }
     put_text(&graph, 2, "mlp");
     put_port(&graph, 11, "in", in);

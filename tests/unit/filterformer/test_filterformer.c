@@ -60,8 +60,12 @@ static ff_encoder *case_encoder(const json_t *root)
 
 static ff_weights *case_weights(const json_t *root)
 {
-    ff_shape shape = {
-        .scores = 4, .encoding = 5, .hidden = {1, {6}}, .atoms = 4, .states = 2, .relu = true};
+    ff_shape shape = {.scores = 4,
+                      .encoding = 5,
+                      .hidden = {1, {6}},
+                      .atoms = 4,
+                      .states = 2,
+                      .activation = NN_RELU};
     ff_weights *w = ff_weights_new(case_encoder(root), shape);
     const json_t *attention = json_object_get(root, "attention");
     set_layer(w->net, FF_B, attention, "B", "b");

@@ -61,7 +61,7 @@ static void check_layer(ff_network *net, ff_pass *pass, ff_backward *back, float
                   sqrt(square));
 }
 
-START_TEST(the_backward_pass_matches_finite_differences)
+static void check_network(nn_activation activation, size_t gated)
 {
     ff_shape shape = {.signals = 2,
                       .times = 7,
@@ -70,10 +70,11 @@ START_TEST(the_backward_pass_matches_finite_differences)
                       .encoding = 6,
                       .inputs = 9,
                       .linear = 6,
-                      .gated = 5,
+                      .gated = gated,
                       .hidden = {2, {20, 11}},
                       .atoms = 7,
-                      .states = STATES};
+                      .states = STATES,
+                      .activation = activation};
     ff_network *net = ff_network_new(&shape);
     rng random = rng_new(1, 0);
     for (const ff_layer *l = net->layers; l < net->layers + net->layer_count; l++)
@@ -97,6 +98,12 @@ START_TEST(the_backward_pass_matches_finite_differences)
     ff_network_free(net);
     free(gradient);
     free(rows);
+}
+
+START_TEST(the_backward_pass_matches_finite_differences)
+{
+    check_network(NN_SWISH, 5);
+    check_network(NN_HARDSWISH, 6);
 }
 END_TEST
 

@@ -67,15 +67,21 @@ START_TEST(products_are_right_and_alike_in_any_batch)
 }
 END_TEST
 
+static double activated(nn_activation activation, double x)
+{
+    return activation == NN_SWISH  ? x / (1 + exp(-x))
+           : activation == NN_RELU ? fmax(x, 0)
+                                   : x * fmin(fmax(x + 3, 0), 6) / 6;
+}
+
 /* Of bias + map(left) right, over the lengths of the row and of the longest column. */
 static double rounding_error(const float *left, size_t inner, const nn_map *map, const float *right,
                              const float *bias, const float *got)
 {
     double x[WIDTH], length = 0, longest = 0, worst = 0;
     for (size_t k = 0; k < inner; k++) {
-        x[k] = map->kind == NN_AFFINE ? (double)left[k] * map->scale[k] + map->shift[k]
-               : map->kind == NN_RELU ? fmaxf(left[k], 0)
-                                      : left[k] / (1 + exp(-(double)left[k]));
+        x[k] = map->scale ? (double)left[k] * map->scale[k] + map->shift[k]
+                          : activated(map->activation, left[k]);
         length = hypot(length, x[k]);
     }
     for (size_t j = 0; j < WIDTH; j++) {
@@ -96,7 +102,8 @@ static void check_rounded(const nn_kernels *k, const float *left, size_t inner, 
     float *bias = noise(WIDTH, 1, 3), packed[WIDTH * WIDTH / 2], whole[CELLS], part[CELLS];
     float rounded[CELLS], work[NN_PANEL * (WIDTH + NN_PANEL)] = {0};
     /* Each entry of either side is off by half a unit at most; and the swish by 3e-5. */
-    double bound = sqrt((double)inner) * (1.0 / NN_ROW_LENGTH + (map->kind == NN_SWISH) * 3e-5);
+    double bound =
+        sqrt((double)inner) * (1.0 / NN_ROW_LENGTH + (map->activation == NN_SWISH) * 3e-5);
     nn_rounded weights = nn_round(right, inner, WIDTH, packed);
     k->round_rows(ROWS, inner, left, WIDTH, map, work, rounded);
     k->rounded_product(ROWS, rounded, &weights, bias, whole);
@@ -126,7 +133,10 @@ START_TEST(rounded_products_are_close_and_alike_in_any_batch)
             for (size_t i = 0; k >= *inner && i < ROWS; i++)
                 left[i * WIDTH + k] = scale[k] = shift[k] = 0;
         }
-        const nn_map maps[] = {{NN_AFFINE, scale, shift}, {.kind = NN_RELU}, {.kind = NN_SWISH}};
+        const nn_map maps[] = {{scale, shift, NN_RELU},
+                               {.activation = NN_RELU},
+                               {.activation = NN_SWISH},
+                               {.activation = NN_HARDSWISH}};
         for (size_t set = 0; set < SETS; set++)
             for (size_t i = 0; i < COUNT_OF(maps); i++)
                 check_rounded(kernels(set), left, *inner, &maps[i], right);
@@ -158,28 +168,37 @@ START_TEST(dots_stop_at_their_length)
 }
 END_TEST
 
+static void check_activation(const nn_kernels *k, nn_activation activation, const float *in)
+{
+    const double h = 1e-7;
+    float x[CELLS], slope[CELLS];
+    double value = 0, derivative = 0;
+    k->activate(activation, CELLS, memcpy(x, in, sizeof x), slope);
+    for (size_t i = 0; i < CELLS; i++) {
+        value = fmax(value, fabs(x[i] - activated(activation, in[i])) / (1 + fabsf(in[i])));
+        double rise = activated(activation, in[i]) - activated(activation, in[i] - h);
+        if (fabsf(in[i]) < 20)
+            derivative = fmax(derivative, fabs(slope[i] - rise / h));
+    }
+    ck_assert_double_lt(value, 5e-7);
+    ck_assert_double_lt(derivative, 5e-6);
+}
+
 START_TEST(entrywise_maps_match_the_maths_library)
 {
-    float *in = noise(CELLS, 5, 4), *gain = noise(WIDTH, 30, 5), x[CELLS], slope[CELLS];
+    float *in = noise(CELLS, 5, 4), *gain = noise(WIDTH, 30, 5), x[CELLS];
     memcpy(in, (float[]){0, 1e9F, -1e9F, 100, -100}, 5 * sizeof *in);
     memset(gain + NN_PANEL, 0, NN_PANEL * sizeof *gain);
     for (size_t set = 0; set < SETS; set++) {
-        double swish = 0, derivative = 0, compress = 0;
-        kernels(set)->swish(CELLS, memcpy(x, in, sizeof x), slope);
-        for (size_t i = 0; i < CELLS; i++) {
-            double gate = 1 / (1 + exp(-(double)in[i]));
-            swish = fmax(swish, fabs(x[i] - in[i] * gate) / (1 + fabsf(in[i])));
-            if (fabsf(in[i]) < 20)
-                derivative = fmax(derivative, fabs(slope[i] - gate * (1 + in[i] * (1 - gate))));
-        }
+        for (nn_activation activation = 0; activation < NN_ACTIVATIONS; activation++)
+            check_activation(kernels(set), activation, in);
+        double compress = 0;
         kernels(set)->compress(ROWS, WIDTH, memcpy(x, in, sizeof x), WIDTH, gain);
         for (size_t i = 0; i < CELLS; i++) {
             double by = gain[i % WIDTH];
             double right = by > 0 ? copysign(log1p(fabs(by * in[i])), in[i]) : in[i];
             compress = fmax(compress, fabs(x[i] - right) / (1 + fabs(right)));
         }
-        ck_assert_double_lt(swish, 5e-7);
-        ck_assert_double_lt(derivative, 5e-6);
         ck_assert_double_lt(compress, 5e-7);
     }
     free(in);
