@@ -205,12 +205,22 @@ __attribute__((noinline)) static rpc_code add_tick(intake *self, lane *to, hub_m
     return RPC_OK;
 }
 
+/* Side by side, digests take a fraction of the time that they do one between two ticks. */
+__attribute__((flatten)) static void on_prefetch(void *context, hub_tick *ticks, size_t count)
+{
+    const intake *self = context;
+    for (size_t i = 0; i < count; i++)
+        ticks[i].digest = wire_digest(ticks[i].stream, ticks[i].stream_size);
+    for (size_t i = 0; i < count; i++)
+        roster_prefetch(&self->lanes[cluster_partition_of(self->owner, ticks[i].digest)].names,
+                        ticks[i].digest);
+}
+
 /* Takes the commonest kind of tick by itself. */
-__attribute__((flatten)) static rpc_code on_tick(void *context, hub_model *model,
-                                                 const hub_tick *tick)
+static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
 {
     intake *self = context;
-    uint64_t digest = wire_digest(tick->stream, tick->stream_size);
+    uint64_t digest = tick->digest ? tick->digest : wire_digest(tick->stream, tick->stream_size);
     lane *to = &self->lanes[cluster_partition_of(self->owner, digest)];
     self->pending_ticks++;
     self->fresh++;
@@ -406,8 +416,10 @@ intake *intake_new(cluster *owner)
     for (size_t i = 0; i < owner->shelf.partitions; i++)
         self->lanes[i].log =
             appender_new(owner->bus, shelf_name(&owner->shelf, subject, '.', "log.%zu", i));
-    hub_set_router(owner->host->hub,
-                   &(hub_router){.context = self, .submit = on_tick, .forget = on_forget});
+    hub_set_router(owner->host->hub, &(hub_router){.context = self,
+                                                   .submit = on_tick,
+                                                   .prefetch = on_prefetch,
+                                                   .forget = on_forget});
     return self;
 }
 

@@ -52,6 +52,11 @@ static inline unsigned roster_mark(uint64_t digest)
     return digest / ROSTER_SLOTS % 64;
 }
 
+static inline void roster_prefetch(const roster *self, uint64_t digest)
+{
+    __builtin_prefetch(&self->slots[digest & self->mask]);
+}
+
 /* The place of an earlier tick with this name; or -1. */
 static inline int roster_find(const roster *self, const filterd_bytes *batch, const char *name,
                               size_t size, uint64_t digest)

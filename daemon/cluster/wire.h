@@ -28,6 +28,8 @@
 #define WIRE_RECORD_SIZE (64 << 10)
 #define WIRE_MESSAGE_SIZE (256 << 10)
 
+#define WIRE_WRITE_AHEAD 256 /* bytes: messages are written side by side, into cold memory */
+
 #define WIRE_PACKED __attribute__((packed))
 
 /* A session is one run of one daemon. It numbers its batches from 1 in each partition. */
@@ -174,6 +176,7 @@ static inline void *wire_add(filterd_bytes *out, size_t size)
     uint8_t *room = filterd_bytes_reserve(out, size);
     if (!room)
         wire_give_up();
+    __builtin_prefetch(room + WIRE_WRITE_AHEAD, 1);
     out->size += size;
     return room;
 }

@@ -122,6 +122,7 @@ typedef struct {
 
     bool admitted;     /* by an earlier run or another daemon: the router and limits are skipped */
     hub_stream *known; /* the stream of that name, from hub_prefetch; or NULL */
+    uint64_t digest;   /* likewise, for a router; or 0 */
 } hub_tick;
 
 /* Told of every change to the streams, in the order in which to repeat them. */
@@ -139,6 +140,7 @@ typedef struct {
 typedef struct {
     void *context;
     rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick);
+    void (*prefetch)(void *context, hub_tick *ticks, size_t count); /* sets their digests */
     void (*forget)(void *context, hub_sender *sender);
 } hub_router;
 

@@ -177,7 +177,9 @@ void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
 
 void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
 {
-    if (!self->router.submit)
+    if (self->router.submit)
+        self->router.prefetch(self->router.context, ticks, count);
+    else
         hub_look_up(self, ticks, count);
 }
 

@@ -122,11 +122,16 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     return RPC_OK;
 }
 
-/* Each name's stream, or NULL where the hub must look again. They last as long as the frame. NULL
- * if memory runs out. */
-static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
+/* What hub_prefetch tells of a name. */
+typedef struct {
+    hub_stream *stream;
+    uint64_t digest;
+} known_name;
+
+/* One for each name. They last as long as the frame. NULL if memory runs out. */
+static known_name *look_up(rpc_port *port, msgpack_object_array names)
 {
-    hub_stream **known = msgpack_zone_malloc(&port->zone, names.size * sizeof(hub_stream *));
+    known_name *known = msgpack_zone_malloc(&port->zone, names.size * sizeof *known);
     hub_tick ticks[HUB_PREFETCH] = {0};
     for (size_t first = 0; known && first < names.size; first += HUB_PREFETCH) {
         size_t count = names.size - first < HUB_PREFETCH ? names.size - first : HUB_PREFETCH;
@@ -136,7 +141,7 @@ static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
         }
         hub_prefetch(port->host->hub, ticks, count);
         for (size_t i = 0; i < count; i++)
-            known[first + i] = ticks[i].known;
+            known[first + i] = (known_name){ticks[i].known, ticks[i].digest};
     }
     return known;
 }
@@ -145,7 +150,7 @@ static void submit_columns(connection *client, const columns *given, hub_sender 
 {
     const columns in = *given;
     hub *streams = client->port->host->hub;
-    hub_stream **known = look_up(client->port, in.streams);
+    const known_name *known = look_up(client->port, in.streams);
     bool tagged = sender != &client->sender; /* a notification's errors have no index */
     hub_id id = in.id.id;
     hub_tick tick = {
@@ -153,9 +158,10 @@ static void submit_columns(connection *client, const columns *given, hub_sender 
     for (size_t i = 0; i < in.count; i++) {
         uint32_t stream = stream_at(&in, i);
         if (known) {
-            tick.known = known[stream];
-            if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)])
-                hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)]);
+            tick.known = known[stream].stream;
+            tick.digest = known[stream].digest;
+            if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)].stream)
+                hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)].stream);
         }
         const msgpack_object_str *name = &in.streams.ptr[stream].via.str;
         tick.stream = tick.known ? tick.known->name : name->ptr;
