@@ -6,10 +6,8 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/cluster/appender.h"
-#include "daemon/cluster/catalog.h"
+#include "daemon/cluster/draft.h"
 #include "daemon/cluster/members.h"
-#include "daemon/cluster/roster.h"
-#include "daemon/cluster/stubs.h"
 
 /* Unanswered bytes at which senders are paused: some hundred thousand ticks. They go on at half. */
 #define MAX_PENDING (8 << 20)
@@ -30,16 +28,11 @@ typedef struct batch {
 
 /* The way to one partition. */
 typedef struct {
-    filterd_bytes records; /* of the open batch; empty if there is none */
-    stubs stubs;
-    const hub_model *last_model; /* of the open batch's last tick; or NULL */
-    filterd_bytes models, named; /* its wire form; pointers to those of the hub that are in it */
-    size_t last_size;            /* the best guess for the next batch's */
-    bool urgent, brief;          /* the latter: it may have sequels */
+    bool urgent;
     uint64_t sealed, answered, heard;
     batch *unanswered;
     appender *log;
-    roster names;
+    draft open;
 } lane;
 
 typedef struct waiter {
@@ -65,31 +58,19 @@ struct intake {
 
 static void seal(intake *self, lane *to)
 {
-    wire_require(&to->records);
-    wire_require(&to->stubs.runs);
-    wire_require(&to->models);
-    wire_batch head = {.format = to->brief ? WIRE_SEQUELS : WIRE_FORMAT,
-                       .records_size = (uint32_t)(to->records.size - sizeof head),
-                       .session = self->owner->session,
+    wire_batch head = {.session = self->owner->session,
                        .number = ++to->sealed,
                        .time = clock_wall(),
                        .max_streams = self->owner->host->config->max_streams};
-    memcpy(to->records.data, &head, sizeof head);
-    filterd_bytes_append(&to->records, to->models.data, to->models.size);
-
     batch *sent = memory_new(1, sizeof *sent);
-    *sent = (batch){.number = head.number,
-                    .size = to->records.size,
-                    .sent = clock_steady(),
-                    .stubs = to->stubs};
+    filterd_bytes message = draft_close(&to->open, head, &sent->stubs);
+    sent->number = head.number;
+    sent->size = message.size;
+    sent->sent = clock_steady();
     if (!to->unanswered)
         to->heard = bus_now(self->owner->bus);
     DL_APPEND(to->unanswered, sent);
-    appender_add(to->log, &to->records, head.number);
-    to->last_size = sent->size;
-    to->stubs = (stubs){0};
-    to->models.size = to->named.size = 0;
-    to->last_model = NULL;
+    appender_add(to->log, &message, head.number);
     to->urgent = false;
 
     self->pending_size += sent->size;
@@ -99,35 +80,26 @@ static void seal(intake *self, lane *to)
     }
 }
 
-static bool is_full(const lane *to)
+static uint32_t format_for_all(const intake *self)
 {
-    return to->records.size + to->models.size >= WIRE_BATCH_SIZE;
-}
-
-static bool may_be_brief(const intake *self)
-{
-    return self->owner->members && members_format(self->owner->members) >= WIRE_SEQUELS;
+    return self->owner->members ? (uint32_t)members_format(self->owner->members) : WIRE_FORMAT;
 }
 
 static void open_batch(intake *self, lane *to)
 {
-    if (is_full(to))
+    if (draft_is_full(&to->open))
         seal(self, to);
-    if (to->records.size)
-        return;
-    to->brief = may_be_brief(self);
-    roster_begin_batch(&to->names);
-    filterd_bytes_reserve(&to->records, to->last_size);
-    filterd_bytes_append(&to->records, &(wire_batch){0}, sizeof(wire_batch));
+    if (!to->open.records.size)
+        draft_open(&to->open, format_for_all(self));
 }
 
 filterd_bytes *intake_record(intake *self, size_t partition)
 {
     lane *to = &self->lanes[partition];
-    if (to->records.size && !to->brief && may_be_brief(self))
+    if (to->open.records.size && to->open.format < format_for_all(self))
         seal(self, to);
     open_batch(self, to);
-    return &to->records;
+    return &to->open.records;
 }
 
 /* A batch's models take over at its start, so what came before goes in a batch of its own. */
@@ -135,74 +107,11 @@ void intake_switch(intake *self, const wire_model *model)
 {
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         lane *to = &self->lanes[i];
-        if (to->records.size > sizeof(wire_batch))
+        if (to->open.records.size > sizeof(wire_batch))
             seal(self, to);
         open_batch(self, to);
-        wire_put_model(&to->models, model);
+        wire_put_model(&to->open.models, model);
     }
-}
-
-static void name_model(intake *self, lane *to, const hub_model *model)
-{
-    to->last_model = model;
-    uintptr_t address = (uintptr_t)model;
-    for (size_t i = 0; i < to->named.size / sizeof address; i++)
-        if (((const uintptr_t *)to->named.data)[i] == address)
-            return;
-    filterd_bytes_append(&to->named, &address, sizeof address);
-    wire_put_model(&to->models, catalog_in_force(self->owner->catalog, model->name));
-}
-
-static inline void put_values(void *out, const hub_tick *tick)
-{
-    const uint8_t *values = tick->values;
-    for (size_t at = 0, end = tick->value_count * sizeof(double); at < end; at += sizeof(double))
-        memcpy((uint8_t *)out + at, values + at, sizeof(double)); /* mostly too few for a call */
-}
-
-static void *put_named(lane *to, const hub_tick *tick, uint64_t digest, uint8_t flags, int64_t t)
-{
-    if (to->brief)
-        roster_add(&to->names, &to->records, digest);
-    wire_tick *head = wire_add(&to->records, sizeof *head + tick->stream_size +
-                                                 tick->value_count * sizeof(double));
-    *head = (wire_tick){RECORD_TICK, flags, (uint16_t)tick->stream_size,
-                        (uint16_t)tick->value_count, t};
-    return mempcpy(head + 1, tick->stream, tick->stream_size);
-}
-
-static inline void *put_sequel(lane *to, const hub_tick *tick, int name, uint8_t flags, int64_t t)
-{
-    wire_tick_sequel *head =
-        wire_add(&to->records, sizeof *head + tick->value_count * sizeof(double));
-    *head = (wire_tick_sequel){RECORD_SEQUEL, flags, (uint16_t)name, t};
-    return head + 1;
-}
-
-static inline int find_name(const lane *to, const hub_tick *tick, uint64_t digest)
-{
-    return roster_find(&to->names, &to->records, tick->stream, tick->stream_size, digest);
-}
-
-__attribute__((noinline)) static rpc_code add_tick(intake *self, lane *to, hub_model *model,
-                                                   const hub_tick *tick, uint64_t digest)
-{
-    open_batch(self, to);
-    if (to->last_model != model)
-        name_model(self, to, model);
-    uint8_t flags = (tick->id ? TICK_HAS_ID : 0) | (tick->t == RPC_NOW ? TICK_NOW : 0) |
-                    (tick->confirm ? TICK_CONFIRM : 0);
-    int64_t t = tick->t == RPC_NOW ? clock_wall() : tick->t;
-    int name = find_name(to, tick, digest);
-    put_values(name < 0 ? put_named(to, tick, digest, flags, t)
-                        : put_sequel(to, tick, name, flags, t),
-               tick);
-    if (tick->id) {
-        wire_put_blob(&to->records, tick->id->source, tick->id->source_size);
-        filterd_bytes_u64(&to->records, (uint64_t)tick->id->number);
-    }
-    stubs_add(&to->stubs, model, tick);
-    return RPC_OK;
 }
 
 /* Side by side, digests take a fraction of the time that they do one between two ticks. */
@@ -212,11 +121,10 @@ __attribute__((flatten)) static void on_prefetch(void *context, hub_tick *ticks,
     for (size_t i = 0; i < count; i++)
         ticks[i].digest = wire_digest(ticks[i].stream, ticks[i].stream_size);
     for (size_t i = 0; i < count; i++)
-        roster_prefetch(&self->lanes[cluster_partition_of(self->owner, ticks[i].digest)].names,
+        roster_prefetch(&self->lanes[cluster_partition_of(self->owner, ticks[i].digest)].open.names,
                         ticks[i].digest);
 }
 
-/* Takes the commonest kind of tick by itself. */
 static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
 {
     intake *self = context;
@@ -224,13 +132,10 @@ static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
     lane *to = &self->lanes[cluster_partition_of(self->owner, digest)];
     self->pending_ticks++;
     self->fresh++;
-    bool routine = to->last_model == model && !is_full(to) && !tick->id && !tick->confirm &&
-                   tick->t != RPC_NOW;
-    int name = routine ? find_name(to, tick, digest) : -1;
-    if (name < 0)
-        return add_tick(self, to, model, tick, digest);
-    put_values(put_sequel(to, tick, name, 0, tick->t), tick);
-    stubs_add(&to->stubs, model, tick);
+    if (!draft_add_routine(&to->open, model, tick, digest)) {
+        open_batch(self, to);
+        draft_add_tick(&to->open, self->owner->catalog, model, tick, digest);
+    }
     return RPC_OK;
 }
 
@@ -238,7 +143,7 @@ static void on_forget(void *context, hub_sender *sender)
 {
     intake *self = context;
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
-        stubs_forget(&self->lanes[i].stubs, sender);
+        stubs_forget(&self->lanes[i].open.stubs, sender);
         for (batch *at = self->lanes[i].unanswered; at; at = at->next)
             stubs_forget(&at->stubs, sender);
     }
@@ -307,7 +212,7 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
                      .end = partition == INTAKE_ALL ? partitions : partition + 1};
     for (size_t i = wait->first; i < wait->end; i++) {
         lane *to = &self->lanes[i];
-        to->urgent = to->records.size > 0;
+        to->urgent = to->open.records.size > 0;
         wait->needs[i] = to->sealed + to->urgent;
     }
     DL_APPEND(self->waiters, wait);
@@ -339,7 +244,7 @@ void intake_turn(intake *self)
     bool lingering = lingers(self);
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         lane *to = &self->lanes[i];
-        if (to->records.size && appender_is_idle(to->log) &&
+        if (to->open.records.size && appender_is_idle(to->log) &&
             ((!to->unanswered && !lingering) || to->urgent))
             seal(self, to);
     }
@@ -368,7 +273,7 @@ void intake_chore(intake *self)
             to->heard = now;
             open_batch(self, to);
         }
-        to->urgent = to->records.size > 0; /* ticks are stored even while they have no owner */
+        to->urgent = to->open.records.size > 0; /* ticks are stored even while they have no owner */
     }
     bool cut_off = members_are_cut_off(self->owner->members);
     while (self->waiters && (cut_off || now > self->waiters->deadline))
@@ -380,7 +285,7 @@ void intake_chore(intake *self)
 bool intake_is_stored(const intake *self)
 {
     for (size_t i = 0; i < self->owner->shelf.partitions; i++)
-        if (self->lanes[i].records.size || !appender_is_idle(self->lanes[i].log))
+        if (self->lanes[i].open.records.size || !appender_is_idle(self->lanes[i].log))
             return false;
     return true;
 }
@@ -388,7 +293,7 @@ bool intake_is_stored(const intake *self)
 bool intake_is_idle(const intake *self)
 {
     for (size_t i = 0; i < self->owner->shelf.partitions; i++)
-        if (self->lanes[i].records.size || self->lanes[i].unanswered)
+        if (self->lanes[i].open.records.size || self->lanes[i].unanswered)
             return false;
     return true;
 }
@@ -433,10 +338,7 @@ void intake_free(intake *self)
         while (to->unanswered)
             drop_first(self, to);
         appender_free(to->log);
-        filterd_bytes_free(&to->records);
-        filterd_bytes_free(&to->stubs.runs);
-        filterd_bytes_free(&to->models);
-        filterd_bytes_free(&to->named);
+        draft_free(&to->open);
     }
     free(self->lanes);
     free(self);

@@ -3,7 +3,7 @@ if nats.found()
   daemon_deps += nats
   daemon_sources += files(
     'appender.c', 'bus.c', 'catalog.c', 'couriers.c', 'cursor.c', 'delivery.c', 'dial.c',
-    'estimates.c', 'intake.c', 'interest.c', 'machine.c', 'members.c', 'partition.c',
+    'draft.c', 'estimates.c', 'intake.c', 'interest.c', 'machine.c', 'members.c', 'partition.c',
     'questions.c', 'records.c', 'service.c', 'sessions.c', 'shelf.c', 'snapshot.c', 'status.c',
     'stubs.c', 'trunk.c', 'wire.c',
   )

@@ -4,7 +4,8 @@ daemon under the same clients.
 Three senders, spread over the daemons, each feed 1000 streams as fast as they are let. A subscriber
 takes one sender's estimates from the same daemon or, in the row `crossed`, from the next, so each
 estimate is delivered once. The row `window` is `filterctl bench` on one daemon: a sender that waits
-for its estimates, with some ten thousand ticks in flight.
+for its estimates, with some ten thousand ticks in flight. In the row `many`, streams are too
+many to recur within a batch.
 """
 import argparse
 import contextlib
@@ -28,8 +29,9 @@ sys.path.insert(0, str(Path(__file__).parent / "server"))
 from servers import BUILD, REFERENCE, ROOT, Server, serve, spread, verdict  # noqa: E402
 
 ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 3))
-SENDERS, STREAMS, STEPS = 3, 1000, 250  # a measurement has their product in ticks
+SENDERS, TICKS = 3, 250_000  # a measurement has their product
 GAP = 200_000_000  # nanoseconds between a stream's ticks
+TURN = 250 * GAP  # between the beginnings of two measurements
 WINDOW_SECONDS = 0.4
 TARGET = 2
 MODELS = {"reference": ROOT / "tests" / "cases" / REFERENCE / "model.yaml",  # the cheapest there is
@@ -43,10 +45,12 @@ class Work:
     subscribed: bool = True
     crossed: bool = False
     window: bool = False
+    streams: int = 1000  # of each sender
 
 
 WORKS = {"both": Work("both"), "unread": Work(subscribed=False), "plain": Work(),
-         "packed": Work(packed=True), "crossed": Work(crossed=True), "window": Work(window=True)}
+         "packed": Work(packed=True), "crossed": Work(crossed=True), "window": Work(window=True),
+         "many": Work(streams=25_000)}
 REPLICATED = ["both", "unread"]  # the rows that are also measured on three NATS servers
 
 
@@ -78,11 +82,12 @@ def cpu_seconds(servers: list[Server]) -> float:
 
 
 def encode(work: Work, sender: int, turn: int) -> bytes:
-    names = [f"{work.model}.s{sender}.{i:04}" for i in range(STREAMS)]
-    times = np.repeat(GAP * (turn * STEPS + np.arange(STEPS)), STREAMS).reshape(STEPS, STREAMS)
+    names = [f"{work.model}.s{sender}.{i:0{len(str(work.streams))}}" for i in range(work.streams)]
+    steps = np.arange(TICKS // work.streams)
+    times = np.repeat(TURN * turn + GAP * steps, work.streams).reshape(-1, work.streams)
     values = np.random.default_rng(turn).normal(20, 0.1, times.shape)
     if work.packed:
-        index = np.arange(STREAMS, dtype="<u4").tobytes()
+        index = np.arange(work.streams, dtype="<u4").tobytes()
         return b"".join(msgpack.packb([2, "ticks", [names, index, t.tobytes(), y.tobytes()]])
                         for t, y in zip(times, values))
     heads = [msgpack.packb([2, "tick", [name, 0, 0]])[:-2] + b"\xd3" for name in names]
@@ -126,7 +131,7 @@ def measure(daemons: list[Server], brokers: list[Server], work: Work,
         with ThreadPoolExecutor(SENDERS) as pool:
             list(pool.map(partial(feed, daemons, work), range(SENDERS), frames))
     ours, ticks, sent, dropped = total(daemons, *keys) - before
-    assert work.window or ticks == SENDERS * STREAMS * STEPS
+    assert work.window or ticks == SENDERS * TICKS
     assert sent == ticks * work.subscribed and not dropped
     return 1e9 * ours / ticks, 1e9 * (cpu_seconds(brokers) - theirs) / ticks
 

@@ -24,8 +24,9 @@ class Key:
         seed, prefix = os.urandom(32), (ord(kind) - ord("A")) << 3
         self.file = folder / f"{seed[:4].hex()}.der"
         self.file.write_bytes(PKCS8 + seed)
-        self.seed = nkey(bytes([(ord("S") - ord("A")) << 3 | prefix >> 5, (prefix & 31) << 3]) + seed)
-        public = self.openssl("pkey", "-inform", "DER", "-in", self.file, "-pubout", "-outform", "DER")
+        self.seed = nkey(((ord("S") - ord("A")) << 11 | prefix << 3).to_bytes(2, "big") + seed)
+        public = self.openssl("pkey", "-inform", "DER", "-in", self.file, "-pubout",
+                              "-outform", "DER")
         self.public = nkey(bytes([prefix]) + public[-32:])
 
     @staticmethod
@@ -48,7 +49,8 @@ def write_creds(folder, name, account):
     jwt = account.issue(user, type="user", subs=-1, data=-1, payload=-1)
     path = folder / f"{name}.creds"
     path.write_text(f"-----BEGIN NATS USER JWT-----\n{jwt}\n------END NATS USER JWT------\n\n"
-                    f"-----BEGIN USER NKEY SEED-----\n{user.seed}\n------END USER NKEY SEED------\n")
+                    f"-----BEGIN USER NKEY SEED-----\n{user.seed}\n"
+                    "------END USER NKEY SEED------\n")
     return path
 
 

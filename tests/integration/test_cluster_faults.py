@@ -99,7 +99,9 @@ def expected_estimates(folder, model, steps):
 @pytest.mark.heavy
 def test_estimates_outlast_every_fault(tmp_path):
     with Cluster(tmp_path, servers=3, checkpoint_every="1s", **SETTINGS) as cluster:
-        steady, frozen, doomed = cluster.add({"walk": MODEL % (0, 1)}), cluster.add(), cluster.add()
+        # It knows only the server that is killed first, and must find the others.
+        steady = cluster.add({"walk": MODEL % (0, 1)}, nats=cluster.options["nats"].split(",")[0])
+        frozen, doomed = cluster.add(), cluster.add()
         wait_for_owners(steady, frozen, doomed)
         subscribers = [Subscriber(steady), Subscriber(frozen)]
         load = Load([steady, frozen, doomed])
