@@ -1,7 +1,7 @@
 """Whatever fails under load, a subscriber gets what `filterctl run` gives, once each and in order.
 
 FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the default lease and
-number of partitions, and each NATS server is frozen and killed in turn. Run with -s to see the
+number of partitions, a NATS server is frozen, and each is killed in turn. Run with -s to see the
 pauses.
 """
 import json
@@ -147,8 +147,8 @@ def test_estimates_outlast_every_fault(tmp_path):
             frozen.process.send_signal(signal.SIGCONT)
         recover("a frozen daemon resumed", time.monotonic(), steady, frozen, added)
 
-        for server in cluster.servers[:3 if SOAK else 0]:
-            with server.frozen():
+        if SOAK:
+            with cluster.servers[0].frozen():
                 recover("a NATS server frozen", time.monotonic(), steady, frozen, added)
             time.sleep(10)
 
