@@ -183,21 +183,8 @@ void commit_flush(filterd_engine *engine)
     engine->unflushed = 0;
 }
 
-static void prefetch_learned(const filterd_model *model, const double *data)
-{
-    const char *end = (const char *)(data + model->stream.last);
-    for (const char *at = (const char *)(data + model->stream.learned[0]); at < end;
-         at += MEMORY_ALIGNMENT)
-        __builtin_prefetch(at, 1);
-    __builtin_prefetch(end, 1);
-}
-
 static void show_to_learners(filterd_engine *engine, size_t from, size_t to)
 {
-    /* Seats ahead whose learned states are fetched: two steps outlast a miss. */
-    enum {
-        AHEAD = 2
-    };
     const filterd_model *model = engine->model;
     if (engine->unflushed + (to - from) > FILTERD_MAX_BATCH)
         commit_flush(engine);
@@ -205,8 +192,6 @@ static void show_to_learners(filterd_engine *engine, size_t from, size_t to)
     learned_view views[LANES_BLOCK];
     for (size_t k = from; k < to; k++) {
         const double *data = engine->data[k];
-        if (k < from + AHEAD)
-            prefetch_learned(model, data);
         views[k] = (learned_view){.first = engine->starts,
                                   .age = (double)engine->age[k] / model->unit,
                                   .dt = engine->dt[k],
@@ -221,13 +206,10 @@ static void show_to_learners(filterd_engine *engine, size_t from, size_t to)
         engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &views[k],
                     &engine->out[k]);
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        for (size_t k = from; engine->learned[kind] && k < to; k++) {
-            if (k + AHEAD < to)
-                prefetch_learned(model, engine->data[k + AHEAD]);
+        for (size_t k = from; engine->learned[kind] && k < to; k++)
             model->learned[kind]->methods->step(
                 engine->learned[kind], engine->data[k] + model->stream.learned[kind], &views[k],
                 engine->mode == RUN_REPLAY_QUIET ? NULL : &engine->out[k]);
-        }
 }
 
 static void derive(filterd_engine *engine, filterd_stream *stream, filterd_estimate *out)

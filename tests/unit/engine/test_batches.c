@@ -93,6 +93,97 @@ START_TEST(kernels_agree_and_batching_changes_no_bit)
 }
 END_TEST
 
+/* Its formulas fail for some inputs, which refuses a tick, and for some pasts, which restarts. */
+static const char touchy[] =
+    "{format: 1, fields: [y, r], observe: {y: y}, state: [x], prior: diffuse, same_time: drop,"
+    " features: {slow: {ema: y, tau: 1}}, signal: {a1: -1, b1: sqrt(2 - y + slow)},"
+    " samples: {H: 1, R: r + 0 * log(r + 1)}, late: 1s, history: 8, outputs: {gap: x - slow}}";
+
+static void assert_same_result(const filterd_estimate *a, const filterd_estimate *b, size_t size)
+{
+    ck_assert_int_eq(a->status, b->status);
+    if (a->status != FILTERD_ACCEPTED) {
+        ck_assert_str_eq(a->cause, b->cause);
+        return;
+    }
+    ck_assert_uint_eq(a->seq, b->seq);
+    ck_assert_uint_eq(a->flags, b->flags);
+    ck_assert_mem_eq(a->values, b->values, size * sizeof(double));
+}
+
+START_TEST(refusals_and_restarts_leave_their_neighbours_alone)
+{
+    enum {
+        MANY = 2 * LANES_BLOCK + 3,
+        ROUNDS = 60
+    };
+    filterd_model *model = support_model(touchy);
+    filterd_engine *wide = filterd_engine_new(model), *lone = filterd_engine_new(model);
+    filterd_tick together[MANY], apart[MANY];
+    double values[MANY][2];
+    for (size_t s = 0; s < MANY; s++) {
+        together[s] = (filterd_tick){filterd_stream_new(model, NULL), 0, values[s]};
+        apart[s] = (filterd_tick){filterd_stream_new(model, NULL), 0, values[s]};
+    }
+    rng random = rng_new(5, 0);
+    unsigned statuses = 0, flags = 0;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t s = 0; s < MANY; s++) {
+            const double odd[] = {NAN, INFINITY, -0.5, -2};
+            const int64_t gaps[] = {0, -100000000, -3000000000};
+            size_t value = rng_below(&random, 40), gap = rng_below(&random, 60);
+            apart[s].t = together[s].t += gap < COUNT_OF(gaps) ? gaps[gap] : 700000000;
+            values[s][0] = rng_below(&random, 10) ? 2 * rng_normal(&random) : NAN;
+            values[s][1] = value < COUNT_OF(odd) ? odd[value] : 1;
+        }
+        const filterd_estimate *out = filterd_engine_run(wide, together, MANY);
+        for (size_t s = 0; s < MANY; s++) {
+            assert_same_result(&out[s], filterd_engine_run(lone, &apart[s], 1),
+                               model->info.layout.size);
+            support_assert_same_state(together[s].stream, apart[s].stream);
+            statuses |= 1U << out[s].status;
+            flags |= out[s].status == FILTERD_ACCEPTED ? out[s].flags : 0;
+        }
+    }
+    ck_assert_uint_eq(statuses, (1U << FILTERD_REFUSED_MEMORY) - 1);
+    ck_assert(flags & FILTERD_FLAG_RESET && flags & FILTERD_FLAG_LATE);
+    for (size_t s = 0; s < MANY; s++) {
+        filterd_stream_free(together[s].stream);
+        filterd_stream_free(apart[s].stream);
+    }
+    filterd_engine_free(wide);
+    filterd_engine_free(lone);
+    filterd_model_release(model);
+}
+END_TEST
+
+/* Writing an entry of F as a formula makes the same system go without a plan. */
+START_TEST(a_planned_series_agrees_with_one_summed_at_each_tick)
+{
+    double *values[2];
+    size_t count = 0;
+    for (size_t planned = 0; planned < 2; planned++) {
+        char yaml[1024];
+        snprintf(yaml, sizeof yaml,
+                 "{format: 1, fields: [y], state: [p, q], prior: {cov: {diag: [1, 1]}},"
+                 " signal: {a0: [0.3, sin(y)], a1: [[-1, 4], [-4, %s]], b1: [[1], [cos(y)]],"
+                 " b2: [[-0.4], [0]]}, path: {A0: t / 9, A1: [[1, 2]], B2: 1 + tanh(y) / 2}}",
+                 planned ? "-2" : "-2 + 0 * y");
+        filterd_model *model = support_model(yaml);
+        filterd_stream *streams[STREAMS];
+        ck_assert_int_eq(model->system.planned, planned);
+        values[planned] = run_mixed(model, lanes_kernel_for(&model->system, cpu_best()),
+                                    FILTERD_MAX_BATCH, streams);
+        count = (size_t)STREAMS * TICKS * model->info.layout.size;
+        free_streams(streams);
+        filterd_model_release(model);
+    }
+    support_assert_close(count, values[0], values[1], 1e-10);
+    free(values[0]);
+    free(values[1]);
+}
+END_TEST
+
 static filterd_stream *through_bytes(filterd_stream *stream)
 {
     filterd_bytes saved = {0};
@@ -188,6 +279,8 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("batches");
     TEST_CASE(suite, "bits", kernels_agree_and_batching_changes_no_bit,
+              refusals_and_restarts_leave_their_neighbours_alone,
+              a_planned_series_agrees_with_one_summed_at_each_tick,
               a_saved_stream_goes_on_bit_for_bit, ticks_shuffled_within_late_end_in_the_same_state);
     return suite;
 }
