@@ -47,6 +47,12 @@ class Work:
     window: bool = False
     streams: int = 1000  # of each sender
 
+    def prefix(self, sender: int) -> str:
+        """Estimates keep going to a daemon for half a minute after its subscriber has left, so rows
+        whose subscribers differ must not share streams."""
+        kind = "u" if not self.subscribed else "c" if self.crossed else "s"
+        return f"{self.model}.{kind}{sender}"
+
 
 WORKS = {"both": Work("both"), "unread": Work(subscribed=False), "plain": Work(),
          "packed": Work(packed=True), "crossed": Work(crossed=True), "window": Work(window=True),
@@ -82,7 +88,7 @@ def cpu_seconds(servers: list[Server]) -> float:
 
 
 def encode(work: Work, sender: int, turn: int) -> bytes:
-    names = [f"{work.model}.s{sender}.{i:0{len(str(work.streams))}}" for i in range(work.streams)]
+    names = [f"{work.prefix(sender)}.{i:0{len(str(work.streams))}}" for i in range(work.streams)]
     steps = np.arange(TICKS // work.streams)
     times = np.repeat(TURN * turn + GAP * steps, work.streams).reshape(-1, work.streams)
     values = np.random.default_rng(turn).normal(20, 0.1, times.shape)
@@ -109,7 +115,7 @@ def feed(daemons: list[Server], work: Work, sender: int, frames: bytes) -> None:
     with connect(daemons[sender % len(daemons)]) as line, \
             connect(daemons[(sender + work.crossed) % len(daemons)]) as subscriber:
         if work.subscribed:
-            call(subscriber, "subscribe", f"{work.model}.s{sender}.*", {"packed": work.packed})
+            call(subscriber, "subscribe", f"{work.prefix(sender)}.*", {"packed": work.packed})
         reader = threading.Thread(target=discard,
                                   args=[subscriber, msgpack.packb([1, 2**31, None, []])])
         reader.start()
