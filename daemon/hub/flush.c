@@ -149,13 +149,6 @@ static void deliver(hub *self, const hub_entry *entry)
     streams_drop_if_void(self, stream);
 }
 
-static inline void prefetch_whole(const hub_stream *stream)
-{
-    __builtin_prefetch(&stream->ids);
-    __builtin_prefetch((const char *)&stream->ids + MEMORY_ALIGNMENT);
-    hub_stream_prefetch(stream);
-}
-
 /* Runs the engines only as far as the next tick needs, so that results are handed on while they are
  * in the cache. */
 static void deliver_all(hub *self)
@@ -169,7 +162,7 @@ static void deliver_all(hub *self)
                 lane->ready = lane_run(lane, 0, lane->ready, FILTERD_MAX_BATCH);
         }
         if (end - entry > FETCH_AHEAD)
-            prefetch_whole(entry[FETCH_AHEAD].stream);
+            streams_prefetch_whole(entry[FETCH_AHEAD].stream);
         if (end - entry > FETCH_AHEAD / 2 && !entry[FETCH_AHEAD / 2].stream->sole)
             __builtin_prefetch(entry[FETCH_AHEAD / 2].stream->watches);
         deliver(self, entry);

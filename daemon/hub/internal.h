@@ -73,6 +73,13 @@ void flush_watch(hub *self, hub_stream *stream, const filterd_estimate *estimate
 
 /* streams.c */
 
+static inline void streams_prefetch_whole(const hub_stream *stream)
+{
+    __builtin_prefetch(&stream->ids);
+    __builtin_prefetch((const char *)&stream->ids + MEMORY_ALIGNMENT);
+    hub_stream_prefetch(stream);
+}
+
 /* A stream that has no state yet. NULL if memory runs out. */
 hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t size);
 

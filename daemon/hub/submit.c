@@ -232,6 +232,10 @@ __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_
         stream = hub_find(self, tick->stream, tick->stream_size);
     }
     if (!self->queued) {
+        if (stream) { /* no earlier tick's work will hide this one's cache misses */
+            filterd_stream_prefetch(stream->state);
+            streams_prefetch_whole(stream);
+        }
         self->now = hub_wall(self);
         self->began = clock_steady();
     }
