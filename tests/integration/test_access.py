@@ -1,6 +1,7 @@
 """Tokens, TLS, and which addresses the daemon agrees to listen on."""
 import ssl
 import subprocess
+from array import array
 
 import pytest
 
@@ -108,6 +109,15 @@ def test_tls_carries_bulk_both_ways(models, tokens, certificate, version):
         count = 40_000  # more estimates than the sockets hold, so that writes must resume
         client.send(b"".join(notification("tick", "walk.a", t, [0]) for t in range(count)))
         assert [each["t"] for each in client.take("estimate", count)] == list(range(count))
+
+        client.call("unsubscribe", 1)
+        client.call("subscribe", "walk.b", {"packed": True})
+        count = 120_000
+        client.call("ticks", "walk.b", None, array("q", range(count)).tobytes(), bytes(8 * count))
+        times = []
+        for _, (_, layout, _, rows) in client.drain():
+            times += array("q", rows)[1::3 + layout["width"]]
+        assert times == list(range(count))
 
 
 def test_a_key_that_does_not_load_stops_the_start(models, certificate):
