@@ -125,7 +125,15 @@ def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch)
                     subscriber.close()
             daemons.pop(0).stop()
             daemons.append(cluster.add())
-        add_earlier().wait_for_log("upgrade this daemon")
+
+        late = add_earlier()
+        late.wait_for_log("upgrade this daemon")
+        sent = daemons[0].client.request("tick", STREAMS[0], 10**4 * SECOND, [1.0])
+        late.stop()
+        lone.call("tick", STREAMS[0], 10**4 * SECOND, [1.0])
+        daemons[0].client.result(sent)
+        for name in STREAMS:
+            assert daemons[0].client.call("get", name) == lone.call("get", name)
 
 
 def test_a_later_format_stops_its_partition_with_the_cause(tmp_path):
