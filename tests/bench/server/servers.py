@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any, Callable, ContextManager, Iterator
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -201,8 +201,12 @@ def at_half_load(ours: Server) -> None:
             mine.append(ours.bench(BOTH, flat_out=BRIEF / 2, paced=BRIEF))
             theirs.append(red.load(paced=BRIEF, rate=mine[-1]["paced_rate"]))
     rate = median(figures["paced_rate"] for figures in mine)
-    row(f"paced at {rate:.0f}/s, p99", [figures["paced_p99_us"] for figures in mine],
-        "Redis", [figures["paced_p99_us"] for figures in theirs], 2, at_least=False)
+    ours_p99, redis_p99 = ([figures["paced_p99_us"] for figures in side] for side in (mine, theirs))
+    row(f"paced at {rate:.0f}/s, p99", ours_p99, "Redis", redis_p99, 2, at_least=False)
+    # A round in which the machine stalls either side for 2 ms measures that stall.
+    calm, calm_redis = quantiles(ours_p99)[0], quantiles(redis_p99)[0]
+    print(f"    In calm rounds (each side's lower quartile): {calm:.3g} and {calm_redis:.3g}, "
+          f"ratio {calm / calm_redis:.2f}")
 
 
 def latency() -> None:
