@@ -13,6 +13,7 @@
 #define SLOT_NAME_SIZE 24
 #define EXCERPT_SIZE 120
 
+/* Those that program.c has. */
 static const char functions[] =
     " sqrt exp log log10 abs sign min max sin cos tan asin acos atan atan2 sinh cosh tanh ";
 
