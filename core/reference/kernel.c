@@ -188,15 +188,16 @@ LANE_INLINE void observe(size_t n, reference_lanes *lanes, size_t j, ud_noise no
         for (size_t i = 0; i < n; i++)
             h[i] = lane_where(read, GROUP(row_h)[j * n + i]);
         lane *shift = GROUP(held), *nis = shift + n, inverse;
-        lane r = lane_select(read, GROUP(row_noise)[variance], lane_of(1)), s = r;
+        lane r = lane_select(read, GROUP(row_noise)[variance], lane_of(1));
         lane v = lane_where(read, GROUP(row_v)[j]) - ud_dot(n, h, shift);
-        if (LANES > 1 || lane_any(read)) {
-            s = ud_observe(n, GROUP(law) + n, h, r, noise, gain, &inverse, f);
-            for (size_t i = 0; i < n; i++)
-                shift[i] += gain[i] * v;
-            *nis += v * inverse * v;
+        if (LANES == 1 && !lane_any(read)) {
+            GROUP(spread)[j] = r;
+            continue;
         }
-        GROUP(spread)[j] = s;
+        lane s = GROUP(spread)[j] = ud_observe(n, GROUP(law) + n, h, r, noise, gain, &inverse, f);
+        for (size_t i = 0; i < n; i++)
+            shift[i] += gain[i] * v;
+        *nis += v * inverse * v;
         if (noise != UD_NOISY && __builtin_expect(lane_any((s == 0) | (r < 0)), false)) {
             add_fault(lanes, g, r < 0, LANES_BAD_R);
             check_known(lanes, g, j, s == 0, v);
