@@ -11,12 +11,14 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any, Callable, ContextManager, Iterator
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("FILTERD_BUILD", ROOT / "build-bench")).resolve()
+CASES = ROOT / "tests" / "cases"
 FILTERCTL = BUILD / "clients" / "filterctl" / "filterctl"
 PEERS = BUILD / "tests" / "bench" / "server"
 ROUNDS = int(os.environ.get("FILTERD_BENCH_ROUNDS", 5))
@@ -27,6 +29,7 @@ BRIEF, BRIEF_ROUNDS = 0.2, 4 * ROUNDS
 STREAMS, MANY_STREAMS = 1000, 100_000
 REFERENCE, BOTH = "kalman-bucy", "path-volatility"
 CHAINS = (16, 32)  # states; an estimate's size goes with their square, the engine's work their cube
+LARGER = "larger"  # BOTH, with the network that labels and larger models get
 FULL_WINDOW = 400  # ticks: twice the Filterformer's window, so that its history has stopped growing
 
 Figures = dict[str, float]
@@ -47,20 +50,26 @@ def chain(size: int) -> str:
         "samples": {"H": [[1] * size], "R": 0.1}})
 
 
-def models() -> Path:
-    """The models' folder. Weights are trained again after each new build."""
-    folder = BUILD / "bench-models"
-    folder.mkdir(exist_ok=True)
-    for name in (REFERENCE, BOTH):
-        shutil.copy(ROOT / "tests" / "cases" / name / "model.yaml", folder / f"{name}.yaml")
-    for states in CHAINS:
-        (folder / f"chain{states}.yaml").write_text(chain(states))
-    model, weights = folder / f"{BOTH}.yaml", folder / f"{BOTH}.filterformer.safetensors"
+def add_trained(folder: Path, name: str, settings: str = "") -> None:
+    """Weights are trained again after each new build."""
+    model, weights = folder / f"{name}.yaml", folder / f"{name}.filterformer.safetensors"
+    text = (CASES / BOTH / "model.yaml").read_text()
+    model.write_text(text.replace("window:", settings + "window:"))
     if not weights.exists() or weights.stat().st_mtime < FILTERCTL.stat().st_mtime:
-        print("Training the default Filterformer", flush=True)
+        print(f"Training the Filterformer of {name}", flush=True)
         weights.unlink(missing_ok=True)
         subprocess.run([FILTERCTL, "train", model, "--seed", "1"], check=True,
                        stdout=subprocess.DEVNULL)
+
+
+@cache
+def models() -> Path:
+    folder = BUILD / "bench-models"
+    folder.mkdir(exist_ok=True)
+    shutil.copy(CASES / REFERENCE / "model.yaml", folder / f"{REFERENCE}.yaml")
+    for states in CHAINS:
+        (folder / f"chain{states}.yaml").write_text(chain(states))
+    add_trained(folder, BOTH)
     return folder
 
 
@@ -155,8 +164,10 @@ def row(work: str, ours: list[float], peer: str, theirs: list[float], target: fl
 
 def relay() -> None:
     print(f"Millions of messages per server CPU-second; {STREAMS} streams, one subscriber")
+    add_trained(models(), LARGER, "hidden: [96, 96], atoms: 32, activation: swish, ")
     with filterd() as ours, redis() as red, nats(1) as nats_one, nats(2) as nats_two:
         ours.settle(BOTH)
+        ours.settle(LARGER)
         got = in_turns(
             "per_cpu_second", BRIEF_ROUNDS,
             nats_one=lambda: nats_one.load(flat_out=BRIEF),
@@ -166,12 +177,15 @@ def relay() -> None:
             plain=lambda: ours.bench(BOTH, flat_out=BRIEF),
             redis=lambda: red.load(flat_out=BRIEF),
             packed=lambda: ours.bench(BOTH, "--packed", flat_out=BRIEF),
+            larger=lambda: ours.bench(LARGER, "--packed", flat_out=BRIEF),
             redis_subjects=lambda: red.load(STREAMS, flat_out=BRIEF))
     best_nats = max(got["nats_one"], got["nats_two"], got["nats_subjects"], key=median)
     best_redis = max(got["redis"], got["redis_subjects"], key=median)
     row("reference only, plain", got["reference"], "NATS", best_nats, 1, scale=1e-6)
     row("both engines, plain", got["plain"], "Redis", best_redis, 0.6, scale=1e-6)
     row("both engines, packed", got["packed"], "Redis", best_redis, 1, scale=1e-6)
+    print(f"    With the larger network, of 21,377 weights: "
+          f"{spread(ratios(got['larger'], best_redis), '.2f')}")
     print(f"  The peers at their best. With a subject for each stream, NATS relays "
           f"{median(got['nats_subjects']) / 1e6:.3g} and Redis "
           f"{median(got['redis_subjects']) / 1e6:.3g}.")
