@@ -12,6 +12,8 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define SLOT_NAME_SIZE 24
 #define EXCERPT_SIZE 120
+#define MUPARSER_OR 1 /* the precedence of its || */
+#define MUPARSER_AND 2
 
 /* Those that program.c has. */
 static const char functions[] =
@@ -172,11 +174,29 @@ static const char *syntax_problem(int code)
     }
 }
 
-/* muParser checks the syntax, and gives a constant's value. */
+/* muParser folds && and || on its operands' whole parts, so that 0.5 is false. A constant formula
+ * gets these in their place, spelt $& and $|. */
+static muParserHandle_t parser_new(void)
+{
+    muParserHandle_t parser = mupCreate(muBASETYPE_FLOAT);
+    mupDefineOprt(parser, "$|", program_either, MUPARSER_OR, muOPRT_ASCT_LEFT, true);
+    mupDefineOprt(parser, "$&", program_both, MUPARSER_AND, muOPRT_ASCT_LEFT, true);
+    return parser;
+}
+
+static void respell_logic(char *code)
+{
+    for (; (code = strpbrk(code, "&|")) != NULL; code += 2)
+        *code = '$';
+}
+
+/* muParser checks the syntax, and gives a constant's value. Stored hashes depend on its bits. */
 static bool evaluate(formula_compiler *compiler, double *value, filterd_error *error)
 {
     if (!compiler->parser)
-        compiler->parser = mupCreate(muBASETYPE_FLOAT);
+        compiler->parser = parser_new();
+    if (!compiler->slot_count)
+        respell_logic((char *)compiler->code.data);
     muParserHandle_t parser = compiler->parser;
     for (size_t i = 0; i < compiler->slot_count; i++)
         define_slot(parser, compiler->slots[i], &compiler->variable);

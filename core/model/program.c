@@ -127,14 +127,22 @@ size_t program_depth(const program *p)
 
 /* --- Compiling --- */
 
+double program_either(double a, double b)
+{
+    return a != 0 || b != 0;
+}
+
+double program_both(double a, double b)
+{
+    return a != 0 && b != 0;
+}
+
 #define OF_TWO(name, value)                                                                        \
     static double name(double a, double b)                                                         \
     {                                                                                              \
         return value;                                                                              \
     }
 
-OF_TWO(either, a != 0 || b != 0)
-OF_TWO(both, a != 0 && b != 0)
 OF_TWO(at_most, a <= b)
 OF_TWO(at_least, a >= b)
 OF_TWO(equal, a == b)
@@ -171,8 +179,8 @@ typedef struct {
 
 /* The first that fits is taken, so `<=` comes before `<`. */
 static const symbol operators[] = {
-    {"||", CALLS_TWO(either), BINDS_OR},
-    {"&&", CALLS_TWO(both), BINDS_AND},
+    {"||", CALLS_TWO(program_either), BINDS_OR},
+    {"&&", CALLS_TWO(program_both), BINDS_AND},
     {"<=", CALLS_TWO(at_most), BINDS_COMPARISON},
     {">=", CALLS_TWO(at_least), BINDS_COMPARISON},
     {"==", CALLS_TWO(equal), BINDS_COMPARISON},

@@ -19,3 +19,7 @@ double program_value(const program *p, const double *variables);
  * and both arrays are aligned to 16 bytes. */
 void program_run(const program *p, const double *variables, size_t stride, size_t count,
                  double *stack);
+
+/* A formula's || and &&: all but 0 is true. */
+double program_either(double a, double b);
+double program_both(double a, double b);

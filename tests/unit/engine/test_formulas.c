@@ -64,6 +64,11 @@ static bool same(double a, double b)
     return a == b || (isnan(a) && isnan(b));
 }
 
+static bool close_to(double a, double b)
+{
+    return same(a, b) || fabs(a - b) <= 1e-9 * fmin(1 + fabs(b), DBL_MAX);
+}
+
 static void check(const char *text, const formula *f, rng *random)
 {
     static const double usual[] = {0, 1, -1, 2, -2, 3, 0.5, -0.25, 1.5};
@@ -77,8 +82,7 @@ static void check(const char *text, const formula *f, rng *random)
                 k && !rng_below(random, 12) ? PICK(odd, random) : PICK(usual, random);
         double wanted = mupEval(parser);
         alone[k] = formula_value(f, variables);
-        if (!same(alone[k], wanted) &&
-            !(fabs(alone[k] - wanted) <= 1e-9 * fmin(1 + fabs(wanted), DBL_MAX)))
+        if (!close_to(alone[k], wanted))
             ck_abort_msg("%.200s is %.17g, and should be %.17g", text, alone[k], wanted);
     }
     program_run(f->program, columns, STRIDE, SETS, stack);
@@ -162,6 +166,62 @@ START_TEST(the_longest_and_deepest_formulas_run)
 }
 END_TEST
 
+static bool fixed_letter(const void *context, const char *name, formula_term *out,
+                         filterd_error *error)
+{
+    (void)context;
+    (void)error;
+    *out = (formula_term){FORMULA_NO_SLOT, variables[*name - 'a']};
+    return true;
+}
+
+static double constant(const char *text)
+{
+    formula f;
+    filterd_error error;
+    if (!formula_compile(compiler, (filterd_text){.text = text}, "test", fixed_letter, NULL, &f,
+                         &error))
+        ck_abort_msg("%s", error.message);
+    return f.value;
+}
+
+START_TEST(a_fraction_is_true_in_a_constant_too)
+{
+    begin();
+    ck_assert_double_eq(constant("0.5 && 1"), 1);
+    ck_assert_double_eq(constant("0 || -0.25"), 1);
+    ck_assert_double_eq(constant("1e10 && 0.1 ? 2 : 3"), 2);
+    ck_assert_double_eq(constant("0.5 || 0.5 && 0"), 1);
+    ck_assert_double_eq(constant("0.5 && 0 || 0"), 0);
+    ck_assert_double_eq(constant("0.5 && 2 == 2"), 1);
+    end();
+}
+END_TEST
+
+START_TEST(random_formulas_mean_the_same_when_constant)
+{
+    begin();
+    rng random = rng_new(4, 0);
+    filterd_bytes text = {0};
+    for (size_t checked = 0; checked < 1000;) {
+        formula f;
+        text.size = 0;
+        write_random(&text, &random, 2, &(char){'a'});
+        const char *written = (const char *)text.data;
+        if (!compile(written, &f))
+            continue;
+        for (size_t i = 0; i < VARIABLES; i++)
+            variables[i] = rng_below(&random, 4) ? rng_normal(&random) : 0;
+        double fixed = constant(written), varying = formula_value(&f, variables);
+        if (!close_to(fixed, varying))
+            ck_abort_msg("%.200s is %.17g, and %.17g if it varies", written, fixed, varying);
+        checked++;
+    }
+    filterd_bytes_free(&text);
+    end();
+}
+END_TEST
+
 static void assert_within_roundings(double x, double found, long double wanted)
 {
     if (!(fabsl(found - wanted) <= 2 * DBL_EPSILON * fabsl(wanted)))
@@ -189,7 +249,8 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("formulas");
     TEST_CASE(suite, "meaning", random_formulas_agree_with_muparser,
-              the_longest_and_deepest_formulas_run,
+              the_longest_and_deepest_formulas_run, a_fraction_is_true_in_a_constant_too,
+              random_formulas_mean_the_same_when_constant,
               our_own_exponentials_are_right_to_a_few_roundings);
     return suite;
 }
