@@ -12,6 +12,9 @@
 #define CACHED_VALUES (1 << 17) /* doubles: 1 MB */
 #define FEWEST_TICKS 128
 
+/* It ends here in any case, since each of a model's lanes may grow to hold a whole batch. */
+#define MAX_QUEUED_VALUES (1 << 21) /* doubles: 16 MB */
+
 /* A queued tick. The queue is in order of arrival, and so are outcomes and estimates. */
 typedef struct hub_entry {
     hub_stream *stream;
@@ -62,8 +65,9 @@ static inline bool hub_is_full(const hub *self)
     if (!self->spread)
         return self->queued == FILTERD_MAX_BATCH;
     size_t threads = self->config->threads;
-    return self->queued == self->capacity || (self->queued_values > threads * CACHED_VALUES &&
-                                              self->queued >= threads * FEWEST_TICKS);
+    return self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES ||
+           (self->queued_values > threads * CACHED_VALUES &&
+            self->queued >= threads * FEWEST_TICKS);
 }
 
 /* flush.c */

@@ -62,6 +62,19 @@ def serve(models, threads):
         return heard, streams, [model["nis"] for model in sender.call("models")]
 
 
+def test_many_threads_do_not_lengthen_a_wide_models_batches(tmp_path):
+    """Each lane may come to hold a whole batch's estimates, so a batch ends at 16 MiB of them."""
+    states, ticks = 64, 2000
+    unit = {"diag": [1] * states}
+    wide = json.dumps({**json.loads(CHAIN), "state": [f"x{i}" for i in range(states)],
+                       "signal": {"b1": unit}, "prior": {"cov": unit},
+                       "samples": {"H": [[1] * states], "R": 0.1}})
+    with Daemon(models_from(tmp_path, wide=wide), threads=16) as daemon:
+        client = daemon.connect()
+        client.call("ticks", "wide.a", None, None, np.full(ticks, np.inf).tobytes())
+        assert client.call("stats")["batches"] > ticks * 8 * states**2 / 2**24
+
+
 @pytest.mark.threads
 def test_threads_change_no_bit_and_no_order(tmp_path):
     models = models_from(tmp_path, chain=CHAIN, walk=WALK)
