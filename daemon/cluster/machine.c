@@ -99,6 +99,9 @@ static void take_question(machine *self, bytes_reader *in)
     uint64_t number = bytes_read_u64(in);
     const char *method = wire_text(in);
     bytes_reader params = wire_blob(in);
+    /* A second reset's event is like the first's, but is no repeat. */
+    for (machine_session *at = self->reporting; at; at = at->next_reporting)
+        at->last_event.stream = NULL;
     filterd_error error;
     rpc_code code = questions_answer(&self->view, method, params, &self->result, &error);
     if (self->result.failed || self->result.size > UINT32_MAX)

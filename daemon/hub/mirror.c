@@ -45,8 +45,12 @@ void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t stead
 {
     update->sole = mirror->watch_count == 1;
     feed_publish(self->feed, mirror, update, steady_now);
-    if (self->config->http || mirror->owing_prev || !mirror->seen)
+    if (self->config->http || mirror->owing_prev)
         show(self, mirror, update, steady_now);
+    else if (update->estimate->alarms || mirror->alarm_count)
+        hub_mirror_set(mirror, update->model, update->estimate); /* `stats` counts alarms */
+    if (!mirror->seen)
+        mirror->seen = clock_wall(); /* or hub_look_up would pass it over */
 }
 
 void hub_mirror_event(hub *self, const feed_event *event)

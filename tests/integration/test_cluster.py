@@ -148,6 +148,26 @@ def test_a_subscriber_gets_what_another_daemon_takes(pair):
     wait_for(lambda: paced.take("estimate")[0]["seq"] == 500, "the estimate that was held back")
 
 
+def test_each_of_two_overlapping_resets_is_told(pair):
+    client = pair.daemons[0].connect()
+    client.call("subscribe", "walk.twice.*", {"lifecycle": True})
+    client.call("subscribe", "*.twice.a")
+    client.call("tick", "walk.twice.a", 0, [1.0])
+    client.send(2 * notification("reset", "walk.twice.a"))
+    assert [params[0]["event"] for name, params in client.drain() if name == "event"] == [
+        "reset", "reset"]
+
+
+def test_without_http_no_figure_stays_at_a_streams_first_estimate(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        client = cluster.add(MODELS).client
+        client.call("subscribe", "walk.*")
+        for k, (value, alarms) in enumerate([(1000.0, 1), (-1000.0, 0), (1000.0, 1)]):
+            client.call("tick", "walk.a", k * SECOND, [value])
+            assert client.call("stats")["alarms"] == alarms
+        assert {model["nis"] for model in client.call("models")} == {None}
+
+
 def test_silence_and_expiry_are_told_once(pair):
     client = pair.daemons[1].connect()
     client.call("subscribe", "brief.>")
