@@ -100,6 +100,10 @@ INLINE void band(const bool rounded, const size_t rows, const operands *o, size_
     size_t j = 0;
     for (; j + most * NN_PANEL <= width; j += most * NN_PANEL)
         tiles(rounded, rows, most, o, first, end, j);
+    if (most > 5 && width - j == (size_t)5 * NN_PANEL) { /* the usual hidden layer, in one sweep */
+        tiles(rounded, rows, most > 5 ? 5 : 1, o, first, end, j);
+        return;
+    }
     for (; most > 2 && j + (size_t)2 * NN_PANEL <= width; j += (size_t)2 * NN_PANEL)
         tiles(rounded, rows, 2, o, first, end, j);
     for (; most > 1 && j < width; j += NN_PANEL)
