@@ -238,7 +238,7 @@ static ff_shape choose_shape(const course *c, const ff_encoder *e)
     size_t n = c->info->spec->state.count, scores = or_else(given->scores, e->horizon ? 48 : 16);
     size_t encoding = e->horizon || e->signal_count < 4 ? scores * e->signal_count : 4 * scores;
     /* Measured: a window's inputs leave so little to work out about an exact filter of one or two
-     * states that a cheaper MLP comes as close. */
+     * states that a cheaper MLP comes nearly as close. */
     bool light = !c->labels && !e->horizon && n <= 2;
     size_t width = light ? 80 : 96;
     return (ff_shape){
