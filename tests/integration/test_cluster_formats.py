@@ -81,9 +81,7 @@ def test_reports_reach_subscribers(fixture, tmp_path, lone):
             contextlib.closing(Plain(cluster.servers[0])) as plain:
         client = cluster.add(MODELS).client
         client.call("subscribe", "walk.>")
-        with contextlib.closing(Plain(cluster.servers[0])) as beats:
-            beats.subscribe("filterd.beat")
-            session = struct.unpack_from("<QQ", beats.receive_bytes()[1])[1]
+        session = announcement(cluster)[0]
         parcels = [base64.b64decode(message["data"]) for message
                    in json.loads(fixture.read_text())["filterd_reports"]["messages"]]
         parcels = [parcel for parcel in parcels if b"walk." in parcel]
@@ -98,6 +96,17 @@ def test_reports_reach_subscribers(fixture, tmp_path, lone):
         assert names and by_stream(client.take("estimate", len(expected))) == by_stream(expected)
 
 
+def announcement(cluster):
+    """The session of the next daemon to be heard, and the latest format that it reads."""
+    with contextlib.closing(Plain(cluster.servers[0])) as beats:
+        beats.subscribe("filterd.beat")
+        beat = beats.receive_bytes()[1]
+    at = 24
+    for _ in "name", "claims":
+        at += 4 + struct.unpack_from("<I", beat, at)[0]
+    return struct.unpack_from("<QQ", beat)[1], int.from_bytes(beat[at:at + 8], "little") or 1
+
+
 def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch):
     if "FILTERD_EARLIER" not in os.environ:
         pytest.skip("FILTERD_EARLIER names no earlier build")
@@ -109,6 +118,7 @@ def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch)
 
     with Cluster(tmp_path) as cluster:
         daemons = [add_earlier() for _ in range(3)]
+        earlier_format = announcement(cluster)[1]
         lone.call("subscribe", "walk.>")
         for turn in range(4):
             wait_for_owners(*daemons)
@@ -126,8 +136,12 @@ def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch)
             daemons.pop(0).stop()
             daemons.append(cluster.add())
 
+        is_behind = earlier_format < announcement(cluster)[1]
         late = add_earlier()
-        late.wait_for_log("upgrade this daemon")
+        if is_behind:
+            late.wait_for_log("upgrade this daemon")
+        else:
+            wait_for_owners(late, *daemons)
         sent = daemons[0].client.request("tick", STREAMS[0], 10**4 * SECOND, [1.0])
         late.stop()
         lone.call("tick", STREAMS[0], 10**4 * SECOND, [1.0])
