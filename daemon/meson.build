@@ -2,7 +2,7 @@ daemon_sources = files(
   'main.c', 'server.c', 'services.c',
   'base/config.c', 'base/listener.c', 'base/log.c', 'base/settings.c', 'base/tokens.c',
   'hub/crew.c', 'hub/feed.c', 'hub/flush.c', 'hub/hub.c', 'hub/index.c',
-  'hub/lane.c', 'hub/mirror.c', 'hub/models.c',
+  'hub/lane.c', 'hub/lookup.c', 'hub/mirror.c', 'hub/models.c',
   'hub/saved.c', 'hub/stats.c', 'hub/streams.c', 'hub/submit.c', 'hub/table.c', 'hub/trail.c',
   'models/scan.c', 'models/watcher.c',
   'query/lists.c', 'query/stats.c', 'query/stream.c',

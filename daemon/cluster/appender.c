@@ -19,24 +19,21 @@ typedef struct queued {
 struct appender {
     bus *bus;
     bus_ear ear;
-    char subject[BUS_SUBJECT_SIZE];
-    uint64_t inbox, stored; /* the count names the reply subject, so a late reply is told apart */
+    char subject[BUS_SUBJECT_SIZE], reply[BUS_SUBJECT_SIZE];
+    uint64_t stored; /* the count ends the reply subject, so a late reply is told apart */
     uint64_t began, again;
+    bool unserved; /* a request has been since the last was sent, and perhaps that one */
     queued *queue;
     size_t size;
 };
 
-static void name_reply(const appender *self, char out[BUS_SUBJECT_SIZE])
-{
-    snprintf(out, BUS_SUBJECT_SIZE, "_INBOX.%" PRIx64 ".%" PRIu64, self->inbox, self->stored);
-}
-
 static void send_first(appender *self)
 {
-    char reply[BUS_SUBJECT_SIZE];
-    name_reply(self, reply);
-    bus_send(self->bus, self->subject, reply, self->queue->bytes.data, self->queue->bytes.size);
+    snprintf(self->reply, sizeof self->reply, "%.128s.%" PRIu64, self->ear.subject, self->stored);
+    bus_send(self->bus, self->subject, self->reply, self->queue->bytes.data,
+             self->queue->bytes.size);
     self->again = bus_now(self->bus) + (bus_is_connected(self->bus) ? SILENCE_MS : REFUSED_MS);
+    self->unserved = false;
 }
 
 static void drop_first(appender *self)
@@ -48,24 +45,24 @@ static void drop_first(appender *self)
     free(first);
 }
 
-static void try_later(appender *self, const char *cause)
+static void complain(const appender *self, const char *cause)
 {
     log_limited("nats: %s was not stored: %s; trying again", self->subject, cause);
-    self->again = bus_now(self->bus) + REFUSED_MS;
 }
 
 static void on_unserved(void *context)
 {
-    try_later(context, BUS_UNSERVED);
+    appender *self = context;
+    if (!self->unserved)
+        self->again = bus_now(self->bus) + REFUSED_MS;
+    self->unserved = true;
 }
 
 static void on_reply(void *context, natsMsg *message)
 {
     appender *self = context;
-    char expected[BUS_SUBJECT_SIZE];
-    name_reply(self, expected);
     filterd_error error;
-    if (!self->queue || strcmp(natsMsg_GetSubject(message), expected) != 0) {
+    if (!self->queue || strcmp(natsMsg_GetSubject(message), self->reply) != 0) {
         /* It answers a repeat. */
     } else if (bus_reply_is_ok(message, &error)) {
         drop_first(self);
@@ -74,7 +71,8 @@ static void on_reply(void *context, natsMsg *message)
         if (self->queue)
             send_first(self);
     } else {
-        try_later(self, error.message);
+        complain(self, error.message);
+        self->again = bus_now(self->bus) + REFUSED_MS;
     }
     bus_discard(message);
 }
@@ -82,8 +80,11 @@ static void on_reply(void *context, natsMsg *message)
 static void on_chore(void *context)
 {
     appender *self = context;
-    if (self->queue && bus_now(self->bus) >= self->again && !bus_is_congested(self->bus))
-        send_first(self);
+    if (!self->queue || bus_now(self->bus) < self->again || bus_is_congested(self->bus))
+        return;
+    if (self->unserved)
+        complain(self, BUS_UNSERVED);
+    send_first(self);
 }
 
 appender *appender_new(bus *link, const char *subject)
@@ -91,12 +92,9 @@ appender *appender_new(bus *link, const char *subject)
     appender *self = memory_new(1, sizeof *self);
     *self = (appender){
         .bus = link,
-        .ear = {.context = self, .hear = on_reply, .chore = on_chore, .unserved = on_unserved},
-        .inbox = wire_random()};
+        .ear = {.context = self, .hear = on_reply, .chore = on_chore, .unserved = on_unserved}};
     snprintf(self->subject, sizeof self->subject, "%s", subject);
-    char replies[BUS_SUBJECT_SIZE];
-    snprintf(replies, sizeof replies, "_INBOX.%" PRIx64 ".*", self->inbox);
-    bus_listen(link, &self->ear, replies);
+    bus_expect(link, &self->ear);
     return self;
 }
 

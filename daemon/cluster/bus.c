@@ -28,7 +28,7 @@ struct bus {
     trunk *trunk;         /* or NULL */
     struct redial *redial;
     uint64_t next_dial, heard, probed; /* the last is 0 unless an answer is awaited */
-    bus_ear *ears, probe;
+    bus_ear *ears, probe, replies;     /* the last serves those that are shared */
     uint64_t last_ear;
     size_t references;
     filterd_bytes letters;
@@ -57,8 +57,7 @@ void bus_discard(natsMsg *message)
 static void collect(bus *self, const bus_ear *ear)
 {
     uint64_t count = 0;
-    if (ear->subscription)
-        natsSubscription_QueuedMsgs(ear->subscription, &count);
+    natsSubscription_QueuedMsgs(ear->subscription, &count);
     while (count--) {
         letter next = {.ear = ear->id};
         if (!natsSubscription_NextMsg(&next.message, ear->subscription, 0) || ear->unserved)
@@ -66,39 +65,63 @@ static void collect(bus *self, const bus_ear *ear)
     }
 }
 
-/* All are collected first, since an ear that hears may open and close ears. */
-static bool receive(bus *self)
+static void deliver(bus *self, letter next)
 {
-    if (!self->trunk || !trunk_read(self->trunk))
+    bus_ear *ear;
+    HASH_FIND(hh, self->ears, &next.ear, sizeof next.ear, ear);
+    if (ear && !next.message)
+        ear->unserved(ear->context);
+    else if (ear && ear->hear)
+        ear->hear(ear->context, next.message);
+    else
+        bus_discard(next.message);
+}
+
+/* Its subject is the probe's, then an ear's id and that ear's token. */
+static void on_reply(void *context, natsMsg *message)
+{
+    bus *self = context;
+    const char *id = natsMsg_GetSubject(message) + strlen(self->probe.subject) + 1;
+    letter next = {strtoull(id, NULL, 10), message};
+    if (next.ear == self->replies.id)
+        bus_discard(message);
+    else
+        deliver(self, next);
+}
+
+/* nats.c does not tell whose request it was. */
+static void on_unserved(void *context)
+{
+    for (bus_ear *ear = ((bus *)context)->ears; ear; ear = ear->hh.next)
+        if (ear->shared)
+            ear->unserved(ear->context);
+}
+
+/* All are collected first, since an ear that hears may open and close ears. */
+static bool receive(bus *self, bool readable)
+{
+    if (!self->trunk || !trunk_read(self->trunk, readable))
         return false;
     self->heard = bus_now(self);
     self->probed = 0;
     for (const bus_ear *ear = self->ears; ear; ear = ear->hh.next)
-        collect(self, ear);
+        if (ear->subscription)
+            collect(self, ear);
     wire_require(&self->letters);
-    for (size_t i = 0; i < self->letters.size / sizeof(letter); i++) {
-        const letter *next = (const letter *)self->letters.data + i;
-        bus_ear *ear;
-        HASH_FIND(hh, self->ears, &next->ear, sizeof next->ear, ear);
-        if (ear && !next->message)
-            ear->unserved(ear->context);
-        else if (ear && ear->hear)
-            ear->hear(ear->context, next->message);
-        else
-            bus_discard(next->message);
-    }
+    for (size_t i = 0; i < self->letters.size / sizeof(letter); i++)
+        deliver(self, ((const letter *)self->letters.data)[i]);
     self->letters.size = 0;
     return true;
 }
 
 static void on_readable(void *context)
 {
-    receive(context);
+    receive(context, true);
 }
 
 static void subscribe(bus *self, bus_ear *ear)
 {
-    if (!bus_is_connected(self))
+    if (ear->shared || !bus_is_connected(self))
         return;
     natsStatus status = natsConnection_SubscribeSync(&ear->subscription,
                                                      trunk_connection(self->trunk), ear->subject);
@@ -180,7 +203,7 @@ static void keep_connected(bus *self)
 
 void bus_chores(bus *self)
 {
-    for (int reads = 0; reads < MAX_READS && receive(self);)
+    for (int reads = 0; reads < MAX_READS && receive(self, false);)
         reads++;
     keep_connected(self);
     for (bus_ear *ear = self->ears, *next; ear; ear = next) {
@@ -240,14 +263,18 @@ bus *bus_open(uv_loop_t *loop, const config *settings, const char *name, filterd
     }
     take_trunk(self, dialled);
     char inbox[BUS_SUBJECT_SIZE];
-    snprintf(inbox, sizeof inbox, "_INBOX.%" PRIx64, wire_random());
+    int size = snprintf(inbox, sizeof inbox, "_INBOX.%" PRIx64, wire_random());
     bus_listen(self, &self->probe, inbox);
+    self->replies = (bus_ear){.context = self, .hear = on_reply, .unserved = on_unserved};
+    memcpy(inbox + size, ".*.*", sizeof ".*.*");
+    bus_listen(self, &self->replies, inbox);
     return self;
 }
 
 void bus_close(bus *self)
 {
     bus_unlisten(self, &self->probe);
+    bus_unlisten(self, &self->replies);
     if (self->redial)
         self->redial->errand.owner = NULL;
     if (bus_is_connected(self))
@@ -287,6 +314,14 @@ void bus_listen(bus *self, bus_ear *ear, const char *subject)
     if (!ear->hh.tbl)
         abort(); /* as memory.h does */
     subscribe(self, ear);
+}
+
+void bus_expect(bus *self, bus_ear *ear)
+{
+    char subject[BUS_SUBJECT_SIZE];
+    snprintf(subject, sizeof subject, "%.64s.%" PRIu64, self->probe.subject, self->last_ear + 1);
+    ear->shared = true;
+    bus_listen(self, ear, subject);
 }
 
 void bus_unlisten(bus *self, bus_ear *ear)

@@ -15,10 +15,12 @@ typedef struct bus_ear {
     void *context;
     void (*hear)(void *context, natsMsg *message); /* which is now its to discard */
     void (*chore)(void *context);                  /* from bus_chores; it may close no other ear */
-    void (*unserved)(
-        void *context); /* optional: nobody took a request that named it for the reply */
+    /* Optional: nobody took a request that named it for the reply; or, after bus_expect, that
+     * named any such ear. */
+    void (*unserved)(void *context);
     uint64_t id;
     char subject[BUS_SUBJECT_SIZE];
+    bool shared; /* it has no subscription of its own */
     natsSubscription *subscription;
     UT_hash_handle hh;
 } bus_ear;
@@ -33,6 +35,10 @@ jsCtx *bus_jetstream(bus *self); /* for errands: its calls block */
 
 /* Listens on a subject, which may have wildcards, in place of any that the ear had. */
 void bus_listen(bus *self, bus_ear *ear, const char *subject);
+
+/* Listens on the subjects that add a token to the one that it is given. Such ears share one
+ * subscription, since nats.c must be asked about each after every read. */
+void bus_expect(bus *self, bus_ear *ear);
 void bus_unlisten(bus *self, bus_ear *ear);
 
 /* At most once, and not at all while NATS is out of reach. reply may be NULL. */

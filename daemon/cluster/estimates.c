@@ -14,8 +14,10 @@ typedef struct {
 /* A full estimate of the report in hand. */
 typedef struct {
     const wire_estimate *head;
-    hub_stream *mirror; /* or NULL */
-    uint64_t seq;       /* of its last sequel */
+    size_t values_size;
+    hub_stream *mirror;          /* or NULL */
+    const feed_subscriber *sole; /* from hub_mirror */
+    uint64_t seq;                /* of its last sequel */
 } known_name;
 
 struct estimates {
@@ -103,53 +105,69 @@ static inline hub_update unpack(estimates *self, const wire_estimate *head, cons
                         .frame = &self->frame};
 }
 
-static inline void publish(estimates *self, known_name *name, int64_t t, const void *values)
+__attribute__((always_inline)) static inline void publish(estimates *self, known_name *name,
+                                                          int64_t t, const void *values)
 {
     hub *front = self->owner->host->hub;
     filterd_estimate estimate;
     hub_update update = unpack(self, name->head, values, &estimate);
     estimate.seq = name->seq;
     estimate.t = t;
+    if (name->sole) {
+        update.sole = true;
+        update.hint = &name->mirror->hint;
+        name->sole->estimate(name->sole->context, &update);
+        return;
+    }
     if (!name->mirror && model_of(self, name->head)->model)
         name->mirror = hub_mirror_of(front, model_of(self, name->head)->model, update.stream,
                                      update.stream_size);
     if (name->mirror)
-        hub_mirror(front, name->mirror, &update, self->now);
+        name->sole = hub_mirror(front, name->mirror, &update, self->now);
 }
 
-void estimates_take_full(estimates *self, bytes_reader *in)
+static void publish_full(void *context, hub_name given, hub_stream *mirror)
 {
-    const wire_estimate *heads[HUB_PREFETCH];
-    hub_tick sought[HUB_PREFETCH];
+    estimates *self = context;
+    const wire_estimate *head = (const wire_estimate *)given.text - 1;
+    known_name name = {head, model_of(self, head)->values_size, mirror, NULL, head->seq};
+    publish(self, &name, head->t, given.text + given.size + 1);
+    if (self->name_count < WIRE_MAX_NAMES)
+        self->names[self->name_count++] = name;
+}
+
+void estimates_take_full(estimates *self, bytes_reader *items)
+{
+    hub_name names[HUB_VISITS];
     size_t count = 0;
-    for (; count < HUB_PREFETCH && in->size && *in->data == ITEM_ESTIMATE; count++) {
-        heads[count] = take_full(self, in);
-        if (!heads[count])
+    bytes_reader in = *items;
+    while (count < HUB_VISITS && in.size && *in.data == ITEM_ESTIMATE) {
+        __builtin_prefetch(in.data + WIRE_READ_AHEAD);
+        __builtin_prefetch(in.data + WIRE_READ_AHEAD + MEMORY_ALIGNMENT);
+        const wire_estimate *head = take_full(self, &in);
+        if (!head)
             break;
-        sought[count].stream = name_of(heads[count]);
-        sought[count].stream_size = heads[count]->name_size;
+        names[count++] = (hub_name){name_of(head), head->name_size};
     }
-    hub_look_up(self->owner->host->hub, sought, count);
-    for (size_t i = 0; i < count; i++) {
-        known_name name = {heads[i], sought[i].known, heads[i]->seq};
-        publish(self, &name, name.head->t, name_of(name.head) + name.head->name_size + 1);
-        if (self->name_count < WIRE_MAX_NAMES)
-            self->names[self->name_count++] = name;
-    }
+    *items = in;
+    hub_visit(self->owner->host->hub, names, count, publish_full, self);
 }
 
-void estimates_take_sequels(estimates *self, bytes_reader *in)
+void estimates_take_sequels(estimates *self, bytes_reader *items)
 {
-    while (in->size && *in->data == ITEM_SEQUEL) {
-        const wire_sequel *head = (const wire_sequel *)bytes_take(in, sizeof *head);
+    bytes_reader in = *items;
+    while (in.size && *in.data == ITEM_SEQUEL) {
+        __builtin_prefetch(in.data + WIRE_READ_AHEAD);
+        const wire_sequel *head = (const wire_sequel *)bytes_take(&in, sizeof *head);
         known_name *name = head && head->name < self->name_count ? &self->names[head->name] : NULL;
-        if (!name || !bytes_take(in, model_of(self, name->head)->values_size)) {
-            in->failed = true;
-            return;
+        if (!name || !bytes_take(&in, name->values_size)) {
+            in.failed = true;
+            break;
         }
         name->seq++;
         publish(self, name, head->t, head + 1);
     }
+    *items = in;
 }
 
 void estimates_take_confirmation(estimates *self, const wire_report *report, bytes_reader *in)
@@ -195,5 +213,5 @@ void estimates_take_standing(estimates *self, bytes_reader *in)
 void estimates_forget_mirrors(estimates *self)
 {
     for (size_t i = 0; i < self->name_count; i++)
-        self->names[i].mirror = NULL;
+        self->names[i].mirror = NULL, self->names[i].sole = NULL;
 }

@@ -87,7 +87,7 @@ static uint32_t format_for_all(const intake *self)
 
 static void open_batch(intake *self, lane *to)
 {
-    if (draft_is_full(&to->open))
+    if (to->open.records.size && draft_is_full(&to->open))
         seal(self, to);
     if (!to->open.records.size)
         draft_open(&to->open, format_for_all(self));
@@ -110,33 +110,34 @@ void intake_switch(intake *self, const wire_model *model)
         if (to->open.records.size > sizeof(wire_batch))
             seal(self, to);
         open_batch(self, to);
-        wire_put_model(&to->open.models, model);
+        draft_add_model(&to->open, model);
     }
 }
 
-/* Side by side, digests take a fraction of the time that they do one between two ticks. */
-__attribute__((flatten)) static void on_prefetch(void *context, hub_tick *ticks, size_t count)
-{
-    const intake *self = context;
-    for (size_t i = 0; i < count; i++)
-        ticks[i].digest = wire_digest(ticks[i].stream, ticks[i].stream_size);
-    for (size_t i = 0; i < count; i++)
-        roster_prefetch(&self->lanes[cluster_partition_of(self->owner, ticks[i].digest)].open.names,
-                        ticks[i].digest);
-}
-
-static rpc_code on_tick(void *context, hub_model *model, const hub_tick *tick)
+/* In three passes, so that the ticks' digests and waits for memory overlap. */
+static void on_ticks(void *context, hub_model *const *models, const hub_tick *ticks, size_t count)
 {
     intake *self = context;
-    uint64_t digest = tick->digest ? tick->digest : wire_digest(tick->stream, tick->stream_size);
-    lane *to = &self->lanes[cluster_partition_of(self->owner, digest)];
-    self->pending_ticks++;
-    self->fresh++;
-    if (!draft_add_routine(&to->open, model, tick, digest)) {
-        open_batch(self, to);
-        draft_add_tick(&to->open, self->owner->catalog, model, tick, digest);
+    uint64_t digests[HUB_PREFETCH];
+    lane *lanes[HUB_PREFETCH];
+    for (size_t i = 0; i < count; i++) {
+        digests[i] = wire_digest(ticks[i].stream, ticks[i].stream_size);
+        lanes[i] = &self->lanes[cluster_partition_of(self->owner, digests[i])];
+        roster_prefetch_slot(&lanes[i]->open.names, digests[i]);
     }
-    return RPC_OK;
+    for (size_t i = 0; i < count; i++)
+        roster_prefetch_name(&lanes[i]->open.names, &lanes[i]->open.records, ticks[i].stream_size,
+                             digests[i]);
+    for (size_t i = 0; i < count; i++) {
+        draft *open = &lanes[i]->open;
+        if (!draft_is_ready(open, models[i])) {
+            open_batch(self, lanes[i]);
+            draft_name_model(open, self->owner->catalog, models[i]);
+        }
+        draft_add_tick(open, models[i], &ticks[i], digests[i]);
+    }
+    self->pending_ticks += count;
+    self->fresh += count;
 }
 
 static void on_forget(void *context, hub_sender *sender)
@@ -163,7 +164,7 @@ static void drop_first(intake *self, lane *from)
     batch *first = from->unanswered;
     DL_DELETE(from->unanswered, first);
     self->pending_size -= first->size;
-    self->pending_ticks -= first->stubs.ticks;
+    self->pending_ticks -= first->stubs.last.end;
     filterd_bytes_free(&first->stubs.runs);
     free(first);
 }
@@ -220,21 +221,22 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
         end_wait(self, wait, NULL);
 }
 
-static bool lingers(intake *self)
+uint64_t intake_linger(const intake *self)
 {
-    uint64_t now = bus_now(self->owner->bus);
-    if (self->fresh >= RUSH_TICKS) {
-        self->rushed = now;
-        self->rush_began = self->rush_began ? self->rush_began : now;
-    }
-    self->fresh = 0;
-    if (now >= self->rushed + LINGER_MS || now >= self->rush_began + MAX_LINGER_MS)
-        self->rush_began = 0;
-    return self->rush_began;
+    uint64_t now = bus_now(self->owner->bus), end = self->rushed + LINGER_MS;
+    end = self->rush_began + MAX_LINGER_MS < end ? self->rush_began + MAX_LINGER_MS : end;
+    return self->rush_began && now < end ? end - now : 0;
 }
 
-bool intake_is_lingering(const intake *self)
+static bool lingers(intake *self)
 {
+    if (self->fresh >= RUSH_TICKS) {
+        self->rushed = bus_now(self->owner->bus);
+        self->rush_began = self->rush_began ? self->rush_began : self->rushed;
+    }
+    self->fresh = 0;
+    if (!intake_linger(self))
+        self->rush_began = 0;
     return self->rush_began;
 }
 
@@ -321,10 +323,8 @@ intake *intake_new(cluster *owner)
     for (size_t i = 0; i < owner->shelf.partitions; i++)
         self->lanes[i].log =
             appender_new(owner->bus, shelf_name(&owner->shelf, subject, '.', "log.%zu", i));
-    hub_set_router(owner->host->hub, &(hub_router){.context = self,
-                                                   .submit = on_tick,
-                                                   .prefetch = on_prefetch,
-                                                   .forget = on_forget});
+    hub_set_router(owner->host->hub,
+                   &(hub_router){.context = self, .submit = on_ticks, .forget = on_forget});
     return self;
 }
 

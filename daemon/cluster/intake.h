@@ -26,8 +26,8 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
 void intake_turn(intake *self);
 void intake_chore(intake *self);
 
-/* Whether it holds batches back, and needs another turn within a millisecond. */
-bool intake_is_lingering(const intake *self);
+/* Milliseconds for which it holds batches back, after which it needs another turn; or 0. */
+uint64_t intake_linger(const intake *self);
 
 /* How the tick at that place in the batch of that number ended; its tag is filled in. */
 void intake_outcome(intake *self, size_t partition, uint64_t number, uint32_t tick,

@@ -157,14 +157,15 @@ static bool take_other(machine *self, bytes_reader *in)
 static bool take_records(machine *self, bytes_reader records, int64_t time)
 {
     machine_batch batch;
+    batch.machine = self;
     batch.records = records;
     batch.time = time;
     batch.ticks = batch.name_count = 0;
     while (batch.records.size && !batch.records.failed) {
         if (*batch.records.data == RECORD_SEQUEL) {
-            records_take_sequels(self, &batch);
+            records_take_sequels(&batch);
         } else if (*batch.records.data == RECORD_TICK) {
-            records_take_ticks(self, &batch);
+            records_take_ticks(&batch);
         } else if (take_other(self, &batch.records)) {
             for (size_t i = 0; i < batch.name_count; i++)
                 batch.names[i].known = NULL;

@@ -76,12 +76,14 @@ void machine_switch(machine *self, const wire_model *named);
 /* records.c */
 
 typedef struct {
-    const wire_tick *head;
+    const char *text;
+    uint32_t size, value_count;
     hub_stream *known; /* as in hub_tick */
 } machine_name;
 
 /* The batch in hand. */
 typedef struct {
+    machine *machine;
     bytes_reader records; /* those still to come */
     int64_t time;
     uint32_t ticks, name_count; /* so far */
@@ -89,8 +91,8 @@ typedef struct {
 } machine_batch;
 
 /* Each takes one record of its kind at least, or fails the input. */
-void records_take_ticks(machine *self, machine_batch *batch);
-void records_take_sequels(machine *self, machine_batch *batch);
+void records_take_ticks(machine_batch *batch);
+void records_take_sequels(machine_batch *batch);
 
 /* snapshot.c */
 

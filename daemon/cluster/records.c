@@ -42,73 +42,90 @@ static rpc_code submit_with_care(machine *self, hub_tick *tick, uint8_t flags, i
     return code;
 }
 
-static inline void submit(machine *self, machine_batch *batch, hub_tick *tick, uint8_t flags)
+static inline hub_id read_id(bytes_reader *in)
 {
-    tick->sender = &self->sender;
-    tick->tag = batch->ticks++;
-    tick->confirm = flags & TICK_CONFIRM;
-    tick->admitted = false;
-    filterd_error error;
-    rpc_code code = flags & TICK_NOW || self->outdated.size
-                        ? submit_with_care(self, tick, flags, batch->time, &error)
-                        : hub_submit(self->view.hub, tick, &error);
-    if (code)
-        refuse(self, tick, code, error.message);
+    bytes_reader source = wire_blob(in);
+    return (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
 }
 
-/* Reads what follows a tick's name, or would. False if it is malformed. */
-static inline bool read_rest(bytes_reader *in, const wire_tick *named, uint8_t flags,
-                             hub_tick *tick, hub_id *id)
+/* Takes what follows a tick's name, or would. False if it is malformed. */
+static inline bool skip_rest(bytes_reader *in, size_t value_count, uint8_t flags)
 {
-    tick->stream = (const char *)(named + 1);
-    tick->stream_size = named->name_size;
-    tick->value_count = named->value_count;
-    tick->values = bytes_take(in, named->value_count * sizeof(double));
-    tick->id = NULL;
+    __builtin_prefetch(in->data + WIRE_READ_AHEAD);
+    bytes_take(in, value_count * sizeof(double));
     if (flags & TICK_HAS_ID) {
-        bytes_reader source = wire_blob(in);
-        *id = (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
-        tick->id = id;
+        bytes_reader id = *in; /* so that the caller's can stay in registers */
+        read_id(&id);
+        *in = id;
     }
     return !in->failed;
 }
 
-void records_take_ticks(machine *self, machine_batch *batch)
+/* `rest` has passed skip_rest. */
+__attribute__((always_inline)) static inline void submit(machine_batch *batch,
+                                                         const machine_name *name, uint8_t flags,
+                                                         int64_t t, const uint8_t *rest)
 {
-    const wire_tick *heads[HUB_PREFETCH];
-    hub_tick ticks[HUB_PREFETCH];
-    hub_id ids[HUB_PREFETCH];
-    size_t count = 0;
-    bytes_reader *in = &batch->records;
-    for (; count < HUB_PREFETCH && in->size && *in->data == RECORD_TICK; count++) {
-        const wire_tick *head = heads[count] = (const wire_tick *)bytes_take(in, sizeof *head);
-        if (!head || !bytes_take(in, head->name_size) ||
-            !read_rest(in, head, head->flags, &ticks[count], &ids[count]))
-            break;
-        ticks[count].t = head->t;
+    machine *self = batch->machine;
+    hub_id id;
+    hub_tick tick = {.stream = name->text,
+                     .stream_size = name->size,
+                     .t = t,
+                     .values = rest,
+                     .value_count = name->value_count,
+                     .sender = &self->sender,
+                     .tag = batch->ticks++,
+                     .confirm = flags & TICK_CONFIRM,
+                     .known = name->known};
+    if (flags & TICK_HAS_ID) {
+        id = read_id(&(bytes_reader){rest + name->value_count * sizeof(double), SIZE_MAX, false});
+        tick.id = &id;
     }
-    hub_prefetch(self->view.hub, ticks, count);
-    for (size_t i = 0; i < count; i++) {
-        if (batch->name_count < WIRE_MAX_NAMES)
-            batch->names[batch->name_count++] = (machine_name){heads[i], ticks[i].known};
-        submit(self, batch, &ticks[i], heads[i]->flags);
-    }
+    filterd_error error;
+    rpc_code code = flags & TICK_NOW || self->outdated.size
+                        ? submit_with_care(self, &tick, flags, batch->time, &error)
+                        : hub_submit(self->view.hub, &tick, &error);
+    if (code)
+        refuse(self, &tick, code, error.message);
 }
 
-void records_take_sequels(machine *self, machine_batch *batch)
+static void submit_named(void *context, hub_name given, hub_stream *known)
 {
-    bytes_reader *in = &batch->records;
-    while (in->size && *in->data == RECORD_SEQUEL) {
-        const wire_tick_sequel *head = (const wire_tick_sequel *)bytes_take(in, sizeof *head);
-        hub_tick tick;
-        hub_id id;
-        if (!head || head->name >= batch->name_count ||
-            !read_rest(in, batch->names[head->name].head, head->flags, &tick, &id)) {
-            in->failed = true;
-            return;
-        }
-        tick.t = head->t;
-        tick.known = batch->names[head->name].known;
-        submit(self, batch, &tick, head->flags);
+    machine_batch *batch = context;
+    const wire_tick *head = (const wire_tick *)given.text - 1;
+    machine_name name = {given.text, head->name_size, head->value_count, known};
+    if (batch->name_count < WIRE_MAX_NAMES)
+        batch->names[batch->name_count++] = name;
+    submit(batch, &name, head->flags, head->t, (const uint8_t *)given.text + given.size);
+}
+
+void records_take_ticks(machine_batch *batch)
+{
+    hub_name names[HUB_VISITS];
+    size_t count = 0;
+    bytes_reader in = batch->records;
+    while (count < HUB_VISITS && in.size && *in.data == RECORD_TICK) {
+        const wire_tick *head = (const wire_tick *)bytes_take(&in, sizeof *head);
+        if (!head || !bytes_take(&in, head->name_size) ||
+            !skip_rest(&in, head->value_count, head->flags))
+            break;
+        names[count++] = (hub_name){(const char *)(head + 1), head->name_size};
     }
+    batch->records = in;
+    hub_visit(batch->machine->view.hub, names, count, submit_named, batch);
+}
+
+void records_take_sequels(machine_batch *batch)
+{
+    bytes_reader in = batch->records;
+    while (in.size && *in.data == RECORD_SEQUEL) {
+        const wire_tick_sequel *head = (const wire_tick_sequel *)bytes_take(&in, sizeof *head);
+        if (!head || head->name >= batch->name_count ||
+            !skip_rest(&in, batch->names[head->name].value_count, head->flags)) {
+            in.failed = true;
+            break;
+        }
+        submit(batch, &batch->names[head->name], head->flags, head->t, (const uint8_t *)(head + 1));
+    }
+    batch->records = in;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/cluster/wire.h"
+#include "proto/rpc/names.h"
 
 #define ROSTER_SLOTS (2 * WIRE_MAX_NAMES)
 #define ROSTER_MIN_SLOTS 256
@@ -33,28 +34,25 @@ static inline void roster_begin_batch(roster *self)
     self->count = 0;
 }
 
-/* A name is too short for memcmp to be worth its call. */
-static inline bool roster_is_same(const char *a, const char *b, size_t size)
-{
-    const size_t word = sizeof(uint64_t);
-    for (size_t at = 0; at + word < size; at += word)
-        if (memcmp(a + at, b + at, word) != 0)
-            return false;
-    if (size >= word)
-        return !memcmp(a + size - word, b + size - word, word);
-    while (size && a[size - 1] == b[size - 1])
-        size--;
-    return !size;
-}
-
 static inline unsigned roster_mark(uint64_t digest)
 {
     return digest / ROSTER_SLOTS % 64;
 }
 
-static inline void roster_prefetch(const roster *self, uint64_t digest)
+/* Two steps that start to fetch what roster_find will read. */
+static inline void roster_prefetch_slot(const roster *self, uint64_t digest)
 {
     __builtin_prefetch(&self->slots[digest & self->mask]);
+}
+
+static inline void roster_prefetch_name(const roster *self, const filterd_bytes *batch, size_t size,
+                                        uint64_t digest)
+{
+    if (!batch->size)
+        return;
+    const uint8_t *known = batch->data + self->slots[digest & self->mask].start;
+    __builtin_prefetch(known);
+    __builtin_prefetch(known + sizeof(wire_tick) + size);
 }
 
 /* The place of an earlier tick with this name; or -1. */
@@ -67,7 +65,7 @@ static inline int roster_find(const roster *self, const filterd_bytes *batch, co
             break;
         const wire_tick *known = (const wire_tick *)(batch->data + slot.start);
         if (slot.mark == roster_mark(digest) && known->name_size == size &&
-            roster_is_same((const char *)(known + 1), name, size))
+            names_equal((const char *)(known + 1), name, size))
             return slot.place;
     }
     return -1;

@@ -13,15 +13,18 @@ typedef struct {
     uint32_t flags, engines;
 } sequels_last;
 
-/* Starts as {0}. A slot is only a hint, so none has to be cleared. */
+/* Starts as {0}. A hint is the number of a stream's last full estimate, among those of all reports
+ * and modulo 2^16. It is checked, so none has to be cleared. */
 typedef struct {
-    size_t count, trusted; /* full estimates; the first whose address still holds */
-    uint16_t slots[1 << SEQUELS_BITS];
+    uint16_t first;                    /* the number of this report's first */
+    size_t count, trusted;             /* full estimates; the first whose address still holds */
+    uint16_t hints[1 << SEQUELS_BITS]; /* for streams that have several subscribers */
     sequels_last lasts[WIRE_MAX_NAMES];
 } sequels;
 
 static inline void sequels_begin_report(sequels *self)
 {
+    self->first = (uint16_t)(self->first + self->count);
     self->count = self->trusted = 0;
 }
 
@@ -37,16 +40,19 @@ static inline int sequels_find_or_add(sequels *self, const hub_update *update)
 {
     const filterd_estimate *next = update->estimate;
     uint64_t spread = (uintptr_t)update->stream * UINT64_C(0x9e3779b97f4a7c15); /* Fibonacci's */
-    uint16_t *place = &self->slots[spread >> (64 - SEQUELS_BITS)];
-    sequels_last *last = &self->lasts[*place];
-    if (*place >= self->trusted && *place < self->count && last->stream == update->stream &&
-        last->seq + 1 == next->seq && last->flags == next->flags && last->alarms == next->alarms &&
-        last->engines == next->engines) {
-        last->seq++;
-        return *place;
+    uint16_t *hint = update->sole ? update->hint : &self->hints[spread >> (64 - SEQUELS_BITS)];
+    uint16_t place = (uint16_t)(*hint - self->first);
+    if (place >= self->trusted && place < self->count) {
+        sequels_last *last = &self->lasts[place];
+        if (last->stream == update->stream && last->seq + 1 == next->seq &&
+            last->flags == next->flags && last->alarms == next->alarms &&
+            last->engines == next->engines) {
+            last->seq++;
+            return place;
+        }
     }
     if (self->count < WIRE_MAX_NAMES) {
-        *place = (uint16_t)self->count;
+        *hint = (uint16_t)(self->first + self->count);
         self->lasts[self->count++] =
             (sequels_last){update->stream, next->seq, next->alarms, next->flags, next->engines};
     }

@@ -66,8 +66,8 @@ static void on_turn(void *context)
     intake_turn(all->intake);
     couriers_turn(all->couriers);
     bus_flush(all->bus);
-    if (busy || intake_is_lingering(all->intake))
-        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : 1, 0);
+    if (busy || intake_linger(all->intake))
+        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : intake_linger(all->intake), 0);
 }
 
 static void check_health(cluster *self)
@@ -258,6 +258,7 @@ static bool start(server *host, void **state, filterd_error *error)
      */
     mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 8);
     mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
+    mallopt(M_MXFAST, 0); /* or each large block would have the small ones sorted out */
     node *self = memory_new(1, sizeof *self);
     cluster *all = &self->cluster;
     *all = (cluster){

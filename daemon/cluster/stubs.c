@@ -6,11 +6,13 @@ void stubs_forget(stubs *self, const hub_sender *sender)
     for (size_t i = 0; i < self->runs.size / sizeof *runs; i++)
         if (runs[i].sender == sender)
             runs[i].sender = NULL;
+    if (self->last.sender == sender)
+        self->last.sender = NULL;
 }
 
 void stubs_tell(stubs *self, uint32_t tick, hub_outcome *outcome, stats *counters)
 {
-    if (tick >= self->ticks)
+    if (tick >= self->last.end)
         return;
     stubs_run *run = (stubs_run *)self->runs.data;
     for (size_t left = self->runs.size / sizeof *run; left > 1; left -= left / 2)

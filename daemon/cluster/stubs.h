@@ -3,12 +3,6 @@
 
 #include "daemon/hub/hub.h"
 
-/* Starts as {0}. */
-typedef struct {
-    filterd_bytes runs;
-    uint32_t ticks;
-} stubs;
-
 typedef struct {
     hub_sender *sender;
     hub_model *model;
@@ -17,16 +11,27 @@ typedef struct {
     uint32_t refused;
 } stubs_run;
 
+/* Starts as {0}. */
+typedef struct {
+    filterd_bytes runs;
+    stubs_run last; /* it joins them when it is closed */
+} stubs;
+
+/* Comes between the last tick and the first outcome. */
+static inline void stubs_close(stubs *self)
+{
+    if (self->last.end)
+        filterd_bytes_append(&self->runs, &self->last, sizeof self->last);
+}
+
 static inline void stubs_add(stubs *self, hub_model *model, const hub_tick *tick)
 {
-    stubs_run *last = self->runs.size ? (stubs_run *)(self->runs.data + self->runs.size) - 1 : NULL;
-    self->ticks++;
-    if (last && last->sender == tick->sender && last->model == model && last->tag == tick->tag)
-        last->end = self->ticks;
-    else
-        filterd_bytes_append(&self->runs,
-                             &(stubs_run){tick->sender, model, tick->tag, self->ticks, 0},
-                             sizeof(stubs_run));
+    stubs_run *last = &self->last;
+    if (last->sender != tick->sender || last->model != model || last->tag != tick->tag) {
+        stubs_close(self);
+        *last = (stubs_run){tick->sender, model, tick->tag, last->end, 0};
+    }
+    last->end++;
 }
 
 void stubs_forget(stubs *self, const hub_sender *sender);

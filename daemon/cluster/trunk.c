@@ -146,10 +146,11 @@ static bool has_input(trunk *self)
     return whole;
 }
 
-bool trunk_read(trunk *self)
+bool trunk_read(trunk *self, bool readable)
 {
     size_t size = 0;
-    while (size < WIRE_MESSAGE_SIZE && !self->lost && has_input(self)) {
+    bool sure = readable && self->heard && !self->secure;
+    while (size < WIRE_MESSAGE_SIZE && !self->lost && (sure || has_input(self))) {
         natsConnection_ProcessReadEvent(self->connection);
         size += self->secure ? TLS_RECORD_SIZE : WIRE_MESSAGE_SIZE;
     }

@@ -26,8 +26,8 @@ natsConnection *trunk_connection(const trunk *self);
 bool trunk_is_lost(const trunk *self);
 
 /* Passes a message's worth of bytes, at the most, on to the subscriptions. False if none had come.
- */
-bool trunk_read(trunk *self);
+ * `readable`: the loop has just said so. */
+bool trunk_read(trunk *self, bool readable);
 
 /* Writes what the socket takes, and the rest when it can. */
 void trunk_write(trunk *self);

@@ -29,6 +29,7 @@
 #define WIRE_MESSAGE_SIZE (256 << 10)
 
 #define WIRE_WRITE_AHEAD 256 /* bytes: messages are written side by side, into cold memory */
+#define WIRE_READ_AHEAD 1024
 
 #define WIRE_PACKED __attribute__((packed))
 

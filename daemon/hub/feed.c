@@ -207,13 +207,16 @@ __attribute__((noinline)) static void publish_to_watches(feed *self, hub_stream 
 }
 
 /* Most streams have one subscriber, and their watches then need not be fetched. */
-void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int64_t now)
+const feed_subscriber *feed_publish(feed *self, hub_stream *stream, const hub_update *update,
+                                    int64_t now)
 {
     const feed_subscription *sole = stream->sole;
-    if (sole && sole->live && stream->matched == self->serial)
-        sole->subscriber.estimate(sole->subscriber.context, update);
-    else
+    if (!sole || !sole->live || stream->matched != self->serial) {
         publish_to_watches(self, stream, update, now);
+        return NULL;
+    }
+    sole->subscriber.estimate(sole->subscriber.context, update);
+    return &sole->subscriber;
 }
 
 static void stop_owing(feed *self, hub_stream *stream)

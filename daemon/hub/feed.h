@@ -24,7 +24,7 @@ typedef struct feed_event {
 } feed_event;
 
 /* Callbacks only queue bytes: they may not subscribe, unsubscribe or call the hub. */
-typedef struct {
+typedef struct feed_subscriber {
     const char *pattern; /* copied */
     /* At most one estimate a stream in so many nanoseconds; 0 for all. If some were held back,
      * the stream's latest follows when the time is up. */
@@ -72,7 +72,10 @@ void feed_each(const feed *self, void (*visit)(void *context, const feed_subscri
 /* For the hub. */
 feed *feed_new(stats *counters);
 void feed_free(feed *self);
-void feed_publish(feed *self, hub_stream *stream, const hub_update *update, int64_t steady_now);
+
+/* Returns the subscriber, if it is known to be the only one and to take every estimate. */
+const feed_subscriber *feed_publish(feed *self, hub_stream *stream, const hub_update *update,
+                                    int64_t steady_now);
 void feed_announce(feed *self, hub_stream *stream, const feed_event *event); /* stream or NULL */
 void feed_forget(feed *self, hub_stream *stream);
 

@@ -124,6 +124,7 @@ static void accept_tick(hub *self, const hub_entry *entry, const filterd_estimat
                          .form = model->form,
                          .estimate = estimate,
                          .sole = stream->watch_count == 1,
+                         .hint = &stream->hint,
                          .frame = &self->frame};
     if (entry->confirm && entry->sender)
         tell_sender(entry, estimate, &update);

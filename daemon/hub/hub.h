@@ -54,14 +54,15 @@ struct hub_stream {
     journal_ids ids;
     journal_mark mark; /* the journal's to use */
     struct feed_watch *watches;
-    int64_t quiet_until;            /* every subscriber holds its estimates back until then */
+    int64_t quiet_until; /* every subscriber holds its estimates back until then */
+    trail *trail;        /* or NULL */
+    pulse pulse;
+    float nis, w2;                  /* moving averages, nis per channel; NaN before the first */
     struct feed_subscription *sole; /* of its only watch, if that takes every estimate; or NULL */
     uint64_t matched;               /* the newest subscription that was tried on it */
-    trail *trail;                   /* or NULL */
-    pulse pulse;
-    float nis, w2; /* moving averages, nis per channel; NaN before the first */
     uint32_t watch_count;
-    bool silent; /* that alarm is on */
+    uint16_t hint; /* see hub_update */
+    bool silent;   /* that alarm is on */
     uint8_t alarm_count;
 
     /* From here on, what finding it and queueing a tick touch too. */
@@ -88,6 +89,7 @@ typedef struct {
     const rpc_template *form;
     const filterd_estimate *estimate;
     bool sole;            /* one subscriber at most wants it, so the cache is of no use */
+    uint16_t *hint;       /* with `sole`: that one's to keep with the stream, but not to trust */
     filterd_bytes *frame; /* feed_frame's cache: empty at first */
 } hub_update;
 
@@ -122,7 +124,6 @@ typedef struct {
 
     bool admitted;     /* by an earlier run or another daemon: the router and limits are skipped */
     hub_stream *known; /* the stream of that name, from hub_prefetch; or NULL */
-    uint64_t digest;   /* likewise, for a router; or 0 */
 } hub_tick;
 
 /* Told of every change to the streams, in the order in which to repeat them. */
@@ -136,11 +137,11 @@ typedef struct {
 } hub_journal;
 
 /* Takes ticks in the hub's place, once their model, lengths and time have passed its checks. It
- * returns RPC_OK, and tells their senders later, in each stream's order. */
+ * tells their senders later, in each stream's order. */
 typedef struct {
     void *context;
-    rpc_code (*submit)(void *context, hub_model *model, const hub_tick *tick);
-    void (*prefetch)(void *context, hub_tick *ticks, size_t count); /* sets their digests */
+    /* Up to HUB_PREFETCH, each with its model. */
+    void (*submit)(void *context, hub_model *const *models, const hub_tick *ticks, size_t count);
     void (*forget)(void *context, hub_sender *sender);
 } hub_router;
 
@@ -166,6 +167,23 @@ const char *hub_failure(const hub *self);
 /* Optional: looks up to HUB_PREFETCH names up side by side, and sets each tick's `known`. That
  * holds for any tick of that name, as long as the hub is only submitted to and flushed. */
 void hub_prefetch(const hub *self, hub_tick *ticks, size_t count);
+
+#define HUB_VISITS 256
+
+typedef struct {
+    const char *text;
+    size_t size;
+} hub_name;
+
+typedef void hub_visitor(void *context, hub_name name, hub_stream *known);
+
+/* The same for up to HUB_VISITS names in turn, whose streams are fetched during earlier visits. */
+void hub_visit(const hub *self, const hub_name *names, size_t count, hub_visitor *visit,
+               void *context);
+
+/* Optional, with a router: hands it up to HUB_PREFETCH ticks side by side, and returns how many. It
+ * stops at one that needs hub_submit. */
+size_t hub_route(hub *self, const hub_tick *ticks, size_t count);
 
 /* RPC_OK: queued. Anything else, RPC_DUPLICATE too, is counted, and the sender is not called. */
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error);
@@ -224,14 +242,14 @@ hub_stream *hub_adopt(hub *self, hub_model *model, journal_stream *replayed);
 
 /* With a router the hub's streams are mirrors: they show what their owners sent, and never run. */
 
-/* As hub_prefetch, which finds no mirrors. */
-void hub_look_up(const hub *self, hub_tick *ticks, size_t count);
-
 /* Finds or adds it. NULL if memory runs out. */
 hub_stream *hub_mirror_of(hub *self, hub_model *model, const char *name, size_t size);
 
-/* The update may be of another version than the one in force. The hub sets its `sole`. */
-void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t steady_now);
+/* The update may be of another version than the one in force. The hub sets its `sole`.
+ * Returns the only subscriber, if the stream's next estimates with the same alarms may go straight
+ * to it, for as long as no subscription changes; or NULL. */
+const struct feed_subscriber *hub_mirror(hub *self, hub_stream *mirror, hub_update *update,
+                                         int64_t steady_now);
 
 /* Gives it its latest estimate, which that version made, and tells nobody. */
 void hub_mirror_set(hub_stream *mirror, const filterd_model *version, const filterd_estimate *last);

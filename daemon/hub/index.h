@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/hub/hub.h"
+#include "proto/rpc/names.h"
 
 typedef struct {
     hub_stream *stream; /* NULL: free */
@@ -32,7 +33,7 @@ static inline size_t index_probe(const stream_index *index, size_t place, uint32
 
 static inline bool index_is_named(const hub_stream *stream, const char *name, size_t size)
 {
-    return stream->name_size == size && !memcmp(stream->name, name, size);
+    return stream->name_size == size && names_equal(stream->name, name, size);
 }
 
 static inline hub_stream *index_find(const stream_index *index, const char *name, size_t size,

@@ -41,16 +41,21 @@ static void show(hub *self, hub_stream *stream, const hub_update *update, int64_
     pulse_add(&stream->pulse, self->now);
 }
 
-void hub_mirror(hub *self, hub_stream *mirror, hub_update *update, int64_t steady_now)
+const feed_subscriber *hub_mirror(hub *self, hub_stream *mirror, hub_update *update,
+                                  int64_t steady_now)
 {
     update->sole = mirror->watch_count == 1;
-    feed_publish(self->feed, mirror, update, steady_now);
-    if (self->config->http || mirror->owing_prev)
+    update->hint = &mirror->hint;
+    const feed_subscriber *sole = feed_publish(self->feed, mirror, update, steady_now);
+    if (self->config->http || (!sole && mirror->owing_prev)) {
         show(self, mirror, update, steady_now);
-    else if (update->estimate->alarms || mirror->alarm_count)
+        return NULL;
+    }
+    if (update->estimate->alarms || mirror->alarm_count)
         hub_mirror_set(mirror, update->model, update->estimate); /* `stats` counts alarms */
     if (!mirror->seen)
-        mirror->seen = clock_wall(); /* or hub_look_up would pass it over */
+        mirror->seen = clock_wall(); /* or hub_visit would pass it over */
+    return sole;
 }
 
 void hub_mirror_event(hub *self, const feed_event *event)

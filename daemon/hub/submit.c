@@ -155,34 +155,6 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
     return rpc_fail(error, RPC_MEMORY, "out of memory");
 }
 
-void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
-{
-    const stream_index *index = &self->streams;
-    uint32_t hashes[HUB_PREFETCH];
-    for (size_t i = 0; i < count; i++) {
-        hashes[i] = table_hash(ticks[i].stream, ticks[i].stream_size);
-        __builtin_prefetch(&index->slots[hashes[i] & index->mask]);
-    }
-    for (size_t i = 0; i < count; i++) {
-        ticks[i].known = index->slots[index_probe(index, hashes[i], hashes[i])].stream;
-        if (ticks[i].known)
-            hub_stream_prefetch(ticks[i].known);
-    }
-    /* Submitting may drop a stream that has yet to accept a tick, or evict a dormant one. */
-    for (hub_tick *tick = ticks; tick < ticks + count; tick++)
-        if (tick->known && !(index_is_named(tick->known, tick->stream, tick->stream_size) &&
-                             tick->known->seen && tick->known->model->serving))
-            tick->known = NULL;
-}
-
-void hub_prefetch(const hub *self, hub_tick *ticks, size_t count)
-{
-    if (self->router.submit)
-        self->router.prefetch(self->router.context, ticks, count);
-    else
-        hub_look_up(self, ticks, count);
-}
-
 static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
 {
     self->stats->refused[code]++;
@@ -195,29 +167,46 @@ static rpc_code count_refusal(hub *self, hub_model *model, rpc_code code)
 __attribute__((noinline)) static rpc_code check_and_route(hub *self, const hub_tick *tick,
                                                           filterd_error *error)
 {
-    if (is_too_far_ahead(self, tick))
-        self->now = clock_wall();
-    self->routed = NULL;
-    rpc_code code = find_model(self, NULL, tick, &self->routed, error);
+    if (hub_route(self, tick, 1))
+        return RPC_OK;
+    self->now = clock_wall();
+    hub_model *model = NULL;
+    rpc_code code = find_model(self, NULL, tick, &model, error);
     if (!code)
-        code = check_tick(self, self->routed, tick, error);
+        code = check_tick(self, model, tick, error);
     if (code)
-        return count_refusal(self, self->routed, code);
-    return self->router.submit(self->router.context, self->routed, tick);
+        return count_refusal(self, model, code);
+    self->router.submit(self->router.context, &model, tick, 1);
+    return RPC_OK;
 }
 
-/* A tick like the last needs no more checks: its owner checks a name before it begins a stream. */
-__attribute__((noinline)) static rpc_code route(hub *self, const hub_tick *tick,
-                                                filterd_error *error)
+static inline bool is_of_model(const hub_tick *tick, const hub_model *model)
 {
-    hub_model *model = self->routed;
-    if (!model || !model->serving || tick->stream_size <= model->hh.keylen ||
-        tick->stream_size > self->config->max_name || tick->stream[model->hh.keylen] != '.' ||
-        tick->value_count != model->info->fields || is_too_far_ahead(self, tick) ||
-        (tick->id && tick->id->source_size > RPC_MAX_SOURCE) ||
-        memcmp(tick->stream, model->name, model->hh.keylen) != 0)
-        return check_and_route(self, tick, error);
-    return self->router.submit(self->router.context, model, tick);
+    return model && model->serving && tick->stream_size > model->hh.keylen &&
+           tick->stream[model->hh.keylen] == '.' &&
+           names_equal(tick->stream, model->name, model->hh.keylen);
+}
+
+/* The rest of a name is checked by its owner, before it begins a stream. */
+size_t hub_route(hub *self, const hub_tick *ticks, size_t count)
+{
+    hub_model *models[HUB_PREFETCH], *model = self->routed;
+    size_t taken = 0;
+    for (; taken < count; taken++) {
+        const hub_tick *tick = &ticks[taken];
+        if (!is_of_model(tick, model)) {
+            model = self->routed = hub_model_of(self, tick->stream, tick->stream_size, NULL);
+            if (!is_of_model(tick, model))
+                break;
+        }
+        if (tick->stream_size > self->config->max_name ||
+            tick->value_count != model->info->fields || is_too_far_ahead(self, tick) ||
+            (tick->id && tick->id->source_size > RPC_MAX_SOURCE))
+            break;
+        models[taken] = model;
+    }
+    self->router.submit(self->router.context, models, ticks, taken);
+    return taken;
 }
 
 __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_tick *tick,
@@ -261,7 +250,7 @@ static inline bool is_routine(const hub *self, const hub_tick *tick)
 rpc_code hub_submit(hub *self, const hub_tick *tick, filterd_error *error)
 {
     if (!is_routine(self, tick))
-        return self->router.submit ? route(self, tick, error) : check_and_submit(self, tick, error);
+        return (self->router.submit ? check_and_route : check_and_submit)(self, tick, error);
     add_entry(self, tick->known, tick, tick->t);
     return RPC_OK;
 }

@@ -13,6 +13,8 @@ typedef struct {
     const char *index, *t, *values, *ids;
     bool has_ids;
     tick_id id; /* without a column, the first tick's */
+    hub_sender *sender;
+    bool tagged; /* with their places */
 } columns;
 
 /* Counts the outcomes of `ticks` as a request. */
@@ -122,16 +124,11 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     return RPC_OK;
 }
 
-/* What hub_prefetch tells of a name. */
-typedef struct {
-    hub_stream *stream;
-    uint64_t digest;
-} known_name;
-
-/* One for each name. They last as long as the frame. NULL if memory runs out. */
-static known_name *look_up(rpc_port *port, msgpack_object_array names)
+/* One for each name, as from hub_prefetch. They last as long as the frame. NULL if memory runs out.
+ */
+static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
 {
-    known_name *known = msgpack_zone_malloc(&port->zone, names.size * sizeof *known);
+    hub_stream **known = msgpack_zone_malloc(&port->zone, names.size * sizeof(hub_stream *));
     hub_tick ticks[HUB_PREFETCH] = {0};
     for (size_t first = 0; known && first < names.size; first += HUB_PREFETCH) {
         size_t count = names.size - first < HUB_PREFETCH ? names.size - first : HUB_PREFETCH;
@@ -141,44 +138,71 @@ static known_name *look_up(rpc_port *port, msgpack_object_array names)
         }
         hub_prefetch(port->host->hub, ticks, count);
         for (size_t i = 0; i < count; i++)
-            known[first + i] = (known_name){ticks[i].known, ticks[i].digest};
+            known[first + i] = ticks[i].known;
     }
     return known;
 }
 
-static void submit_columns(connection *client, const columns *given, hub_sender *sender)
+/* In place, since a copy would have to wait for these stores. */
+static inline void read_tick(const columns *in, size_t i, hub_tick *tick, hub_id *id)
 {
-    const columns in = *given;
-    hub *streams = client->port->host->hub;
-    const known_name *known = look_up(client->port, in.streams);
-    bool tagged = sender != &client->sender; /* a notification's errors have no index */
-    hub_id id = in.id.id;
-    hub_tick tick = {
-        .t = RPC_NOW, .value_count = in.fields, .id = in.has_ids ? &id : NULL, .sender = sender};
+    const msgpack_object_str *name = &in->streams.ptr[stream_at(in, i)].via.str;
+    *tick = (hub_tick){.stream = name->ptr,
+                       .stream_size = name->size,
+                       .t = RPC_NOW,
+                       .values = in->values + i * in->fields * sizeof(double),
+                       .value_count = in->fields,
+                       .sender = in->sender,
+                       .tag = in->tagged ? i : 0};
+    if (in->t)
+        memcpy(&tick->t, in->t + i * sizeof tick->t, sizeof tick->t);
+    if (!in->has_ids)
+        return;
+    *id = in->id.id;
+    if (in->ids)
+        memcpy(&id->number, in->ids + i * sizeof id->number, sizeof id->number);
+    else
+        id->number += (int64_t)i;
+    tick->id = id;
+}
+
+static void queue_columns(rpc_port *port, const columns in)
+{
+    hub *streams = port->host->hub;
+    hub_stream *const *known = look_up(port, in.streams);
     for (size_t i = 0; i < in.count; i++) {
-        uint32_t stream = stream_at(&in, i);
+        hub_id id;
+        hub_tick tick;
+        read_tick(&in, i, &tick, &id);
         if (known) {
-            tick.known = known[stream].stream;
-            tick.digest = known[stream].digest;
-            if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)].stream)
-                hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)].stream);
+            tick.known = known[stream_at(&in, i)];
+            if (i + FETCH_AHEAD < in.count && known[stream_at(&in, i + FETCH_AHEAD)])
+                hub_stream_prefetch(known[stream_at(&in, i + FETCH_AHEAD)]);
         }
-        const msgpack_object_str *name = &in.streams.ptr[stream].via.str;
-        tick.stream = tick.known ? tick.known->name : name->ptr;
-        tick.stream_size = tick.known ? tick.known->name_size : name->size;
-        tick.values = in.values + i * in.fields * sizeof(double);
-        tick.tag = tagged ? i : 0;
-        if (in.t)
-            memcpy(&tick.t, in.t + i * sizeof tick.t, sizeof tick.t);
-        if (in.ids)
-            memcpy(&id.number, in.ids + i * sizeof id.number, sizeof id.number);
-        else
-            id.number = in.id.id.number + (int64_t)i;
-        filterd_error error;
-        rpc_code code = hub_submit(streams, &tick, &error);
-        if (code)
-            ticks_refuse(streams, &tick, code, error.message);
+        ticks_submit(streams, &tick);
     }
+}
+
+static void route_columns(hub *streams, const columns in)
+{
+    hub_id ids[HUB_PREFETCH];
+    hub_tick ticks[HUB_PREFETCH];
+    for (size_t first = 0; first < in.count; first += HUB_PREFETCH) {
+        size_t count = in.count - first < HUB_PREFETCH ? in.count - first : HUB_PREFETCH;
+        for (size_t i = 0; i < count; i++)
+            read_tick(&in, first + i, &ticks[i], &ids[i]);
+        ticks_route(streams, ticks, count);
+    }
+}
+
+static void submit_columns(connection *client, columns *in, hub_sender *sender)
+{
+    in->sender = sender;
+    in->tagged = sender != &client->sender; /* a notification's errors have no index */
+    if (client->port->host->remote.settle)
+        route_columns(client->port->host->hub, *in);
+    else
+        queue_columns(client->port, *in);
 }
 
 static void on_tally_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
@@ -201,8 +225,7 @@ static void on_tally_settled(void *context, rpc_code code, const char *cause, ui
     free(counts);
 }
 
-static void answer_ticks(connection *client, const rpc_message *message, const columns *in,
-                         size_t wanted)
+static void answer_ticks(connection *client, const rpc_message *message, columns *in, size_t wanted)
 {
     server *host = client->port->host;
     tally *counts = memory_new(1, sizeof *counts);

@@ -71,11 +71,13 @@ void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char 
 
 void methods_submit(connection *client, const hub_tick *tick)
 {
-    hub *streams = client->port->host->hub;
-    filterd_error error;
-    rpc_code code = hub_submit(streams, tick, &error);
-    if (code)
-        ticks_refuse(streams, tick, code, error.message);
+    ticks_submit(client->port->host->hub, tick);
+}
+
+void ticks_route(hub *streams, const hub_tick *ticks, size_t count)
+{
+    for (size_t i = 0; (i += hub_route(streams, ticks + i, count - i)) < count; i++)
+        ticks_submit(streams, &ticks[i]);
 }
 
 const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *out)
@@ -223,8 +225,13 @@ size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size)
                                   .id = next->source ? &ids[count] : NULL,
                                   .sender = &client->sender};
     }
-    hub_prefetch(client->port->host->hub, ticks, count);
+    const server *host = client->port->host;
+    if (host->remote.settle) {
+        ticks_route(host->hub, ticks, count);
+        return used;
+    }
+    hub_prefetch(host->hub, ticks, count);
     for (size_t i = 0; i < count; i++)
-        methods_submit(client, &ticks[i]);
+        ticks_submit(host->hub, &ticks[i]);
     return used;
 }

@@ -15,5 +15,16 @@ const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *o
 /* Tells the sender of a tick that was never queued, after those that were. */
 void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char *cause);
 
+static inline void ticks_submit(hub *streams, const hub_tick *tick)
+{
+    filterd_error error;
+    rpc_code code = hub_submit(streams, tick, &error);
+    if (code)
+        ticks_refuse(streams, tick, code, error.message);
+}
+
+/* The same for up to HUB_PREFETCH, in a cluster. */
+void ticks_route(hub *streams, const hub_tick *ticks, size_t count);
+
 /* The error map of a refused tick, with room for `more` keys. */
 void ticks_pack_refusal(filterd_bytes *out, const hub_outcome *outcome, size_t more);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "core/base/error.h"
 
@@ -13,6 +15,20 @@ bool names_check_pattern(const char *pattern, size_t size, filterd_error *error)
 
 /* `*` matches one token, and a last `>` one or more. Both arguments passed their checks. */
 bool names_match(const char *pattern, const char *name);
+
+/* A name is too short for memcmp to be worth its call. */
+static inline bool names_equal(const char *a, const char *b, size_t size)
+{
+    const size_t word = sizeof(uint64_t);
+    for (size_t at = 0; at + word < size; at += word)
+        if (memcmp(a + at, b + at, word) != 0)
+            return false;
+    if (size >= word)
+        return !memcmp(a + size - word, b + size - word, word);
+    while (size && a[size - 1] == b[size - 1])
+        size--;
+    return !size;
+}
 
 /* Valid UTF-8 with no control character. */
 bool names_printable(const char *text, size_t size);
