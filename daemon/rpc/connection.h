@@ -58,8 +58,8 @@ struct connection {
     bool closed;
     bool active; /* since the last patrol */
 
-    struct reply *replies; /* that are still owed, the oldest first */
-    size_t replies_weight;
+    struct reply *replies;               /* that are still owed, the oldest first */
+    size_t replies_weight, replies_held; /* the latter, bytes that wait for an earlier reply */
     bool settled; /* the message that stalled it has had its wait for the cluster */
     rpc_code settled_code;
 

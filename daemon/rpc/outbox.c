@@ -29,7 +29,7 @@ filterd_bytes *outbox_open(connection *self)
 
 void outbox_count(connection *self)
 {
-    size_t share = self->closed ? 0 : outbox_backlog(self) + self->in.size;
+    size_t share = self->closed ? 0 : outbox_backlog(self) + self->in.size + self->replies_held;
     self->port->host->stats.queued_bytes += share - self->counted;
     self->counted = share;
 }

@@ -57,16 +57,19 @@ void replies_close(reply *self)
 {
     connection *client = self->client;
     self->closed = true;
+    client->replies_held += self->own.size;
     while (client->replies && client->replies->closed) {
         reply *first = client->replies;
         /* Writing also resumes a stalled connection, and closes a leaving one. */
         filterd_bytes *out = outbox_open(client);
+        client->replies_held -= first->own.size;
         pass_on(out, &first->own);
         pass_on(out, &first->following);
         client->replies_weight -= first->weight;
         DL_DELETE(client->replies, first);
         free(first);
     }
+    outbox_count(client);
     if (!client->replies)
         connection_release(client);
 }

@@ -2,6 +2,7 @@
 import contextlib
 import json
 import random
+import signal
 import struct
 import subprocess
 import time
@@ -101,6 +102,19 @@ def test_requests_do_not_wait_for_each_others_answers(pair):
         assert estimate["t"] == client.result(get)["t"] == k
         client.result(sync)
     assert client.call("get", "walk.piped.gone")["seq"] == 1
+
+
+def test_responses_that_wait_for_an_earlier_one_count_as_queued(pair):
+    daemon, other = pair.daemons
+    client = daemon.connect()
+    other.process.send_signal(signal.SIGSTOP)
+    try:
+        requests = [client.request("tick", f"walk.held.{i}", 0, [1.0]) for i in range(40)]
+        wait_for(lambda: daemon.client.call("stats")["queued_bytes"] > 1000, "held responses")
+    finally:
+        other.process.send_signal(signal.SIGCONT)
+    assert [client.result(request)["seq"] for request in requests] == [1] * 40
+    assert daemon.client.call("stats")["queued_bytes"] == 0
 
 
 def flood(sender, subscriber):
