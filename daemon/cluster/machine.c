@@ -154,12 +154,11 @@ static bool take_other(machine *self, bytes_reader *in)
 }
 
 /* Returns false if one is malformed, which ends the batch for every owner alike. */
-static bool take_records(machine *self, bytes_reader records, int64_t time)
+static bool take_records(machine *self, bytes_reader records)
 {
     machine_batch batch;
     batch.machine = self;
     batch.records = records;
-    batch.time = time;
     batch.ticks = batch.name_count = 0;
     while (batch.records.size && !batch.records.failed) {
         if (*batch.records.data == RECORD_SEQUEL) {
@@ -195,7 +194,7 @@ machine_result machine_apply(machine *self, bytes_reader batch)
         self->settings.max_streams = head.max_streams;
         hub_set_clock(self->view.hub, head.time);
         take_models(self, batch);
-        whole = take_records(self, records, head.time);
+        whole = take_records(self, records);
         sessions_report(self, head.number);
     }
     if (!whole)

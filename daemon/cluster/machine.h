@@ -84,8 +84,7 @@ typedef struct {
 /* The batch in hand. */
 typedef struct {
     machine *machine;
-    bytes_reader records; /* those still to come */
-    int64_t time;
+    bytes_reader records;       /* those still to come */
     uint32_t ticks, name_count; /* so far */
     machine_name names[WIRE_MAX_NAMES];
 } machine_batch;

@@ -26,22 +26,6 @@ static void refuse(machine *self, const hub_tick *tick, rpc_code code, const cha
                                                         .id = tick->id});
 }
 
-/* For a tick that its sender's daemon has timed, or that may be outdated. */
-static rpc_code submit_with_care(machine *self, hub_tick *tick, uint8_t flags, int64_t now,
-                                 filterd_error *error)
-{
-    if (flags & TICK_NOW) {
-        hub_set_clock(self->view.hub, tick->t);
-        tick->t = RPC_NOW;
-    }
-    rpc_code code = is_outdated(self, tick)
-                        ? rpc_fail(error, RPC_BAD_VALUES,
-                                   "the model's fields changed while the tick was on its way")
-                        : hub_submit(self->view.hub, tick, error);
-    hub_set_clock(self->view.hub, now);
-    return code;
-}
-
 static inline hub_id read_id(bytes_reader *in)
 {
     bytes_reader source = wire_blob(in);
@@ -70,7 +54,8 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
     hub_id id;
     hub_tick tick = {.stream = name->text,
                      .stream_size = name->size,
-                     .t = t,
+                     .t = flags & TICK_NOW ? RPC_NOW : t,
+                     .arrived = t,
                      .values = rest,
                      .value_count = name->value_count,
                      .sender = &self->sender,
@@ -82,8 +67,9 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
         tick.id = &id;
     }
     filterd_error error;
-    rpc_code code = flags & TICK_NOW || self->outdated.size
-                        ? submit_with_care(self, &tick, flags, batch->time, &error)
+    rpc_code code = self->outdated.size && is_outdated(self, &tick)
+                        ? rpc_fail(&error, RPC_BAD_VALUES,
+                                   "the model's fields changed while the tick was on its way")
                         : hub_submit(self->view.hub, &tick, &error);
     if (code)
         refuse(self, &tick, code, error.message);

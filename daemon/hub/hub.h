@@ -124,6 +124,7 @@ typedef struct {
 
     bool admitted;     /* by an earlier run or another daemon: the router and limits are skipped */
     hub_stream *known; /* the stream of that name, from hub_prefetch; or NULL */
+    int64_t arrived;   /* with RPC_NOW: the clock of the daemon that took it; or 0 */
 } hub_tick;
 
 /* Told of every change to the streams, in the order in which to repeat them. */

@@ -11,12 +11,25 @@ static bool same_source(const hub_id *id, const char *source, size_t size)
     return id->source_size == size && (!size || !memcmp(id->source, source, size));
 }
 
-/* Only an accepted tick's id counts, so a tick that may repeat a queued one waits for its fate. */
-static bool may_repeat_queued(const hub_stream *stream, const hub_id *id)
+static int64_t later(int64_t a, int64_t b)
 {
-    const hub_id *last = stream && stream->queued ? &stream->queued->id : NULL;
-    return last && (!last->source || !same_source(id, last->source, last->source_size) ||
-                    id->number <= last->number);
+    return a > b ? a : b;
+}
+
+/* A refused tick leaves no id, time or stream behind. So a tick for which that would matter waits
+ * for the fate of those in the queue, or its own would depend on where a batch ends. */
+static bool depends_on_queued(const hub *self, const hub_stream *stream, const hub_tick *tick,
+                              int64_t t)
+{
+    if (!stream)
+        return self->stats->streams >= self->config->max_streams;
+    if (!stream->queued)
+        return false;
+    if (tick->t == RPC_NOW && stream->queued->newest > later(t, filterd_stream_time(stream->state)))
+        return true;
+    const hub_id *id = tick->id, *last = &stream->queued->id;
+    return id && (!last->source || !same_source(id, last->source, last->source_size) ||
+                  id->number <= last->number);
 }
 
 static rpc_code check_id(const hub_stream *stream, const hub_id *id, filterd_error *error)
@@ -74,11 +87,6 @@ static hub_id keep_id(hub *self, const hub_id *id)
     return (hub_id){self->source, id->source_size, id->number};
 }
 
-static int64_t later(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static inline hub_lane *lane_of(const hub *self, const hub_stream *stream)
 {
     return &stream->model->lanes[self->spread ? stream->lane : 0];
@@ -103,7 +111,7 @@ static inline hub_entry *add_entry(hub *self, hub_stream *stream, const hub_tick
     return entry;
 }
 
-static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
+static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t)
 {
     hub_lane *lane = lane_of(self, stream);
     if (lane->capacity == 0)
@@ -114,10 +122,8 @@ static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick)
         lane->next = self->lanes;
         self->lanes = lane;
     }
-    int64_t t = tick->t;
-    if (t == RPC_NOW)
-        t = later(later(hub_wall(self), filterd_stream_time(stream->state)),
-                  stream->queued ? stream->queued->newest : INT64_MIN);
+    if (tick->t == RPC_NOW)
+        t = later(t, filterd_stream_time(stream->state));
     hub_id id = tick->id ? keep_id(self, tick->id) : (hub_id){0};
     add_entry(self, stream, tick, t)->id = id;
     return true;
@@ -140,7 +146,7 @@ static inline rpc_code check_tick(const hub *self, const hub_model *model, const
 }
 
 static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub_tick *tick,
-                      filterd_error *error)
+                      int64_t t, filterd_error *error)
 {
     rpc_code code = check_tick(self, model, tick, error);
     if (code)
@@ -149,7 +155,7 @@ static rpc_code admit(hub *self, hub_stream *stream, hub_model *model, const hub
         code = streams_begin(self, model, tick, &stream, error);
     else if (tick->id)
         code = check_id(stream, tick->id, error);
-    if (code || enqueue(self, stream, tick))
+    if (code || enqueue(self, stream, tick, t))
         return code;
     streams_drop_if_void(self, stream);
     return rpc_fail(error, RPC_MEMORY, "out of memory");
@@ -216,7 +222,8 @@ __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_
         hub_flush(self);
     hub_stream *stream =
         tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
-    if (tick->id && may_repeat_queued(stream, tick->id)) {
+    int64_t t = tick->t != RPC_NOW ? tick->t : tick->arrived ? tick->arrived : hub_wall(self);
+    if (depends_on_queued(self, stream, tick, t)) {
         hub_flush(self);
         stream = hub_find(self, tick->stream, tick->stream_size);
     }
@@ -232,7 +239,7 @@ __attribute__((noinline)) static rpc_code check_and_submit(hub *self, const hub_
     hub_model *model = NULL;
     rpc_code code = find_model(self, stream, tick, &model, error);
     if (!code)
-        code = admit(self, stream, model, tick, error);
+        code = admit(self, stream, model, tick, t, error);
     return code ? count_refusal(self, model, code) : RPC_OK;
 }
 

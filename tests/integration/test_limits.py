@@ -6,6 +6,7 @@ import resource
 import signal
 import socket
 import threading
+import time
 
 import msgpack
 import numpy as np
@@ -108,6 +109,18 @@ def test_counted_limits_refuse_at_once_and_say_which(tmp_path):
         (models / "old.yaml").unlink()
         client.call("reload")
         assert client.call("tick", "walk.b", 0, [0])["seq"] == 1
+
+
+def test_a_refused_tick_in_the_same_packet_leaves_no_stream_or_time(models):
+    with Daemon(models, max_streams=1) as daemon:
+        client = daemon.connect()
+        client.send(notification("tick", "walk.a", 0, [math.inf]) +
+                    notification("tick", "walk.b", 0, [0]) +
+                    notification("tick", "walk.b", time.time_ns() + 1800 * 10**9, [math.inf]) +
+                    notification("tick", "walk.b", None, [0]))
+        assert [params[0]["code"] for _, params in client.drain()] == ["infinite"] * 2
+        last = client.call("get", "walk.b")
+        assert last["seq"] == 2 and last["t"] <= time.time_ns()
 
 
 def test_running_out_of_descriptors_is_survived_and_reported(models):
