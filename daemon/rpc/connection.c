@@ -182,7 +182,7 @@ static void take_input(connection *self, const uint8_t *data, size_t size)
     if (self->in.failed)
         connection_expel(self, RPC_MEMORY, "out of memory for a frame");
     else if (self->in.size > RPC_READ_SIZE && !self->stalled_prev &&
-             host->stats.queued_bytes / 2 > host->config->max_queue_total)
+             self->port->input / 2 > host->config->max_queue_total)
         connection_expel(self, RPC_LIMIT,
                          "unfinished frames take more than max_queue_total allows");
 }

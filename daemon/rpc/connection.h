@@ -24,6 +24,7 @@ typedef struct {
     uv_idle_t resume;
     connection *connections, *dirty, *stalled;
     size_t references;
+    size_t input; /* bytes that connections have read, but not yet handled */
     bool stopping;
 
     /* Scratch for the frame in hand. */
@@ -47,9 +48,9 @@ struct connection {
     uint64_t deadline; /* loop time to finish a frame, log in or take its last bytes by; or 0 */
 
     filterd_bytes out;
-    size_t sent;    /* of out */
-    size_t counted; /* its share of queued_bytes */
-    size_t early;   /* a backlog this long is written at once, and not at the end of the turn */
+    size_t sent;                   /* of out */
+    size_t counted, counted_input; /* its shares of queued_bytes, and of the port's input */
+    size_t early; /* a backlog this long is written at once, and not at the end of the turn */
     uint64_t lost_errors;
 
     bool blocked; /* the socket takes no more for now */

@@ -32,6 +32,9 @@ void outbox_count(connection *self)
     size_t share = self->closed ? 0 : outbox_backlog(self) + self->in.size + self->replies_held;
     self->port->host->stats.queued_bytes += share - self->counted;
     self->counted = share;
+    size_t input = self->closed ? 0 : self->in.size;
+    self->port->input += input - self->counted_input;
+    self->counted_input = input;
 }
 
 /* Writes the backlog and then `more` bytes, as far as the socket takes them. Returns how many of

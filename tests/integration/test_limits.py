@@ -175,6 +175,18 @@ def test_all_queues_together_are_bounded(models):
         assert stats["queued_bytes"] < 6 << 20, "each may pass the total by one early write"
 
 
+def test_unfinished_frames_together_are_bounded(models):
+    frame = round_of(10, 1500)
+    with Daemon(models, max_queue_total="100K") as daemon:
+        first, second, other = (daemon.connect() for _ in range(3))
+        first.send(frame[:-1])
+        wait_for(lambda: other.call("stats")["queued_bytes"] == len(frame) - 1)
+        second.send(frame[:-1])
+        assert "max_queue_total" in second.take("error")[0]["message"]
+        first.send(frame[-1:])
+        assert first.call("stats")["ticks"] == 15_000
+
+
 def test_a_client_that_reads_no_responses_is_paused_and_loses_none(models):
     total = 60_000
     with Daemon(models, max_queue="64K") as daemon:
