@@ -23,6 +23,8 @@ struct appender {
     uint64_t stored; /* the count ends the reply subject, so a late reply is told apart */
     uint64_t began, again;
     bool unserved; /* a request has been since the last was sent, and perhaps that one */
+    appender_stored *on_stored; /* or NULL */
+    void *context;
     queued *queue;
     size_t size;
 };
@@ -70,6 +72,8 @@ static void on_reply(void *context, natsMsg *message)
         self->began = bus_now(self->bus);
         if (self->queue)
             send_first(self);
+        if (self->on_stored)
+            self->on_stored(self->context, bus_reply_position(message));
     } else {
         complain(self, error.message);
         self->again = bus_now(self->bus) + REFUSED_MS;
@@ -96,6 +100,12 @@ appender *appender_new(bus *link, const char *subject)
     snprintf(self->subject, sizeof self->subject, "%s", subject);
     bus_expect(link, &self->ear);
     return self;
+}
+
+void appender_notify(appender *self, appender_stored *on_stored, void *context)
+{
+    self->on_stored = on_stored;
+    self->context = context;
 }
 
 void appender_free(appender *self)

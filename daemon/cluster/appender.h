@@ -12,6 +12,10 @@ typedef struct appender appender;
 appender *appender_new(bus *link, const char *subject);
 void appender_free(appender *self);
 
+/* Optional: has this called for each message, with its place in the stream. */
+typedef void appender_stored(void *context, uint64_t position);
+void appender_notify(appender *self, appender_stored *on_stored, void *context);
+
 /* Takes over the bytes, and leaves them empty. The mark is the caller's. */
 void appender_add(appender *self, filterd_bytes *message, uint64_t mark);
 

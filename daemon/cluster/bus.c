@@ -367,6 +367,15 @@ bool bus_reply_is_ok(natsMsg *reply, filterd_error *error)
     return ok;
 }
 
+uint64_t bus_reply_position(natsMsg *reply)
+{
+    json_t *body =
+        json_loadb(natsMsg_GetData(reply), (size_t)natsMsg_GetDataLength(reply), 0, NULL);
+    uint64_t position = (uint64_t)json_integer_value(json_object_get(body, "seq"));
+    json_decref(body);
+    return position;
+}
+
 static void run_errand(uv_work_t *work)
 {
     bus_errand *errand = (bus_errand *)work;

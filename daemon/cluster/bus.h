@@ -64,6 +64,9 @@ void bus_discard(natsMsg *message);
 /* Whether a reply from JetStream is a success. */
 bool bus_reply_is_ok(natsMsg *reply, filterd_error *error);
 
+/* Where the message that it acknowledges was stored. */
+uint64_t bus_reply_position(natsMsg *reply);
+
 /* Blocking work, embedded first in its own data. `run` is called off the loop; `done` follows on
  * it, and must then free the errand. Its owner may be gone by then, and sets `owner` to NULL. */
 typedef struct bus_errand {

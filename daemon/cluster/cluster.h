@@ -25,6 +25,8 @@ typedef struct {
     struct questions *questions;
     struct delivery *delivery;
     struct couriers *couriers;
+    struct bookmarks *bookmarks; /* these two are NULL without --data */
+    struct reruns *reruns;
     struct partition **partitions; /* NULL where another daemon owns it */
 
     uint64_t checkpoints, repeats;

@@ -239,6 +239,11 @@ bool delivery_step(delivery *self)
     return true;
 }
 
+const uint64_t *delivery_positions(const delivery *self)
+{
+    return self->positions;
+}
+
 delivery *delivery_new(cluster *owner, uint64_t after)
 {
     delivery *self = memory_new(1, sizeof *self);

@@ -10,6 +10,9 @@ typedef struct delivery delivery;
 delivery *delivery_new(cluster *owner, uint64_t after);
 void delivery_free(delivery *self);
 
+/* For each partition, that of its last report. Subscribers have had all up to there. */
+const uint64_t *delivery_positions(const delivery *self);
+
 /* Handles one message. False if there is none, or it has to wait for a model. */
 bool delivery_step(delivery *self);
 

@@ -40,6 +40,17 @@ void machine_free(machine *self)
     free(self);
 }
 
+static void ignore_outcome(hub_sender *sender, const hub_outcome *outcome)
+{
+    (void)sender, (void)outcome;
+}
+
+void machine_follow(machine *self, const char *pattern)
+{
+    self->followed = pattern;
+    self->sender.done = ignore_outcome;
+}
+
 static machine_model *find_model(const machine *self, const char *name)
 {
     machine_model *at = self->models;
@@ -99,6 +110,12 @@ static void take_question(machine *self, bytes_reader *in)
     uint64_t number = bytes_read_u64(in);
     const char *method = wire_text(in);
     bytes_reader params = wire_blob(in);
+    if (self->followed) {
+        if (!strcmp(method, "reset"))
+            questions_answer(&self->view, method, params, &self->result, NULL);
+        self->result.size = 0;
+        return;
+    }
     /* A second reset's event is like the first's, but is no repeat. */
     for (machine_session *at = self->reporting; at; at = at->next_reporting)
         at->last_event.stream = NULL;
@@ -195,7 +212,8 @@ machine_result machine_apply(machine *self, bytes_reader batch)
         hub_set_clock(self->view.hub, head.time);
         take_models(self, batch);
         whole = take_records(self, records);
-        sessions_report(self, head.number);
+        if (!self->followed)
+            sessions_report(self, head.number);
     }
     if (!whole)
         log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",

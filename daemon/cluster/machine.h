@@ -43,6 +43,7 @@ struct machine {
     config settings;
     catalog *catalog;
     couriers *couriers;
+    const char *followed; /* see machine_follow; or NULL */
     size_t partition;
     uint64_t position;
     machine_model *models;
@@ -56,6 +57,10 @@ struct machine {
 /* NULL if the hub's threads cannot be started. */
 machine *machine_new(const cluster *owner, size_t partition, filterd_error *error);
 void machine_free(machine *self);
+
+/* For a new machine: it is to run only the streams that match, and to report to no daemon. The
+ * pattern is not copied. */
+void machine_follow(machine *self, const char *pattern);
 
 typedef enum {
     MACHINE_DONE,
@@ -76,7 +81,7 @@ void machine_switch(machine *self, const wire_model *named);
 /* records.c */
 
 typedef struct {
-    const char *text;
+    const char *text; /* NULL if the machine does not follow it */
     uint32_t size, value_count;
     hub_stream *known; /* as in hub_tick */
 } machine_name;

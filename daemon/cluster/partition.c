@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/checkpoints.h"
 #include "daemon/cluster/couriers.h"
 #include "daemon/cluster/cursor.h"
 #include "daemon/cluster/intake.h"
@@ -90,6 +91,14 @@ static void publish_estimate(void *context, const hub_update *update)
              self->json.size);
 }
 
+cursor *partition_read_log(const cluster *owner, size_t number, uint64_t after)
+{
+    char stream[BUS_SUBJECT_SIZE], subject[BUS_SUBJECT_SIZE];
+    shelf_name(&owner->shelf, stream, '_', "log_%zu", number);
+    shelf_name(&owner->shelf, subject, '.', "log.%zu", number);
+    return cursor_new(owner->bus, stream, subject, after);
+}
+
 static void restore(partition *self)
 {
     cluster *owner = self->owner;
@@ -111,17 +120,14 @@ static void restore(partition *self)
             hub_feed(self->machine->view.hub),
             &(feed_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
             NULL);
-    char stream[BUS_SUBJECT_SIZE], subject[BUS_SUBJECT_SIZE];
-    shelf_name(&owner->shelf, stream, '_', "log_%zu", self->number);
-    shelf_name(&owner->shelf, subject, '.', "log.%zu", self->number);
-    self->log = cursor_new(owner->bus, stream, subject, self->saved_position);
+    self->log = partition_read_log(owner, self->number, self->saved_position);
     log_debug("partition %zu: owned, from position %" PRIu64, self->number, self->saved_position);
 }
 
 static bool run_load(bus_errand *errand)
 {
     transfer *job = (transfer *)errand;
-    return shelf_get_checkpoint(&job->shelf, job->partition, &job->state, &errand->error);
+    return checkpoints_get_newest(&job->shelf, job->partition, &job->state, &errand->error);
 }
 
 static void on_loaded(bus_errand *errand)
@@ -146,8 +152,7 @@ static void on_loaded(bus_errand *errand)
 static bool run_store(bus_errand *errand)
 {
     transfer *job = (transfer *)errand;
-    return shelf_put_checkpoint(&job->shelf, job->partition, job->position, &job->state,
-                                &errand->error);
+    return checkpoints_put(&job->shelf, job->partition, job->position, &job->state, &errand->error);
 }
 
 static void on_stored(bus_errand *errand)

@@ -2,6 +2,7 @@
  * reports and takes checkpoints. It can be dropped at any moment, as a crash would. */
 #pragma once
 
+#include "daemon/cluster/cursor.h"
 #include "daemon/cluster/members.h"
 
 typedef struct partition partition;
@@ -16,3 +17,5 @@ void partition_chore(partition *self);
 
 /* False until its checkpoint is loaded. */
 bool partition_claim(const partition *self, members_claim *out);
+
+cursor *partition_read_log(const cluster *owner, size_t number, uint64_t after);

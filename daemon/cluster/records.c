@@ -1,5 +1,6 @@
 /* A batch's ticks, on their way into the partition's hub. */
 #include "daemon/cluster/machine.h"
+#include "proto/rpc/names.h"
 
 static bool is_outdated(const machine *self, const hub_tick *tick)
 {
@@ -18,12 +19,12 @@ static void refuse(machine *self, const hub_tick *tick, rpc_code code, const cha
     snprintf(name, sizeof name, "%.*s", (int)tick->stream_size, tick->stream);
     if (code != RPC_DUPLICATE)
         hub_flush(self->view.hub); /* refusals come in the order of their ticks */
-    sessions_tell_outcome(&self->sender, &(hub_outcome){.tag = tick->tag,
-                                                        .code = code,
-                                                        .cause = cause,
-                                                        .stream = name,
-                                                        .t = tick->t,
-                                                        .id = tick->id});
+    self->sender.done(&self->sender, &(hub_outcome){.tag = tick->tag,
+                                                    .code = code,
+                                                    .cause = cause,
+                                                    .stream = name,
+                                                    .t = tick->t,
+                                                    .id = tick->id});
 }
 
 static inline hub_id read_id(bytes_reader *in)
@@ -51,6 +52,8 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
                                                          int64_t t, const uint8_t *rest)
 {
     machine *self = batch->machine;
+    if (!name->text)
+        return;
     hub_id id;
     hub_tick tick = {.stream = name->text,
                      .stream_size = name->size,
@@ -75,11 +78,21 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
         refuse(self, &tick, code, error.message);
 }
 
+static bool is_followed(const machine *self, hub_name given)
+{
+    char name[JOURNAL_MAX_NAME + 1];
+    size_t size = given.size < JOURNAL_MAX_NAME ? given.size : JOURNAL_MAX_NAME;
+    *(char *)mempcpy(name, given.text, size) = '\0';
+    return names_match(self->followed, name);
+}
+
 static void submit_named(void *context, hub_name given, hub_stream *known)
 {
     machine_batch *batch = context;
     const wire_tick *head = (const wire_tick *)given.text - 1;
     machine_name name = {given.text, head->name_size, head->value_count, known};
+    if (batch->machine->followed && !known && !is_followed(batch->machine, given))
+        name.text = NULL;
     if (batch->name_count < WIRE_MAX_NAMES)
         batch->names[batch->name_count++] = name;
     submit(batch, &name, head->flags, head->t, (const uint8_t *)given.text + given.size);

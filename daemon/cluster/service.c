@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/bookmarks.h"
 #include "daemon/cluster/catalog.h"
 #include "daemon/cluster/couriers.h"
 #include "daemon/cluster/delivery.h"
@@ -14,6 +15,7 @@
 #include "daemon/cluster/interest.h"
 #include "daemon/cluster/partition.h"
 #include "daemon/cluster/questions.h"
+#include "daemon/cluster/reruns.h"
 #include "proto/rpc/names.h"
 
 #define CHORES_MS 20
@@ -64,6 +66,10 @@ static void on_turn(void *context)
     bool busy = work(self);
     interest_turn(all->interest);
     intake_turn(all->intake);
+    if (all->bookmarks) {
+        bookmarks_turn(all->bookmarks);
+        busy |= reruns_turn(all->reruns);
+    }
     couriers_turn(all->couriers);
     bus_flush(all->bus);
     if (busy || intake_linger(all->intake))
@@ -109,6 +115,8 @@ static void on_chores(uv_timer_t *timer)
     check_health(self);
     rebalance(self);
     catalog_chore(self->catalog);
+    if (self->bookmarks)
+        bookmarks_chore(self->bookmarks);
     intake_chore(self->intake);
     couriers_chore(self->couriers);
     for (size_t i = 0; i < self->shelf.partitions; i++)
@@ -133,7 +141,22 @@ static void remote_settle(void *context, const char *stream, size_t size, server
 
 static void remote_sync(void *context, server_synced *done, void *done_context)
 {
-    remote_settle(context, NULL, 0, done, done_context);
+    cluster *self = context;
+    if (self->bookmarks)
+        bookmarks_sync(self->bookmarks, done, done_context);
+    else
+        remote_settle(context, NULL, 0, done, done_context);
+}
+
+static uint64_t remote_cursor(void *context)
+{
+    return bookmarks_last(((cluster *)context)->bookmarks);
+}
+
+static rpc_code remote_replay(void *context, feed_subscription *subscription, uint64_t position,
+                              filterd_error *error)
+{
+    return reruns_begin(((cluster *)context)->reruns, subscription, position, error);
 }
 
 static void remote_want(void *context, const char *pattern)
@@ -161,8 +184,6 @@ static bool check_settings(const config *settings, filterd_error *error)
 {
     const char *prefix = settings->nats_prefix, *subject = settings->nats_publish;
     size_t length = strlen(prefix);
-    if (settings->data)
-        return filterd_fail(error, 0, "--data cannot go with --nats: JetStream keeps the ticks");
     if (!length || length > SHELF_MAX_PREFIX ||
         strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_") < length)
         return filterd_fail(error, 0, "nats_prefix takes 1 to %d letters, digits, '-' and '_'",
@@ -210,17 +231,32 @@ static void stop(void *state)
     for (size_t i = 0; i < all->shelf.partitions; i++)
         if (all->partitions[i])
             partition_free(all->partitions[i]);
+    if (all->reruns)
+        reruns_free(all->reruns);
     couriers_free(all->couriers);
     delivery_free(all->delivery);
     interest_free(all->interest);
     catalog_free(all->catalog);
     intake_free(all->intake);
+    if (all->bookmarks)
+        bookmarks_free(all->bookmarks);
     questions_free(all->questions);
     free(all->partitions);
     bus_close(all->bus);
     all->host->remote = (server_remote){0};
     all->host->store = (server_store){0};
     uv_close((uv_handle_t *)&self->chores, on_closed);
+}
+
+static void tell_of_directory(const char *data)
+{
+    char journal[PATH_MAX];
+    snprintf(journal, sizeof journal, "%s/journal", data);
+    log_info("cluster: JetStream keeps the history for replays, in place of %s", data);
+    if (!access(journal, F_OK))
+        log_warning("cluster: the streams that a lone daemon kept in %s stay there, and are not "
+                    "served",
+                    data);
 }
 
 static void assemble(node *self, uint64_t last_report)
@@ -235,6 +271,13 @@ static void assemble(node *self, uint64_t last_report)
     all->delivery = delivery_new(all, last_report);
     all->couriers = couriers_new(all);
     host->store = (server_store){.context = all, .sync = remote_sync};
+    if (host->config->data) {
+        all->bookmarks = bookmarks_new(all);
+        all->reruns = reruns_new(all);
+        host->store.cursor = remote_cursor;
+        host->store.replay = remote_replay;
+        tell_of_directory(host->config->data);
+    }
     host->remote = (server_remote){.context = all,
                                    .ask = remote_ask,
                                    .settle = remote_settle,

@@ -156,7 +156,7 @@ void sessions_watch(machine_session *session, bytes_reader patterns)
     for (size_t i = 0; i < session->subscriptions.size / sizeof(void *); i++)
         feed_unsubscribe(subscribers, ((void **)session->subscriptions.data)[i]);
     session->subscriptions.size = session->patterns.size = 0;
-    if (!patterns.size || patterns.data[patterns.size - 1])
+    if (session->machine->followed || !patterns.size || patterns.data[patterns.size - 1])
         return;
     filterd_bytes_append(&session->patterns, patterns.data, patterns.size);
     feed_subscriber subscriber = {.context = session, .estimate = on_estimate, .event = on_event};
@@ -195,7 +195,7 @@ static void put_standing(machine_session *session, const hub_stream *stream)
 
 void sessions_survey(machine_session *session, const char *pattern)
 {
-    if (!names_check_pattern(pattern, strlen(pattern), NULL))
+    if (session->machine->followed || !names_check_pattern(pattern, strlen(pattern), NULL))
         return;
     for (const machine_model *at = session->machine->models; at; at = at->next)
         for (const hub_stream *stream = at->model->streams; stream; stream = stream->next)

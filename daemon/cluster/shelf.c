@@ -17,6 +17,8 @@
 #define REPORTS_AGE (300 * DURATION_SECOND)
 #define REPORTS_SIZE (1 << 30)
 
+#define CURSORS_SIZE (1 << 29) /* some three million, with the default partitions */
+
 #define DESCRIPTION "filterd format 1, partitions "
 
 const char *shelf_name(const shelf *self, char out[BUS_SUBJECT_SIZE], char separator,
@@ -30,7 +32,7 @@ const char *shelf_name(const shelf *self, char out[BUS_SUBJECT_SIZE], char separ
     return out;
 }
 
-static bool check(natsStatus status, const char *action, const char *name, filterd_error *error)
+bool shelf_check(natsStatus status, const char *action, const char *name, filterd_error *error)
 {
     if (!status)
         return true;
@@ -63,7 +65,7 @@ static jsStreamInfo *provide(shelf *self, jsStreamConfig wanted, const char *sub
         if (code == JSStreamReplicasNotSupportedErr && !self->replicas && wanted.Replicas > 1) {
             wanted.Replicas = 1;
         } else if (!status || !may_pass(status, code) || clock_steady() > deadline) {
-            return check(status, "create the stream", wanted.Name, error) ? info : NULL;
+            return shelf_check(status, "create the stream", wanted.Name, error) ? info : NULL;
         } else {
             log_limited("nats: waiting for JetStream to provide %s, with %d replicas", wanted.Name,
                         (int)wanted.Replicas);
@@ -113,6 +115,14 @@ bool shelf_open(shelf *self, bus *link, const config *settings, filterd_error *e
                                       .MaxAge = REPORTS_AGE,
                                       .MaxBytes = REPORTS_SIZE},
                      shelf_name(self, subject, '.', "report.*"), error);
+    if (ok && settings->data) {
+        self->history_size = settings->retain_size / self->partitions + 1;
+        self->history_age = settings->retain_age;
+        ok = ensure(self,
+                    (jsStreamConfig){.Name = shelf_name(self, name, '_', "cursors"),
+                                     .MaxBytes = CURSORS_SIZE},
+                    shelf_name(self, subject, '.', "cursor"), error);
+    }
     for (size_t i = 0; ok && i < self->partitions; i++)
         ok = ensure(self, (jsStreamConfig){.Name = shelf_name(self, name, '_', "log_%zu", i)},
                     shelf_name(self, subject, '.', "log.%zu", i), error);
@@ -124,7 +134,8 @@ bool shelf_last(const shelf *self, const char *part, uint64_t *out, filterd_erro
     char name[BUS_SUBJECT_SIZE];
     jsStreamInfo *info = NULL;
     shelf_name(self, name, '_', "%s", part);
-    if (!check(js_GetStreamInfo(&info, self->jetstream, name, NULL, NULL), "read", name, error))
+    if (!shelf_check(js_GetStreamInfo(&info, self->jetstream, name, NULL, NULL), "read", name,
+                     error))
         return false;
     *out = info->State.LastSeq;
     jsStreamInfo_Destroy(info);
@@ -134,8 +145,8 @@ bool shelf_last(const shelf *self, const char *part, uint64_t *out, filterd_erro
 static bool publish(const shelf *self, const char *subject, const void *data, size_t size,
                     filterd_error *error)
 {
-    return check(js_Publish(NULL, self->jetstream, subject, data, (int)size, NULL, NULL), "store",
-                 subject, error);
+    return shelf_check(js_Publish(NULL, self->jetstream, subject, data, (int)size, NULL, NULL),
+                       "store", subject, error);
 }
 
 /* Written after the chunks, so an object that has one is whole. */
@@ -164,8 +175,8 @@ static bool append_message(const shelf *self, const char *subject, filterd_bytes
     char name[BUS_SUBJECT_SIZE];
     natsMsg *message = NULL;
     shelf_name(self, name, '_', "objects");
-    if (!check(js_GetLastMsg(&message, self->jetstream, name, subject, NULL, NULL), "read", subject,
-               error))
+    if (!shelf_check(js_GetLastMsg(&message, self->jetstream, name, subject, NULL, NULL), "read",
+                     subject, error))
         return false;
     filterd_bytes_append(out, natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message));
     natsMsg_Destroy(message);
@@ -212,8 +223,8 @@ bool shelf_read_changes(const shelf *self, uint64_t after, filterd_bytes *out, f
         return false;
     for (uint64_t revision = after + 1; revision <= last; revision++) {
         natsMsg *message = NULL;
-        if (!check(js_GetMsg(&message, self->jetstream, name, revision, NULL, NULL), "read", name,
-                   error))
+        if (!shelf_check(js_GetMsg(&message, self->jetstream, name, revision, NULL, NULL), "read",
+                         name, error))
             return false;
         bytes_reader in = {(const uint8_t *)natsMsg_GetData(message),
                            (size_t)natsMsg_GetDataLength(message), false};
@@ -230,89 +241,10 @@ bool shelf_read_changes(const shelf *self, uint64_t after, filterd_bytes *out, f
     return true;
 }
 
-/* A checkpoint's key is checkpoint.PARTITION.POSITION.RANDOM. */
-typedef struct {
-    jsStreamInfo *info;
-    const jsStreamStateSubject *subjects;
-    size_t count, skip; /* the latter, from a subject's start to its position */
-} listing;
-
-static bool list_checkpoints(const shelf *self, size_t partition, const char *chunk, listing *out,
-                             filterd_error *error)
+bool shelf_get_message(const shelf *self, const char *name, uint64_t position, natsMsg **out,
+                       filterd_error *error)
 {
-    char name[BUS_SUBJECT_SIZE], filter[BUS_SUBJECT_SIZE];
-    shelf_name(self, name, '_', "objects");
-    shelf_name(self, filter, '.', "object.checkpoint.%zu.*.*.%s", partition, chunk);
-    jsOptions options = {.Stream.Info.SubjectsFilter = filter};
-    *out = (listing){.skip = strcspn(filter, "*")};
-    if (!check(js_GetStreamInfo(&out->info, self->jetstream, name, &options, NULL), "list", name,
-               error))
-        return false;
-    if (out->info->State.Subjects) {
-        out->subjects = out->info->State.Subjects->List;
-        out->count = (size_t)out->info->State.Subjects->Count;
-    }
-    return true;
-}
-
-static uint64_t position_at(const listing *list, size_t i)
-{
-    return strtoull(list->subjects[i].Subject + list->skip, NULL, 10);
-}
-
-static bool purge(const shelf *self, const char *name, jsOptions *options, filterd_error *error)
-{
-    return check(js_PurgeStream(self->jetstream, name, options, NULL), "trim", name, error);
-}
-
-/* Every checkpoint, whole or abandoned, has a chunk 0. */
-static bool drop_checkpoints(const shelf *self, size_t partition, uint64_t before,
-                             filterd_error *error)
-{
-    char name[BUS_SUBJECT_SIZE], filter[BUS_SUBJECT_SIZE];
-    shelf_name(self, name, '_', "objects");
-    listing list;
-    bool ok = list_checkpoints(self, partition, "0", &list, error);
-    for (size_t i = 0; ok && i < list.count; i++) {
-        const char *subject = list.subjects[i].Subject;
-        snprintf(filter, sizeof filter, "%.*s*", (int)strlen(subject) - 1, subject);
-        if (position_at(&list, i) < before)
-            ok = purge(self, name, &(jsOptions){.Stream.Purge.Subject = filter}, error);
-    }
-    jsStreamInfo_Destroy(list.info);
-    return ok;
-}
-
-bool shelf_put_checkpoint(const shelf *self, size_t partition, uint64_t position,
-                          const filterd_bytes *state, filterd_error *error)
-{
-    char key[BUS_SUBJECT_SIZE], log[BUS_SUBJECT_SIZE];
-    snprintf(key, sizeof key, "checkpoint.%zu.%" PRIu64 ".%" PRIx64, partition, position,
-             wire_random());
-    shelf_name(self, log, '_', "log_%zu", partition);
-    /* The batch at the position stays, so that an owner who is further behind sees the gap. */
-    return shelf_put(self, key, state, error) &&
-           (position < 2 ||
-            purge(self, log, &(jsOptions){.Stream.Purge.Sequence = position}, error)) &&
-           drop_checkpoints(self, partition, position, error);
-}
-
-bool shelf_get_checkpoint(const shelf *self, size_t partition, filterd_bytes *out,
-                          filterd_error *error)
-{
-    listing list;
-    if (!list_checkpoints(self, partition, "head", &list, error))
-        return false;
-    char key[BUS_SUBJECT_SIZE] = "";
-    uint64_t newest = 0;
-    for (size_t i = 0; i < list.count; i++) {
-        if (position_at(&list, i) > newest) {
-            newest = position_at(&list, i);
-            const char *start =
-                list.subjects[i].Subject + strlen(self->prefix) + strlen(".object.");
-            snprintf(key, sizeof key, "%.*s", (int)(strlen(start) - strlen(".head")), start);
-        }
-    }
-    jsStreamInfo_Destroy(list.info);
-    return !newest || shelf_get(self, key, out, error);
+    *out = NULL;
+    natsStatus status = js_GetMsg(out, self->jetstream, name, position, NULL, NULL);
+    return status == NATS_NOT_FOUND || shelf_check(status, "read", name, error);
 }

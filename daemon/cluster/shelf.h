@@ -1,9 +1,10 @@
 /* What a cluster keeps in JetStream, and the calls on it that block. Any thread may make them.
  *
  *   stream         subjects                 holds
- *   NAME_log_P     NAME.log.P               partition P's batches since its checkpoint
+ *   NAME_log_P     NAME.log.P               partition P's batches since its oldest checkpoint
  *   NAME_reports   NAME.report.SESSION      what owners have lately sent each daemon
  *   NAME_models    NAME.model               every change of a model
+ *   NAME_cursors   NAME.cursor              with --data, what each cursor stands for
  *   NAME_objects   NAME.object.KEY.CHUNK    models' files and checkpoints
  *
  * nats.c 3.4 has no object store, so objects are cut into messages here. None is ever changed, and
@@ -20,6 +21,8 @@ typedef struct {
     jsCtx *jetstream;
     char prefix[SHELF_MAX_PREFIX + 1];
     size_t partitions, replicas; /* as the cluster was first made */
+    size_t history_size;         /* to keep of each partition; 0 without --data */
+    int64_t history_age;
 } shelf;
 
 /* Makes whatever is missing. */
@@ -28,6 +31,13 @@ bool shelf_open(shelf *self, bus *link, const config *settings, filterd_error *e
 /* A stream's name (separator '_') or a subject ('.'): the prefix, then the formatted rest. */
 const char *shelf_name(const shelf *self, char out[BUS_SUBJECT_SIZE], char separator,
                        const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+/* Turns a status of nats.c into "cannot ACTION NAME in NATS". */
+bool shelf_check(natsStatus status, const char *action, const char *name, filterd_error *error);
+
+/* From the stream of that name, for the caller to destroy. NULL if it has none at the position. */
+bool shelf_get_message(const shelf *self, const char *name, uint64_t position, natsMsg **out,
+                       filterd_error *error);
 
 /* The position of the last message in NAME_part. */
 bool shelf_last(const shelf *self, const char *part, uint64_t *out, filterd_error *error);
@@ -42,12 +52,3 @@ bool shelf_add_change(const shelf *self, const wire_model *change, filterd_error
 /* Appends a wire_model struct for each change past that revision. */
 bool shelf_read_changes(const shelf *self, uint64_t after, filterd_bytes *out,
                         filterd_error *error);
-
-/* Stores a partition's state at a position, then drops the log and the checkpoints before it. Two
- * daemons may do so at once, and in any order: the highest position counts. */
-bool shelf_put_checkpoint(const shelf *self, size_t partition, uint64_t position,
-                          const filterd_bytes *state, filterd_error *error);
-
-/* Leaves `out` empty if there is none. */
-bool shelf_get_checkpoint(const shelf *self, size_t partition, filterd_bytes *out,
-                          filterd_error *error);

@@ -1,5 +1,6 @@
 /* A machine as bytes: a format and the position, then its models, sessions and streams. */
 #include "daemon/cluster/machine.h"
+#include "proto/rpc/names.h"
 
 void machine_save(const machine *self, filterd_bytes *out)
 {
@@ -61,6 +62,8 @@ machine_result machine_restore(machine *self, bytes_reader in, filterd_error *er
     while (in.size && !in.failed) {
         const char *name = wire_text(&in);
         bytes_reader saved = wire_blob(&in);
+        if (self->followed && !names_match(self->followed, name))
+            continue;
         if (!hub_restore(self->view.hub, name, strlen(name), saved.data, saved.size, error))
             return MACHINE_FAILED;
     }

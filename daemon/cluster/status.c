@@ -2,6 +2,7 @@
 #include "core/base/memory.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/members.h"
+#include "daemon/cluster/reruns.h"
 #include "daemon/web/prometheus.h"
 #include "proto/rpc/pack.h"
 
@@ -51,13 +52,14 @@ void cluster_stats(void *context, filterd_bytes *out)
     size_t nodes;
     holding *all = survey(self, &nodes);
     uint64_t streams = 0;
-    pack_map(out, 9);
+    pack_map(out, 10);
     pack_key_text(out, "node", self->node);
     pack_key_bool(out, "connected", bus_is_connected(self->bus));
     pack_key_text(out, "trouble", self->host->remote.trouble);
     pack_key_uint(out, "pending", intake_pending(self->intake));
     pack_key_uint(out, "checkpoints", self->checkpoints);
     pack_key_uint(out, "repeats", self->repeats);
+    pack_key_uint(out, "replays", self->reruns ? reruns_count(self->reruns) : 0);
     pack_text(out, "nodes");
     pack_nodes(self, all, nodes, out);
     pack_text(out, "partitions");

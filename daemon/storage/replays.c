@@ -10,8 +10,8 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
+#include "daemon/hub/spool.h"
 #include "daemon/storage/internal.h"
-#include "daemon/storage/spool.h"
 #include "proto/journal/history.h"
 #include "proto/rpc/names.h"
 

@@ -272,7 +272,7 @@ static void attach(storage *self)
 
 static bool start(server *host, void **state, filterd_error *error)
 {
-    if (!host->config->data)
+    if (!host->config->data || host->config->nats)
         return true;
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is one more way for a write to fail */
     storage *self = memory_new(1, sizeof *self);

@@ -360,7 +360,6 @@ def test_a_creds_file_is_checked(tmp_path):
 
 
 @pytest.mark.parametrize("options, cause", [
-    ({"data": "kept"}, "--data cannot go with --nats"),
     ({"nats_prefix": "a.b"}, "nats_prefix"),
     ({"nats_publish": "filterd.out"}, "own subjects"),
     ({"nats_publish": "out.>"}, "wildcards"),

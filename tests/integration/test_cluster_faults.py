@@ -1,8 +1,8 @@
 """Whatever fails under load, a subscriber gets what `filterctl run` gives, once each and in order.
 
 FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the default lease and
-number of partitions, a NATS server is frozen, and each is killed in turn. Run with -s to see the
-pauses.
+number of partitions, a NATS server is frozen, and each is killed in turn. All is then done again
+with --data, and replayed. Run with -s to see the pauses.
 """
 import json
 import math
@@ -62,10 +62,10 @@ class Load(threading.Thread):
 
 
 class Subscriber(threading.Thread):
-    def __init__(self, daemon):
+    def __init__(self, daemon, *options):
         super().__init__(daemon=True)
         self.client = daemon.connect()
-        self.client.call("subscribe", "walk.>")
+        self.client.call("subscribe", "walk.>", *options)
         self.estimates = {f"walk.{i}": [] for i in range(STREAMS)}
         self.others = []
         self.start()
@@ -97,8 +97,9 @@ def expected_estimates(folder, model, steps):
 
 
 @pytest.mark.heavy
-def test_estimates_outlast_every_fault(tmp_path):
-    with Cluster(tmp_path, servers=3, checkpoint_every="1s", **SETTINGS) as cluster:
+@pytest.mark.parametrize("data", [None, "unused"] if SOAK else [None])
+def test_estimates_outlast_every_fault(tmp_path, data):
+    with Cluster(tmp_path, servers=3, checkpoint_every="1s", data=data, **SETTINGS) as cluster:
         # It knows only the server that is killed first, and must find the others.
         steady = cluster.add({"walk": MODEL % (0, 1)}, nats=cluster.options["nats"].split(",")[0])
         frozen, doomed = cluster.add(), cluster.add()
@@ -153,6 +154,8 @@ def test_estimates_outlast_every_fault(tmp_path):
             time.sleep(10)
 
         for server in cluster.servers[:3 if SOAK else 1]:
+            if data:
+                subscribers.append(Subscriber(added, {"from": 0}))
             server.kill()
             recover("a NATS server killed", time.monotonic(), steady, frozen, added)
             if SOAK:

@@ -23,6 +23,7 @@ from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
 require_nats()
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("cluster-*.json"))
+HISTORIES = sorted((ROOT / "tests" / "fixtures").glob("history-*.json"))
 MODELS = {"walk": WALK + "history: 8\nalarms: {high: x > 4}\n"}
 STREAMS = [f"walk.{i}" for i in range(8)]
 SAVED, LOGGED = range(12), range(12, 18)  # steps that a checkpoint holds, and only the log
@@ -31,7 +32,7 @@ SAVED, LOGGED = range(12), range(12, 18)  # steps that a checkpoint holds, and o
 def send(client, steps):
     client.send(b"".join(notification("tick", name, k * SECOND, [(k * 7 + i) % 10], ["feed", k])
                          for k in steps for i, name in enumerate(STREAMS)))
-    client.call("sync")
+    return client.call("sync")["cursor"]
 
 
 def numbers(estimates):
@@ -94,6 +95,23 @@ def test_reports_reach_subscribers(fixture, tmp_path, lone):
         expected = [each for each in lone.take("estimate", len(STREAMS) * len(LOGGED))
                     if each["stream"] in names]
         assert names and by_stream(client.take("estimate", len(expected))) == by_stream(expected)
+
+
+@pytest.mark.parametrize("fixture", HISTORIES, ids=lambda path: path.stem)
+def test_cursors_replay_their_history(fixture, tmp_path, lone):
+    stored = json.loads(fixture.read_text())
+    with Cluster(tmp_path, data="unused") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        for stream in stored["streams"].values():
+            restore(plain, stream)
+        daemon = cluster.add()
+        lone.call("subscribe", "walk.>")
+        send(lone, [*SAVED, *LOGGED])
+        whole = lone.take("estimate", len(STREAMS) * LOGGED.stop)
+        for cursor, steps in (0, 0), (stored["cursor"], len(SAVED)):
+            client, expected = daemon.connect(), whole[len(STREAMS) * steps:]
+            client.call("subscribe", "walk.>", {"from": cursor})
+            assert by_stream(client.take("estimate", len(expected))) == by_stream(expected)
 
 
 def announcement(cluster):
@@ -189,6 +207,21 @@ def make_fixture(folder):
         return {name: dump(plain, name) for name in plain.api("STREAM.NAMES")["streams"]}
 
 
+def make_history(folder):
+    with Cluster(folder, partitions=2, data="unused", checkpoint_every="200ms") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        daemon = cluster.add(MODELS)
+        send(daemon.client, SAVED[:6])
+        wait_for(lambda: status(daemon)["checkpoints"] >= 2, "checkpoints")
+        send(daemon.client, SAVED[6:])
+        cursor = send(daemon.client, [])
+        send(daemon.client, LOGGED)
+        daemon.kill()
+        return {"cursor": cursor, "streams": {name: dump(plain, name)
+                                              for name in plain.api("STREAM.NAMES")["streams"]}}
+
+
 if __name__ == "__main__":
+    make = make_history if Path(sys.argv[1]).name.startswith("history") else make_fixture
     with tempfile.TemporaryDirectory() as scratch, open(sys.argv[1], "x") as out:
-        json.dump(make_fixture(Path(scratch)), out, indent=1)
+        json.dump(make(Path(scratch)), out, indent=1)

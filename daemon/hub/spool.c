@@ -1,4 +1,4 @@
-#include "daemon/storage/spool.h"
+#include "daemon/hub/spool.h"
 
 #include <stdlib.h>
 #include <utlist.h>

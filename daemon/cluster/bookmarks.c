@@ -1,0 +1,181 @@
+#include "daemon/cluster/bookmarks.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/cluster/appender.h"
+#include "daemon/cluster/delivery.h"
+#include "daemon/cluster/intake.h"
+#include "daemon/cluster/members.h"
+
+#define EVERY_MS 1000
+
+/* Rounds in a retain_age while all is idle. They keep cursors fresh, and old ticks expiring. */
+#define IDLE_ROUNDS 16
+
+typedef struct waiter {
+    bookmarks *all;
+    server_synced *done;
+    void *context;
+    uint64_t bookmark, deadline; /* the former, the first that is written after its round */
+    struct waiter *prev, *next;
+} waiter;
+
+struct bookmarks {
+    cluster *owner;
+    appender *out;
+    waiter *waiters;
+    uint64_t written, cursor; /* how many; the place of the last that is stored */
+    uint64_t next_look, next_round;
+    bool due;
+    uint64_t positions[]; /* as last written */
+};
+
+static void end_wait(bookmarks *self, const char *cause)
+{
+    waiter *first = self->waiters;
+    DL_DELETE(self->waiters, first);
+    first->done(first->context, cause ? RPC_UNAVAILABLE : RPC_OK, cause, self->cursor);
+    free(first);
+}
+
+static void on_stored(void *context, uint64_t position)
+{
+    bookmarks *self = context;
+    self->cursor = position;
+    while (self->waiters && self->waiters->bookmark <= self->written)
+        end_wait(self, NULL);
+}
+
+static void on_round(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    (void)cursor;
+    waiter *wait = context;
+    bookmarks *self = wait->all;
+    if (code) {
+        wait->done(wait->context, code, cause, 0);
+        free(wait);
+        return;
+    }
+    wait->bookmark = self->written + 1;
+    DL_APPEND(self->waiters, wait);
+    self->due = true;
+}
+
+/* The report on a batch, even an empty one, tells how far the partition has got. */
+static void ask_all(bookmarks *self)
+{
+    cluster *owner = self->owner;
+    for (size_t i = 0; i < owner->shelf.partitions; i++)
+        intake_record(owner->intake, i);
+    self->next_round =
+        bus_now(owner->bus) + (uint64_t)owner->shelf.history_age / 1000000 / IDLE_ROUNDS;
+}
+
+void bookmarks_sync(bookmarks *self, server_synced *done, void *context)
+{
+    waiter *wait = memory_new(1, sizeof *wait);
+    *wait = (waiter){.all = self,
+                     .done = done,
+                     .context = context,
+                     .deadline = bus_now(self->owner->bus) + CLUSTER_PATIENCE_MS};
+    ask_all(self);
+    intake_wait(self->owner->intake, INTAKE_ALL, on_round, wait);
+}
+
+uint64_t bookmarks_last(const bookmarks *self)
+{
+    return self->cursor;
+}
+
+void bookmarks_turn(bookmarks *self)
+{
+    if (!self->due || !appender_is_idle(self->out))
+        return;
+    size_t size = self->owner->shelf.partitions * sizeof *self->positions;
+    memcpy(self->positions, delivery_positions(self->owner->delivery), size);
+    filterd_bytes message = {0};
+    filterd_bytes_u64(&message, WIRE_FORMAT);
+    filterd_bytes_append(&message, self->positions, size);
+    self->due = false;
+    appender_add(self->out, &message, ++self->written);
+}
+
+/* Asking moves a partition on by one. Were a smaller lead enough, daemons would ask for ever. */
+static void ask_those_ahead(bookmarks *self)
+{
+    cluster *owner = self->owner;
+    const member *all = members_list(owner->members), *at;
+    size_t count;
+    DL_COUNT(all, at, count);
+    for (at = all; at; at = at->next) {
+        const members_claim *claims = (const members_claim *)at->claims.data;
+        for (size_t i = 0; i < at->claims.size / sizeof *claims; i++)
+            if (claims[i].partition < owner->shelf.partitions &&
+                claims[i].position >
+                    delivery_positions(owner->delivery)[claims[i].partition] + count)
+                intake_record(owner->intake, claims[i].partition);
+    }
+}
+
+void bookmarks_chore(bookmarks *self)
+{
+    cluster *owner = self->owner;
+    uint64_t now = bus_now(owner->bus);
+    const char *trouble = owner->host->remote.trouble;
+    while (self->waiters && (trouble || now > self->waiters->deadline))
+        end_wait(self, "the ticks are stored, but JetStream has not stored their cursor");
+    if (trouble || now < self->next_look)
+        return;
+    self->next_look = now + EVERY_MS;
+    if (now >= self->next_round)
+        ask_all(self);
+    else
+        ask_those_ahead(self);
+    const uint64_t *positions = delivery_positions(owner->delivery);
+    bool moved = false;
+    for (size_t i = 0; i < owner->shelf.partitions; i++) {
+        if (!positions[i])
+            return; /* it has yet to answer, and the cursor would reach back to its start */
+        moved |= positions[i] != self->positions[i];
+    }
+    self->due |= moved;
+}
+
+bool bookmarks_read(const shelf *store, uint64_t cursor, uint64_t *positions, bool *gone,
+                    filterd_error *error)
+{
+    char name[BUS_SUBJECT_SIZE];
+    natsMsg *message;
+    if (!shelf_get_message(store, shelf_name(store, name, '_', "cursors"), cursor, &message, error))
+        return false;
+    *gone = !message;
+    if (*gone)
+        return filterd_fail(error, 0, "the cluster no longer keeps cursor %" PRIu64, cursor);
+    bytes_reader in = {(const uint8_t *)natsMsg_GetData(message),
+                       (size_t)natsMsg_GetDataLength(message), false};
+    bool known = bytes_read_u64(&in) == WIRE_FORMAT;
+    bytes_read(&in, positions, store->partitions * sizeof *positions);
+    natsMsg_Destroy(message);
+    return (known && !in.failed) ||
+           filterd_fail(error, 0, "%s holds a format that this release does not know", name);
+}
+
+bookmarks *bookmarks_new(cluster *owner)
+{
+    bookmarks *self = memory_new(1, sizeof *self + owner->shelf.partitions * sizeof(uint64_t));
+    char subject[BUS_SUBJECT_SIZE];
+    self->owner = owner;
+    self->out = appender_new(owner->bus, shelf_name(&owner->shelf, subject, '.', "cursor"));
+    appender_notify(self->out, on_stored, self);
+    return self;
+}
+
+void bookmarks_free(bookmarks *self)
+{
+    while (self->waiters)
+        end_wait(self, "the daemon is stopping");
+    appender_free(self->out);
+    free(self);
+}

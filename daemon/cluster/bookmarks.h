@@ -1,0 +1,25 @@
+/* A cluster's cursors. A bookmark holds a position in every partition's log, and its own place in a
+ * stream of them is the cursor. So any daemon can resume from another's. */
+#pragma once
+
+#include "daemon/cluster/cluster.h"
+
+typedef struct bookmarks bookmarks;
+
+bookmarks *bookmarks_new(cluster *owner);
+
+/* Fails those who wait. The intake must have failed its own. */
+void bookmarks_free(bookmarks *self);
+
+/* Waits as `sync` does, and gives a cursor after all that any daemon has had stored so far. */
+void bookmarks_sync(bookmarks *self, server_synced *done, void *context);
+
+/* A cursor that this daemon's subscribers have passed, by a second or two at the most; or 0. */
+uint64_t bookmarks_last(const bookmarks *self);
+
+void bookmarks_turn(bookmarks *self);
+void bookmarks_chore(bookmarks *self);
+
+/* Fills in a position for each partition. It blocks, and sets `gone` if there is no such cursor. */
+bool bookmarks_read(const shelf *store, uint64_t cursor, uint64_t *positions, bool *gone,
+                    filterd_error *error);

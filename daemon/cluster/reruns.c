@@ -1,0 +1,326 @@
+#include "daemon/cluster/reruns.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/cluster/bookmarks.h"
+#include "daemon/cluster/checkpoints.h"
+#include "daemon/cluster/delivery.h"
+#include "daemon/cluster/machine.h"
+#include "daemon/cluster/partition.h"
+#include "daemon/hub/spool.h"
+
+#define MAX_RERUNS 16 /* each has its own copy of one partition's streams that it follows */
+#define TURN_TIME (DURATION_SECOND / 500)
+#define RETRY_MS 500
+
+typedef struct rerun {
+    bus_errand errand; /* first, so that it can be cast back */
+    reruns *all;
+    feed_subscription *subscription; /* NULL once it has ended */
+    feed_subscription *live;         /* passes on what comes of the partitions that are done */
+    enum {
+        SYNCING, /* it outlives its end in these two, until it is called back */
+        LOADING,
+        TO_LOAD,
+        RUNNING
+    } stage;
+    uint64_t next_load, deadline;
+    struct rerun *prev, *next;
+
+    machine *machine;
+    feed_subscription *listener; /* to the machine */
+    cursor *log;                 /* NULL until the machine is restored */
+    spool estimates;
+
+    /* The errand's, while it is loading. */
+    shelf shelf;
+    uint64_t cursor;
+    size_t partition;
+    filterd_bytes state;
+    bool gone;
+    uint64_t from[]; /* for each partition; 0 for all that is kept */
+} rerun;
+
+struct reruns {
+    cluster *owner;
+    rerun *list;
+};
+
+static const feed_subscriber *subscriber_of(const rerun *self)
+{
+    return feed_subscriber_of(self->subscription);
+}
+
+static void unload(rerun *self)
+{
+    if (self->log)
+        cursor_free(self->log);
+    if (self->listener)
+        feed_unsubscribe(hub_feed(self->machine->view.hub), self->listener);
+    if (self->machine)
+        machine_free(self->machine);
+    self->log = NULL;
+    self->listener = NULL;
+    self->machine = NULL;
+}
+
+static void dispose(rerun *self)
+{
+    filterd_bytes_free(&self->state);
+    free(self);
+}
+
+static void end(void *context)
+{
+    rerun *self = context;
+    unload(self);
+    spool_free(&self->estimates);
+    feed_unsubscribe(hub_feed(self->all->owner->host->hub), self->live);
+    DL_DELETE(self->all->list, self);
+    self->subscription = NULL;
+    if (self->stage > LOADING)
+        dispose(self);
+}
+
+/* The subscription stays held, and so silent, until its owner ends it. */
+static void fail(rerun *self, const char *cause)
+{
+    const feed_subscriber *subscriber = subscriber_of(self);
+    subscriber->failed(subscriber->context, cause);
+    feed_hold(self->subscription, NULL, NULL);
+    end(self);
+}
+
+static bool is_done(const rerun *self, const char *stream)
+{
+    return cluster_partition_of(self->all->owner, wire_digest(stream, strlen(stream))) <
+           self->partition;
+}
+
+static void on_live_estimate(void *context, const hub_update *update)
+{
+    const rerun *self = context;
+    if (is_done(self, update->stream))
+        subscriber_of(self)->estimate(subscriber_of(self)->context, update);
+}
+
+static void on_live_event(void *context, const feed_event *event)
+{
+    const rerun *self = context;
+    if (!event->stream || is_done(self, event->stream))
+        subscriber_of(self)->event(subscriber_of(self)->context, event);
+}
+
+static void on_estimate(void *context, const hub_update *update)
+{
+    rerun *self = context;
+    if (self->machine->position > self->from[self->partition])
+        spool_add(&self->estimates, update->stream, update->model, update->estimate);
+}
+
+/* The first load also makes sure of the other partitions, so that a cursor fails at once. */
+static bool run_load(bus_errand *errand)
+{
+    rerun *self = (rerun *)errand;
+    const shelf *store = &self->shelf;
+    if (self->cursor && !self->partition) {
+        if (!bookmarks_read(store, self->cursor, self->from, &self->gone, &errand->error))
+            return false;
+        for (size_t i = 1; i < store->partitions; i++)
+            if (!checkpoints_get_base(store, i, self->from[i], NULL, &self->gone, &errand->error))
+                return false;
+    }
+    self->state.size = 0;
+    return checkpoints_get_base(store, self->partition,
+                                self->cursor ? self->from[self->partition] : CHECKPOINTS_OLDEST,
+                                &self->state, &self->gone, &errand->error);
+}
+
+static void on_loaded(bus_errand *errand)
+{
+    rerun *self = (rerun *)errand;
+    if (!self->subscription) {
+        dispose(self);
+        return;
+    }
+    uint64_t now = bus_now(errand->bus);
+    self->stage = TO_LOAD;
+    if (!errand->ok && !self->gone && now < self->deadline) {
+        self->next_load = now + RETRY_MS; /* NATS may be electing a leader */
+        return;
+    }
+    if (errand->ok)
+        self->machine = machine_new(self->all->owner, self->partition, &errand->error);
+    if (!self->machine) {
+        fail(self, errand->error.message);
+        return;
+    }
+    self->stage = RUNNING;
+    machine_follow(self->machine, subscriber_of(self)->pattern);
+    self->listener = feed_subscribe(
+        hub_feed(self->machine->view.hub),
+        &(feed_subscriber){.pattern = ">", .context = self, .estimate = on_estimate}, NULL);
+}
+
+static void plan_load(rerun *self)
+{
+    self->stage = TO_LOAD;
+    self->deadline = bus_now(self->all->owner->bus) + CLUSTER_PATIENCE_MS;
+}
+
+/* From here on the daemon's own positions and cursors are past those of the one that was given. */
+static void on_synced(void *context, rpc_code code, const char *cause, uint64_t present)
+{
+    rerun *self = context;
+    if (!self->subscription) {
+        dispose(self);
+        return;
+    }
+    plan_load(self);
+    filterd_error error;
+    if (code) {
+        fail(self, cause);
+    } else if (self->cursor >= present) {
+        filterd_error_set(&error, 0, "cursor %" PRIu64 " is past the cluster's last, %" PRIu64,
+                          self->cursor, present - 1);
+        fail(self, error.message);
+    }
+}
+
+/* These return whether it has got on. If not, it may have ended. */
+
+static bool restore(rerun *self)
+{
+    filterd_error error;
+    machine_result result = MACHINE_DONE;
+    if (self->state.size)
+        result = machine_restore(self->machine,
+                                 (bytes_reader){self->state.data, self->state.size, false}, &error);
+    if (result == MACHINE_DONE) {
+        filterd_bytes_free(&self->state);
+        self->log = partition_read_log(self->all->owner, self->partition, self->machine->position);
+    } else if (result == MACHINE_FAILED) {
+        fail(self, error.message);
+    }
+    return result == MACHINE_DONE;
+}
+
+static bool join(rerun *self)
+{
+    unload(self);
+    plan_load(self);
+    if (++self->partition < self->shelf.partitions)
+        return true;
+    feed_release(self->subscription);
+    end(self);
+    return false;
+}
+
+static bool apply(rerun *self)
+{
+    bytes_reader batch;
+    uint64_t position;
+    if (!cursor_peek(self->log, &batch, &position))
+        return false;
+    const char *cause = "the replay fell so far behind that its part of the log was deleted";
+    if (position == self->machine->position + 1) {
+        machine_result result = machine_apply(self->machine, batch);
+        if (result == MACHINE_WAITING)
+            return false;
+        cause = result == MACHINE_FAILED         ? "a later release has written to the log"
+                : self->estimates.entries.failed ? "out of memory"
+                                                 : NULL;
+    }
+    if (cause)
+        fail(self, cause);
+    else
+        cursor_advance(self->log);
+    return !cause;
+}
+
+static bool step(rerun *self)
+{
+    cluster *owner = self->all->owner;
+    if (self->stage == TO_LOAD && bus_now(owner->bus) >= self->next_load) {
+        self->stage = LOADING;
+        self->errand = (bus_errand){.run = run_load, .done = on_loaded};
+        bus_start_errand(owner->bus, &self->errand);
+    }
+    if (self->stage != RUNNING)
+        return false;
+    if (!self->log)
+        return restore(self);
+    spool_send(&self->estimates, subscriber_of(self), false);
+    if (spool_bytes(&self->estimates))
+        return false;
+    if (self->machine->position >= delivery_positions(owner->delivery)[self->partition])
+        return join(self);
+    return apply(self);
+}
+
+bool reruns_turn(reruns *self)
+{
+    int64_t deadline = self->list ? clock_steady() + TURN_TIME : 0;
+    for (rerun *at = self->list, *next; at; at = next) {
+        next = at->next;
+        while (step(at)) {
+            if (clock_steady() > deadline) {
+                DL_DELETE(self->list, at); /* the others go first next time */
+                DL_APPEND(self->list, at);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t from,
+                      filterd_error *error)
+{
+    cluster *owner = self->owner;
+    if (reruns_count(self) >= MAX_RERUNS)
+        return rpc_fail(error, RPC_LIMIT, "%d replays are under way, which is the most at one time",
+                        MAX_RERUNS);
+    rerun *added = memory_new(1, sizeof *added + owner->shelf.partitions * sizeof(uint64_t));
+    added->all = self;
+    added->subscription = subscription;
+    added->shelf = owner->shelf;
+    added->cursor = from;
+    added->live = feed_subscribe(hub_feed(owner->host->hub),
+                                 &(feed_subscriber){.pattern = subscriber_of(added)->pattern,
+                                                    .context = added,
+                                                    .estimate = on_live_estimate,
+                                                    .event = on_live_event},
+                                 NULL);
+    DL_APPEND(self->list, added);
+    feed_hold(subscription, end, added);
+    bookmarks_sync(owner->bookmarks, on_synced, added);
+    return RPC_OK;
+}
+
+size_t reruns_count(const reruns *self)
+{
+    size_t count;
+    const rerun *at;
+    DL_COUNT(self->list, at, count);
+    return count;
+}
+
+reruns *reruns_new(cluster *owner)
+{
+    reruns *self = memory_new(1, sizeof *self);
+    self->owner = owner;
+    return self;
+}
+
+void reruns_free(reruns *self)
+{
+    for (rerun *at = self->list, *next; at; at = next) {
+        next = at->next;
+        fail(at, "the daemon is stopping");
+    }
+    free(self);
+}

@@ -1,0 +1,193 @@
+"""--data in a cluster: cursors, replays and retention."""
+import contextlib
+import threading
+
+import pytest
+
+from cluster import Cluster, Plain, require_nats, wait_for_owners
+from harness import WALK, Daemon, models_from, notification, wait_for
+from stored import model, replace_model, ticks
+
+require_nats()
+
+
+def by_stream(items):
+    """Their order is only promised within a stream."""
+    return sorted(items, key=lambda item: item["stream"])
+
+
+def received(client):
+    """What the owners have sent it so far."""
+    client.call("streams", "none.>")
+    return [params[0] for _, params in client.drain()]
+
+
+def replay(daemon, pattern, cursor):
+    with contextlib.closing(daemon.connect()) as client:
+        client.call("subscribe", pattern, {"from": cursor})
+        wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
+        return received(client)
+
+
+def kept(plain, partition=0):
+    """The positions of a partition's checkpoints, and the state of its log."""
+    heads = plain.api("STREAM.INFO.filterd_objects",
+                      subjects_filter=f"filterd.object.checkpoint.{partition}.*.*.head")["state"]
+    return (sorted(int(subject.split(".")[4]) for subject in heads.get("subjects", [])),
+            plain.api(f"STREAM.INFO.filterd_log_{partition}")["state"])
+
+
+def checkpoint(plain):
+    """Waits for one of partition 0 as it stands."""
+    last = kept(plain)[1]["last_seq"]
+    wait_for(lambda: max(kept(plain)[0], default=0) >= last, "a checkpoint")
+
+
+def test_any_daemon_repeats_what_was_live_from_any_cursor(tmp_path):
+    with Cluster(tmp_path, data=tmp_path / "unused", checkpoint_every="30ms") as cluster:
+        first, second = cluster.add({"m": model()}), cluster.add()
+        wait_for_owners(first, second)
+        watcher = first.connect()
+        watcher.call("subscribe", ">")
+        live, cursors = [], {0: 0}
+        for step in range(5):
+            replace_model(first.models, model(step))
+            first.client.call("reload")
+            second.client.call("ticks", *ticks(300 * step, 300, 9))
+            second.client.call("reset", "m.2")
+            live += received(watcher)
+            cursors[first.client.call("sync")["cursor"]] = len(live)
+        assert any("event" in item for item in live) and len(live) > 1300
+        assert by_stream(replay(second, "*.2", 0)) == [
+            item for item in live if item["stream"] == "m.2"]
+        first.stop()
+        second.stop()
+
+        third = cluster.add()
+        for cursor, seen in cursors.items():
+            assert by_stream(replay(third, ">", cursor)) == by_stream(live[seen:])
+        [error] = replay(third, ">", 10**9)
+        assert "past the cluster's last" in error["message"] and error["subscription"] == 1
+        assert not (tmp_path / "unused").exists()
+
+
+def test_a_replay_joins_a_busy_feed_with_no_gap_or_repeat(tmp_path):
+    with Cluster(tmp_path, data="unused", max_queue="4M", checkpoint_every="200ms") as cluster:
+        first, second = cluster.add({"m": WALK + "late: 3s\n"}), cluster.add()
+        wait_for_owners(first, second)
+        sender = first.connect()
+        reader, quitter, sleeper = (second.connect() for _ in range(3))
+        sender.call("ticks", *ticks(0, 45000, 9))
+        joined = threading.Event()
+
+        def send():
+            for number in range(45000, 3000000, 90):
+                sender.call("ticks", *ticks(number, 90, 9))
+                if joined.wait(0.001):
+                    break
+            sender.call("sync")
+
+        thread = threading.Thread(target=send)
+        thread.start()
+        seqs = {}
+
+        def follow(estimate):
+            assert estimate["seq"] == seqs.get(estimate["stream"], 0) + 1, estimate
+            seqs[estimate["stream"]] = estimate["seq"]
+
+        try:
+            for client in reader, quitter, sleeper:
+                client.call("subscribe", ">", {"from": 0, "cursors": True})
+            quitter.close()
+            live_runs = 0
+            while live_runs < 20:
+                method, params = reader.receive()
+                live_runs += method == "cursor"
+                if method != "cursor":
+                    follow(params[0])
+        finally:
+            joined.set()
+            thread.join()
+        rows = reader.call("streams")
+        for method, params in reader.drain():
+            if method != "cursor":
+                follow(params[0])
+        assert seqs == {row["stream"]: row["seq"] for row in rows}
+
+
+def test_a_subscriber_resumes_elsewhere_when_its_daemon_dies(tmp_path):
+    with Cluster(tmp_path, data="unused", lease="500ms") as cluster:
+        steady, doomed = cluster.add({"m": WALK}), cluster.add()
+        wait_for_owners(steady, doomed)
+        subscriber = doomed.connect()
+        subscriber.call("subscribe", ">", {"cursors": True})
+        got, cursors, steps = [], set(), iter(range(10**6))
+
+        def send():
+            step = next(steps)
+            steady.client.send(b"".join(notification("tick", f"m.{i}", step, [i])
+                                        for i in range(12)))
+
+        while len(cursors - {0}) < 2:
+            send()
+            while (frame := subscriber.receive())[0] == "estimate":
+                got.append(frame[1][0])
+            cursors.add(frame[1][1])
+        doomed.kill()
+        for _ in range(10):
+            send()
+        steady.client.call("sync")
+        resumed, whole = replay(steady, ">", max(cursors)), replay(steady, ">", 0)
+        assert len(resumed) < len(whole) == 12 * next(steps)
+        assert {(item["stream"], item["seq"]): item for item in got + resumed} == {
+            (item["stream"], item["seq"]): item for item in whole}
+
+
+def test_the_cursor_of_a_daemon_without_traffic_keeps_up(tmp_path):
+    with Cluster(tmp_path, data="unused", lease="500ms", partitions=1) as cluster:
+        busy, idle = cluster.add({"m": WALK}), cluster.add()
+        for step in range(50):
+            busy.client.call("tick", "m.a", step, [0.0])
+        wait_for(lambda: len(replay(busy, ">", idle.client.call("stats")["cursor"])) <= 2)
+
+
+@pytest.mark.parametrize("limit", [{"retain_size": "300K"}, {"retain_age": "400ms"}], ids=str)
+def test_retention_keeps_replays_exact(tmp_path, limit):
+    with Cluster(tmp_path, data="unused", partitions=1, checkpoint_every="20ms", **limit) \
+            as cluster, contextlib.closing(Plain(cluster.servers[0])) as plain:
+        daemon = cluster.add({"m": model()})
+        client = daemon.client
+        watcher = daemon.connect()
+        watcher.call("subscribe", "m.0")
+        early = client.call("sync")["cursor"]
+        for step in range(24):
+            client.call("ticks", *ticks(600 * step, 600, 20))
+            checkpoint(plain)
+            assert len(kept(plain)[0]) <= 17, "one more until the last has been thinned out"
+        live = received(watcher)
+        wait_for(lambda: "no longer reaches" in replay(daemon, "m.0", early)[0].get("message", ""))
+        if "retain_size" in limit:
+            wait_for(lambda: 100 << 10 < kept(plain)[1]["bytes"] < 300 << 10, "the log's size")
+            rest = replay(daemon, "m.0", 0)
+            assert 0 < len(rest) < len(live) and rest == live[-len(rest):]
+        else:
+            wait_for(lambda: not replay(daemon, ">", 0), "all to age")
+        assert client.call("get", "m.0")["seq"] == live[-1]["seq"]
+
+
+def test_history_begins_when_data_is_added(tmp_path):
+    data = tmp_path / "data"
+    with Daemon(models_from(tmp_path, m=WALK), data=data) as lone:
+        lone.connect().call("tick", "m.a", 0, [0.0])
+    with Cluster(tmp_path, partitions=1, checkpoint_every="20ms") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        first = cluster.add({"m": WALK})
+        first.client.call("tick", "m.a", 0, [0.0])
+        assert first.client.call("sync") == {"cursor": None}
+        assert "--data" in first.client.refusal("subscribe", ">", {"from": 0})["message"]
+        checkpoint(plain)
+        first.stop()
+        second = cluster.add(data=data)
+        estimate = second.client.call("tick", "m.a", 1, [1.0])
+        assert replay(second, ">", 0) == [estimate] and estimate["seq"] == 2
+        assert "a lone daemon kept" in second.log
