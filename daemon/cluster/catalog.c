@@ -7,7 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/intake.h"
 
-#define LOOK_MS 250 /* between looks for other daemons' changes */
+#define LOOK_MS 1000 /* between looks for other daemons' changes */
 #define REFETCH_MS 1000
 #define UNUSED_MS 60000 /* and a version leaves the cache; hubs hold references of their own */
 

@@ -18,7 +18,7 @@
 #include "daemon/cluster/reruns.h"
 #include "proto/rpc/names.h"
 
-#define CHORES_MS 20
+#define CHORES_MS 50
 #define KEPT_MEMORY (32 << 20) /* that the allocator holds on to */
 #define MIN_LEASE_MS 250
 #define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
