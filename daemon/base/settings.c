@@ -36,7 +36,7 @@ const setting settings_table[] = {
     ROW(http_origins, TEXT, "A,B", NULL, "web origins that may call the HTTP API"),
     ROW(stream_metrics, SWITCH, NULL, NULL, "series for each stream in /metrics"),
 
-    ROW(data, PATH, "DIR", NULL, "keep a journal and checkpoints there"),
+    ROW(data, PATH, "DIR", NULL, "keep a journal and checkpoints there, or in NATS"),
     ROW(retain_size, SIZE, "SIZE", "4G", "most journal to keep", 1),
     ROW(retain_age, DURATION, "TIME", "7d", "oldest journal to keep"),
     ROW(checkpoint_every, DURATION, "TIME", "5min", "longest time between checkpoints"),

@@ -87,7 +87,7 @@ static void on_chore(void *context)
     if (!self->queue || bus_now(self->bus) < self->again || bus_is_congested(self->bus))
         return;
     if (self->unserved)
-        complain(self, BUS_UNSERVED);
+        complain(self, "no answer, and NATS says of some stream that it has no leader or is gone");
     send_first(self);
 }
 

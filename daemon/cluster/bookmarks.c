@@ -10,27 +10,35 @@
 #include "daemon/cluster/members.h"
 
 #define EVERY_MS 1000
+#define MAX_QUEUED (16 << 20) /* bytes that JetStream has yet to store */
 
 /* Rounds in a retain_age while all is idle. They keep cursors fresh, and old ticks expiring. */
 #define IDLE_ROUNDS 16
+
+#define UNSTORED "the ticks are stored, but JetStream has not stored their cursor"
 
 typedef struct waiter {
     bookmarks *all;
     server_synced *done;
     void *context;
-    uint64_t bookmark, deadline; /* the former, the first that is written after its round */
+    uint64_t number, deadline; /* the former, of its bookmark among this daemon's */
     struct waiter *prev, *next;
+    uint64_t positions[];
 } waiter;
 
 struct bookmarks {
     cluster *owner;
     appender *out;
     waiter *waiters;
-    uint64_t written, cursor; /* how many; the place of the last that is stored */
+    uint64_t written, stored, cursor; /* how many; the last one's place */
     uint64_t next_look, next_round;
-    bool due;
     uint64_t positions[]; /* as last written */
 };
+
+static size_t positions_size(const cluster *owner)
+{
+    return owner->shelf.partitions * sizeof(uint64_t);
+}
 
 static void end_wait(bookmarks *self, const char *cause)
 {
@@ -40,27 +48,53 @@ static void end_wait(bookmarks *self, const char *cause)
     free(first);
 }
 
+static uint64_t last_cursor(void *context)
+{
+    return ((cluster *)context)->bookmarks->cursor;
+}
+
 static void on_stored(void *context, uint64_t position)
 {
     bookmarks *self = context;
     self->cursor = position;
-    while (self->waiters && self->waiters->bookmark <= self->written)
+    self->stored++;
+    self->owner->host->store.cursor = last_cursor;
+    if (self->waiters && self->waiters->number == self->stored)
         end_wait(self, NULL);
 }
 
-static void on_round(void *context, rpc_code code, const char *cause, uint64_t cursor)
+static uint64_t write_bookmark(bookmarks *self, const uint64_t *positions)
+{
+    memcpy(self->positions, positions, positions_size(self->owner));
+    filterd_bytes message = {0};
+    filterd_bytes_u64(&message, WIRE_FORMAT);
+    filterd_bytes_append(&message, positions, positions_size(self->owner));
+    appender_add(self->out, &message, 0);
+    return ++self->written;
+}
+
+static void on_marked(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
     (void)cursor;
     waiter *wait = context;
     bookmarks *self = wait->all;
-    if (code) {
-        wait->done(wait->context, code, cause, 0);
+    if (code || appender_size(self->out) > MAX_QUEUED) {
+        wait->done(wait->context, RPC_UNAVAILABLE, code ? cause : UNSTORED, 0);
         free(wait);
         return;
     }
-    wait->bookmark = self->written + 1;
+    wait->number = write_bookmark(self, wait->positions);
     DL_APPEND(self->waiters, wait);
-    self->due = true;
+}
+
+void bookmarks_sync(bookmarks *self, server_synced *done, void *context)
+{
+    waiter *wait = memory_new(1, sizeof *wait + positions_size(self->owner));
+    *wait = (waiter){.all = self,
+                     .done = done,
+                     .context = context,
+                     .deadline = bus_now(self->owner->bus) + CLUSTER_PATIENCE_MS};
+    intake_mark(self->owner->intake, wait->positions, on_marked, wait);
 }
 
 /* The report on a batch, even an empty one, tells how far the partition has got. */
@@ -71,35 +105,6 @@ static void ask_all(bookmarks *self)
         intake_record(owner->intake, i);
     self->next_round =
         bus_now(owner->bus) + (uint64_t)owner->shelf.history_age / 1000000 / IDLE_ROUNDS;
-}
-
-void bookmarks_sync(bookmarks *self, server_synced *done, void *context)
-{
-    waiter *wait = memory_new(1, sizeof *wait);
-    *wait = (waiter){.all = self,
-                     .done = done,
-                     .context = context,
-                     .deadline = bus_now(self->owner->bus) + CLUSTER_PATIENCE_MS};
-    ask_all(self);
-    intake_wait(self->owner->intake, INTAKE_ALL, on_round, wait);
-}
-
-uint64_t bookmarks_last(const bookmarks *self)
-{
-    return self->cursor;
-}
-
-void bookmarks_turn(bookmarks *self)
-{
-    if (!self->due || !appender_is_idle(self->out))
-        return;
-    size_t size = self->owner->shelf.partitions * sizeof *self->positions;
-    memcpy(self->positions, delivery_positions(self->owner->delivery), size);
-    filterd_bytes message = {0};
-    filterd_bytes_u64(&message, WIRE_FORMAT);
-    filterd_bytes_append(&message, self->positions, size);
-    self->due = false;
-    appender_add(self->out, &message, ++self->written);
 }
 
 /* Asking moves a partition on by one. Were a smaller lead enough, daemons would ask for ever. */
@@ -125,13 +130,13 @@ void bookmarks_chore(bookmarks *self)
     uint64_t now = bus_now(owner->bus);
     const char *trouble = owner->host->remote.trouble;
     while (self->waiters && (trouble || now > self->waiters->deadline))
-        end_wait(self, "the ticks are stored, but JetStream has not stored their cursor");
+        end_wait(self, UNSTORED);
     if (trouble || now < self->next_look)
         return;
-    self->next_look = now + EVERY_MS;
+    self->next_look = self->written ? now + EVERY_MS : 0;
     if (now >= self->next_round)
         ask_all(self);
-    else
+    else if (self->written)
         ask_those_ahead(self);
     const uint64_t *positions = delivery_positions(owner->delivery);
     bool moved = false;
@@ -140,7 +145,8 @@ void bookmarks_chore(bookmarks *self)
             return; /* it has yet to answer, and the cursor would reach back to its start */
         moved |= positions[i] != self->positions[i];
     }
-    self->due |= moved;
+    if (moved && appender_is_idle(self->out))
+        write_bookmark(self, positions);
 }
 
 bool bookmarks_read(const shelf *store, uint64_t cursor, uint64_t *positions, bool *gone,
@@ -164,7 +170,7 @@ bool bookmarks_read(const shelf *store, uint64_t cursor, uint64_t *positions, bo
 
 bookmarks *bookmarks_new(cluster *owner)
 {
-    bookmarks *self = memory_new(1, sizeof *self + owner->shelf.partitions * sizeof(uint64_t));
+    bookmarks *self = memory_new(1, sizeof *self + positions_size(owner));
     char subject[BUS_SUBJECT_SIZE];
     self->owner = owner;
     self->out = appender_new(owner->bus, shelf_name(&owner->shelf, subject, '.', "cursor"));

@@ -11,13 +11,11 @@ bookmarks *bookmarks_new(cluster *owner);
 /* Fails those who wait. The intake must have failed its own. */
 void bookmarks_free(bookmarks *self);
 
-/* Waits as `sync` does, and gives a cursor after all that any daemon has had stored so far. */
+/* Waits as `sync` does, and gives a cursor between what came before the call and what follows. */
 void bookmarks_sync(bookmarks *self, server_synced *done, void *context);
 
-/* A cursor that this daemon's subscribers have passed, by a second or two at the most; or 0. */
-uint64_t bookmarks_last(const bookmarks *self);
-
-void bookmarks_turn(bookmarks *self);
+/* Notes once a second how far this daemon's subscribers have got. The last bookmark is the store's
+ * `cursor`, which is NULL until there is one. */
 void bookmarks_chore(bookmarks *self);
 
 /* Fills in a position for each partition. It blocks, and sets `gone` if there is no such cursor. */

@@ -59,8 +59,6 @@ uint64_t bus_now(const bus *self);
 /* Frees a message that an ear has heard. */
 void bus_discard(natsMsg *message);
 
-#define BUS_UNSERVED "the stream has no leader, or is gone"
-
 /* Whether a reply from JetStream is a success. */
 bool bus_reply_is_ok(natsMsg *reply, filterd_error *error);
 

@@ -6,7 +6,8 @@
 #include "daemon/base/clock.h"
 
 /* History is dropped from one checkpoint to the next, and a replay starts at one. They get about a
- * quarter of its bytes at the most. */
+ * quarter of its bytes, but with fewer than four a single drop could take nearly all. */
+#define FEWEST_KEPT 4
 #define MOST_KEPT 16
 #define SHARE 4
 
@@ -128,7 +129,7 @@ static void history_free(history *self)
     free(self->bases);
 }
 
-bool checkpoints_get_base(const shelf *store, size_t partition, uint64_t position,
+bool checkpoints_get_base(const shelf *store, size_t partition, uint64_t position, bool oldest,
                           filterd_bytes *out, bool *gone, filterd_error *error)
 {
     history kept = history_of(store, partition);
@@ -139,8 +140,7 @@ bool checkpoints_get_base(const shelf *store, size_t partition, uint64_t positio
                           "the log no longer reaches back to that cursor; cursor 0 starts at the "
                           "oldest tick that is kept");
     if (ok && out)
-        ok = load(store, &kept.heads,
-                  kept.bases[position == CHECKPOINTS_OLDEST ? 0 : kept.count - 1], out, error);
+        ok = load(store, &kept.heads, kept.bases[oldest ? 0 : kept.count - 1], out, error);
     history_free(&kept);
     return ok;
 }
@@ -174,12 +174,12 @@ static bool has_aged(const history *self)
     return aged;
 }
 
-/* Drops the oldest history while it is past a limit, then the bases that have the nearest
- * neighbours. The last two stay, so that a recent cursor always works. */
+/* Drops the oldest history while it is past a limit, down to two bases, so that a recent cursor
+ * always works. Then it thins them out where they lie closest. */
 static bool retain(history *self, size_t state_size, filterd_error *error)
 {
     size_t room = self->store->history_size, most = room / SHARE / state_size;
-    most = most < 2 ? 2 : most > MOST_KEPT ? MOST_KEPT : most;
+    most = most < FEWEST_KEPT ? FEWEST_KEPT : most > MOST_KEPT ? MOST_KEPT : most;
     while (self->count > 2 &&
            (self->size + (self->count < most ? self->count : most) * state_size > room ||
             has_aged(self))) {

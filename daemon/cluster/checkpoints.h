@@ -13,9 +13,7 @@ bool checkpoints_put(const shelf *store, size_t partition, uint64_t position,
 bool checkpoints_get_newest(const shelf *store, size_t partition, filterd_bytes *out,
                             filterd_error *error);
 
-#define CHECKPOINTS_OLDEST UINT64_MAX
-
-/* The last one up to that position from which the log goes on. With `out` NULL it only looks.
- * It sets `gone` if the cause of a failure is that there is none. */
-bool checkpoints_get_base(const shelf *store, size_t partition, uint64_t position,
+/* The last or the oldest up to that position from which the log goes on. With `out` NULL it only
+ * looks. It sets `gone` if the cause of a failure is that there is none. */
+bool checkpoints_get_base(const shelf *store, size_t partition, uint64_t position, bool oldest,
                           filterd_bytes *out, bool *gone, filterd_error *error);

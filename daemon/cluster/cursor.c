@@ -94,7 +94,7 @@ static void try_later(cursor *self, const char *cause)
 
 static void on_unserved(void *context)
 {
-    try_later(context, BUS_UNSERVED);
+    try_later(context, "the stream has no leader, or is gone");
 }
 
 static void on_message(void *context, natsMsg *message)

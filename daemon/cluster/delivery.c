@@ -140,7 +140,7 @@ static bool take_report(delivery *self, const report_parts *report)
     *last = head->position;
     take_items(self, head, report->items);
     if (head->batch)
-        intake_answered(self->owner->intake, head->partition, head->batch);
+        intake_answered(self->owner->intake, head->partition, head->batch, head->position);
     return true;
 }
 

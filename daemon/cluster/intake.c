@@ -41,6 +41,7 @@ typedef struct waiter {
     uint64_t deadline;
     size_t first, end; /* the partitions that it still waits for */
     bool lost;
+    uint64_t *positions; /* to fill in with those of the batches; or NULL */
     struct waiter *prev, *next;
     uint64_t needs[]; /* a batch for each partition */
 } waiter;
@@ -169,9 +170,12 @@ static void drop_first(intake *self, lane *from)
     free(first);
 }
 
-void intake_answered(intake *self, size_t partition, uint64_t number)
+void intake_answered(intake *self, size_t partition, uint64_t number, uint64_t position)
 {
     lane *from = &self->lanes[partition];
+    for (waiter *at = self->owner->bookmarks ? self->waiters : NULL; at; at = at->next)
+        if (at->positions && at->needs[partition] == number)
+            at->positions[partition] = position;
     while (from->unanswered && from->unanswered->number <= number) {
         const batch *first = from->unanswered;
         if (first->number == number) {
@@ -226,6 +230,16 @@ uint64_t intake_linger(const intake *self)
     uint64_t now = bus_now(self->owner->bus), end = self->rushed + LINGER_MS;
     end = self->rush_began + MAX_LINGER_MS < end ? self->rush_began + MAX_LINGER_MS : end;
     return self->rush_began && now < end ? end - now : 0;
+}
+
+void intake_mark(intake *self, uint64_t *positions, server_synced *done, void *context)
+{
+    for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
+        intake_record(self, i);
+        seal(self, &self->lanes[i]);
+    }
+    intake_wait(self, INTAKE_ALL, done, context);
+    self->waiters->prev->positions = positions;
 }
 
 static bool lingers(intake *self)

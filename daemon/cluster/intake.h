@@ -22,6 +22,10 @@ void intake_switch(intake *self, const wire_model *model);
 /* Calls back, now or later, once all that the partition has been given is stored and answered. */
 void intake_wait(intake *self, size_t partition, server_synced *done, void *context);
 
+/* The same for all partitions, each of which gets a batch at once. It fills in their positions,
+ * which lie after all that has been given, and before all that follows. */
+void intake_mark(intake *self, uint64_t *positions, server_synced *done, void *context);
+
 /* Sends the batches that are due. */
 void intake_turn(intake *self);
 void intake_chore(intake *self);
@@ -34,7 +38,7 @@ void intake_outcome(intake *self, size_t partition, uint64_t number, uint32_t ti
                     hub_outcome *outcome);
 
 /* All outcomes of the batch have been given. */
-void intake_answered(intake *self, size_t partition, uint64_t number);
+void intake_answered(intake *self, size_t partition, uint64_t number, uint64_t position);
 
 bool intake_is_stored(const intake *self);
 bool intake_is_idle(const intake *self);     /* all is answered too */

@@ -75,6 +75,8 @@ void machine_switch(machine *self, const wire_model *named)
     machine_model *known = find_model(self, named->name);
     if (known && named->revision <= known->named.revision)
         return;
+    if (known && !known->named.serving)
+        machine_doubt(self);
     if (!known) {
         known = memory_new(1, sizeof *known);
         LL_APPEND(self->models, known);

@@ -43,12 +43,15 @@ struct machine {
     config settings;
     catalog *catalog;
     couriers *couriers;
-    const char *followed; /* see machine_follow; or NULL */
     size_t partition;
     uint64_t position;
     machine_model *models;
     machine_session *sessions; /* the one heard last is last */
     size_t session_count;
+
+    const char *followed; /* see machine_follow; or NULL */
+    size_t skipped;       /* no fewer than the streams that it has left out */
+    bool unsure;
 
     machine_session *origin, *reporting; /* of the batch in hand */
     filterd_bytes outdated, result;
@@ -59,8 +62,16 @@ machine *machine_new(const cluster *owner, size_t partition, filterd_error *erro
 void machine_free(machine *self);
 
 /* For a new machine: it is to run only the streams that match, and to report to no daemon. The
- * pattern is not copied. */
+ * pattern is not copied. It becomes `unsure` in a batch whose outcome may depend on how many others
+ * there are. */
 void machine_follow(machine *self, const char *pattern);
+
+/* For when a stream may begin, or a dormant one wake. */
+static inline void machine_doubt(machine *self)
+{
+    self->unsure |=
+        self->skipped && self->view.stats.streams + self->skipped >= self->settings.max_streams;
+}
 
 typedef enum {
     MACHINE_DONE,

@@ -78,12 +78,17 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
         refuse(self, &tick, code, error.message);
 }
 
-static bool is_followed(const machine *self, hub_name given)
+/* For a stream that it does not have. */
+static bool is_followed(machine *self, hub_name given)
 {
     char name[JOURNAL_MAX_NAME + 1];
     size_t size = given.size < JOURNAL_MAX_NAME ? given.size : JOURNAL_MAX_NAME;
     *(char *)mempcpy(name, given.text, size) = '\0';
-    return names_match(self->followed, name);
+    bool matches = names_match(self->followed, name);
+    if (matches)
+        machine_doubt(self);
+    self->skipped += !matches;
+    return matches;
 }
 
 static void submit_named(void *context, hub_name given, hub_stream *known)

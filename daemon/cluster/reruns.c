@@ -16,9 +16,11 @@
 #define TURN_TIME (DURATION_SECOND / 500)
 #define RETRY_MS 500
 
+#define FALLEN_BEHIND "the replay fell so far behind that its part of the log was deleted"
+
 typedef struct rerun {
-    bus_errand errand; /* first, so that it can be cast back */
-    reruns *all;
+    bus_errand errand;               /* first, so that it can be cast back */
+    reruns *all;                     /* NULL once the daemon has stopped */
     feed_subscription *subscription; /* NULL once it has ended */
     feed_subscription *live;         /* passes on what comes of the partitions that are done */
     enum {
@@ -27,7 +29,7 @@ typedef struct rerun {
         TO_LOAD,
         RUNNING
     } stage;
-    uint64_t next_load, deadline;
+    uint64_t next_load, deadline; /* the latter, for the cluster to let it get on */
     struct rerun *prev, *next;
 
     machine *machine;
@@ -41,7 +43,8 @@ typedef struct rerun {
     size_t partition;
     filterd_bytes state;
     bool gone;
-    uint64_t from[]; /* for each partition; 0 for all that is kept */
+    bool whole;      /* all of this partition's streams are run */
+    uint64_t from[]; /* for each partition; with cursor 0, the latest place to begin at */
 } rerun;
 
 struct reruns {
@@ -52,6 +55,16 @@ struct reruns {
 static const feed_subscriber *subscriber_of(const rerun *self)
 {
     return feed_subscriber_of(self->subscription);
+}
+
+static bool takes_all_that_is_kept(const rerun *self)
+{
+    return !self->cursor && !self->whole;
+}
+
+static void renew_deadline(rerun *self)
+{
+    self->deadline = bus_now(self->all->owner->bus) + CLUSTER_PATIENCE_MS;
 }
 
 static void unload(rerun *self)
@@ -69,6 +82,8 @@ static void unload(rerun *self)
 
 static void dispose(rerun *self)
 {
+    if (self->all)
+        DL_DELETE(self->all->list, self);
     filterd_bytes_free(&self->state);
     free(self);
 }
@@ -79,7 +94,6 @@ static void end(void *context)
     unload(self);
     spool_free(&self->estimates);
     feed_unsubscribe(hub_feed(self->all->owner->host->hub), self->live);
-    DL_DELETE(self->all->list, self);
     self->subscription = NULL;
     if (self->stage > LOADING)
         dispose(self);
@@ -117,7 +131,7 @@ static void on_live_event(void *context, const feed_event *event)
 static void on_estimate(void *context, const hub_update *update)
 {
     rerun *self = context;
-    if (self->machine->position > self->from[self->partition])
+    if (takes_all_that_is_kept(self) || self->machine->position > self->from[self->partition])
         spool_add(&self->estimates, update->stream, update->model, update->estimate);
 }
 
@@ -126,17 +140,18 @@ static bool run_load(bus_errand *errand)
 {
     rerun *self = (rerun *)errand;
     const shelf *store = &self->shelf;
-    if (self->cursor && !self->partition) {
+    if (self->cursor && !self->partition && !self->whole) {
         if (!bookmarks_read(store, self->cursor, self->from, &self->gone, &errand->error))
             return false;
         for (size_t i = 1; i < store->partitions; i++)
-            if (!checkpoints_get_base(store, i, self->from[i], NULL, &self->gone, &errand->error))
+            if (!checkpoints_get_base(store, i, self->from[i], false, NULL, &self->gone,
+                                      &errand->error))
                 return false;
     }
     self->state.size = 0;
-    return checkpoints_get_base(store, self->partition,
-                                self->cursor ? self->from[self->partition] : CHECKPOINTS_OLDEST,
-                                &self->state, &self->gone, &errand->error);
+    return checkpoints_get_base(store, self->partition, self->from[self->partition],
+                                takes_all_that_is_kept(self), &self->state, &self->gone,
+                                &errand->error);
 }
 
 static void on_loaded(bus_errand *errand)
@@ -155,20 +170,23 @@ static void on_loaded(bus_errand *errand)
     if (errand->ok)
         self->machine = machine_new(self->all->owner, self->partition, &errand->error);
     if (!self->machine) {
-        fail(self, errand->error.message);
+        fail(self, self->gone && (self->partition || !self->cursor) ? FALLEN_BEHIND
+                                                                    : errand->error.message);
         return;
     }
     self->stage = RUNNING;
-    machine_follow(self->machine, subscriber_of(self)->pattern);
+    renew_deadline(self);
+    const char *pattern = subscriber_of(self)->pattern;
+    machine_follow(self->machine, self->whole ? ">" : pattern);
     self->listener = feed_subscribe(
         hub_feed(self->machine->view.hub),
-        &(feed_subscriber){.pattern = ">", .context = self, .estimate = on_estimate}, NULL);
+        &(feed_subscriber){.pattern = pattern, .context = self, .estimate = on_estimate}, NULL);
 }
 
 static void plan_load(rerun *self)
 {
     self->stage = TO_LOAD;
-    self->deadline = bus_now(self->all->owner->bus) + CLUSTER_PATIENCE_MS;
+    renew_deadline(self);
 }
 
 /* From here on the daemon's own positions and cursors are past those of the one that was given. */
@@ -180,6 +198,8 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
         return;
     }
     plan_load(self);
+    memcpy(self->from, delivery_positions(self->all->owner->delivery),
+           self->shelf.partitions * sizeof *self->from);
     filterd_error error;
     if (code) {
         fail(self, cause);
@@ -212,11 +232,23 @@ static bool join(rerun *self)
 {
     unload(self);
     plan_load(self);
+    self->whole = false;
     if (++self->partition < self->shelf.partitions)
         return true;
     feed_release(self->subscription);
     end(self);
     return false;
+}
+
+/* Takes the last batch again, this time beside the streams that do not match. */
+static void start_over_whole(rerun *self)
+{
+    uint64_t *from = &self->from[self->partition], sent = self->machine->position - 1;
+    *from = takes_all_that_is_kept(self) || sent > *from ? sent : *from;
+    self->whole = true;
+    spool_free(&self->estimates);
+    unload(self);
+    plan_load(self);
 }
 
 static bool apply(rerun *self)
@@ -225,17 +257,20 @@ static bool apply(rerun *self)
     uint64_t position;
     if (!cursor_peek(self->log, &batch, &position))
         return false;
-    const char *cause = "the replay fell so far behind that its part of the log was deleted";
+    const char *cause = FALLEN_BEHIND;
     if (position == self->machine->position + 1) {
         machine_result result = machine_apply(self->machine, batch);
         if (result == MACHINE_WAITING)
             return false;
+        renew_deadline(self);
         cause = result == MACHINE_FAILED         ? "a later release has written to the log"
                 : self->estimates.entries.failed ? "out of memory"
                                                  : NULL;
     }
     if (cause)
         fail(self, cause);
+    else if (self->machine->unsure)
+        start_over_whole(self);
     else
         cursor_advance(self->log);
     return !cause;
@@ -251,8 +286,14 @@ static bool step(rerun *self)
     }
     if (self->stage != RUNNING)
         return false;
+    if (bus_now(owner->bus) > self->deadline) {
+        fail(self, "NATS has not given the replay its log or its models for 30 s");
+        return false;
+    }
     if (!self->log)
         return restore(self);
+    if (spool_bytes(&self->estimates))
+        renew_deadline(self);
     spool_send(&self->estimates, subscriber_of(self), false);
     if (spool_bytes(&self->estimates))
         return false;
@@ -320,7 +361,10 @@ void reruns_free(reruns *self)
 {
     for (rerun *at = self->list, *next; at; at = next) {
         next = at->next;
-        fail(at, "the daemon is stopping");
+        if (at->subscription)
+            fail(at, "the daemon is stopping");
     }
+    for (rerun *at = self->list; at; at = at->next)
+        at->all = NULL;
     free(self);
 }

@@ -66,10 +66,7 @@ static void on_turn(void *context)
     bool busy = work(self);
     interest_turn(all->interest);
     intake_turn(all->intake);
-    if (all->bookmarks) {
-        bookmarks_turn(all->bookmarks);
-        busy |= reruns_turn(all->reruns);
-    }
+    busy |= all->reruns && reruns_turn(all->reruns);
     couriers_turn(all->couriers);
     bus_flush(all->bus);
     if (busy || intake_linger(all->intake))
@@ -146,11 +143,6 @@ static void remote_sync(void *context, server_synced *done, void *done_context)
         bookmarks_sync(self->bookmarks, done, done_context);
     else
         remote_settle(context, NULL, 0, done, done_context);
-}
-
-static uint64_t remote_cursor(void *context)
-{
-    return bookmarks_last(((cluster *)context)->bookmarks);
 }
 
 static rpc_code remote_replay(void *context, feed_subscription *subscription, uint64_t position,
@@ -274,7 +266,6 @@ static void assemble(node *self, uint64_t last_report)
     if (host->config->data) {
         all->bookmarks = bookmarks_new(all);
         all->reruns = reruns_new(all);
-        host->store.cursor = remote_cursor;
         host->store.replay = remote_replay;
         tell_of_directory(host->config->data);
     }

@@ -123,6 +123,10 @@ bool shelf_open(shelf *self, bus *link, const config *settings, filterd_error *e
                                      .MaxBytes = CURSORS_SIZE},
                     shelf_name(self, subject, '.', "cursor"), error);
     }
+    uint64_t cursors;
+    if (ok && !settings->data && shelf_last(self, "cursors", &cursors, NULL))
+        log_warning("cluster: it has kept a history for replays; without --data, this daemon "
+                    "deletes that of the partitions which it owns");
     for (size_t i = 0; ok && i < self->partitions; i++)
         ok = ensure(self, (jsStreamConfig){.Name = shelf_name(self, name, '_', "log_%zu", i)},
                     shelf_name(self, subject, '.', "log.%zu", i), error);

@@ -63,8 +63,8 @@ machine_result machine_restore(machine *self, bytes_reader in, filterd_error *er
         const char *name = wire_text(&in);
         bytes_reader saved = wire_blob(&in);
         if (self->followed && !names_match(self->followed, name))
-            continue;
-        if (!hub_restore(self->view.hub, name, strlen(name), saved.data, saved.size, error))
+            self->skipped++;
+        else if (!hub_restore(self->view.hub, name, strlen(name), saved.data, saved.size, error))
             return MACHINE_FAILED;
     }
     for (const machine_model *at = self->models; at; at = at->next)

@@ -34,6 +34,3 @@ void methods_pack_outcome(filterd_bytes *out, const hub_outcome *outcome);
 
 /* Takes some whole tick notifications by the short cut, if it can. Returns the bytes used. */
 size_t methods_plain_ticks(connection *client, const uint8_t *data, size_t size);
-
-/* Submits a tick. Its sender hears of a refusal, whether that comes at once or from the engine. */
-void methods_submit(connection *client, const hub_tick *tick);

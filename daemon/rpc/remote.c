@@ -1,6 +1,6 @@
 /* Requests whose answers come from the cluster. */
 #include "core/base/memory.h"
-#include "daemon/rpc/methods.h"
+#include "daemon/rpc/ticks.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
@@ -80,7 +80,7 @@ void methods_tick_remote(connection *client, const rpc_message *message, hub_tic
     awaited *self = memory_new(1, sizeof *self);
     *self = (awaited){{on_outcome}, replies_defer(client, message, REPLY_SMALL)};
     tick->sender = &self->sender;
-    methods_submit(client, tick);
+    ticks_submit(client->port->host->hub, tick);
     if (self->reply)
         remote->settle(remote->context, tick->stream, tick->stream_size, on_tick_settled, self);
     else

@@ -69,11 +69,6 @@ void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char 
     tick->sender->done(tick->sender, &outcome);
 }
 
-void methods_submit(connection *client, const hub_tick *tick)
-{
-    ticks_submit(client->port->host->hub, tick);
-}
-
 void ticks_route(hub *streams, const hub_tick *ticks, size_t count)
 {
     for (size_t i = 0; (i += hub_route(streams, ticks + i, count - i)) < count; i++)
@@ -199,7 +194,7 @@ void methods_tick(connection *client, const rpc_message *message)
     } else if (request && host->remote.settle) {
         methods_tick_remote(client, message, &tick);
     } else {
-        methods_submit(client, &tick);
+        ticks_submit(host->hub, &tick);
     }
 }
 

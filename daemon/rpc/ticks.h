@@ -15,6 +15,7 @@ const msgpack_object *ticks_read_source(const msgpack_object *object, tick_id *o
 /* Tells the sender of a tick that was never queued, after those that were. */
 void ticks_refuse(hub *streams, const hub_tick *tick, rpc_code code, const char *cause);
 
+/* Its sender hears of a refusal, whether that comes at once or from the engine. */
 static inline void ticks_submit(hub *streams, const hub_tick *tick)
 {
     filterd_error error;

@@ -151,7 +151,11 @@ static void filter_slice(upload *job)
         return;
     drop_body(job);
     job->phase = UPLOAD_SYNCING;
-    server_sync(job->owner->host, on_synced, job);
+    server *host = job->owner->host;
+    if (host->remote.settle) /* it has no use for a cursor, which costs a cluster more */
+        host->remote.settle(host->remote.context, NULL, 0, on_synced, job);
+    else
+        server_sync(host, on_synced, job);
 }
 
 static void on_idle(uv_idle_t *idle)

@@ -1,7 +1,10 @@
 """--data in a cluster: cursors, replays and retention."""
 import contextlib
+import socket
+import struct
 import threading
 
+import msgpack
 import pytest
 
 from cluster import Cluster, Plain, require_nats, wait_for_owners
@@ -128,19 +131,63 @@ def test_a_subscriber_resumes_elsewhere_when_its_daemon_dies(tmp_path):
             steady.client.send(b"".join(notification("tick", f"m.{i}", step, [i])
                                         for i in range(12)))
 
-        while len(cursors - {0}) < 2:
+        while len(cursors) < 2:
             send()
-            while (frame := subscriber.receive())[0] == "estimate":
-                got.append(frame[1][0])
-            cursors.add(frame[1][1])
+            for method, params in subscriber.drain():
+                got += params[:1] * (method == "estimate")
+                cursors.update(params[1:] * (method == "cursor"))
         doomed.kill()
         for _ in range(10):
             send()
         steady.client.call("sync")
         resumed, whole = replay(steady, ">", max(cursors)), replay(steady, ">", 0)
-        assert len(resumed) < len(whole) == 12 * next(steps)
+        assert 0 not in cursors and len(resumed) < len(whole) == 12 * next(steps)
         assert {(item["stream"], item["seq"]): item for item in got + resumed} == {
             (item["stream"], item["seq"]): item for item in whole}
+
+
+def test_a_cursor_lies_before_the_ticks_that_follow_its_sync(tmp_path):
+    with Cluster(tmp_path, data="unused") as cluster:
+        daemon = cluster.add({"m": WALK})
+        daemon.client.send(b"".join(
+            notification("tick", "m.a", k, [0.0]) + msgpack.packb([0, k, "sync", []])
+            for k in range(5)))
+        for k, cursor in enumerate([daemon.client.result(k)["cursor"] for k in range(5)]):
+            assert [item["t"] for item in replay(daemon, ">", cursor)] == list(range(k + 1, 5))
+
+
+def test_streams_that_a_replay_leaves_out_still_count_towards_max_streams(tmp_path):
+    with Cluster(tmp_path, data="unused", partitions=1, max_streams=3) as cluster:
+        daemon = cluster.add({"m": WALK, "old": WALK})
+        client = daemon.client
+        live = [client.call("tick", name, 0, [1.0]) for name in ("m.x.a", "m.y", "old.x.a")]
+        cursor = client.call("sync")["cursor"]
+        assert client.refusal("tick", "m.x.b", 0, [1.0])["code"] == "max_streams"
+        (daemon.models / "old.yaml").unlink()
+        client.call("reload")
+        later = [client.call("tick", "m.x.b", 1, [1.0])]
+        assert replay(daemon, "m.x.*", 0) == live[:1] + later
+        assert replay(daemon, "m.x.*", cursor) == later
+
+
+def test_a_reader_that_retention_overtakes_is_told(tmp_path):
+    with Cluster(tmp_path, data="unused", partitions=2, checkpoint_every="20ms",
+                 retain_size="2M") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        daemon = cluster.add({"m": WALK + "outputs: {%s: x}\n" % ("long" * 15)})
+        reader = daemon.connect()
+        reader.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        names, index = [f"m.{i:0>200}" for i in range(20)], struct.pack("20I", *range(20)) * 2000
+
+        def send():
+            daemon.client.call("ticks", names, index, None, bytes(2 * len(index)))
+
+        send()
+        reader.call("subscribe", ">", {"from": 0})
+        wait_for(lambda: daemon.client.call("stats")["queued_bytes"], "a full queue")
+        start = kept(plain, 1)[1]["last_seq"]
+        wait_for(lambda: send() or kept(plain, 1)[1]["first_seq"] > start + 1, "retention")
+        assert "so far behind" in reader.take("error")[0]["message"]
 
 
 def test_the_cursor_of_a_daemon_without_traffic_keeps_up(tmp_path):
@@ -148,7 +195,8 @@ def test_the_cursor_of_a_daemon_without_traffic_keeps_up(tmp_path):
         busy, idle = cluster.add({"m": WALK}), cluster.add()
         for step in range(50):
             busy.client.call("tick", "m.a", step, [0.0])
-        wait_for(lambda: len(replay(busy, ">", idle.client.call("stats")["cursor"])) <= 2)
+        wait_for(lambda: (cursor := idle.client.call("stats")["cursor"])
+                 and len(replay(busy, ">", cursor)) <= 2)
 
 
 @pytest.mark.parametrize("limit", [{"retain_size": "300K"}, {"retain_age": "400ms"}], ids=str)
@@ -191,3 +239,4 @@ def test_history_begins_when_data_is_added(tmp_path):
         estimate = second.client.call("tick", "m.a", 1, [1.0])
         assert replay(second, ">", 0) == [estimate] and estimate["seq"] == 2
         assert "a lone daemon kept" in second.log
+        assert "without --data" in cluster.add().log
