@@ -328,7 +328,7 @@ void bus_unlisten(bus *self, bus_ear *ear)
 {
     if (!ear->id)
         return;
-    HASH_DELETE(hh, self->ears, ear);
+    HASH_DELETE(hh, self->ears, ear); // NOLINT(clang-analyzer-core.NullDereference): it is in there
     unsubscribe(ear);
     ear->id = 0;
 }

@@ -12,8 +12,8 @@ void estimates_free(estimates *self);
 bool estimates_begin(estimates *self, bytes_reader models);
 
 /* Each takes one item of its kind at least, or fails the input. */
-void estimates_take_full(estimates *self, bytes_reader *in);
-void estimates_take_sequels(estimates *self, bytes_reader *in);
+void estimates_take_full(estimates *self, bytes_reader *items);
+void estimates_take_sequels(estimates *self, bytes_reader *items);
 void estimates_take_confirmation(estimates *self, const wire_report *report, bytes_reader *in);
 void estimates_take_standing(estimates *self, bytes_reader *in);
 

@@ -47,13 +47,14 @@ void hub_visit(const hub *self, const hub_name *names, size_t count, hub_visitor
     for (size_t i = 0; i < count + 2 * LEAD; i++) {
         if (i < count)
             hashes[i] = fetch_slot(index, names[i].text, names[i].size);
-        const hub_stream *coming = i - LEAD < count ? guess(index, hashes[i - LEAD]) : NULL;
+        const hub_stream *coming =
+            i >= LEAD && i < count + LEAD ? guess(index, hashes[i - LEAD]) : NULL;
         if (coming) {
             __builtin_prefetch(&coming->sole);
             hub_stream_prefetch(coming);
         }
         size_t at = i - 2 * LEAD;
-        if (at < count)
+        if (i >= 2 * LEAD)
             visit(context, names[at],
                   confirm(guess(index, hashes[at]), names[at].text, names[at].size));
     }

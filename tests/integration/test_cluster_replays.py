@@ -131,11 +131,16 @@ def test_a_subscriber_resumes_elsewhere_when_its_daemon_dies(tmp_path):
             steady.client.send(b"".join(notification("tick", f"m.{i}", step, [i])
                                         for i in range(12)))
 
-        while len(cursors) < 2:
-            send()
-            for method, params in subscriber.drain():
-                got += params[:1] * (method == "estimate")
-                cursors.update(params[1:] * (method == "cursor"))
+        def go_on_until(done):
+            while not done():
+                send()
+                for method, params in subscriber.drain():
+                    got.extend(params[:1] * (method == "estimate"))
+                    cursors.update(params[1:] * (method == "cursor"))
+
+        go_on_until(lambda: got)
+        after_the_first = steady.client.call("sync")["cursor"]
+        go_on_until(lambda: max(cursors, default=0) > after_the_first)
         doomed.kill()
         for _ in range(10):
             send()
