@@ -4,7 +4,7 @@ daemon_sources = files(
   'hub/crew.c', 'hub/feed.c', 'hub/flush.c', 'hub/hub.c', 'hub/index.c',
   'hub/lane.c', 'hub/lookup.c', 'hub/mirror.c', 'hub/models.c',
   'hub/saved.c', 'hub/spool.c', 'hub/stats.c', 'hub/streams.c', 'hub/submit.c', 'hub/table.c',
-  'hub/trail.c',
+  'hub/trail.c', 'hub/workshop.c',
   'models/scan.c', 'models/watcher.c',
   'query/lists.c', 'query/stats.c', 'query/stream.c',
   'rpc/connection.c', 'rpc/methods.c', 'rpc/outbox.c', 'rpc/service.c', 'rpc/subscription.c',

@@ -7,7 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/questions.h"
 
-machine *machine_new(const cluster *owner, size_t partition, filterd_error *error)
+machine *machine_new(const cluster *owner, size_t partition)
 {
     machine *self = memory_new(1, sizeof *self);
     self->sender.done = sessions_tell_outcome;
@@ -19,11 +19,8 @@ machine *machine_new(const cluster *owner, size_t partition, filterd_error *erro
     self->settings.max_name = JOURNAL_MAX_NAME;
     self->settings.max_ahead = INT64_MAX;
     self->view.config = &self->settings;
-    self->view.hub = hub_new(&self->settings, &self->view.stats, error);
-    if (self->view.hub)
-        return self;
-    free(self);
-    return NULL;
+    self->view.hub = hub_new_beside(owner->host->hub, &self->settings, &self->view.stats);
+    return self;
 }
 
 void machine_free(machine *self)

@@ -57,8 +57,7 @@ struct machine {
     filterd_bytes outdated, result;
 };
 
-/* NULL if the hub's threads cannot be started. */
-machine *machine_new(const cluster *owner, size_t partition, filterd_error *error);
+machine *machine_new(const cluster *owner, size_t partition);
 void machine_free(machine *self);
 
 /* For a new machine: it is to run only the streams that match, and to report to no daemon. The

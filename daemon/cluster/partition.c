@@ -137,12 +137,12 @@ static void on_loaded(bus_errand *errand)
     if (self) {
         self->transfer = NULL;
         self->state = job->state;
-        if (errand->ok)
-            self->machine = machine_new(self->owner, self->number, &errand->error);
-        if (self->machine)
+        if (errand->ok) {
+            self->machine = machine_new(self->owner, self->number);
             restore(self);
-        else
+        } else {
             start_over(self, errand->error.message);
+        }
     } else {
         filterd_bytes_free(&job->state);
     }

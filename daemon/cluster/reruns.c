@@ -167,14 +167,13 @@ static void on_loaded(bus_errand *errand)
         self->next_load = now + RETRY_MS; /* NATS may be electing a leader */
         return;
     }
-    if (errand->ok)
-        self->machine = machine_new(self->all->owner, self->partition, &errand->error);
-    if (!self->machine) {
+    if (!errand->ok) {
         fail(self, self->gone && (self->partition || !self->cursor) ? FALLEN_BEHIND
                                                                     : errand->error.message);
         return;
     }
     self->stage = RUNNING;
+    self->machine = machine_new(self->all->owner, self->partition);
     renew_deadline(self);
     const char *pattern = subscriber_of(self)->pattern;
     machine_follow(self->machine, self->whole ? ">" : pattern);
@@ -361,10 +360,11 @@ void reruns_free(reruns *self)
 {
     for (rerun *at = self->list, *next; at; at = next) {
         next = at->next;
+        bool awaits_call = at->stage <= LOADING;
         if (at->subscription)
             fail(at, "the daemon is stopping");
+        if (awaits_call)
+            at->all = NULL;
     }
-    for (rerun *at = self->list; at; at = at->next)
-        at->all = NULL;
     free(self);
 }

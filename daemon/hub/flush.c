@@ -154,11 +154,12 @@ static void deliver(hub *self, const hub_entry *entry)
  * in the cache. */
 static void deliver_all(hub *self)
 {
-    for (const hub_entry *entry = self->queue, *end = entry + self->queued; entry < end; entry++) {
+    for (const hub_entry *entry = self->shop->queue, *end = entry + self->queued; entry < end;
+         entry++) {
         hub_lane *lane = entry->lane;
         if (entry->place == lane->ready) {
-            if (self->crew)
-                crew_await(self->crew, lane);
+            if (self->shop->crew)
+                crew_await(self->shop->crew, lane);
             else
                 lane->ready = lane_run(lane, 0, lane->ready, FILTERD_MAX_BATCH);
         }
@@ -174,13 +175,13 @@ void hub_flush(hub *self)
 {
     if (!self->queued)
         return;
-    if (self->crew)
-        crew_start(self->crew, self->lanes, self->queued);
+    if (self->shop->crew)
+        crew_start(self->shop->crew, self->lanes, self->queued);
     deliver_all(self);
     for (; self->lanes; self->lanes = self->lanes->next)
         self->lanes->count = self->lanes->ready = 0;
     /* One lane fills the engines' vectors best, so only a busy feed is spread over more. */
-    self->spread = self->crew && (hub_is_full(self) || crew_was_busy(self->crew));
+    self->spread = self->shop->crew && (hub_is_full(self) || crew_was_busy(self->shop->crew));
 
     self->stats->batches++;
     stats_add_latency(self->stats, clock_steady() - self->began, self->queued);

@@ -3,45 +3,37 @@
 #include "core/base/memory.h"
 #include "daemon/hub/internal.h"
 
-/* With threads, a batch is long enough for waking them to cost little beside it. */
-#define TICKS_PER_THREAD 2048
-
-/* A thread that ends a chunk then has a choice of lanes, so none falls behind the others. */
-#define LANES_PER_THREAD 2
-
-hub *hub_new(const config *settings, stats *counters, filterd_error *error)
+static hub *create(workshop *shop, const config *settings, stats *counters)
 {
     table_seed();
     hub *self = memory_new(1, sizeof *self);
+    self->shop = shop;
     self->config = settings;
     self->stats = counters;
     self->feed = feed_new(counters);
     index_init(&self->streams);
-    self->capacity =
-        settings->threads > 1 ? settings->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
-    self->lane_count = settings->threads > 1 ? settings->threads * LANES_PER_THREAD : 1;
-    self->queue = memory_new(self->capacity, sizeof *self->queue);
-    self->sources = memory_new(self->capacity, RPC_MAX_SOURCE);
-    if (settings->threads > 1) {
-        self->crew = crew_new(settings->threads, error);
-        if (!self->crew) {
-            hub_free(self);
-            return NULL;
-        }
-    }
     return self;
+}
+
+hub *hub_new(const config *settings, stats *counters, filterd_error *error)
+{
+    workshop *shop = workshop_new(settings->threads, error);
+    return shop ? create(shop, settings, counters) : NULL;
+}
+
+hub *hub_new_beside(hub *other, const config *settings, stats *counters)
+{
+    other->shop->users++;
+    return create(other->shop, settings, counters);
 }
 
 void hub_free(hub *self)
 {
-    if (self->crew)
-        crew_free(self->crew);
     models_free(self);
+    workshop_release(self->shop);
     index_free(&self->streams);
     feed_free(self->feed);
     filterd_bytes_free(&self->frame);
-    free(self->queue);
-    free(self->sources);
     free(self->failure);
     free(self);
 }

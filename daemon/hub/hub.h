@@ -37,9 +37,8 @@ typedef struct hub_model {
     stats_mean nis[FILTERD_ENGINES]; /* counted by channels predicted, so that 1 is right */
     stats_mean w2;
 
-    filterd_engine **engines; /* one a thread, made at the first tick */
-    struct hub_lane *lanes;
-    size_t dealt; /* streams given a lane so far */
+    struct hub_bench *bench; /* of `model` */
+    size_t dealt;            /* streams given a lane so far */
     int64_t next_sweep;
     UT_hash_handle hh;
 } hub_model;
@@ -148,6 +147,10 @@ typedef struct {
 
 /* Keeps both pointers. */
 hub *hub_new(const config *settings, stats *counters, filterd_error *error);
+
+/* One that shares the other's queue, engines and threads. Each must be flushed before another is
+ * submitted to. */
+hub *hub_new_beside(hub *other, const config *settings, stats *counters);
 void hub_free(hub *self);
 
 struct feed *hub_feed(hub *self);

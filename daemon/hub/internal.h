@@ -2,10 +2,9 @@
 #pragma once
 
 #include "daemon/base/clock.h"
-#include "daemon/hub/crew.h"
 #include "daemon/hub/feed.h"
 #include "daemon/hub/index.h"
-#include "daemon/hub/lane.h"
+#include "daemon/hub/workshop.h"
 
 /* A spread batch ends early once its estimates would leave the cache before they are handed on,
  * provided that it has enough ticks to fill the engines' vectors. Both are for each thread. */
@@ -14,18 +13,6 @@
 
 /* It ends here in any case, since each of a model's lanes may grow to hold a whole batch. */
 #define MAX_QUEUED_VALUES (1 << 21) /* doubles: 16 MB */
-
-/* A queued tick. The queue is in order of arrival, and so are outcomes and estimates. */
-typedef struct hub_entry {
-    hub_stream *stream;
-    hub_lane *lane;
-    hub_sender *sender;
-    uint64_t tag;
-    int64_t newest; /* time among the stream's queued ticks up to this one */
-    hub_id id;      /* a NULL source means no id */
-    uint32_t place; /* in the lane */
-    bool confirm;
-} hub_entry;
 
 struct hub {
     const config *config;
@@ -41,18 +28,15 @@ struct hub {
     hub_model *models;
     stream_index streams;
 
-    hub_entry *queue;
-    size_t queued, capacity;
+    workshop *shop;
+    size_t queued;
     size_t queued_values; /* doubles in the estimates to come */
-    char *sources;        /* the text of queued ids: RPC_MAX_SOURCE for each entry */
-    const char *source;   /* the last one stored */
+    const char *source;   /* the last one stored in the shop */
     size_t source_size;   /* its length */
     int64_t now, began;   /* wall and steady clocks at the batch's first tick */
     filterd_bytes frame;  /* for hub_update */
-    crew *crew;           /* NULL with one thread */
     hub_lane *lanes;      /* with ticks */
     bool spread; /* the batch is in its streams' own lanes, and not all in each model's first */
-    size_t lane_count; /* of each model */
 };
 
 static inline int64_t hub_wall(const hub *self)
@@ -65,7 +49,7 @@ static inline bool hub_is_full(const hub *self)
     if (!self->spread)
         return self->queued == FILTERD_MAX_BATCH;
     size_t threads = self->config->threads;
-    return self->queued == self->capacity || self->queued_values > MAX_QUEUED_VALUES ||
+    return self->queued == self->shop->capacity || self->queued_values > MAX_QUEUED_VALUES ||
            (self->queued_values > threads * CACHED_VALUES &&
             self->queued >= threads * FEWEST_TICKS);
 }
@@ -110,5 +94,4 @@ void streams_announce_alarm(hub *self, hub_stream *stream, const char *alarm, bo
 
 /* models.c */
 
-void models_make_engines(const hub *self, hub_model *model);
 void models_free(hub *self);

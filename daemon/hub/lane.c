@@ -15,8 +15,6 @@ static bool resize(void *pointer, size_t count, size_t size)
 
 bool lane_grow(hub_lane *lane)
 {
-    lane->fields = lane->model->info->fields;
-    lane->width = lane->model->info->layout.size;
     size_t capacity = lane->capacity ? 2 * lane->capacity : FIRST_CAPACITY;
     bool grown = resize(&lane->ticks, capacity, sizeof *lane->ticks) &&
                  resize(&lane->values, capacity * lane->fields, sizeof(double)) &&
@@ -35,16 +33,15 @@ bool lane_grow(hub_lane *lane)
 size_t lane_run(const hub_lane *lane, size_t thread, size_t first, size_t most)
 {
     size_t count = lane->count - first < most ? lane->count - first : most;
-    filterd_engine_run_into(lane->model->engines[thread], lane->ticks + first, count,
+    filterd_engine_run_into(lane->engines[thread], lane->ticks + first, count,
                             lane->results + first);
     return first + count;
 }
 
-void lane_clear(hub_lane *lane)
+void lane_free(hub_lane *lane)
 {
     free(lane->ticks);
     free(lane->values);
     free(lane->results);
     free(lane->result_values);
-    *lane = (hub_lane){.model = lane->model};
 }

@@ -5,8 +5,8 @@
 #include "daemon/hub/hub.h"
 
 typedef struct hub_lane {
-    hub_model *model;
-    size_t fields, width; /* doubles in a tick, and in an estimate */
+    filterd_engine *const *engines; /* one a thread */
+    size_t fields, width;           /* doubles in a tick, and in an estimate */
     size_t count, capacity;
     size_t ready; /* results that the loop's thread may read */
     filterd_tick *ticks;
@@ -37,5 +37,5 @@ static inline void lane_add(hub_lane *lane, filterd_stream *state, int64_t t, co
  * returns where it stopped. */
 size_t lane_run(const hub_lane *lane, size_t thread, size_t first, size_t most);
 
-/* Frees all that belongs to a version of the model. */
-void lane_clear(hub_lane *lane);
+/* Frees its buffers. */
+void lane_free(hub_lane *lane);

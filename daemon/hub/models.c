@@ -45,16 +45,8 @@ int hub_field(const hub_model *model, const char *name, size_t size)
 
 filterd_engine *hub_engine(hub_model *model)
 {
-    if (!model->engines[0])
-        model->engines[0] = filterd_engine_new(model->model);
-    return model->engines[0];
-}
-
-void models_make_engines(const hub *self, hub_model *model)
-{
-    for (size_t i = 0; i < self->config->threads; i++)
-        if (!model->engines[i])
-            model->engines[i] = filterd_engine_new(model->model);
+    workshop_make_engines(model->bench, 1);
+    return model->bench->engines[0];
 }
 
 static int by_name(const hub_model *a, const hub_model *b)
@@ -69,10 +61,6 @@ static hub_model *find_or_add(hub *self, const char *name)
         return model;
     model = memory_new(1, sizeof *model);
     model->name = memory_strdup(name);
-    model->lanes = memory_new(self->lane_count, sizeof *model->lanes);
-    for (size_t i = 0; i < self->lane_count; i++)
-        model->lanes[i].model = model;
-    model->engines = memory_new(self->config->threads, sizeof(filterd_engine *));
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         model->nis[kind].recent = NAN;
     model->w2.recent = NAN;
@@ -86,12 +74,7 @@ static void release_version(hub *self, hub_model *model)
 {
     if (!model->model)
         return;
-    for (size_t i = 0; i < self->lane_count; i++)
-        lane_clear(&model->lanes[i]);
-    for (size_t i = 0; i < self->config->threads; i++) {
-        filterd_engine_free(model->engines[i]);
-        model->engines[i] = NULL;
-    }
+    workshop_leave_bench(self->shop, model->bench);
     rpc_template_free(model->form);
     filterd_model_release(model->model);
     filterd_source_free(&model->source);
@@ -110,6 +93,7 @@ static void switch_version(hub *self, hub_model *model, const filterd_model *ver
     release_version(self, model);
     model->model = version;
     model->info = filterd_model_describe(version);
+    model->bench = workshop_take_bench(self->shop, version);
     model->form = rpc_template_new(version);
     model->source = *source;
     model->loaded = clock_wall();
@@ -168,8 +152,6 @@ void models_free(hub *self)
         while (model->streams)
             streams_drop(self, model->streams);
         release_version(self, model);
-        free(model->lanes);
-        free(model->engines);
         free(model->error);
         free(model->name);
         free(model);

@@ -24,7 +24,7 @@ static uint16_t deal_lane(const hub *self, hub_model *model)
 {
     size_t threads = self->config->threads, number = model->dealt++;
     return (uint16_t)(number < threads * LANE_BLOCK ? number % threads
-                                                    : number / LANE_BLOCK % self->lane_count);
+                                                    : number / LANE_BLOCK % self->shop->lane_count);
 }
 
 hub_stream *streams_add(hub *self, hub_model *model, const char *name, size_t size)

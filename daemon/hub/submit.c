@@ -78,7 +78,7 @@ static rpc_code find_model(hub *self, const hub_stream *stream, const hub_tick *
 static hub_id keep_id(hub *self, const hub_id *id)
 {
     if (!self->source || !same_source(id, self->source, self->source_size)) {
-        char *copy = self->sources + self->queued * RPC_MAX_SOURCE;
+        char *copy = self->shop->sources + self->queued * RPC_MAX_SOURCE;
         if (id->source_size)
             memcpy(copy, id->source, id->source_size);
         self->source = copy;
@@ -89,14 +89,14 @@ static hub_id keep_id(hub *self, const hub_id *id)
 
 static inline hub_lane *lane_of(const hub *self, const hub_stream *stream)
 {
-    return &stream->model->lanes[self->spread ? stream->lane : 0];
+    return &stream->model->bench->lanes[self->spread ? stream->lane : 0];
 }
 
 /* The queue and the lane must have room. The entry has no id yet. */
 static inline hub_entry *add_entry(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t)
 {
     hub_lane *lane = lane_of(self, stream);
-    hub_entry *entry = &self->queue[self->queued++];
+    hub_entry *entry = &self->shop->queue[self->queued++];
     self->queued_values += lane->width;
     entry->stream = stream;
     entry->lane = lane;
@@ -115,7 +115,7 @@ static bool enqueue(hub *self, hub_stream *stream, const hub_tick *tick, int64_t
 {
     hub_lane *lane = lane_of(self, stream);
     if (lane->capacity == 0)
-        models_make_engines(self, stream->model);
+        workshop_make_engines(stream->model->bench, self->shop->threads);
     if (lane->count == lane->capacity && !lane_grow(lane))
         return false;
     if (lane->count == 0) {
