@@ -50,6 +50,7 @@ static void report_gap(delivery *self, size_t partition)
                       partition);
     log_limited("%s", error.message);
     feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
+    interest_repeat(self->owner->interest, partition); /* which brings the mirrors up to date */
 }
 
 static void take_refusal(delivery *self, const wire_report *report, bytes_reader *in)
@@ -114,7 +115,6 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
         case ITEM_FORGOTTEN:
             bytes_take(&in, 1);
             report_gap(self, report->partition);
-            interest_repeat(self->owner->interest, report->partition);
             break;
         default:
             in.failed = true;

@@ -23,6 +23,7 @@ typedef struct {
 struct estimates {
     cluster *owner;
     int64_t now;
+    bool simple; /* nothing here reads the mirrors, so a usual estimate need not find its own */
     filterd_bytes models;
     filterd_bytes values, frame; /* scratch */
     size_t name_count;
@@ -115,8 +116,11 @@ __attribute__((always_inline)) static inline void publish(estimates *self, known
     estimate.t = t;
     if (name->sole) {
         update.sole = true;
-        update.hint = &name->mirror->hint;
         name->sole->estimate(name->sole->context, &update);
+        return;
+    }
+    if (!name->mirror && name->head->usual && self->simple) {
+        name->sole = feed_publish_by_name(hub_feed(front), &update);
         return;
     }
     if (!name->mirror && model_of(self, name->head)->model)
@@ -136,8 +140,15 @@ static void publish_full(void *context, hub_name given, hub_stream *mirror)
         self->names[self->name_count++] = name;
 }
 
+static void review_subscribers(estimates *self)
+{
+    const server *host = self->owner->host;
+    self->simple = !host->config->http && feed_is_simple(hub_feed(host->hub));
+}
+
 void estimates_take_full(estimates *self, bytes_reader *items)
 {
+    review_subscribers(self);
     hub_name names[HUB_VISITS];
     size_t count = 0;
     bytes_reader in = *items;
@@ -147,7 +158,11 @@ void estimates_take_full(estimates *self, bytes_reader *items)
         const wire_estimate *head = take_full(self, &in);
         if (!head)
             break;
-        names[count++] = (hub_name){name_of(head), head->name_size};
+        hub_name name = {name_of(head), head->name_size};
+        if (!count && head->usual && self->simple)
+            publish_full(self, name, NULL);
+        else
+            names[count++] = name;
     }
     *items = in;
     hub_visit(self->owner->host->hub, names, count, publish_full, self);
@@ -155,6 +170,7 @@ void estimates_take_full(estimates *self, bytes_reader *items)
 
 void estimates_take_sequels(estimates *self, bytes_reader *items)
 {
+    review_subscribers(self);
     bytes_reader in = *items;
     while (in.size && *in.data == ITEM_SEQUEL) {
         __builtin_prefetch(in.data + WIRE_READ_AHEAD);

@@ -84,6 +84,7 @@ void machine_switch(machine *self, const wire_model *named)
                                &(filterd_source){0});
     if (!named->serving)
         hub_retire(self->view.hub, known->model);
+    feed_refresh(hub_feed(self->view.hub)); /* streams' alarms may have changed with it */
 }
 
 /* A daemon that has yet to hear of a change may have checked its ticks against other fields. */

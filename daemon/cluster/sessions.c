@@ -88,8 +88,7 @@ static inline void use_model(machine_session *session, const hub_update *update)
     }
 }
 
-static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
-                         const hub_update *update)
+static wire_estimate *put_estimate(machine_session *session, uint8_t kind, const hub_update *update)
 {
     use_model(session, update);
     const filterd_estimate *estimate = update->estimate;
@@ -100,12 +99,12 @@ static void put_estimate(machine_session *session, uint8_t kind, uint32_t tick,
                             .engines = (uint8_t)estimate->engines,
                             .name_size = (uint16_t)update->stream_size,
                             .model = session->last_place,
-                            .tick = tick,
                             .flags = estimate->flags,
                             .seq = estimate->seq,
                             .alarms = estimate->alarms,
                             .t = estimate->t};
     memcpy(mempcpy(head + 1, update->stream, name_size), estimate->values, session->last_width);
+    return head;
 }
 
 static void on_estimate(void *context, const hub_update *update)
@@ -119,7 +118,8 @@ static void on_estimate(void *context, const hub_update *update)
     couriers_sheet *sheet = session->sheet;
     int name = sheet->sequels ? sequels_find_or_add(sheet->sequels, update) : -1;
     if (name < 0) {
-        put_estimate(session, ITEM_ESTIMATE, 0, update);
+        put_estimate(session, ITEM_ESTIMATE, update)->usual =
+            !update->fresh && !update->estimate->alarms_changed;
         return;
     }
     wire_sequel *head = wire_add(&sheet->bytes, sizeof *head + session->last_width);
@@ -207,7 +207,7 @@ void sessions_tell_outcome(hub_sender *sender, const hub_outcome *outcome)
 {
     machine_session *origin = ((machine *)sender)->origin;
     if (outcome->update) {
-        put_estimate(origin, ITEM_CONFIRMATION, (uint32_t)outcome->tag, outcome->update);
+        put_estimate(origin, ITEM_CONFIRMATION, outcome->update)->tick = (uint32_t)outcome->tag;
         return;
     }
     wire_refusal head = {.kind = ITEM_REFUSAL,

@@ -93,7 +93,11 @@ enum {
 typedef struct WIRE_PACKED {
     uint8_t kind, engines;
     uint16_t name_size, model; /* the model's place in the report */
-    uint32_t tick, flags;      /* the tick's place in the batch, for a confirmation */
+    union {
+        uint32_t tick;  /* of a confirmation: its place in the batch */
+        uint32_t usual; /* else: 1 if the session has had the stream before, with these alarms */
+    };
+    uint32_t flags;
     uint64_t seq, alarms;
     int64_t t;
 } wire_estimate;

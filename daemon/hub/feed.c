@@ -8,12 +8,14 @@
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
+#define MAX_SIMPLE 8 /* subscriptions: trying so many costs about as much as finding a stream */
+
 /* Streams point to it, and let go at their next tick: it is freed once it has ended and the last
  * of them has. So neither subscribing nor unsubscribing walks the streams. */
 struct feed_subscription {
     feed_subscriber subscriber;
     uint64_t serial;
-    size_t references;
+    size_t references, literal; /* the latter: bytes of the pattern before any wildcard */
     bool live, ended;
     void (*cancel)(void *context);
     void *cancel_context;
@@ -54,8 +56,11 @@ feed_subscription *feed_subscribe(feed *self, const feed_subscriber *subscriber,
     if (!names_check_pattern(subscriber->pattern, strlen(subscriber->pattern), error))
         return NULL;
     feed_subscription *subscription = memory_new(1, sizeof *subscription);
-    *subscription = (feed_subscription){
-        .subscriber = *subscriber, .serial = ++self->serial, .references = 1, .live = true};
+    *subscription = (feed_subscription){.subscriber = *subscriber,
+                                        .serial = ++self->serial,
+                                        .references = 1,
+                                        .literal = strcspn(subscriber->pattern, "*>"),
+                                        .live = true};
     subscription->subscriber.pattern = memory_strdup(subscriber->pattern);
     DL_APPEND(self->subscriptions, subscription);
     self->stats->subscriptions++;
@@ -116,6 +121,19 @@ void feed_each(const feed *self, void (*visit)(void *context, const feed_subscri
         visit(context, &at->subscriber);
 }
 
+void feed_refresh(feed *self)
+{
+    self->serial++;
+}
+
+static inline bool matches(const feed_subscription *subscription, const char *name, size_t size)
+{
+    const char *pattern = subscription->subscriber.pattern;
+    size_t literal = subscription->literal;
+    return size >= literal && names_equal(pattern, name, literal) &&
+           names_match(pattern + literal, name + literal);
+}
+
 static void drop_ended(hub_stream *stream)
 {
     uint32_t kept = 0;
@@ -150,7 +168,7 @@ static void match(feed *self, hub_stream *stream)
          at && first != head && at->serial > stream->matched; at = at->prev)
         first = at;
     for (feed_subscription *at = first; at; at = at->next)
-        if (names_match(at->subscriber.pattern, stream->name))
+        if (matches(at, stream->name, stream->name_size))
             add_watch(stream, at);
     stream->matched = self->serial;
     stream->quiet_until = 0;
@@ -175,8 +193,13 @@ static void hold_back(feed *self, hub_stream *stream, feed_watch *watch)
 __attribute__((noinline)) static void publish_to_watches(feed *self, hub_stream *stream,
                                                          const hub_update *update, int64_t now)
 {
-    if (stream->matched != self->serial)
+    hub_update first;
+    if (stream->matched != self->serial) {
         match(self, stream);
+        first = *update;
+        first.fresh = true;
+        update = &first;
+    }
     if (now < stream->quiet_until && !update->estimate->flags)
         return;
     int64_t quiet_until = INT64_MAX;
@@ -217,6 +240,28 @@ const feed_subscriber *feed_publish(feed *self, hub_stream *stream, const hub_up
     }
     sole->subscriber.estimate(sole->subscriber.context, update);
     return &sole->subscriber;
+}
+
+bool feed_is_simple(const feed *self)
+{
+    size_t count = 0;
+    for (const feed_subscription *at = self->subscriptions; at; at = at->next)
+        if (at->subscriber.every || ++count > MAX_SIMPLE)
+            return false;
+    return true;
+}
+
+const feed_subscriber *feed_publish_by_name(const feed *self, hub_update *update)
+{
+    const feed_subscriber *takers[MAX_SIMPLE];
+    size_t count = 0;
+    for (const feed_subscription *at = self->subscriptions; at; at = at->next)
+        if (at->live && at->subscriber.estimate && matches(at, update->stream, update->stream_size))
+            takers[count++] = &at->subscriber;
+    update->sole = count == 1;
+    for (size_t i = 0; i < count; i++)
+        takers[i]->estimate(takers[i]->context, update);
+    return count == 1 ? takers[0] : NULL;
 }
 
 static void stop_owing(feed *self, hub_stream *stream)

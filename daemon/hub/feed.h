@@ -69,6 +69,14 @@ uint64_t feed_serial(const feed *self);
 void feed_each(const feed *self, void (*visit)(void *context, const feed_subscriber *subscriber),
                void *context);
 
+/* Makes every stream's next update `fresh`. */
+void feed_refresh(feed *self);
+
+/* Whether the subscriptions are few, and none keeps anything with a stream. An estimate can then be
+ * published without its stream; that returns as feed_publish does. */
+bool feed_is_simple(const feed *self);
+const feed_subscriber *feed_publish_by_name(const feed *self, hub_update *update);
+
 /* For the hub. */
 feed *feed_new(stats *counters);
 void feed_free(feed *self);

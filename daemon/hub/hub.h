@@ -87,8 +87,10 @@ typedef struct {
     const filterd_model *model;
     const rpc_template *form;
     const filterd_estimate *estimate;
-    bool sole;            /* one subscriber at most wants it, so the cache is of no use */
-    uint16_t *hint;       /* with `sole`: that one's to keep with the stream, but not to trust */
+    bool sole;      /* one subscriber at most wants it, so the cache is of no use */
+    bool fresh;     /* a subscriber may never have heard of the stream */
+    uint16_t *hint; /* with `sole`, in the hub that runs it: that one's to keep with the stream, but
+                       not to trust */
     filterd_bytes *frame; /* feed_frame's cache: empty at first */
 } hub_update;
 

@@ -45,7 +45,6 @@ const feed_subscriber *hub_mirror(hub *self, hub_stream *mirror, hub_update *upd
                                   int64_t steady_now)
 {
     update->sole = mirror->watch_count == 1;
-    update->hint = &mirror->hint;
     const feed_subscriber *sole = feed_publish(self->feed, mirror, update, steady_now);
     if (self->config->http || (!sole && mirror->owing_prev)) {
         show(self, mirror, update, steady_now);

@@ -182,6 +182,38 @@ def test_without_http_no_figure_stays_at_a_streams_first_estimate(tmp_path):
         assert {model["nis"] for model in client.call("models")} == {None}
 
 
+@pytest.mark.parametrize("others", [3, 12])
+def test_without_http_subscribers_and_counts_are_a_lone_daemons(tmp_path, others):
+    """Few subscriptions are matched by name, and more than eight through the streams."""
+    def story(sender, watcher):
+        extra, reader, counts = watcher.connect(), watcher.connect(), []
+        for i in range(others):
+            extra.call("subscribe", f"walk.flood.{i}")
+        seen = flood(sender.connect(), reader)
+        for turn, alarm in enumerate(["{high: x > 50}", "{high: x > 50}", "{}", "{low: x < 20}"]):
+            text = MODELS["walk"].replace("{high: x > 50}", alarm)
+            (sender.models / "walk.yaml").write_text(text)
+            sender.client.call("reload")
+            for i, row in enumerate(sender.client.call("streams", "walk.>", {"limit": 10000})):
+                reset = notification("reset", row["stream"]) * (i % 7 == turn)
+                sender.client.send(reset + notification(
+                    "tick", row["stream"], (turn + 1) * 99 * SECOND, [(i + 9 * turn) % 100]))
+            sender.client.call("sync")
+            watcher.client.call("streams", "none.>")
+            counts.append([watcher.client.call("stats")[key] for key in ("streams", "alarms")])
+        later = [item for item in reader.drain() if item[0] == "estimate"]
+        return seen, by_stream(extra.drain()), by_stream(later), counts
+
+    with Daemon(models_from(tmp_path, **MODELS)) as lone:
+        lone.models, lone.client = tmp_path / "models", lone.connect()
+        expected = story(lone, lone)
+    assert [alarms > 0 for _, alarms in expected[-1]] == [True, True, False, True]
+    with Cluster(tmp_path) as cluster:
+        daemons = cluster.add(MODELS), cluster.add()
+        wait_for_owners(*daemons)
+        assert story(*daemons) == expected
+
+
 def test_silence_and_expiry_are_told_once(pair):
     client = pair.daemons[1].connect()
     client.call("subscribe", "brief.>")
