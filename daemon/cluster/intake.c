@@ -13,10 +13,11 @@
 #define MAX_PENDING (8 << 20)
 
 /* A batch costs NATS and the daemons as much as some hundred ticks do. So after a turn that brought
- * many, batches wait a little for more. A quiet feed never waits, and nor does a request. */
+ * many, batches wait until all earlier ones are answered, and a little for more. A quiet feed never
+ * waits, and nor does a request. */
 #define RUSH_TICKS 512
 #define LINGER_MS 2
-#define MAX_LINGER_MS 6
+#define MAX_LINGER_MS 12
 
 typedef struct batch {
     uint64_t number;
@@ -52,8 +53,9 @@ struct intake {
     waiter *waiters;
     size_t pending_size;
     uint64_t pending_ticks;
-    size_t fresh;                /* ticks since the last turn */
-    uint64_t rush_began, rushed; /* the first and last turns that brought many; or 0 */
+    size_t fresh; /* ticks since the last turn */
+    uint64_t rush_began,
+        rushed; /* the first turn that brought many, or 0; the last, or last answer */
     bool paused, progressed;
 };
 
@@ -227,8 +229,9 @@ void intake_wait(intake *self, size_t partition, server_synced *done, void *cont
 
 uint64_t intake_linger(const intake *self)
 {
-    uint64_t now = bus_now(self->owner->bus), end = self->rushed + LINGER_MS;
-    end = self->rush_began + MAX_LINGER_MS < end ? self->rush_began + MAX_LINGER_MS : end;
+    uint64_t now = bus_now(self->owner->bus), end = self->rush_began + MAX_LINGER_MS;
+    if (!self->pending_size && self->rushed + LINGER_MS < end)
+        end = self->rushed + LINGER_MS;
     return self->rush_began && now < end ? end - now : 0;
 }
 
@@ -244,7 +247,7 @@ void intake_mark(intake *self, uint64_t *positions, server_synced *done, void *c
 
 static bool lingers(intake *self)
 {
-    if (self->fresh >= RUSH_TICKS) {
+    if (self->fresh >= RUSH_TICKS || (self->rush_began && self->progressed)) {
         self->rushed = bus_now(self->owner->bus);
         self->rush_began = self->rush_began ? self->rush_began : self->rushed;
     }
