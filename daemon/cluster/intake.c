@@ -53,9 +53,9 @@ struct intake {
     waiter *waiters;
     size_t pending_size;
     uint64_t pending_ticks;
-    size_t fresh; /* ticks since the last turn */
-    uint64_t rush_began,
-        rushed; /* the first turn that brought many, or 0; the last, or last answer */
+    size_t fresh;        /* ticks since the last turn */
+    uint64_t rush_began; /* the first turn that brought many; or 0 */
+    uint64_t rushed;     /* the last that brought many, or an answer */
     bool paused, progressed;
 };
 

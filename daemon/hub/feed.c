@@ -171,6 +171,7 @@ static void match(feed *self, hub_stream *stream)
         if (matches(at, stream->name, stream->name_size))
             add_watch(stream, at);
     stream->matched = self->serial;
+    stream->fresh = true;
     stream->quiet_until = 0;
 }
 
@@ -193,9 +194,11 @@ static void hold_back(feed *self, hub_stream *stream, feed_watch *watch)
 __attribute__((noinline)) static void publish_to_watches(feed *self, hub_stream *stream,
                                                          const hub_update *update, int64_t now)
 {
-    hub_update first;
-    if (stream->matched != self->serial) {
+    if (stream->matched != self->serial)
         match(self, stream);
+    hub_update first;
+    if (stream->fresh) {
+        stream->fresh = false;
         first = *update;
         first.fresh = true;
         update = &first;

@@ -60,8 +60,9 @@ struct hub_stream {
     struct feed_subscription *sole; /* of its only watch, if that takes every estimate; or NULL */
     uint64_t matched;               /* the newest subscription that was tried on it */
     uint32_t watch_count;
-    uint16_t hint; /* see hub_update */
-    bool silent;   /* that alarm is on */
+    uint16_t hint;   /* see hub_update */
+    bool silent : 1; /* that alarm is on */
+    bool fresh : 1;  /* it has had no estimate since subscriptions were tried */
     uint8_t alarm_count;
 
     /* From here on, what finding it and queueing a tick touch too. */
@@ -88,7 +89,7 @@ typedef struct {
     const rpc_template *form;
     const filterd_estimate *estimate;
     bool sole;      /* one subscriber at most wants it, so the cache is of no use */
-    bool fresh;     /* a subscriber may never have heard of the stream */
+    bool fresh;     /* a subscriber may have had none of the stream's estimates */
     uint16_t *hint; /* with `sole`, in the hub that runs it: that one's to keep with the stream, but
                        not to trust */
     filterd_bytes *frame; /* feed_frame's cache: empty at first */

@@ -182,6 +182,16 @@ def test_without_http_no_figure_stays_at_a_streams_first_estimate(tmp_path):
         assert {model["nis"] for model in client.call("models")} == {None}
 
 
+def test_without_http_an_alarm_counts_if_an_event_comes_first(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        client = cluster.add(MODELS).client
+        client.call("tick", "walk.a", 0, [1000.0])
+        client.call("subscribe", "walk.*")
+        client.call("reset", "walk.a")
+        client.call("tick", "walk.a", SECOND, [1000.0])
+        assert client.call("stats")["alarms"] == 1
+
+
 @pytest.mark.parametrize("others", [3, 12])
 def test_without_http_subscribers_and_counts_are_a_lone_daemons(tmp_path, others):
     """Few subscriptions are matched by name, and more than eight through the streams."""
