@@ -145,6 +145,14 @@ void cursor_free(cursor *self)
     free(self);
 }
 
+void cursor_rewind(cursor *self, uint64_t after)
+{
+    while (self->queue)
+        cursor_advance(self);
+    self->received = after;
+    start_consumer(self);
+}
+
 bool cursor_peek(cursor *self, bytes_reader *message, uint64_t *position)
 {
     while (self->queue && !self->queue->position) {

@@ -18,5 +18,26 @@ void cursor_free(cursor *self);
 bool cursor_peek(cursor *self, bytes_reader *message, uint64_t *position);
 void cursor_advance(cursor *self);
 
+/* Goes back, with a new consumer. */
+void cursor_rewind(cursor *self, uint64_t after);
+
+/* After a server of NATS 2.9 has been frozen, one replica may have other messages in place of some.
+ * A consumer is put on any replica, so a reader who misses something first reads again. */
+#define CURSOR_TRIES 16
+
+/* Starts as {0}. */
+typedef struct {
+    uint64_t position; /* the furthest at which something was missed */
+    unsigned tries;
+} cursor_doubt;
+
+/* False once the stream itself must be taken to lack it. */
+static inline bool cursor_may_try_again(cursor_doubt *doubt, uint64_t position)
+{
+    if (position > doubt->position)
+        *doubt = (cursor_doubt){position, 0};
+    return doubt->tries < CURSOR_TRIES && ++doubt->tries;
+}
+
 /* Messages that were stored when last heard, and have not been passed. */
 uint64_t cursor_lag(const cursor *self);

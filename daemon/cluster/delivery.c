@@ -29,7 +29,11 @@ typedef struct {
 struct delivery {
     cluster *owner;
     cursor *reports;
-    uint64_t *positions; /* of each partition's last report */
+    uint64_t *positions;   /* of each partition's last report */
+    uint64_t read, *marks; /* in the stream of reports: now, and at each of those */
+    uint64_t lost;         /* up to there, it is known to lack some */
+    uint64_t *rewind;      /* the mark to go back to; or NULL */
+    cursor_doubt doubt;
     parcel *parcels;
     size_t parcel_count;
     estimates *estimates;
@@ -45,8 +49,8 @@ static void report_gap(delivery *self, size_t partition)
 {
     filterd_error error;
     filterd_error_set(&error, 0,
-                      "estimates of partition %zu were lost: this daemon was out of "
-                      "reach or behind for too long",
+                      "estimates of partition %zu may have been lost: this daemon was out of "
+                      "reach or behind for too long, or JetStream lost messages",
                       partition);
     log_limited("%s", error.message);
     feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
@@ -124,7 +128,21 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
         log_limited("partition %u: a report is malformed", report->partition);
 }
 
-/* False if it has to wait for a model. */
+/* False if the missing reports may yet be found. */
+static bool give_up_on(delivery *self, size_t partition)
+{
+    if (self->marks[partition] >= self->lost) {
+        if (cursor_may_try_again(&self->doubt, self->read)) {
+            self->rewind = &self->marks[partition];
+            return false;
+        }
+        self->lost = self->read + 1;
+    }
+    report_gap(self, partition);
+    return true;
+}
+
+/* False if it has to wait for a model, or for earlier reports. */
 static bool take_report(delivery *self, const report_parts *report)
 {
     const wire_report *head = &report->head;
@@ -133,11 +151,11 @@ static bool take_report(delivery *self, const report_parts *report)
         self->owner->repeats++;
         return true;
     }
-    if (!estimates_begin(self->estimates, report->models))
+    if (!estimates_begin(self->estimates, report->models) ||
+        (head->previous > *last && !give_up_on(self, head->partition)))
         return false;
-    if (head->previous > *last)
-        report_gap(self, head->partition);
     *last = head->position;
+    self->marks[head->partition] = self->read;
     take_items(self, head, report->items);
     if (head->batch)
         intake_answered(self->owner->intake, head->partition, head->batch, head->position);
@@ -233,10 +251,21 @@ bool delivery_step(delivery *self)
 {
     bytes_reader message;
     uint64_t position;
-    if (!cursor_peek(self->reports, &message, &position) || !take_piece(self, message))
+    if (!cursor_peek(self->reports, &message, &position))
         return false;
-    cursor_advance(self->reports);
-    return true;
+    if (take_piece(self, message)) {
+        self->read = position;
+        cursor_advance(self->reports);
+        return true;
+    }
+    if (self->rewind) {
+        self->read = *self->rewind < self->read ? *self->rewind : self->read;
+        self->rewind = NULL;
+        while (self->parcels)
+            drop_parcel(self, self->parcels);
+        cursor_rewind(self->reports, self->read);
+    }
+    return false;
 }
 
 const uint64_t *delivery_positions(const delivery *self)
@@ -254,6 +283,10 @@ delivery *delivery_new(cluster *owner, uint64_t after)
     self->estimates = estimates_new(owner);
     self->reports = cursor_new(owner->bus, stream, subject, after);
     self->positions = memory_new(owner->shelf.partitions, sizeof *self->positions);
+    self->marks = memory_new(owner->shelf.partitions, sizeof *self->marks);
+    self->read = after;
+    for (size_t i = 0; i < owner->shelf.partitions; i++)
+        self->marks[i] = after;
     return self;
 }
 
@@ -264,5 +297,6 @@ void delivery_free(delivery *self)
         drop_parcel(self, self->parcels);
     estimates_free(self->estimates);
     free(self->positions);
+    free(self->marks);
     free(self);
 }

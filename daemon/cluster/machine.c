@@ -144,6 +144,14 @@ static void forget(machine *self, uint64_t id)
     }
 }
 
+static void warn_all(machine *self)
+{
+    self->warn_at = 0;
+    for (machine_session *at = self->sessions; at; at = at->next)
+        if (at->patterns.size)
+            wire_put_byte(sessions_items(at), ITEM_FORGOTTEN);
+}
+
 /* True if streams may have gone. */
 static bool take_other(machine *self, bytes_reader *in)
 {
@@ -201,6 +209,8 @@ machine_result machine_apply(machine *self, bytes_reader batch)
     bool whole = head.format >= WIRE_FORMAT && head.format <= WIRE_SEQUELS && !batch.failed;
     const machine_session *known = sessions_find(self, head.session);
     bool fresh = whole && (!known || head.number > known->batch);
+    if (fresh && known && head.number > known->batch + 1 && self->hole != self->position + 1)
+        return MACHINE_HOLE;
     if (fresh && !machine_has_versions(self, batch))
         return MACHINE_WAITING;
 
@@ -210,6 +220,8 @@ machine_result machine_apply(machine *self, bytes_reader batch)
         self->origin->batch = head.number;
         self->settings.max_streams = head.max_streams;
         hub_set_clock(self->view.hub, head.time);
+        if (self->warn_at && self->position >= self->warn_at)
+            warn_all(self);
         take_models(self, batch);
         whole = take_records(self, records);
         if (!self->followed)

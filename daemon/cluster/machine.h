@@ -53,6 +53,9 @@ struct machine {
     size_t skipped;       /* no fewer than the streams that it has left out */
     bool unsure;
 
+    uint64_t hole;    /* a position at which to go on in spite of one */
+    uint64_t warn_at; /* or 0: where to tell subscribers that reports before it may be wrong */
+
     machine_session *origin, *reporting; /* of the batch in hand */
     filterd_bytes outdated, result;
 };
@@ -75,6 +78,7 @@ static inline void machine_doubt(machine *self)
 typedef enum {
     MACHINE_DONE,
     MACHINE_WAITING, /* for a model; nothing has changed */
+    MACHINE_HOLE,    /* its session's last batch is missing; nothing has changed */
     MACHINE_FAILED
 } machine_result;
 

@@ -41,6 +41,7 @@ struct partition {
     transfer *transfer;
     filterd_bytes state; /* being restored; or saved, and waiting for its reports to be stored */
     bool broken;
+    cursor_doubt doubt;
     uint64_t next_load, next_sweep;
 
     uint64_t saved_position, saved_at, saved_reports;
@@ -64,7 +65,7 @@ static void unload(partition *self)
     filterd_bytes_free(&self->state);
     filterd_bytes_free(&self->subject);
     filterd_bytes_free(&self->json);
-    *self = (partition){.owner = self->owner, .number = self->number};
+    *self = (partition){.owner = self->owner, .number = self->number, .doubt = self->doubt};
 }
 
 static void start_over(partition *self, const char *cause)
@@ -115,6 +116,9 @@ static void restore(partition *self)
     filterd_bytes_free(&self->state);
     self->saved_position = self->machine->position;
     self->saved_at = bus_now(owner->bus);
+    /* If another owner had reported that far, the warning is dropped as a repeat. */
+    if (self->doubt.position > self->saved_position)
+        self->machine->warn_at = self->doubt.position;
     if (owner->host->config->nats_publish)
         self->publisher = feed_subscribe(
             hub_feed(self->machine->view.hub),
@@ -257,6 +261,22 @@ void partition_chore(partition *self)
     }
 }
 
+static void meet_hole(partition *self, uint64_t position)
+{
+    if (cursor_may_try_again(&self->doubt, position)) {
+        if (self->doubt.tries == 1)
+            log_warning("partition %zu: a batch is missing before %" PRIu64
+                        " in this copy of the log; trying the others",
+                        self->number, position);
+        unload(self);
+    } else {
+        log_error("partition %zu: JetStream has lost a batch before %" PRIu64
+                  "; going on without it",
+                  self->number, position);
+        self->machine->hole = position;
+    }
+}
+
 bool partition_step(partition *self)
 {
     bytes_reader batch;
@@ -279,6 +299,8 @@ bool partition_step(partition *self)
                     self->number);
         self->broken = true;
     }
+    if (result == MACHINE_HOLE)
+        meet_hole(self, position);
     if (result != MACHINE_DONE)
         return false;
     self->work += clock_steady() - began;

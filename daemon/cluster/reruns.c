@@ -18,6 +18,10 @@
 
 #define FALLEN_BEHIND "the replay fell so far behind that its part of the log was deleted"
 
+typedef struct {
+    uint64_t session, batch; /* the last whose estimates were sent */
+} progress;
+
 typedef struct rerun {
     bus_errand errand;               /* first, so that it can be cast back */
     reruns *all;                     /* NULL once the daemon has stopped */
@@ -36,6 +40,9 @@ typedef struct rerun {
     feed_subscription *listener; /* to the machine */
     cursor *log;                 /* NULL until the machine is restored */
     spool estimates;
+    bool sending;       /* those of the batch in hand */
+    filterd_bytes sent; /* progress: a batch may lie elsewhere in another copy of the log */
+    cursor_doubt doubt;
 
     /* The errand's, while it is loading. */
     shelf shelf;
@@ -43,8 +50,9 @@ typedef struct rerun {
     size_t partition;
     filterd_bytes state;
     bool gone;
-    bool whole;      /* all of this partition's streams are run */
-    uint64_t from[]; /* for each partition; with cursor 0, the latest place to begin at */
+    bool begun;      /* this partition, and `from` is where */
+    bool whole;      /* all of its streams are run */
+    uint64_t from[]; /* for each partition; with cursor 0, at first the latest place to begin at */
 } rerun;
 
 struct reruns {
@@ -59,7 +67,7 @@ static const feed_subscriber *subscriber_of(const rerun *self)
 
 static bool takes_all_that_is_kept(const rerun *self)
 {
-    return !self->cursor && !self->whole;
+    return !self->cursor && !self->begun;
 }
 
 static void renew_deadline(rerun *self)
@@ -85,6 +93,7 @@ static void dispose(rerun *self)
     if (self->all)
         DL_DELETE(self->all->list, self);
     filterd_bytes_free(&self->state);
+    filterd_bytes_free(&self->sent);
     free(self);
 }
 
@@ -131,7 +140,7 @@ static void on_live_event(void *context, const feed_event *event)
 static void on_estimate(void *context, const hub_update *update)
 {
     rerun *self = context;
-    if (takes_all_that_is_kept(self) || self->machine->position > self->from[self->partition])
+    if (self->sending)
         spool_add(&self->estimates, update->stream, update->model, update->estimate);
 }
 
@@ -140,7 +149,7 @@ static bool run_load(bus_errand *errand)
 {
     rerun *self = (rerun *)errand;
     const shelf *store = &self->shelf;
-    if (self->cursor && !self->partition && !self->whole) {
+    if (self->cursor && !self->partition && !self->begun) {
         if (!bookmarks_read(store, self->cursor, self->from, &self->gone, &errand->error))
             return false;
         for (size_t i = 1; i < store->partitions; i++)
@@ -168,8 +177,9 @@ static void on_loaded(bus_errand *errand)
         return;
     }
     if (!errand->ok) {
-        fail(self, self->gone && (self->partition || !self->cursor) ? FALLEN_BEHIND
-                                                                    : errand->error.message);
+        fail(self, self->gone && (self->partition || self->begun || !self->cursor)
+                       ? FALLEN_BEHIND
+                       : errand->error.message);
         return;
     }
     self->stage = RUNNING;
@@ -220,6 +230,9 @@ static bool restore(rerun *self)
                                  (bytes_reader){self->state.data, self->state.size, false}, &error);
     if (result == MACHINE_DONE) {
         filterd_bytes_free(&self->state);
+        if (takes_all_that_is_kept(self))
+            self->from[self->partition] = self->machine->position;
+        self->begun = true;
         self->log = partition_read_log(self->all->owner, self->partition, self->machine->position);
     } else if (result == MACHINE_FAILED) {
         fail(self, error.message);
@@ -231,7 +244,9 @@ static bool join(rerun *self)
 {
     unload(self);
     plan_load(self);
-    self->whole = false;
+    self->begun = self->whole = false;
+    self->sent.size = 0;
+    self->doubt = (cursor_doubt){0};
     if (++self->partition < self->shelf.partitions)
         return true;
     feed_release(self->subscription);
@@ -239,15 +254,31 @@ static bool join(rerun *self)
     return false;
 }
 
+static void start_over(rerun *self)
+{
+    spool_free(&self->estimates);
+    unload(self);
+    plan_load(self);
+}
+
 /* Takes the last batch again, this time beside the streams that do not match. */
 static void start_over_whole(rerun *self)
 {
     uint64_t *from = &self->from[self->partition], sent = self->machine->position - 1;
-    *from = takes_all_that_is_kept(self) || sent > *from ? sent : *from;
+    *from = sent > *from ? sent : *from;
     self->whole = true;
-    spool_free(&self->estimates);
-    unload(self);
-    plan_load(self);
+    start_over(self);
+}
+
+static progress *progress_of(rerun *self, uint64_t session)
+{
+    progress *all = (progress *)self->sent.data;
+    for (size_t i = 0; i < self->sent.size / sizeof *all; i++)
+        if (all[i].session == session)
+            return &all[i];
+    progress *added = wire_add(&self->sent, sizeof *added);
+    *added = (progress){.session = session};
+    return added;
 }
 
 static bool apply(rerun *self)
@@ -256,23 +287,35 @@ static bool apply(rerun *self)
     uint64_t position;
     if (!cursor_peek(self->log, &batch, &position))
         return false;
-    const char *cause = FALLEN_BEHIND;
-    if (position == self->machine->position + 1) {
-        machine_result result = machine_apply(self->machine, batch);
-        if (result == MACHINE_WAITING)
-            return false;
-        renew_deadline(self);
-        cause = result == MACHINE_FAILED         ? "a later release has written to the log"
-                : self->estimates.entries.failed ? "out of memory"
-                                                 : NULL;
+    if (position != self->machine->position + 1) {
+        fail(self, FALLEN_BEHIND);
+        return false;
     }
-    if (cause)
-        fail(self, cause);
-    else if (self->machine->unsure)
+    wire_batch head = {0};
+    bytes_read(&(bytes_reader){batch.data, batch.size, false}, &head, sizeof head);
+    progress *sent = progress_of(self, head.session);
+    self->sending = position > self->from[self->partition] && head.number > sent->batch;
+    machine_result result = machine_apply(self->machine, batch);
+    if (result == MACHINE_WAITING)
+        return false;
+    if (result == MACHINE_FAILED || self->estimates.entries.failed) {
+        fail(self,
+             result == MACHINE_FAILED ? "a later release has written to the log" : "out of memory");
+        return false;
+    }
+    renew_deadline(self);
+    if (result == MACHINE_HOLE) {
+        if (cursor_may_try_again(&self->doubt, position))
+            start_over(self);
+        else
+            self->machine->hole = position; /* as its owner did */
+    } else if (self->machine->unsure) {
         start_over_whole(self);
-    else
+    } else {
+        sent->batch = self->sending ? head.number : sent->batch;
         cursor_advance(self->log);
-    return !cause;
+    }
+    return true;
 }
 
 static bool step(rerun *self)

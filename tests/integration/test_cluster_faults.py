@@ -4,6 +4,7 @@ FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the de
 number of partitions, a NATS server is frozen, and each is killed in turn. All is then done again
 with --data, and replayed. Run with -s to see the pauses.
 """
+import gc
 import json
 import math
 import os
@@ -80,7 +81,9 @@ class Subscriber(threading.Thread):
             pass
 
     def wait_for(self, steps):
-        wait_for(lambda: all(len(got) >= steps for got in self.estimates.values()), "estimates")
+        wait_for(lambda: self.others or all(len(got) >= steps for got in self.estimates.values()),
+                 "estimates")
+        assert not self.others
 
 
 def expected_estimates(folder, model, steps):
@@ -94,6 +97,14 @@ def expected_estimates(folder, model, steps):
     for estimate in map(json.loads, output.splitlines()):
         estimates.setdefault(estimate["stream"], []).append({**estimate, "model": None})
     return estimates
+
+
+@pytest.fixture(autouse=True)
+def no_collections():
+    """One over millions of estimates stops the load for seconds, which would count as a pause."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.mark.heavy
