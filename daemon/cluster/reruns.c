@@ -102,6 +102,7 @@ static void end(void *context)
     rerun *self = context;
     unload(self);
     spool_free(&self->estimates);
+    self->all->owner->host->stats.subscriptions++;
     feed_unsubscribe(hub_feed(self->all->owner->host->hub), self->live);
     self->subscription = NULL;
     if (self->stage > LOADING)
@@ -378,6 +379,7 @@ rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t fr
                                                     .estimate = on_live_estimate,
                                                     .event = on_live_event},
                                  NULL);
+    owner->host->stats.subscriptions--; /* to the user, the two are one */
     DL_APPEND(self->list, added);
     feed_hold(subscription, end, added);
     bookmarks_sync(owner->bookmarks, on_synced, added);

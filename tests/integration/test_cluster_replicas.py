@@ -142,6 +142,7 @@ def test_a_replay_is_exact_where_a_later_batch_has_taken_anothers_place(tmp_path
         left = replica.wrong[places[2]] = [replica.seen[places[4]]] * 3
         client = second.connect()
         client.call("subscribe", "walk.*", {"from": 0 if from_start else cursor})
+        assert client.call("stats")["subscriptions"] == 1
         wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
         got = sorted((params[0] for _, params in client.drain()), key=lambda each: each["stream"])
         assert not left
