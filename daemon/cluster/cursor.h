@@ -21,7 +21,7 @@ void cursor_advance(cursor *self);
 /* Goes back, with a new consumer. */
 void cursor_rewind(cursor *self, uint64_t after);
 
-/* After a server of NATS 2.9 has been frozen, one replica may have other messages in place of some.
+/* After a server of NATS 2.9 has been away, one replica may have other messages in place of some.
  * A consumer is put on any replica, so a reader who misses something first reads again. */
 #define CURSOR_TRIES 16
 

@@ -1,8 +1,9 @@
 """Whatever fails under load, a subscriber gets what `filterctl run` gives, once each and in order.
 
 FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the default lease and
-number of partitions, a NATS server is frozen, and each is killed in turn. All is then done again
-with --data, and replayed. Run with -s to see the pauses.
+number of partitions, and each NATS server is killed in turn. All is then done again with --data,
+and replayed. The `frozen` runs first freeze a NATS server too; on 2.9.10 they fail now and then,
+for the reason in docs/cluster.md. Run with -s to see the pauses.
 """
 import gc
 import json
@@ -109,7 +110,8 @@ def no_collections():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("data", [None, "unused"] if SOAK else [None])
-def test_estimates_outlast_every_fault(tmp_path, data):
+@pytest.mark.parametrize("nats", ["killed", "frozen"] if SOAK else ["killed"])
+def test_estimates_outlast_every_fault(tmp_path, data, nats):
     with Cluster(tmp_path, servers=3, checkpoint_every="1s", data=data, **SETTINGS) as cluster:
         # It knows only the server that is killed first, and must find the others.
         steady = cluster.add({"walk": MODEL % (0, 1)}, nats=cluster.options["nats"].split(",")[0])
@@ -159,7 +161,7 @@ def test_estimates_outlast_every_fault(tmp_path, data):
             frozen.process.send_signal(signal.SIGCONT)
         recover("a frozen daemon resumed", time.monotonic(), steady, frozen, added)
 
-        if SOAK:
+        if nats == "frozen":
             with cluster.servers[0].frozen():
                 recover("a NATS server frozen", time.monotonic(), steady, frozen, added)
             time.sleep(10)

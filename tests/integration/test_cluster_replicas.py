@@ -1,4 +1,4 @@
-"""After a frozen server resumes, a replica of NATS 2.9 may have other messages in place of some.
+"""After a server has been away, a replica of NATS 2.9 may have other messages in place of some.
 A proxy plays that replica here, for so many readings."""
 import contextlib
 import socket
