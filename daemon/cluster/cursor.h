@@ -29,14 +29,18 @@ void cursor_rewind(cursor *self, uint64_t after);
 typedef struct {
     uint64_t position; /* the furthest at which something was missed */
     unsigned tries;
+    uint64_t given_up; /* the last at which the tries ran out */
 } cursor_doubt;
 
 /* False once the stream itself must be taken to lack it. */
 static inline bool cursor_may_try_again(cursor_doubt *doubt, uint64_t position)
 {
     if (position > doubt->position)
-        *doubt = (cursor_doubt){position, 0};
-    return doubt->tries < CURSOR_TRIES && ++doubt->tries;
+        *doubt = (cursor_doubt){position, 0, doubt->given_up};
+    if (doubt->tries++ < CURSOR_TRIES)
+        return true;
+    doubt->given_up = position;
+    return false;
 }
 
 /* Messages that were stored when last heard, and have not been passed. */

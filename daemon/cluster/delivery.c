@@ -17,6 +17,7 @@
 
 typedef struct parcel {
     uint64_t sender, number;
+    uint64_t mark; /* in the stream, before its first piece */
     filterd_bytes bytes;
     struct parcel *prev, *next;
 } parcel;
@@ -29,10 +30,9 @@ typedef struct {
 struct delivery {
     cluster *owner;
     cursor *reports;
-    uint64_t *positions;   /* of each partition's last report */
-    uint64_t read, *marks; /* in the stream of reports: now, and at each of those */
-    uint64_t lost;         /* up to there, it is known to lack some */
-    uint64_t *rewind;      /* the mark to go back to; or NULL */
+    uint64_t *positions;    /* of each partition's last report */
+    uint64_t read, *marks;  /* in the stream of reports: now, and at each of those */
+    const uint64_t *rewind; /* the mark to go back to; or NULL */
     cursor_doubt doubt;
     parcel *parcels;
     size_t parcel_count;
@@ -131,12 +131,9 @@ static void take_items(delivery *self, const wire_report *report, bytes_reader i
 /* False if the missing reports may yet be found. */
 static bool give_up_on(delivery *self, size_t partition)
 {
-    if (self->marks[partition] >= self->lost) {
-        if (cursor_may_try_again(&self->doubt, self->read)) {
-            self->rewind = &self->marks[partition];
-            return false;
-        }
-        self->lost = self->read + 1;
+    if (cursor_may_try_again(&self->doubt, self->read)) {
+        self->rewind = &self->marks[partition];
+        return false;
     }
     report_gap(self, partition);
     return true;
@@ -217,6 +214,7 @@ static parcel *parcel_of(delivery *self, const wire_piece *piece)
     }
     if (found && found->number < piece->parcel) {
         found->number = piece->parcel;
+        found->mark = self->read;
         found->bytes.size = 0;
     }
     return found && found->number == piece->parcel ? found : NULL;
@@ -247,6 +245,17 @@ static bool take_piece(delivery *self, bytes_reader in)
     return true;
 }
 
+/* Not into what has been searched in vain, unless an unfinished parcel begins there. */
+static void go_back(delivery *self)
+{
+    uint64_t to = *self->rewind > self->doubt.given_up ? *self->rewind : self->doubt.given_up;
+    for (; self->parcels; drop_parcel(self, self->parcels))
+        to = self->parcels->mark < to ? self->parcels->mark : to;
+    self->read = to < self->read ? to : self->read;
+    self->rewind = NULL;
+    cursor_rewind(self->reports, self->read);
+}
+
 bool delivery_step(delivery *self)
 {
     bytes_reader message;
@@ -258,13 +267,8 @@ bool delivery_step(delivery *self)
         cursor_advance(self->reports);
         return true;
     }
-    if (self->rewind) {
-        self->read = *self->rewind < self->read ? *self->rewind : self->read;
-        self->rewind = NULL;
-        while (self->parcels)
-            drop_parcel(self, self->parcels);
-        cursor_rewind(self->reports, self->read);
-    }
+    if (self->rewind)
+        go_back(self);
     return false;
 }
 

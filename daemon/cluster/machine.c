@@ -209,7 +209,7 @@ machine_result machine_apply(machine *self, bytes_reader batch)
     bool whole = head.format >= WIRE_FORMAT && head.format <= WIRE_SEQUELS && !batch.failed;
     const machine_session *known = sessions_find(self, head.session);
     bool fresh = whole && (!known || head.number > known->batch);
-    if (fresh && known && head.number > known->batch + 1 && self->hole != self->position + 1)
+    if (fresh && known && head.number > known->batch + 1 && self->position >= self->holes)
         return MACHINE_HOLE;
     if (fresh && !machine_has_versions(self, batch))
         return MACHINE_WAITING;

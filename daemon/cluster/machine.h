@@ -53,7 +53,7 @@ struct machine {
     size_t skipped;       /* no fewer than the streams that it has left out */
     bool unsure;
 
-    uint64_t hole;    /* a position at which to go on in spite of one */
+    uint64_t holes;   /* the position up to which it goes on in spite of them */
     uint64_t warn_at; /* or 0: where to tell subscribers that reports before it may be wrong */
 
     machine_session *origin, *reporting; /* of the batch in hand */

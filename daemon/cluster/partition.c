@@ -116,7 +116,8 @@ static void restore(partition *self)
     filterd_bytes_free(&self->state);
     self->saved_position = self->machine->position;
     self->saved_at = bus_now(owner->bus);
-    /* If another owner had reported that far, the warning is dropped as a repeat. */
+    self->machine->holes = self->doubt.given_up;
+    /* A daemon that has had another owner's reports that far drops the warning as a repeat. */
     if (self->doubt.position > self->saved_position)
         self->machine->warn_at = self->doubt.position;
     if (owner->host->config->nats_publish)
@@ -273,7 +274,7 @@ static void meet_hole(partition *self, uint64_t position)
         log_error("partition %zu: JetStream has lost a batch before %" PRIu64
                   "; going on without it",
                   self->number, position);
-        self->machine->hole = position;
+        self->machine->holes = position;
     }
 }
 

@@ -5,9 +5,11 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
+#include "daemon/base/log.h"
 #include "daemon/cluster/bookmarks.h"
 #include "daemon/cluster/checkpoints.h"
 #include "daemon/cluster/delivery.h"
+#include "daemon/cluster/ledger.h"
 #include "daemon/cluster/machine.h"
 #include "daemon/cluster/partition.h"
 #include "daemon/hub/spool.h"
@@ -17,10 +19,6 @@
 #define RETRY_MS 500
 
 #define FALLEN_BEHIND "the replay fell so far behind that its part of the log was deleted"
-
-typedef struct {
-    uint64_t session, batch; /* the last whose estimates were sent */
-} progress;
 
 typedef struct rerun {
     bus_errand errand;               /* first, so that it can be cast back */
@@ -40,8 +38,9 @@ typedef struct rerun {
     feed_subscription *listener; /* to the machine */
     cursor *log;                 /* NULL until the machine is restored */
     spool estimates;
-    bool sending;       /* those of the batch in hand */
-    filterd_bytes sent; /* progress: a batch may lie elsewhere in another copy of the log */
+    bool sending;    /* those of the batch in hand */
+    uint64_t digest; /* of those, if it lies past `base` */
+    ledger sent;
     cursor_doubt doubt;
 
     /* The errand's, while it is loading. */
@@ -51,6 +50,7 @@ typedef struct rerun {
     filterd_bytes state;
     bool gone;
     bool begun;      /* this partition, and `from` is where */
+    uint64_t base;   /* then: the latest place for another reading to begin at */
     bool whole;      /* all of its streams are run */
     uint64_t from[]; /* for each partition; with cursor 0, at first the latest place to begin at */
 } rerun;
@@ -93,7 +93,7 @@ static void dispose(rerun *self)
     if (self->all)
         DL_DELETE(self->all->list, self);
     filterd_bytes_free(&self->state);
-    filterd_bytes_free(&self->sent);
+    filterd_bytes_free(&self->sent.entries);
     free(self);
 }
 
@@ -141,6 +141,10 @@ static void on_live_event(void *context, const feed_event *event)
 static void on_estimate(void *context, const hub_update *update)
 {
     rerun *self = context;
+    const filterd_estimate *estimate = update->estimate;
+    size_t size = filterd_model_describe(update->model)->layout.size * sizeof(double);
+    if (self->machine->position > self->base)
+        self->digest += wire_digest(estimate->values, size) * (2 * estimate->seq + 1);
     if (self->sending)
         spool_add(&self->estimates, update->stream, update->model, update->estimate);
 }
@@ -159,9 +163,9 @@ static bool run_load(bus_errand *errand)
                 return false;
     }
     self->state.size = 0;
-    return checkpoints_get_base(store, self->partition, self->from[self->partition],
-                                takes_all_that_is_kept(self), &self->state, &self->gone,
-                                &errand->error);
+    return checkpoints_get_base(
+        store, self->partition, self->begun ? self->base : self->from[self->partition],
+        takes_all_that_is_kept(self), &self->state, &self->gone, &errand->error);
 }
 
 static void on_loaded(bus_errand *errand)
@@ -233,7 +237,9 @@ static bool restore(rerun *self)
         filterd_bytes_free(&self->state);
         if (takes_all_that_is_kept(self))
             self->from[self->partition] = self->machine->position;
+        self->base = self->begun ? self->base : self->from[self->partition];
         self->begun = true;
+        self->machine->holes = self->doubt.given_up;
         self->log = partition_read_log(self->all->owner, self->partition, self->machine->position);
     } else if (result == MACHINE_FAILED) {
         fail(self, error.message);
@@ -246,7 +252,7 @@ static bool join(rerun *self)
     unload(self);
     plan_load(self);
     self->begun = self->whole = false;
-    self->sent.size = 0;
+    self->sent.entries.size = 0;
     self->doubt = (cursor_doubt){0};
     if (++self->partition < self->shelf.partitions)
         return true;
@@ -255,31 +261,26 @@ static bool join(rerun *self)
     return false;
 }
 
-static void start_over(rerun *self)
+static void start_over(rerun *self, uint64_t base)
 {
+    ledger_turn_back(&self->sent, base <= self->base);
+    self->base = base > self->base ? base : self->base;
     spool_free(&self->estimates);
     unload(self);
     plan_load(self);
 }
 
-/* Takes the last batch again, this time beside the streams that do not match. */
-static void start_over_whole(rerun *self)
+static void meet_hole(rerun *self, uint64_t position)
 {
-    uint64_t *from = &self->from[self->partition], sent = self->machine->position - 1;
-    *from = sent > *from ? sent : *from;
-    self->whole = true;
-    start_over(self);
-}
-
-static progress *progress_of(rerun *self, uint64_t session)
-{
-    progress *all = (progress *)self->sent.data;
-    for (size_t i = 0; i < self->sent.size / sizeof *all; i++)
-        if (all[i].session == session)
-            return &all[i];
-    progress *added = wire_add(&self->sent, sizeof *added);
-    *added = (progress){.session = session};
-    return added;
+    if (cursor_may_try_again(&self->doubt, position)) {
+        start_over(self, self->base);
+        return;
+    }
+    log_limited("partition %zu: a replay lacks a batch before %" PRIu64, self->partition, position);
+    subscriber_of(self)->failed(
+        subscriber_of(self)->context,
+        "JetStream has lost some ticks, and the replay goes on without them");
+    self->machine->holes = position;
 }
 
 static bool apply(rerun *self)
@@ -294,8 +295,9 @@ static bool apply(rerun *self)
     }
     wire_batch head = {0};
     bytes_read(&(bytes_reader){batch.data, batch.size, false}, &head, sizeof head);
-    progress *sent = progress_of(self, head.session);
+    ledger_entry *sent = ledger_of(&self->sent, head.session);
     self->sending = position > self->from[self->partition] && head.number > sent->batch;
+    self->digest = 0;
     machine_result result = machine_apply(self->machine, batch);
     if (result == MACHINE_WAITING)
         return false;
@@ -306,15 +308,16 @@ static bool apply(rerun *self)
     }
     renew_deadline(self);
     if (result == MACHINE_HOLE) {
-        if (cursor_may_try_again(&self->doubt, position))
-            start_over(self);
-        else
-            self->machine->hole = position; /* as its owner did */
+        meet_hole(self, position);
     } else if (self->machine->unsure) {
-        start_over_whole(self);
-    } else {
-        sent->batch = self->sending ? head.number : sent->batch;
+        self->whole = true; /* the batch is taken again, beside the streams that do not match */
+        start_over(self, position - 1);
+    } else if (ledger_note(sent, head.number, self->digest, self->sending)) {
         cursor_advance(self->log);
+    } else {
+        fail(self,
+             "JetStream's copies of the log disagree, and some estimates that were sent are wrong");
+        return false;
     }
     return true;
 }

@@ -125,25 +125,64 @@ def test_a_subscribers_daemon_looks_for_missing_reports(tmp_path, readings, step
         assert sum(name == "error" for name, _ in told) == 3 - len(steps)
 
 
-@pytest.mark.parametrize("from_start", [True, False])
-def test_a_replay_is_exact_where_a_later_batch_has_taken_anothers_place(tmp_path, from_start):
+@pytest.fixture
+def history(tmp_path):
+    """The replica, and two daemons that keep a history and read through it."""
     with Cluster(tmp_path, partitions=2, data="unused") as cluster, \
             Replica(cluster.servers[0]) as replica:
-        first = cluster.add({"walk": WALK}, nats=replica.url)
-        second = cluster.add(nats=replica.url)
-        wait_for_owners(first, second)
-        cursor, places = first.client.call("sync")["cursor"], []
-        for daemon, key, step in (first, "a", 0), (second, "d", 0), (first, "a", 1), \
-                (first, "a", 2), (second, "d", 1), (first, "a", 3):
-            daemon.client.call("tick", f"walk.{key}", step * SECOND, [step])
-            places.append(max(place for place, body in list(replica.seen.items())
-                              if "log" in place[0] and f"walk.{key}".encode() in body))
-        assert len({stream for stream, _ in places}) == 1
-        left = replica.wrong[places[2]] = [replica.seen[places[4]]] * 3
-        client = second.connect()
-        client.call("subscribe", "walk.*", {"from": 0 if from_start else cursor})
-        assert client.call("stats")["subscriptions"] == 1
-        wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
-        got = sorted((params[0] for _, params in client.drain()), key=lambda each: each["stream"])
-        assert not left
-        assert got == estimates(tmp_path, "a", range(4)) + estimates(tmp_path, "d", range(2))
+        daemons = cluster.add({"walk": WALK}, nats=replica.url), cluster.add(nats=replica.url)
+        wait_for_owners(*daemons)
+        yield replica, *daemons
+
+
+def store(replica, *ticks):
+    """Gives the place in the log of each (daemon, key, step)."""
+    places = []
+    for daemon, key, step in ticks:
+        daemon.client.call("tick", f"walk.{key}", step * SECOND, [step % 5])
+        places.append(max(place for place, body in list(replica.seen.items())
+                          if "log" in place[0] and f"walk.{key}".encode() in body))
+    assert len({stream for stream, _ in places}) == 1
+    return places
+
+
+def replay(daemon, cursor=0):
+    """Estimates by stream, and the errors' messages."""
+    client = daemon.connect()
+    client.call("subscribe", "walk.*", {"from": cursor})
+    assert client.call("stats")["subscriptions"] == 1
+    wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
+    told = client.drain()
+    return (sorted((params[0] for name, params in told if name == "estimate"),
+                   key=lambda each: each["stream"]),
+            [params[0]["message"] for name, params in told if name == "error"])
+
+
+@pytest.mark.parametrize("from_start", [True, False])
+def test_a_replay_is_exact_where_a_later_batch_has_taken_anothers_place(
+        tmp_path, history, from_start):
+    replica, first, second = history
+    cursor = first.client.call("sync")["cursor"]
+    places = store(replica, (first, "a", 0), (second, "d", 0), (first, "a", 1), (first, "a", 2),
+                   (second, "d", 1), (first, "a", 3))
+    left = replica.wrong[places[2]] = [replica.seen[places[4]]] * 3
+    expected = estimates(tmp_path, "a", range(4)) + estimates(tmp_path, "d", range(2))
+    assert replay(second, 0 if from_start else cursor) == (expected, []) and not left
+
+
+def test_a_replay_tells_if_it_has_sent_what_a_missing_batch_changes(history):
+    replica, first, second = history
+    places = store(replica, *((daemon, "a", step) for step, daemon
+                              in enumerate([first, second, first, second, first])))
+    replica.wrong[places[2]] = [replica.seen[places[0]]]
+    assert ["that were sent are wrong" in error for error in replay(second)[1]] == [True]
+
+
+def test_a_replay_tells_of_a_lost_batch_and_still_looks_for_the_next(tmp_path, history):
+    replica, first, _ = history
+    places = store(replica, *((first, "a", step) for step in range(6)))
+    replica.wrong[places[1]] = [replica.seen[places[0]]] * 99
+    replica.wrong[places[3]] = [replica.seen[places[0]]] * 20  # the first's tries may read it too
+    got, errors = replay(first)
+    assert got == estimates(tmp_path, "a", [0, 2, 3, 4, 5])
+    assert ["JetStream has lost" in error for error in errors] == [True]
