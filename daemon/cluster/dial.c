@@ -6,6 +6,9 @@
 #define MAX_SERVERS 64
 #define WRITE_MS 2000 /* the longest that a stuck server can hold up a writer */
 
+/* With a .creds file, nats.c 3.4 sends no signature in one login of 256. */
+#define LOGINS 4
+
 /* The library's messages begin with their place in its sources. */
 const char *dial_cause(natsStatus status)
 {
@@ -99,6 +102,8 @@ natsConnection *dial(natsOptions *options, const char *list, natsConnection *kno
     natsConnection *connection = NULL;
     natsStatus status = count ? natsOptions_SetServers(options, urls, count) : NATS_INVALID_ARG;
     if (!status)
+        status = natsConnection_Connect(&connection, options);
+    for (int i = 1; i < LOGINS && status == NATS_CONNECTION_AUTH_FAILED; i++)
         status = natsConnection_Connect(&connection, options);
     filterd_bytes_free(&text);
     return status ? fail(status, error) : connection;
