@@ -16,7 +16,7 @@ typedef struct {
     const wire_estimate *head;
     size_t values_size;
     hub_stream *mirror;          /* or NULL */
-    const feed_subscriber *sole; /* from hub_mirror */
+    const feed_subscriber *sole; /* that its sequels go straight to; or NULL */
     uint64_t seq;                /* of its last sequel */
 } known_name;
 
@@ -228,6 +228,8 @@ void estimates_take_standing(estimates *self, bytes_reader *in)
 
 void estimates_forget_mirrors(estimates *self)
 {
-    for (size_t i = 0; i < self->name_count; i++)
-        self->names[i].mirror = NULL, self->names[i].sole = NULL;
+    for (size_t i = 0; i < self->name_count; i++) {
+        self->names[i].mirror = NULL;
+        self->names[i].sole = NULL;
+    }
 }

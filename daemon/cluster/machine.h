@@ -116,7 +116,7 @@ void records_take_sequels(machine_batch *batch);
 
 void machine_save(const machine *self, filterd_bytes *out);
 
-/* Into a new machine, which after a failure is only fit to be freed. */
+/* Into a new machine, which after a failure is only fit to be freed. No bytes leave it new. */
 machine_result machine_restore(machine *self, bytes_reader in, filterd_error *error);
 
 /* sessions.c */

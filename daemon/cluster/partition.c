@@ -104,10 +104,8 @@ static void restore(partition *self)
 {
     cluster *owner = self->owner;
     filterd_error error;
-    machine_result result = MACHINE_DONE;
-    if (self->state.size)
-        result = machine_restore(self->machine,
-                                 (bytes_reader){self->state.data, self->state.size, false}, &error);
+    machine_result result = machine_restore(
+        self->machine, (bytes_reader){self->state.data, self->state.size, false}, &error);
     if (result == MACHINE_FAILED)
         start_over(self, error.message);
     if (result != MACHINE_DONE)

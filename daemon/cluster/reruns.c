@@ -102,7 +102,6 @@ static void end(void *context)
     rerun *self = context;
     unload(self);
     spool_free(&self->estimates);
-    self->all->owner->host->stats.subscriptions++;
     feed_unsubscribe(hub_feed(self->all->owner->host->hub), self->live);
     self->subscription = NULL;
     if (self->stage > LOADING)
@@ -229,10 +228,8 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
 static bool restore(rerun *self)
 {
     filterd_error error;
-    machine_result result = MACHINE_DONE;
-    if (self->state.size)
-        result = machine_restore(self->machine,
-                                 (bytes_reader){self->state.data, self->state.size, false}, &error);
+    machine_result result = machine_restore(
+        self->machine, (bytes_reader){self->state.data, self->state.size, false}, &error);
     if (result == MACHINE_DONE) {
         filterd_bytes_free(&self->state);
         if (takes_all_that_is_kept(self))
@@ -378,11 +375,11 @@ rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t fr
     added->cursor = from;
     added->live = feed_subscribe(hub_feed(owner->host->hub),
                                  &(feed_subscriber){.pattern = subscriber_of(added)->pattern,
+                                                    .uncounted = true,
                                                     .context = added,
                                                     .estimate = on_live_estimate,
                                                     .event = on_live_event},
                                  NULL);
-    owner->host->stats.subscriptions--; /* to the user, the two are one */
     DL_APPEND(self->list, added);
     feed_hold(subscription, end, added);
     bookmarks_sync(owner->bookmarks, on_synced, added);

@@ -69,8 +69,9 @@ static void on_turn(void *context)
     busy |= all->reruns && reruns_turn(all->reruns);
     couriers_turn(all->couriers);
     bus_flush(all->bus);
-    if (busy || intake_linger(all->intake))
-        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : intake_linger(all->intake), 0);
+    uint64_t linger = intake_linger(all->intake);
+    if (busy || linger)
+        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : linger, 0);
 }
 
 static void check_health(cluster *self)

@@ -43,6 +43,8 @@ static void restore_sessions(machine *self, bytes_reader *in)
 
 machine_result machine_restore(machine *self, bytes_reader in, filterd_error *error)
 {
+    if (!in.size)
+        return MACHINE_DONE;
     filterd_error_set(error, 0, "its checkpoint is in a format that this release does not know");
     if (bytes_read_u64(&in) != WIRE_FORMAT)
         return MACHINE_FAILED;

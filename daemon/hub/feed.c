@@ -63,7 +63,7 @@ feed_subscription *feed_subscribe(feed *self, const feed_subscriber *subscriber,
                                         .live = true};
     subscription->subscriber.pattern = memory_strdup(subscriber->pattern);
     DL_APPEND(self->subscriptions, subscription);
-    self->stats->subscriptions++;
+    self->stats->subscriptions += !subscriber->uncounted;
     return subscription;
 }
 
@@ -82,7 +82,7 @@ void feed_unsubscribe(feed *self, feed_subscription *subscription)
     subscription->live = false;
     subscription->ended = true;
     DL_DELETE(self->subscriptions, subscription);
-    self->stats->subscriptions--;
+    self->stats->subscriptions -= !subscription->subscriber.uncounted;
     let_go(subscription);
 }
 

@@ -29,6 +29,7 @@ typedef struct feed_subscriber {
     /* At most one estimate a stream in so many nanoseconds; 0 for all. If some were held back,
      * the stream's latest follows when the time is up. */
     int64_t every;
+    bool uncounted; /* in `stats`, since it works for another subscription */
     void *context;
     void (*estimate)(void *context, const hub_update *update); /* may be NULL */
     void (*event)(void *context, const feed_event *event);     /* may be NULL */
