@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from conftest import FILTERD
-from harness import PATIENCE, Daemon, models_from, wait_for
+from harness import PATIENCE, Daemon, freeze, models_from, wait_for
 
 SERVER = shutil.which("nats-server")
 
@@ -44,7 +44,7 @@ class Server:
 
     @contextlib.contextmanager
     def frozen(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
         try:
             yield
         finally:

@@ -41,6 +41,12 @@ def wait_for(condition, what="a condition"):
     return value
 
 
+def freeze(process):
+    """Returns once it has stopped: its threads run on for a moment after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
 def models_from(folder, *cases, **texts):
     """Makes folder/models with the named cases' models, and one for each NAME=yaml."""
     models = folder / "models"

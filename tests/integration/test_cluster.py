@@ -14,7 +14,7 @@ import pytest
 from cluster import Cluster, Plain, owners, require_nats, status, wait_for_owners
 from conftest import FILTERCTL
 from credentials import make_operator
-from harness import SECOND, WALK, Daemon, RpcError, models_from, notification, wait_for
+from harness import SECOND, WALK, Daemon, RpcError, freeze, models_from, notification, wait_for
 
 require_nats()
 
@@ -107,7 +107,7 @@ def test_requests_do_not_wait_for_each_others_answers(pair):
 def test_responses_that_wait_for_an_earlier_one_count_as_queued(pair):
     daemon, other = pair.daemons
     client = daemon.connect()
-    other.process.send_signal(signal.SIGSTOP)
+    freeze(other.process)
     try:
         requests = [client.request("tick", f"walk.held.{i}", 0, [1.0]) for i in range(40)]
         wait_for(lambda: daemon.client.call("stats")["queued_bytes"] > 1000, "held responses")

@@ -18,7 +18,7 @@ import pytest
 
 from cluster import Cluster, owners, require_nats, status, wait_for_owners
 from conftest import FILTERCTL
-from harness import PATIENCE, WALK, notification, wait_for
+from harness import PATIENCE, WALK, freeze, notification, wait_for
 
 require_nats()
 
@@ -151,7 +151,7 @@ def test_estimates_outlast_every_fault(tmp_path, data, nats):
             reloaded = added.client.call("reload")["walk"]["hash"]
 
         subscribers[0].wait_for(switch + 5)
-        frozen.process.send_signal(signal.SIGSTOP)
+        freeze(frozen.process)
         try:
             wait_for_owners(steady, added)
             taken = status(steady)["checkpoints"]
