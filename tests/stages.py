@@ -217,7 +217,11 @@ def main() -> int:
         epilog="stages:\n" + "\n".join(f"  {name:12} {text}" for name, text in STAGES.items()))
     parser.add_argument("stages", nargs="*", metavar="STAGE", help="default: all of them")
     parser.add_argument("--clean", action="store_true", help="build from nothing")
+    parser.add_argument("--long", action="store_true",
+                        help="also the long runs, as FILTERD_LONG=1 does")
     options = parser.parse_args()
+    if options.long:
+        os.environ["FILTERD_LONG"] = "1"
     stages = options.stages or list(STAGES)
     for unknown in set(stages) - set(STAGES):
         parser.error(f"no stage {unknown!r}; there are {', '.join(STAGES)}")

@@ -11,11 +11,18 @@ FILTERD = BUILD / "daemon" / "filterd"
 FILTERCTL = BUILD / "clients" / "filterctl" / "filterctl"
 CASES = ROOT / "tests" / "cases"
 EXAMPLES = ROOT / "examples"
+LONG = os.environ.get("FILTERD_LONG") == "1"
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: too slow to repeat under the sanitizers")
     config.addinivalue_line("markers", "threads: also run under ThreadSanitizer")
+    config.addinivalue_line("markers", "long: run only with FILTERD_LONG=1 (tests/run --long)")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not LONG:
+        pytest.skip("a long run; use tests/run --long")
 
 
 @pytest.fixture(scope="session")
