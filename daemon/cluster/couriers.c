@@ -38,7 +38,6 @@ static void free_courier(courier *gone)
 {
     appender_free(gone->out);
     filterd_bytes_free(&gone->sheet.bytes);
-    free(gone->sheet.sequels);
     free(gone);
 }
 
@@ -77,10 +76,6 @@ couriers_sheet *couriers_open(couriers *self, uint64_t session)
         filterd_bytes_append(&to->sheet.bytes, &(wire_piece){0}, sizeof(wire_piece));
     }
     to->sheet.start = to->sheet.bytes.size;
-    if (!to->sheet.sequels && members_format_of(self->owner->members, session) >= WIRE_SEQUELS)
-        to->sheet.sequels = memory_new(1, sizeof(sequels));
-    if (to->sheet.sequels)
-        sequels_begin_report(to->sheet.sequels);
     return &to->sheet;
 }
 
@@ -88,8 +83,7 @@ couriers_sheet *couriers_open(couriers *self, uint64_t session)
 static void send_parcel(courier *self)
 {
     filterd_bytes *parcel = &self->sheet.bytes;
-    wire_piece piece = {self->sheet.sequels ? WIRE_SEQUELS : WIRE_FORMAT, self->id, ++self->parcels,
-                        0, parcel->size - sizeof piece};
+    wire_piece piece = {WIRE_SEQUELS, self->id, ++self->parcels, 0, parcel->size - sizeof piece};
     self->last_size = parcel->size < WIRE_MESSAGE_SIZE ? parcel->size : WIRE_MESSAGE_SIZE;
     if (parcel->size <= WIRE_MESSAGE_SIZE) {
         memcpy(parcel->data, &piece, sizeof piece);

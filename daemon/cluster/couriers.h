@@ -4,7 +4,6 @@
 #pragma once
 
 #include "daemon/cluster/cluster.h"
-#include "daemon/cluster/sequels.h"
 
 typedef struct couriers couriers;
 
@@ -14,8 +13,7 @@ void couriers_free(couriers *self);
 /* Where a session's reports are written. */
 typedef struct {
     filterd_bytes bytes;
-    size_t start;     /* of the one that is open */
-    sequels *sequels; /* NULL if the session cannot read them */
+    size_t start; /* of the one that is open */
 } couriers_sheet;
 
 /* One whole report is appended between these two. */

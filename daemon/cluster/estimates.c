@@ -15,15 +15,13 @@ typedef struct {
 typedef struct {
     const wire_estimate *head;
     size_t values_size;
-    hub_stream *mirror;          /* or NULL */
-    const feed_subscriber *sole; /* that its sequels go straight to; or NULL */
-    uint64_t seq;                /* of its last sequel */
+    hub_stream *mirror; /* or NULL */
+    uint64_t seq;       /* of its last sequel */
 } known_name;
 
 struct estimates {
     cluster *owner;
     int64_t now;
-    bool simple; /* nothing here reads the mirrors, so a usual estimate need not find its own */
     filterd_bytes models;
     filterd_bytes values, frame; /* scratch */
     size_t name_count;
@@ -114,63 +112,26 @@ __attribute__((always_inline)) static inline void publish(estimates *self, known
     hub_update update = unpack(self, name->head, values, &estimate);
     estimate.seq = name->seq;
     estimate.t = t;
-    if (name->sole) {
-        update.sole = true;
-        name->sole->estimate(name->sole->context, &update);
-        return;
-    }
-    if (!name->mirror && name->head->usual && self->simple) {
-        name->sole = feed_publish_by_name(hub_feed(front), &update);
-        return;
-    }
     if (!name->mirror && model_of(self, name->head)->model)
         name->mirror = hub_mirror_of(front, model_of(self, name->head)->model, update.stream,
                                      update.stream_size);
     if (name->mirror)
-        name->sole = hub_mirror(front, name->mirror, &update, self->now);
-}
-
-static void publish_full(void *context, hub_name given, hub_stream *mirror)
-{
-    estimates *self = context;
-    const wire_estimate *head = (const wire_estimate *)given.text - 1;
-    known_name name = {head, model_of(self, head)->values_size, mirror, NULL, head->seq};
-    publish(self, &name, head->t, given.text + given.size + 1);
-    if (self->name_count < WIRE_MAX_NAMES)
-        self->names[self->name_count++] = name;
-}
-
-static void review_subscribers(estimates *self)
-{
-    const server *host = self->owner->host;
-    self->simple = !host->config->http && feed_is_simple(hub_feed(host->hub));
+        hub_mirror(front, name->mirror, &update, self->now);
 }
 
 void estimates_take_full(estimates *self, bytes_reader *items)
 {
-    review_subscribers(self);
-    hub_name names[HUB_VISITS];
-    size_t count = 0;
-    bytes_reader in = *items;
-    while (count < HUB_VISITS && in.size && *in.data == ITEM_ESTIMATE) {
-        __builtin_prefetch(in.data + WIRE_READ_AHEAD);
-        __builtin_prefetch(in.data + WIRE_READ_AHEAD + MEMORY_ALIGNMENT);
-        const wire_estimate *head = take_full(self, &in);
-        if (!head)
-            break;
-        hub_name name = {name_of(head), head->name_size};
-        if (!count && head->usual && self->simple)
-            publish_full(self, name, NULL);
-        else
-            names[count++] = name;
-    }
-    *items = in;
-    hub_visit(self->owner->host->hub, names, count, publish_full, self);
+    const wire_estimate *head = take_full(self, items);
+    if (!head)
+        return;
+    known_name name = {head, model_of(self, head)->values_size, NULL, head->seq};
+    publish(self, &name, head->t, name_of(head) + head->name_size + 1);
+    if (self->name_count < WIRE_MAX_NAMES)
+        self->names[self->name_count++] = name;
 }
 
 void estimates_take_sequels(estimates *self, bytes_reader *items)
 {
-    review_subscribers(self);
     bytes_reader in = *items;
     while (in.size && *in.data == ITEM_SEQUEL) {
         __builtin_prefetch(in.data + WIRE_READ_AHEAD);
@@ -230,6 +191,5 @@ void estimates_forget_mirrors(estimates *self)
 {
     for (size_t i = 0; i < self->name_count; i++) {
         self->names[i].mirror = NULL;
-        self->names[i].sole = NULL;
     }
 }

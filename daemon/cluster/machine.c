@@ -84,7 +84,6 @@ void machine_switch(machine *self, const wire_model *named)
                                &(filterd_source){0});
     if (!named->serving)
         hub_retire(self->view.hub, known->model);
-    feed_refresh(hub_feed(self->view.hub)); /* streams' alarms may have changed with it */
 }
 
 /* A daemon that has yet to hear of a change may have checked its ticks against other fields. */
@@ -190,9 +189,8 @@ static bool take_records(machine *self, bytes_reader records)
             records_take_sequels(&batch);
         } else if (*batch.records.data == RECORD_TICK) {
             records_take_ticks(&batch);
-        } else if (take_other(self, &batch.records)) {
-            for (size_t i = 0; i < batch.name_count; i++)
-                batch.names[i].known = NULL;
+        } else {
+            take_other(self, &batch.records);
         }
     }
     hub_flush(self->view.hub);

@@ -97,7 +97,6 @@ void machine_switch(machine *self, const wire_model *named);
 typedef struct {
     const char *text; /* NULL if the machine does not follow it */
     uint32_t size, value_count;
-    hub_stream *known; /* as in hub_tick */
 } machine_name;
 
 /* The batch in hand. */

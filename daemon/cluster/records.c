@@ -63,8 +63,7 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
                      .value_count = name->value_count,
                      .sender = &self->sender,
                      .tag = batch->ticks++,
-                     .confirm = flags & TICK_CONFIRM,
-                     .known = name->known};
+                     .confirm = flags & TICK_CONFIRM};
     if (flags & TICK_HAS_ID) {
         id = read_id(&(bytes_reader){rest + name->value_count * sizeof(double), SIZE_MAX, false});
         tick.id = &id;
@@ -79,7 +78,7 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
 }
 
 /* For a stream that it does not have. */
-static bool is_followed(machine *self, hub_name given)
+static bool is_followed(machine *self, machine_name given)
 {
     char name[JOURNAL_MAX_NAME + 1];
     size_t size = given.size < JOURNAL_MAX_NAME ? given.size : JOURNAL_MAX_NAME;
@@ -91,32 +90,20 @@ static bool is_followed(machine *self, hub_name given)
     return matches;
 }
 
-static void submit_named(void *context, hub_name given, hub_stream *known)
+void records_take_ticks(machine_batch *batch)
 {
-    machine_batch *batch = context;
-    const wire_tick *head = (const wire_tick *)given.text - 1;
-    machine_name name = {given.text, head->name_size, head->value_count, known};
-    if (batch->machine->followed && !known && !is_followed(batch->machine, given))
+    bytes_reader *in = &batch->records;
+    const wire_tick *head = (const wire_tick *)bytes_take(in, sizeof *head);
+    if (!head || !bytes_take(in, head->name_size) || !skip_rest(in, head->value_count, head->flags))
+        return;
+    const char *text = (const char *)(head + 1);
+    machine_name name = {text, head->name_size, head->value_count};
+    if (batch->machine->followed && !hub_find(batch->machine->view.hub, text, name.size) &&
+        !is_followed(batch->machine, name))
         name.text = NULL;
     if (batch->name_count < WIRE_MAX_NAMES)
         batch->names[batch->name_count++] = name;
-    submit(batch, &name, head->flags, head->t, (const uint8_t *)given.text + given.size);
-}
-
-void records_take_ticks(machine_batch *batch)
-{
-    hub_name names[HUB_VISITS];
-    size_t count = 0;
-    bytes_reader in = batch->records;
-    while (count < HUB_VISITS && in.size && *in.data == RECORD_TICK) {
-        const wire_tick *head = (const wire_tick *)bytes_take(&in, sizeof *head);
-        if (!head || !bytes_take(&in, head->name_size) ||
-            !skip_rest(&in, head->value_count, head->flags))
-            break;
-        names[count++] = (hub_name){(const char *)(head + 1), head->name_size};
-    }
-    batch->records = in;
-    hub_visit(batch->machine->view.hub, names, count, submit_named, batch);
+    submit(batch, &name, head->flags, head->t, (const uint8_t *)text + name.size);
 }
 
 void records_take_sequels(machine_batch *batch)

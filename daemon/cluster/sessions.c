@@ -59,8 +59,6 @@ filterd_bytes *sessions_items(machine_session *session)
 static void forget_addresses(machine_session *session)
 {
     session->last_stream = NULL;
-    if (session->sheet && session->sheet->sequels)
-        sequels_forget(session->sheet->sequels);
 }
 
 /* A form belongs to one model of the hub, and none changes within a batch. */
@@ -114,17 +112,7 @@ static void on_estimate(void *context, const hub_update *update)
         return;
     session->last_stream = update->stream;
     session->last_seq = update->estimate->seq;
-    use_model(session, update);
-    couriers_sheet *sheet = session->sheet;
-    int name = sheet->sequels ? sequels_find_or_add(sheet->sequels, update) : -1;
-    if (name < 0) {
-        put_estimate(session, ITEM_ESTIMATE, update)->usual =
-            !update->fresh && !update->estimate->alarms_changed;
-        return;
-    }
-    wire_sequel *head = wire_add(&sheet->bytes, sizeof *head + session->last_width);
-    *head = (wire_sequel){ITEM_SEQUEL, (uint16_t)name, update->estimate->t};
-    memcpy(head + 1, update->estimate->values, session->last_width);
+    put_estimate(session, ITEM_ESTIMATE, update);
 }
 
 static void on_event(void *context, const feed_event *event)
