@@ -5,7 +5,7 @@ fields: [first, second]
 observe: {price: first}       # `second` is an input, which keeps its last value between its ticks
 state: [ratio, mispricing]
 params:
-  ratio_drift: 0.00002        # per root second. Keep it slow, or the ratio absorbs the spread
+  ratio_drift: 0.00001        # per root second. Keep it slow, or the ratio absorbs the spread
   half_life: {value: 300, fit: true, min: 1}    # seconds in which half of a spread closes
   width: {value: 0.1, fit: true, min: 0}        # the spread's usual deviation, in currency
   noise: {value: 0.02, fit: true, min: 0}       # the bounce of both prices between bid and ask

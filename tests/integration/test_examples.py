@@ -15,10 +15,11 @@ def run_columns(filterctl, model, text, *names):
 
 
 def test_hedge_keeps_a_dislocation_in_its_spread(filterctl):
+    """After three hours; sooner, the ratio is still unsure, and rightly takes a part."""
     second = 20 + np.cumsum(np.random.default_rng(1).normal(0, 0.01, 2000))
     first = 3.5 * second + np.where(np.arange(2000) >= 1980, 0.6, 0)
     text = "t,first,second\n" + "".join(
-        f"{i},,{b:.2f}\n{i}.5,{a:.2f},\n" for i, (a, b) in enumerate(zip(first, second)))
+        f"{5 * i},,{b:.2f}\n{5 * i + 1},{a:.2f},\n" for i, (a, b) in enumerate(zip(first, second)))
     ratio, spread, broken = run_columns(filterctl, EXAMPLES / "hedge.yaml", text, "ratio",
                                         "out_spread", "alarm_broken")
     assert ratio[3900] == pytest.approx(3.5, abs=0.002)
