@@ -6,7 +6,6 @@
 typedef struct {
     filterd_model *model;
     const filterd_spec *spec;
-    formula_compiler *compiler;
     filterd_error *error;
 } model_build;
 

@@ -215,11 +215,10 @@ static bool compile_stationary(const model_build *build)
     const reference_system *sys = &model->system;
     const model_stage *steps = &model->stages[STAGE_STEP];
     for (size_t i = 0; i < steps->formula_count; i++)
-        for (size_t k = 0; k < steps->formulas[i].slot_count; k++)
-            if (steps->formulas[i].slots[k] == SLOT_DT)
-                return filterd_fail(build->error, build->spec->prior.line,
-                                    "steps that read `dt` have no one stationary law; give the "
-                                    "prior's mean and cov");
+        if (formula_reads(&steps->formulas[i], SLOT_DT, 1))
+            return filterd_fail(build->error, build->spec->prior.line,
+                                "steps that read `dt` have no one stationary law; give the "
+                                "prior's mean and cov");
     size_t x = sys->states, drivers = sys->steps ? sys->n : sys->noises;
     bool constant_rates = !system_varies(sys, sys->F, x * sys->n);
     model->constant_prior = constant_rates && !system_varies(sys, sys->c, x) &&

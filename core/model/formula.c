@@ -1,47 +1,98 @@
+/* Parses a formula by precedence climbing, straight into a program. */
+
 #include "core/model/formula.h"
 
 #include <ctype.h>
 #include <math.h>
-#include <muParserDLL.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/base/bytes.h"
 #include "core/base/memory.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define SLOT_NAME_SIZE 24
+#define SPACES " \t\r\n"
+#define PUNCTUATION "+-*/^<>?:(),"
 #define EXCERPT_SIZE 120
-#define MUPARSER_OR 1 /* the precedence of its || */
-#define MUPARSER_AND 2
 
-/* Those that program.c has. */
-static const char functions[] =
-    " sqrt exp log log10 abs sign min max sin cos tan asin acos atan atan2 sinh cosh tanh ";
+#define OF_TWO(name, value)                                                                        \
+    static double name(double a, double b)                                                         \
+    {                                                                                              \
+        return value;                                                                              \
+    }
 
-struct formula_compiler {
-    arena *pool;
-    muParserHandle_t parser; /* made when first needed: most entries are plain numbers */
-    filterd_bytes code;
-    size_t slots[FILTERD_MAX_FORMULA];
-    size_t slot_count, tokens;
-    double variable; /* stands for every one while the syntax is checked */
+OF_TWO(either, a != 0 || b != 0)
+OF_TWO(both, a != 0 && b != 0)
+OF_TWO(at_most, a <= b)
+OF_TWO(at_least, a >= b)
+OF_TWO(equal, a == b)
+OF_TWO(unequal, a != b)
+OF_TWO(below, (a < b))
+OF_TWO(above, (a > b))
+OF_TWO(smaller, (b < a ? b : a))
+OF_TWO(larger, (a < b ? b : a))
+
+static double sign(double a)
+{
+    return (a > 0) - (a < 0);
+}
+
+/* How tightly operators hold their operands. */
+typedef enum {
+    BINDS_CHOICE,
+    BINDS_OR,
+    BINDS_AND,
+    BINDS_COMPARISON,
+    BINDS_SUM,
+    BINDS_PRODUCT,
+    BINDS_POWER
+} binding;
+
+typedef struct {
+    const char *text;
+    program_step does;
+    binding binds;
+} symbol;
+
+#define CALLS(function) .does = {OP_CALL, .of_one = (function)}
+#define CALLS_TWO(function) .does = {OP_CALL_TWO, .of_two = (function)}
+
+/* The first that fits is taken, so `<=` comes before `<`. */
+static const symbol operators[] = {
+    {"||", CALLS_TWO(either), BINDS_OR},
+    {"&&", CALLS_TWO(both), BINDS_AND},
+    {"<=", CALLS_TWO(at_most), BINDS_COMPARISON},
+    {">=", CALLS_TWO(at_least), BINDS_COMPARISON},
+    {"==", CALLS_TWO(equal), BINDS_COMPARISON},
+    {"!=", CALLS_TWO(unequal), BINDS_COMPARISON},
+    {"<", CALLS_TWO(below), BINDS_COMPARISON},
+    {">", CALLS_TWO(above), BINDS_COMPARISON},
+    {"+", {.op = OP_ADD}, BINDS_SUM},
+    {"-", {.op = OP_SUBTRACT}, BINDS_SUM},
+    {"*", {.op = OP_MULTIPLY}, BINDS_PRODUCT},
+    {"/", {.op = OP_DIVIDE}, BINDS_PRODUCT},
+    {"^", CALLS_TWO(pow), BINDS_POWER},
+    {"?", {.op = OP_CHOOSE}, BINDS_CHOICE},
 };
 
-formula_compiler *formula_compiler_new(arena *pool)
-{
-    formula_compiler *compiler = memory_new(1, sizeof *compiler);
-    compiler->pool = pool;
-    return compiler;
-}
+static const symbol functions[] = {
+    {"sqrt", CALLS(sqrt)},       {"exp", CALLS(exp)},        {"log", CALLS(log)},
+    {"log10", CALLS(log10)},     {"abs", CALLS(fabs)},       {"sign", CALLS(sign)},
+    {"min", CALLS_TWO(smaller)}, {"max", CALLS_TWO(larger)}, {"sin", CALLS(sin)},
+    {"cos", CALLS(cos)},         {"tan", CALLS(tan)},        {"asin", CALLS(asin)},
+    {"acos", CALLS(acos)},       {"atan", CALLS(atan)},      {"atan2", CALLS_TWO(atan2)},
+    {"sinh", CALLS(sinh)},       {"cosh", CALLS(cosh)},      {"tanh", CALLS(tanh)},
+};
 
-void formula_compiler_free(formula_compiler *compiler)
-{
-    if (compiler->parser)
-        mupRelease(compiler->parser);
-    filterd_bytes_free(&compiler->code);
-    free(compiler);
-}
+typedef struct {
+    const char *at; /* the next token */
+    formula_lookup *lookup;
+    const void *context;
+    arena *scratch;
+    program *made;
+    filterd_bytes code;
+    size_t operands; /* numbers, names, signs and brackets so far */
+    filterd_error problem;
+} parser;
 
 bool formula_is_name(const char *name)
 {
@@ -57,202 +108,222 @@ static int excerpt(const char *text, size_t length)
     return (int)shown;
 }
 
-static void define_slot(muParserHandle_t parser, size_t slot, double *variable)
+static void skip(parser *p, size_t length)
 {
-    char name[SLOT_NAME_SIZE];
-    snprintf(name, sizeof name, "v%zu", slot);
-    mupDefineVar(parser, name, variable);
+    p->at += length + strspn(p->at + length, SPACES);
 }
 
-static void emit_constant(formula_compiler *compiler, double value)
+static bool take(parser *p, const char *text)
 {
-    if (isfinite(value))
-        filterd_bytes_printf(&compiler->code, signbit(value) ? "(%.17g) " : "%.17g ", value);
-    else
-        filterd_bytes_printf(&compiler->code, "(1/0) ");
-}
-
-static void emit_slot(formula_compiler *compiler, size_t slot)
-{
-    filterd_bytes_printf(&compiler->code, "v%zu ", slot);
-    for (size_t i = 0; i < compiler->slot_count; i++)
-        if (compiler->slots[i] == slot)
-            return;
-    compiler->slots[compiler->slot_count++] = slot;
-}
-
-static bool emit_name(formula_compiler *compiler, const char *name, bool called,
-                      formula_lookup *lookup, const void *context, filterd_error *error)
-{
-    if (called) {
-        char padded[FILTERD_MAX_FORMULA + 3];
-        snprintf(padded, sizeof padded, " %s ", name);
-        if (!strstr(functions, padded))
-            return filterd_fail(error, 0, "`%s` is not a function; there are:%.*s", name,
-                                (int)sizeof functions - 2, functions);
-        filterd_bytes_printf(&compiler->code, "%s", name);
-        return true;
-    }
-    formula_term term;
-    if (!lookup(context, name, &term, error))
+    if (strncmp(p->at, text, strlen(text)) != 0)
         return false;
-    if (term.slot == FORMULA_NO_SLOT)
-        emit_constant(compiler, term.value);
-    else
-        emit_slot(compiler, term.slot);
+    filterd_bytes_printf(&p->code, "%s", text);
+    skip(p, strlen(text));
     return true;
 }
 
-/* The length of the operator at `at`, or 0. The parser's `=` would assign, so it is none. */
-static size_t operator_length(const char *at)
+static bool at_number(const parser *p)
 {
-    static const char *const pairs[] = {"<=", ">=", "==", "!=", "&&", "||"};
-    for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        if (strncmp(at, pairs[i], 2) == 0)
-            return 2;
-    return strchr("+-*/^<>?:(),", *at) ? 1 : 0;
+    return isdigit((unsigned char)p->at[*p->at == '.']);
 }
 
-/* Rewrites the text so that the parser never sees a user's name: those may clash with its own. */
-static bool translate(formula_compiler *compiler, const char *at, formula_lookup *lookup,
-                      const void *context, filterd_error *error)
+static bool fail(parser *p, const char *problem)
 {
-    compiler->code.size = compiler->slot_count = compiler->tokens = 0;
-    for (; *(at += strspn(at, " \t\r\n")); compiler->tokens++) {
-        size_t length = strspn(at, NAME_CHARACTERS);
-        if (isdigit((unsigned char)at[*at == '.'])) {
-            char *end;
-            emit_constant(compiler, strtod(at, &end));
-            length = (size_t)(end - at);
-        } else if (length) {
-            char name[FILTERD_MAX_FORMULA + 1];
-            snprintf(name, sizeof name, "%.*s", (int)length, at);
-            bool called = at[length + strspn(at + length, " ")] == '(';
-            if (!emit_name(compiler, name, called, lookup, context, error))
-                return false;
-        } else if (strncmp(at, "**", 2) == 0) {
-            return filterd_fail(error, 0, "write ^ for a power, not **");
-        } else if ((length = operator_length(at)) > 0) {
-            filterd_bytes_printf(&compiler->code, "%.*s", (int)length, at);
-        } else if (*at == '=') {
-            return filterd_fail(error, 0, "a formula cannot assign; write == to compare");
-        } else {
-            return filterd_fail(error, 0, "`%.*s` is not a number, name or operator",
-                                excerpt(at, 1 + strcspn(at + 1, " +-*/^<>?:(),")), at);
-        }
-        at += length;
+    return filterd_fail(&p->problem, 0, "%s", problem);
+}
+
+/* Fails with the reason that the next token cannot stand where it does. */
+static bool fail_at_token(parser *p)
+{
+    const char *at = p->at;
+    if (!*at || *at == ')')
+        return fail(p, "the brackets do not match, or one is out of place");
+    if (*at == ',')
+        return fail(p, "a comma stands outside a function; decimals take a point");
+    if (at_number(p) || strchr("(" NAME_CHARACTERS, *at))
+        return fail(p, "an operator is missing between two terms; write * to multiply");
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (*at == ':' || take(p, operators[i].text))
+            return fail(p, "an operator is out of place, or one is missing");
+    if (*at == '=')
+        return fail(p, "a formula cannot assign; write == to compare");
+    return filterd_fail(&p->problem, 0, "`%.*s` is not a number, name or operator",
+                        excerpt(at, 1 + strcspn(at + 1, " " PUNCTUATION)), at);
+}
+
+static void emit_term(parser *p, formula_term term)
+{
+    if (term.slot != FORMULA_NO_SLOT) {
+        filterd_bytes_printf(&p->code, "v%zu ", term.slot);
+        program_append(p->made, (program_step){OP_VARIABLE, .slot = term.slot});
+        return;
     }
-    if (!compiler->tokens)
-        return filterd_fail(error, 0, "it is empty; write a number or a formula");
-    return !compiler->code.failed || filterd_fail(error, 0, "out of memory");
+    if (isfinite(term.value))
+        filterd_bytes_printf(&p->code, signbit(term.value) ? "(%.17g) " : "%.17g ", term.value);
+    else
+        filterd_bytes_printf(&p->code, "(1/0) ");
+    program_append(p->made, (program_step){OP_NUMBER, .number = term.value});
 }
 
-/* By muParser's EErrorCodes. Its own messages would quote the rewritten text. */
-static const char *syntax_problem(int code)
+static bool parse(parser *p, binding least);
+
+static bool parse_call(parser *p, const char *name)
 {
-    switch (code) {
-    case 0:
-    case 1:
-        return "an operator is out of place, or one is missing";
-    case 2:
-        return "it ends too soon";
-    case 3:
-    case 4:
-        return "a comma stands outside a function; decimals take a point";
-    case 5:
-    case 6:
-    case 12:
-        return "an operator is missing between two terms; write * to multiply";
-    case 7:
-    case 11:
-        return "the brackets do not match, or one is out of place";
-    case 14:
-    case 15:
-        return "a function has the wrong number of arguments";
-    default:
-        return "it is not a well-formed formula, or it is too long";
+    const symbol *function = functions, *end = functions + COUNT_OF(functions);
+    while (function < end && strcmp(function->text, name) != 0)
+        function++;
+    if (function == end) {
+        const char *list = "";
+        for (function = functions; function < end; function++)
+            list = arena_printf(p->scratch, "%s %s", list, function->text);
+        return filterd_fail(&p->problem, 0, "`%s` is not a function; there are:%s", name, list);
     }
+    filterd_bytes_printf(&p->code, "%s", name);
+    take(p, "(");
+    bool of_two = function->does.op == OP_CALL_TWO;
+    bool of_any = of_two && function->does.of_two != atan2; /* min and max */
+    size_t count = 0;
+    for (bool more = *p->at != ')'; more; more = take(p, ",")) {
+        if (!parse(p, BINDS_CHOICE))
+            return false;
+        if (++count > of_two)
+            program_append(p->made, function->does);
+    }
+    if (!take(p, ")"))
+        return fail_at_token(p);
+    return (of_any ? count > 0 : count == 1u + of_two) ||
+           fail(p, "a function has the wrong number of arguments");
 }
 
-/* muParser folds && and || on its operands' whole parts, so that 0.5 is false. A constant formula
- * gets these in their place, spelt $& and $|. */
-static muParserHandle_t parser_new(void)
+static bool parse_operand(parser *p)
 {
-    muParserHandle_t parser = mupCreate(muBASETYPE_FLOAT);
-    mupDefineOprt(parser, "$|", program_either, MUPARSER_OR, muOPRT_ASCT_LEFT, true);
-    mupDefineOprt(parser, "$&", program_both, MUPARSER_AND, muOPRT_ASCT_LEFT, true);
-    return parser;
+    formula_term term = {.slot = FORMULA_NO_SLOT};
+    size_t length = strspn(p->at, NAME_CHARACTERS);
+    p->operands++;
+    if (take(p, "("))
+        return parse(p, BINDS_CHOICE) && (take(p, ")") || fail_at_token(p));
+    if (take(p, "+"))
+        return parse(p, BINDS_POWER);
+    if (take(p, "-")) {
+        if (!parse(p, BINDS_POWER))
+            return false;
+        program_append(p->made, (program_step){.op = OP_NEGATE});
+        return true;
+    }
+    if (at_number(p)) {
+        char *end;
+        term.value = strtod(p->at, &end);
+        skip(p, (size_t)(end - p->at));
+    } else if (length) {
+        const char *name = arena_printf(p->scratch, "%.*s", (int)length, p->at);
+        skip(p, length);
+        if (*p->at == '(')
+            return parse_call(p, name);
+        if (!p->lookup(p->context, name, &term, &p->problem))
+            return false;
+    } else {
+        return *p->at ? fail_at_token(p) : fail(p, "it ends too soon");
+    }
+    emit_term(p, term);
+    return true;
 }
 
-static void respell_logic(char *code)
+static const symbol *take_operator(parser *p, binding least)
 {
-    for (; (code = strpbrk(code, "&|")) != NULL; code += 2)
-        *code = '$';
+    for (const symbol *s = operators; s < operators + COUNT_OF(operators); s++)
+        if (s->binds >= least && take(p, s->text))
+            return s;
+    return NULL;
 }
 
-/* muParser checks the syntax, and gives a constant's value. Stored hashes depend on its bits. */
-static bool evaluate(formula_compiler *compiler, double *value, filterd_error *error)
+/* An operand, and the operators after it that bind at least so tightly. Powers and choices group
+ * from the right, and the others from the left. */
+static bool parse(parser *p, binding least)
 {
-    if (!compiler->parser)
-        compiler->parser = parser_new();
-    if (!compiler->slot_count)
-        respell_logic((char *)compiler->code.data);
-    muParserHandle_t parser = compiler->parser;
-    for (size_t i = 0; i < compiler->slot_count; i++)
-        define_slot(parser, compiler->slots[i], &compiler->variable);
-    int results = 0;
-    mupSetExpr(parser, (const char *)compiler->code.data);
-    bool failed = mupError(parser);
-    const double *values = failed ? NULL : mupEvalMulti(parser, &results);
-    if (failed || mupError(parser) || !values)
-        return filterd_fail(error, 0, "%s", syntax_problem(mupGetErrorCode(parser)));
-    *value = values[0];
-    return results == 1 || filterd_fail(error, 0, "%s", syntax_problem(3));
+    if (!parse_operand(p))
+        return false;
+    for (const symbol *s; (s = take_operator(p, least)) != NULL;) {
+        if (s->does.op == OP_MULTIPLY && *p->at == '*')
+            return fail(p, "write ^ for a power, not **");
+        if (s->binds == BINDS_CHOICE && !parse(p, BINDS_CHOICE))
+            return false;
+        if (s->binds == BINDS_CHOICE && !take(p, ":"))
+            return *p->at && *p->at != ')' ? fail_at_token(p) : fail(p, "a `?` lacks its `:`");
+        if (!parse(p, s->binds + (s->binds != BINDS_CHOICE && s->binds != BINDS_POWER)))
+            return false;
+        program_append(p->made, s->does);
+    }
+    return true;
 }
 
-static bool compile(formula_compiler *compiler, const char *text, formula_lookup *lookup,
-                    const void *context, formula *out, filterd_error *error)
+static bool parse_whole(parser *p)
 {
-    if (strlen(text) > FILTERD_MAX_FORMULA)
-        return filterd_fail(error, 0, "a formula may have %d characters", FILTERD_MAX_FORMULA);
+    if (strlen(p->at) > FILTERD_MAX_FORMULA)
+        return filterd_fail(&p->problem, 0, "a formula may have %d characters",
+                            FILTERD_MAX_FORMULA);
+    skip(p, 0);
+    if (!*p->at)
+        return fail(p, "it is empty; write a number or a formula");
+    /* Each step has a character of its own. */
+    p->made = arena_alloc(p->scratch, 1, sizeof(program) + strlen(p->at) * sizeof(program_step));
+    return parse(p, BINDS_CHOICE) && (!*p->at || fail_at_token(p)) &&
+           (!p->code.failed || fail(p, "out of memory"));
+}
+
+/* Copies the steps into the pool, and notes what they read and how high they stack. */
+static formula keep(arena *pool, const program_step *steps, size_t count, const char *code)
+{
+    program *kept = arena_alloc(pool, 1, sizeof *kept + count * sizeof *steps);
+    formula f = {.code = arena_strdup(pool, code),
+                 .program = kept,
+                 .slots = arena_alloc(pool, count, sizeof *f.slots)};
+    for (size_t height = 0; kept->count < count; steps++) {
+        kept->steps[kept->count++] = *steps;
+        height += 1 - program_operands(steps->op);
+        kept->depth = height > kept->depth ? height : kept->depth;
+        if (steps->op == OP_VARIABLE && !formula_reads(&f, steps->slot, 1))
+            f.slots[f.slot_count++] = steps->slot;
+    }
+    return f;
+}
+
+bool formula_compile(arena *pool, filterd_text text, const char *what, formula_lookup *lookup,
+                     const void *context, formula *out, filterd_error *error)
+{
     char *end;
-    *out = (formula){.value = strtod(text, &end)};
-    if (end != text && !*end && isfinite(out->value))
+    *out = (formula){.value = strtod(text.text, &end)};
+    if (end != text.text && !*end && isfinite(out->value) && end - text.text <= FILTERD_MAX_FORMULA)
         return true;
-    if (!translate(compiler, text, lookup, context, error) ||
-        !evaluate(compiler, &out->value, error))
-        return false;
-    if (!compiler->slot_count)
-        return true;
-    out->code = arena_strdup(compiler->pool, (const char *)compiler->code.data);
-    out->program = program_compile(out->code, compiler->pool);
-    out->slot_count = compiler->slot_count;
-    out->slots = arena_alloc(compiler->pool, out->slot_count, sizeof *out->slots);
-    memcpy(out->slots, compiler->slots, out->slot_count * sizeof *out->slots);
-    out->plain = compiler->tokens == 1;
-    return true;
-}
-
-bool formula_compile(formula_compiler *compiler, filterd_text text, const char *what,
-                     formula_lookup *lookup, const void *context, formula *out,
-                     filterd_error *error)
-{
-    filterd_error problem;
+    parser p = {.at = text.text, .lookup = lookup, .context = context, .scratch = arena_new()};
     int shown = excerpt(text.text, strlen(text.text));
-    if (!compile(compiler, text.text, lookup, context, out, &problem))
-        return filterd_fail(error, text.line, "%s: in `%.*s`, %s", what, shown, text.text,
-                            problem.message);
-    if (out->code)
-        out->cause =
-            arena_printf(compiler->pool, "%s: `%.*s` has no finite value", what, shown, text.text);
-    return true;
+    bool parsed = parse_whole(&p);
+    if (!parsed) {
+        filterd_error_set(error, text.line, "%s: in `%.*s`, %s", what, shown, text.text,
+                          p.problem.message);
+    } else if (p.made->count == 1 && p.made->steps->op == OP_NUMBER) {
+        out->value = p.made->steps->number;
+    } else {
+        *out = keep(pool, p.made->steps, p.made->count, (const char *)p.code.data);
+        out->plain = p.operands == 1;
+        out->cause = arena_printf(pool, "%s: `%.*s` has no finite value", what, shown, text.text);
+    }
+    filterd_bytes_free(&p.code);
+    arena_free(p.scratch);
+    return parsed;
 }
 
 formula formula_of_slot(arena *pool, size_t slot)
 {
-    formula plain = {.code = arena_printf(pool, "v%zu ", slot), .slot_count = 1, .plain = true};
-    plain.program = program_compile(plain.code, pool);
-    plain.slots = arena_alloc(pool, 1, sizeof *plain.slots);
-    plain.slots[0] = slot;
-    return plain;
+    formula f = keep(pool, &(program_step){OP_VARIABLE, .slot = slot}, 1,
+                     arena_printf(pool, "v%zu ", slot));
+    f.plain = true;
+    return f;
+}
+
+bool formula_reads(const formula *f, size_t first, size_t count)
+{
+    for (size_t k = 0; k < f->slot_count; k++)
+        if (f->slots[k] >= first && f->slots[k] - first < count)
+            return true;
+    return false;
 }

@@ -19,25 +19,24 @@ typedef bool formula_lookup(const void *context, const char *name, formula_term 
                             filterd_error *error);
 
 typedef struct {
-    const char *code;       /* slot k is `vk` and constants are numbers. NULL if constant */
-    const program *program; /* of the code */
-    double value;           /* if constant */
-    size_t *slots;          /* the variables that it reads, each once */
+    /* The text with slot k as `vk` and constants as numbers, or NULL if it is constant. Trained
+     * weights store a hash of it, so its spelling is fixed. */
+    const char *code;
+    const program *program;
+    double value;  /* if constant */
+    size_t *slots; /* the variables that it reads, each once */
     size_t slot_count;
     bool plain;        /* it is just its one variable */
     const char *cause; /* for a tick at which it has no finite value */
 } formula;
 
-typedef struct formula_compiler formula_compiler;
+/* Allocates from the pool. `what` names the formula's place in messages. A constant may come out
+ * infinite or NaN. */
+bool formula_compile(arena *pool, filterd_text text, const char *what, formula_lookup *lookup,
+                     const void *context, formula *out, filterd_error *error);
 
-/* Formulas are allocated from the pool. */
-formula_compiler *formula_compiler_new(arena *pool);
-void formula_compiler_free(formula_compiler *compiler);
-
-/* `what` names the formula's place in messages. A constant may come out infinite or NaN. */
-bool formula_compile(formula_compiler *compiler, filterd_text text, const char *what,
-                     formula_lookup *lookup, const void *context, formula *out,
-                     filterd_error *error);
+/* Whether it reads any of `count` slots from `first` on. */
+bool formula_reads(const formula *f, size_t first, size_t count);
 
 formula formula_of_slot(arena *pool, size_t slot);
 

@@ -155,10 +155,9 @@ filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_o
     describe(model, options);
 
     filterd_error unwanted;
-    model_build build = {model, spec, formula_compiler_new(pool), error ? error : &unwanted};
+    model_build build = {model, spec, error ? error : &unwanted};
     bool compiled = names_check(&build) && observed_compile(&build) && equations_compile(&build) &&
                     choose_history(&build, options->history);
-    formula_compiler_free(build.compiler);
     if (!compiled) {
         filterd_model_release(model);
         return NULL;

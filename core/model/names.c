@@ -189,7 +189,7 @@ bool names_compile(const model_build *build, model_scope scope, filterd_text tex
                    formula *out)
 {
     name_context context = {build, scope};
-    return formula_compile(build->compiler, text, what, look_up, &context, out, build->error);
+    return formula_compile(build->model->pool, text, what, look_up, &context, out, build->error);
 }
 
 /* A channel, its field and the state behind it may share a name. */

@@ -2,15 +2,52 @@
  * with the same bits. */
 #pragma once
 
-#include "core/base/arena.h"
+#include <stddef.h>
 
-typedef struct program program;
+/* By their number of operands: none, one, two, three. */
+typedef enum {
+    OP_NUMBER,
+    OP_VARIABLE,
+    OP_NEGATE,
+    OP_SQUARE,
+    OP_TANH,
+    OP_CALL,
+    OP_ADD,
+    OP_SUBTRACT,
+    OP_MULTIPLY,
+    OP_DIVIDE,
+    OP_CALL_TWO,
+    OP_CHOOSE
+} program_op;
 
-/* From a formula's `code`, which must be well formed. */
-const program *program_compile(const char *code, arena *pool);
+typedef struct {
+    program_op op;
+    union {
+        double number;
+        size_t slot;
+        double (*of_one)(double);
+        double (*of_two)(double, double);
+    };
+} program_step;
 
-/* The most numbers that it stacks up. */
-size_t program_depth(const program *p);
+typedef struct {
+    size_t count;
+    size_t depth; /* the most numbers that it stacks up */
+    program_step steps[];
+} program;
+
+static inline size_t program_operands(program_op op)
+{
+    return (size_t)(op >= OP_NEGATE) + (op >= OP_ADD) + (op >= OP_CHOOSE);
+}
+
+static inline size_t program_depth(const program *p)
+{
+    return p->depth;
+}
+
+/* Appends a step, or its value if its operands are numbers. The caller has made room. */
+void program_append(program *p, program_step step);
 
 double program_value(const program *p, const double *variables);
 
@@ -19,7 +56,3 @@ double program_value(const program *p, const double *variables);
  * and both arrays are aligned to 16 bytes. */
 void program_run(const program *p, const double *variables, size_t stride, size_t count,
                  double *stack);
-
-/* A formula's || and &&: all but 0 is true. */
-double program_either(double a, double b);
-double program_both(double a, double b);
