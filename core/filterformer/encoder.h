@@ -51,8 +51,8 @@ typedef struct ff_encoder ff_encoder;
 
 /* Takes a tick into the state and writes a row of the network. Returns FILTERD_FLAG_WARMING, or
  * FILTERD_FLAG_PAST_HORIZON, which leaves the row unset, or 0. */
-typedef uint32_t ff_step(const ff_encoder *encoder, const ff_network *net, void *state,
-                         const learned_view *view, float *row);
+typedef uint32_t (*ff_step)(const ff_encoder *encoder, const ff_network *net, void *state,
+                            const learned_view *view, float *row);
 
 struct ff_encoder {
     bool horizon;
@@ -74,7 +74,7 @@ struct ff_encoder {
     double per_span, per_gap; /* their inverses */
     double finest;            /* points of the finest grid in a time unit */
     float *gain;              /* per padded input: see nn_kernels.compress */
-    ff_step *step;
+    ff_step step;
     struct arena *pool;
 };
 

@@ -5,10 +5,4 @@ core_sources += files(
   'train/whiten.c',
 )
 
-window_source = files('window_step.c')
-foreach name, flags : instruction_sets
-  core_kernels += static_library('window_' + name, window_source, include_directories: root, pic: true,
-                                 c_args: flags + ['-DNN_LANES=@0@'.format(name == 'portable' ? 4 : 8),
-                                                  '-DWINDOW_STEP=ff_window_step_' + name,
-                                                  '-ffp-contract=fast'])
-endforeach
+cpu_kernels += {'window': [files('window_step.c'), ['-ffp-contract=fast']]}

@@ -20,7 +20,7 @@ ff_network *ff_network_new(const ff_shape *shape)
     ff_network *net = memory_new(1, sizeof *net);
     size_t n = shape->states;
     net->shape = *shape;
-    net->kernels = nn_kernels_for(cpu_best());
+    net->kernels = CPU_SELECT(nn_kernels, cpu_best());
     net->snapshots_at = nn_padded(shape->references);
     net->inputs_at = net->snapshots_at + shape->signals * nn_padded(shape->times);
     net->encoding_at = net->inputs_at + shape->inputs;

@@ -27,18 +27,6 @@ static float *fill(float *gain, size_t count, double value)
     return gain;
 }
 
-static ff_step *step_for(cpu_level level)
-{
-    static ff_step *const steps[] = {
-        [CPU_PORTABLE] = ff_window_step_portable,
-#ifdef __x86_64__
-        [CPU_AVX2] = ff_window_step_avx2,
-        [CPU_AVX512] = ff_window_step_avx512,
-#endif
-    };
-    return steps[level];
-}
-
 void ff_window_plan(ff_encoder *e)
 {
     size_t signals = e->signal_count;
@@ -51,7 +39,7 @@ void ff_window_plan(ff_encoder *e)
                                 FF_GRIDS * grid_points(e->times / FF_GRIDS) * sizeof(double));
     e->per_span = 1 / e->span;
     e->per_gap = fmin(1 / e->gap, DBL_MAX);
-    e->step = step_for(cpu_best());
+    e->step = *CPU_SELECT(ff_window_step, cpu_best());
     e->finest = longest_lag(e->times / FF_GRIDS) / e->span;
 
     e->gain = arena_alloc(e->pool, nn_padded(e->inputs), sizeof(float));

@@ -58,5 +58,4 @@ static inline size_t next_first_lag(size_t first, size_t lags)
     return (first + lags - 1) / COARSER + 1;
 }
 
-/* Each is window_step.c, compiled for one instruction set. */
-ff_step ff_window_step_portable, ff_window_step_avx2, ff_window_step_avx512;
+CPU_DECLARE(ff_step, ff_window_step);

@@ -1,8 +1,12 @@
-/* A tick in window mode. Compiled once for each instruction set, as WINDOW_STEP. */
+/* A tick in window mode. Compiled once for each instruction set. */
 #include <float.h>
 
+#ifdef __AVX2__
+#define VEC_LANES 8 /* there are only FF_SCALES decays */
+#endif
+
 #include "core/filterformer/window.h"
-#include "core/nn/vector.h"
+#include "core/linalg/lane.h"
 
 #define SHORTEST_GAP 1e-3     /* in usual gaps: added to a gap that divides */
 #define FEWEST_READINGS 1e-3F /* added to a fading count that divides */
@@ -31,7 +35,8 @@ typedef struct {
 
 static const quad spacings = {1, COARSER, COARSER *COARSER, COARSER *COARSER *COARSER};
 
-INLINE void advance_clock(const ff_encoder *e, size_t lags, window_state *w, double dt, advance *a)
+LANE_INLINE void advance_clock(const ff_encoder *e, size_t lags, window_state *w, double dt,
+                               advance *a)
 {
     a->gap = dt * e->per_gap;
     w->age += dt;
@@ -40,10 +45,10 @@ INLINE void advance_clock(const ff_encoder *e, size_t lags, window_state *w, dou
                                            -16 * LOG2_E,  -32 * LOG2_E, -64 * LOG2_E,
                                            -128 * LOG2_E, -256 * LOG2_E};
     float decay[FF_SCALES], exponent = (float)(dt * e->per_span);
-    for (size_t i = 0; i < FF_SCALES; i += NN_LANES) {
-        vec power = load(rates + i) * exponent;
-        powers_of_two(1, &power);
-        store(decay + i, power);
+    for (size_t i = 0; i < FF_SCALES; i += VEC_LANES) {
+        vec power = vec_load(rates + i) * exponent;
+        vec_exp2(1, &power);
+        vec_store(decay + i, power);
     }
     a->slow = *(four *)decay;
     a->fast = *(four *)(decay + HALF);
@@ -62,13 +67,13 @@ INLINE void advance_clock(const ff_encoder *e, size_t lags, window_state *w, dou
 }
 
 /* Returns the new sums. */
-INLINE four fade(float *sums, four decay, float term)
+LANE_INLINE four fade(float *sums, four decay, float term)
 {
     return *(four *)sums = ((*(four *)sums * decay + NEGLIGIBLE) - NEGLIGIBLE) + term;
 }
 
 /* Puts a value before the last eight, and copies them. */
-INLINE void push(float *recent, float value, float *copy, float *another)
+LANE_INLINE void push(float *recent, float value, float *copy, float *another)
 {
     four newer = *(four *)recent, older = *(four *)(recent + 4);
     older = (four){newer[3], older[0], older[1], older[2]};
@@ -88,7 +93,7 @@ typedef struct {
 
 /* Points p to p + 3 of a grid, after it has moved on. Those passed lie on the line, so what is read
  * for them from before the grid does not matter, as long as it is part of the state. */
-INLINE void move_points(size_t points, const double *grid, const line *l, int p, quad *out)
+LANE_INLINE void move_points(size_t points, const double *grid, const line *l, int p, quad *out)
 {
     quad place = (double)p + (quad){0, 1, 2, 3};
     quad_mask fresh = place < l->passed;
@@ -98,7 +103,8 @@ INLINE void move_points(size_t points, const double *grid, const line *l, int p,
 }
 
 /* Each grid holds, newest first, how far the path has come from its first value, in steps. */
-INLINE void extend_path(size_t lags, const advance *a, double *grid, double position, double move)
+LANE_INLINE void extend_path(size_t lags, const advance *a, double *grid, double position,
+                             double move)
 {
     size_t points = grid_points(lags);
     quad slope = move * a->per_spacing * spacings, newest = position - slope * a->phase;
@@ -118,8 +124,8 @@ INLINE void extend_path(size_t lags, const advance *a, double *grid, double posi
 }
 
 /* Snapshots lie between points. */
-INLINE void sample_path(size_t lags, const advance *a, const double *grid, double position,
-                        float *snapshots)
+LANE_INLINE void sample_path(size_t lags, const advance *a, const double *grid, double position,
+                             float *snapshots)
 {
     size_t first = 1;
 #pragma GCC unroll 4
@@ -137,8 +143,8 @@ INLINE void sample_path(size_t lags, const advance *a, const double *grid, doubl
 
 /* Sums of dy would weigh a reading by the gap that follows it, but a filter weighs all alike. So
  * their places go to the latest value less the readings' fading mean, and to their mean age. */
-INLINE void average_readings(signal_state *s, const advance *a, float move, bool present,
-                             linear_inputs *linear, other_inputs *out)
+LANE_INLINE void average_readings(signal_state *s, const advance *a, float move, bool present,
+                                  linear_inputs *linear, other_inputs *out)
 {
     four earlier[2];
 #pragma GCC unroll 2
@@ -157,8 +163,8 @@ INLINE void average_readings(signal_state *s, const advance *a, float move, bool
 }
 
 /* Returns dy, in steps. */
-INLINE float take_value(const ff_signal *signal, signal_state *s, const advance *a,
-                        const learned_view *view, linear_inputs *linear, other_inputs *out)
+LANE_INLINE float take_value(const ff_signal *signal, signal_state *s, const advance *a,
+                             const learned_view *view, linear_inputs *linear, other_inputs *out)
 {
     double value = ff_signal_value(signal, view), silence = s->silence + a->gap;
     bool present = !isnan(signal->is_input ? value : view->y[signal->index]);
@@ -188,7 +194,8 @@ INLINE float take_value(const ff_signal *signal, signal_state *s, const advance 
     return move;
 }
 
-INLINE float level_input(const ff_encoder *e, const ff_signal *signal, const learned_view *view)
+LANE_INLINE float level_input(const ff_encoder *e, const ff_signal *signal,
+                              const learned_view *view)
 {
     if (signal->level == FF_LEVEL_IGNORED ||
         (signal->level == FF_LEVEL_EARLY && view->age >= e->span))
@@ -197,8 +204,8 @@ INLINE float level_input(const ff_encoder *e, const ff_signal *signal, const lea
     return ff_bounded(share * (ff_signal_level(signal, view) - signal->centre) / signal->spread);
 }
 
-INLINE void take_contexts(const ff_encoder *e, const signal_state *signals, feature_inputs *f,
-                          const advance *a, const learned_view *view, float *row)
+LANE_INLINE void take_contexts(const ff_encoder *e, const signal_state *signals, feature_inputs *f,
+                               const advance *a, const learned_view *view, float *row)
 {
     for (size_t c = 0; c < e->context_count; c++, f++) {
         const ff_context *context = &e->contexts[c];
@@ -219,8 +226,8 @@ INLINE void take_contexts(const ff_encoder *e, const signal_state *signals, feat
     }
 }
 
-INLINE void step_sized(size_t count, size_t lags, const ff_encoder *e, const ff_network *net,
-                       window_state *w, double dt, const learned_view *view, float *row)
+LANE_INLINE void step_sized(size_t count, size_t lags, const ff_encoder *e, const ff_network *net,
+                            window_state *w, double dt, const learned_view *view, float *row)
 {
     size_t points = FF_GRIDS * grid_points(lags);
     signal_state *signals = (signal_state *)(w + 1);
@@ -249,7 +256,7 @@ INLINE void step_sized(size_t count, size_t lags, const ff_encoder *e, const ff_
                     row + net->snapshots_at + i * FF_GRIDS * lags);
 }
 
-uint32_t WINDOW_STEP(const ff_encoder *e, const ff_network *net, void *state,
+static uint32_t step(const ff_encoder *e, const ff_network *net, void *state,
                      const learned_view *view, float *row)
 {
     window_state *w = state;
@@ -266,3 +273,5 @@ uint32_t WINDOW_STEP(const ff_encoder *e, const ff_network *net, void *state,
         step_sized(e->signal_count, e->times / FF_GRIDS, e, net, w, dt, view, row);
     return w->joined && w->age < e->span ? FILTERD_FLAG_WARMING : 0;
 }
+
+const ff_step CPU_VARIANT(ff_window_step) = step;

@@ -47,7 +47,7 @@ soap *soap_new(size_t rows, size_t columns)
 {
     arena *pool = arena_new();
     soap *o = arena_alloc(pool, 1, sizeof *o);
-    *o = (soap){.kernels = nn_kernels_for(cpu_best()), .pool = pool};
+    *o = (soap){.kernels = CPU_SELECT(nn_kernels, cpu_best()), .pool = pool};
     o->rows = side_new(pool, rows);
     o->columns = side_new(pool, columns);
     float **matrices[] = {&o->first, &o->second, &o->rotated, &o->half};

@@ -130,5 +130,4 @@ typedef struct {
                       const float *others, float *out, size_t stride);
 } nn_kernels;
 
-/* The level must be at most cpu_best(). */
-const nn_kernels *nn_kernels_for(cpu_level level);
+CPU_DECLARE(nn_kernels, nn_kernels);

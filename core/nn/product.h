@@ -2,14 +2,14 @@
  * serves for both. */
 #pragma once
 
+#include "core/linalg/lane.h"
 #include "core/nn/kernels.h"
-#include "core/nn/vector.h"
 
-#define PER_PANEL (NN_PANEL / NN_LANES)
+#define PER_PANEL (NN_PANEL / VEC_LANES)
 
 /* A tile's sums fill three quarters of the registers, and leave the rest for its operands. */
-#define TILE_SUMS (NN_LANES == 16 ? 24 : 12)
-#define TILE_ROWS (NN_LANES == 16 ? 8 : TILE_SUMS / PER_PANEL)
+#define TILE_SUMS (VEC_LANES == 16 ? 24 : 12)
+#define TILE_ROWS (VEC_LANES == 16 ? 8 : TILE_SUMS / PER_PANEL)
 #define MOST_PANELS 6
 
 typedef struct {
@@ -21,40 +21,40 @@ typedef struct {
     float unit; /* of a rounded right */
 } operands;
 
-INLINE vec weights_at(const operands *o, const float *right, size_t v)
+LANE_INLINE vec weights_at(const operands *o, const float *right, size_t v)
 {
-    return load(right + v / PER_PANEL * o->right.panel + v % PER_PANEL * NN_LANES);
+    return vec_load(right + v / PER_PANEL * o->right.panel + v % PER_PANEL * VEC_LANES);
 }
 
 /* Every entry starts from its bias and adds its terms in order, whatever the tile's shape. */
-INLINE void float_tile(const size_t rows, const size_t vectors, const operands *o,
-                       const float *left, const float *right, const float *bias, float *out)
+LANE_INLINE void float_tile(const size_t rows, const size_t vectors, const operands *o,
+                            const float *left, const float *right, const float *bias, float *out)
 {
     vec sum[TILE_SUMS];
 #pragma GCC unroll 24
     for (size_t s = 0; s < rows * vectors; s++)
-        sum[s] = bias ? load(bias + s % vectors * NN_LANES) : splat(0);
+        sum[s] = bias ? vec_load(bias + s % vectors * VEC_LANES) : vec_of(0);
 #pragma GCC unroll 2
     for (size_t k = o->inner; k > 0; k--, left += o->left.column, right += o->right.row) {
 #pragma GCC unroll 24
         for (size_t s = 0; s < rows * vectors; s++)
-            sum[s] = multiply_add(splat(left[s / vectors * o->left.row]),
-                                  weights_at(o, right, s % vectors), sum[s]);
+            sum[s] = vec_fma(vec_of(left[s / vectors * o->left.row]),
+                             weights_at(o, right, s % vectors), sum[s]);
     }
 #pragma GCC unroll 24
     for (size_t s = 0; s < rows * vectors; s++)
-        store(out + s / vectors * o->stride + s % vectors * NN_LANES, sum[s]);
+        vec_store(out + s / vectors * o->stride + s % vectors * VEC_LANES, sum[s]);
 }
 
-INLINE uvec splat_pair(const float *from)
+LANE_INLINE uvec splat_pair(const float *from)
 {
     uint32_t pair;
     memcpy(&pair, from, sizeof pair);
     return pair + (uvec){0};
 }
 
-INLINE void rounded_tile(const size_t rows, const size_t vectors, const operands *o,
-                         const float *left, const float *right, const float *bias, float *out)
+LANE_INLINE void rounded_tile(const size_t rows, const size_t vectors, const operands *o,
+                              const float *left, const float *right, const float *bias, float *out)
 {
     uvec sum[TILE_SUMS];
 #pragma GCC unroll 24
@@ -64,21 +64,22 @@ INLINE void rounded_tile(const size_t rows, const size_t vectors, const operands
     for (size_t k = o->inner; k > 0; k--, left++, right += NN_PANEL) {
 #pragma GCC unroll 24
         for (size_t s = 0; s < rows * vectors; s++)
-            sum[s] += multiply_pairs(splat_pair(left + s / vectors * o->left.row),
-                                     (uvec)weights_at(o, right, s % vectors));
+            sum[s] += vec_dot_pairs(splat_pair(left + s / vectors * o->left.row),
+                                    (uvec)weights_at(o, right, s % vectors));
     }
 #pragma GCC unroll 24
     for (size_t s = 0; s < rows * vectors; s++) {
-        size_t column = s % vectors * NN_LANES;
-        vec unit = splat(left[s / vectors * o->left.row]) * o->unit;
-        store(out + s / vectors * o->stride + column,
-              multiply_add(__builtin_convertvector((ivec)sum[s], vec), unit, load(bias + column)));
+        size_t column = s % vectors * VEC_LANES;
+        vec unit = vec_of(left[s / vectors * o->left.row]) * o->unit;
+        vec_store(
+            out + s / vectors * o->stride + column,
+            vec_fma(__builtin_convertvector((ivec)sum[s], vec), unit, vec_load(bias + column)));
     }
 }
 
 /* Rows first to end, `rows` at a time, in the panels from column j on. */
-INLINE void tiles(const bool rounded, const size_t rows, const size_t panels, const operands *o,
-                  size_t first, size_t end, size_t j)
+LANE_INLINE void tiles(const bool rounded, const size_t rows, const size_t panels,
+                       const operands *o, size_t first, size_t end, size_t j)
 {
     const float *right = o->right.data + j / NN_PANEL * o->right.panel;
     for (size_t i = first; i < end; i += rows) {
@@ -92,8 +93,8 @@ INLINE void tiles(const bool rounded, const size_t rows, const size_t panels, co
 }
 
 /* Fewer rows take more panels, to keep the sums many. */
-INLINE void band(const bool rounded, const size_t rows, const operands *o, size_t first, size_t end,
-                 size_t width)
+LANE_INLINE void band(const bool rounded, const size_t rows, const operands *o, size_t first,
+                      size_t end, size_t width)
 {
     const size_t fit = TILE_SUMS / (rows * PER_PANEL);
     const size_t most = fit < MOST_PANELS ? fit : MOST_PANELS;
@@ -110,7 +111,7 @@ INLINE void band(const bool rounded, const size_t rows, const operands *o, size_
         tiles(rounded, rows, 1, o, first, end, j);
 }
 
-INLINE void bands(const bool rounded, const operands *o, size_t rows, size_t width)
+LANE_INLINE void bands(const bool rounded, const operands *o, size_t rows, size_t width)
 {
     size_t done = rows - rows % TILE_ROWS;
     if (done)

@@ -7,14 +7,8 @@
 
 const lanes_kernel *lanes_kernel_for(const reference_system *sys, cpu_level level)
 {
-    static const lanes_kernel *const kernels[][2] = {
-        [CPU_PORTABLE] = {&lanes_portable_wide, &lanes_portable_single},
-#ifdef __x86_64__
-        [CPU_AVX2] = {&lanes_avx2_wide, &lanes_avx2_single},
-        [CPU_AVX512] = {&lanes_avx512_wide, &lanes_avx512_single},
-#endif
-    };
-    return kernels[level][sys->n > LANES_MAX_SIZE];
+    return sys->n > LANES_MAX_SIZE ? CPU_SELECT(lanes_single, level)
+                                   : CPU_SELECT(lanes_wide, level);
 }
 
 /* A block's groups take about this many bytes, of which a tick touches under half. More would not

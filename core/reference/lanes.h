@@ -107,5 +107,5 @@ static inline size_t lanes_result_size(const reference_system *sys)
 }
 
 /* Each is kernel.c, compiled for one instruction set and width. */
-extern const lanes_kernel lanes_portable_wide, lanes_portable_single, lanes_avx2_wide,
-    lanes_avx2_single, lanes_avx512_wide, lanes_avx512_single;
+CPU_DECLARE(lanes_kernel, lanes_wide);
+CPU_DECLARE(lanes_kernel, lanes_single);

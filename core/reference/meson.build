@@ -9,7 +9,7 @@ lanes_args += lanes_tuned ? ['-O3'] : ['-DLANES_UNROLLED=0']
 
 foreach name, flags : instruction_sets
   foreach form, width : {'wide': lanes_widths[name], 'single': 1}
-    kernel = 'lanes_@0@_@1@'.format(name, form)
+    kernel = 'lanes_@0@_@1@'.format(form, name)
     args = flags + lanes_args + ['-DLANES=@0@'.format(width), '-DLANES_KERNEL=' + kernel]
     if lanes_tuned and width >= 4 and cc.get_id() == 'gcc'
       # Its own limits leave the outer loops of a 4 x 4 step rolled up.

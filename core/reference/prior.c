@@ -18,7 +18,7 @@ struct prior_work {
 prior_work *prior_work_new(const reference_system *sys)
 {
     prior_work *work = memory_new(1, sizeof *work + sys->states * sys->states * sizeof(double));
-    work->lanes = lanes_new(sys, &lanes_portable_single);
+    work->lanes = lanes_new(sys, &lanes_single_portable);
     return work;
 }
 

@@ -72,7 +72,7 @@ simulator *simulator_new(const filterd_model *model, const char *key, uint64_t s
         .pool = pool,
         .random = rng_new(seed, 0),
         .engine =
-            engine_new_with(model, &lanes_portable_single), /* the same draws on any processor */
+            engine_new_with(model, &lanes_single_portable), /* the same draws on any processor */
         .stream = filterd_stream_new(model, key),
         .solves = arena_alloc(pool, m, sizeof(size_t)),
         .solved = arena_alloc(pool, fields, sizeof(bool)),

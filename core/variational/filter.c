@@ -12,7 +12,7 @@ variational_filter *variational_filter_new(const variational_model *model)
 {
     variational_filter *filter = memory_new(1, sizeof *filter + model->count * sizeof(float));
     filter->model = model;
-    filter->kernels = variational_kernels_best();
+    filter->kernels = CPU_SELECT(variational_kernels, cpu_best());
     for (size_t w = 0; w < model->count; w++)
         filter->narrow[w] = (float)model->weights[w];
     context c = state_context(filter);

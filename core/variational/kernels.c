@@ -1,14 +1,42 @@
-#include "core/variational/vector.h"
+#include "core/variational/kernels.h"
 
-#define PARTS (TAPE_LANES / FLOATS) /* vectors in a row */
+#include "core/linalg/lane.h"
+
+#define PARTS (TAPE_LANES / VEC_LANES) /* vectors in a row */
 #define EACH_PART(p) _Pragma("GCC unroll 4") for (size_t p = 0; (p) < PARTS; (p)++)
 #define BLOCK (PARTS > 2 ? 2 : 4) /* rows summed at once: enough to hide latency, and no spills */
 #define EACH_ROW(r, n) _Pragma("GCC unroll 4") for (size_t r = 0; (r) < (n); (r)++)
 #define UNITS VARIATIONAL_HIDDEN_UNIT
-#define INLINE static inline __attribute__((always_inline))
+
+typedef vec aliased_vec __attribute__((may_alias)); /* rows are written as floats too */
+
+/* These pass NaN on, so that a training step that diverged is noticed. */
+LANE_INLINE vec tanh_rational(vec x)
+{
+    x = vec_min(vec_of(TANH_LIMIT), vec_max(vec_of(-TANH_LIMIT), x));
+    vec square = x * x;
+    return x * TANH_P(square) / TANH_Q(square);
+}
+
+LANE_INLINE vec exponential(vec x)
+{
+    vec power = x * LOG2_E;
+    vec_exp2(1, &power);
+    return power + x * 0;
+}
+
+/* from[i stride] for i < count, and the last of them again in the lanes beyond. */
+LANE_INLINE vec gather(const double *from, size_t stride, size_t count)
+{
+    vec x = {0};
+#pragma GCC unroll 16
+    for (size_t i = 0; i < VEC_LANES; i++)
+        x[i] = (float)from[(i < count ? i : count - 1) * stride];
+    return x;
+}
 
 typedef struct {
-    floats part[PARTS];
+    aliased_vec part[PARTS];
 } row;
 
 /* A matrix read with any strides, so that it serves as its own transpose. */
@@ -17,9 +45,9 @@ typedef struct {
     size_t row_step, col_step;
 } matrix;
 
-INLINE void multiply_block(size_t rows, size_t cols, matrix w, const row *in, row *out)
+LANE_INLINE void multiply_block(size_t rows, size_t cols, matrix w, const row *in, row *out)
 {
-    floats sum[BLOCK][PARTS] = {0};
+    vec sum[BLOCK][PARTS] = {0};
     for (size_t c = 0; c < cols; c++)
         EACH_ROW(r, rows)
     EACH_PART(p)
@@ -43,15 +71,16 @@ static void multiply(size_t rows, size_t cols, matrix w, const row *in, row *out
 }
 
 /* sum += a b', with the lanes folded into one vector. */
-static void add_outer(size_t rows, size_t cols, const row *a, const row *b, floats *restrict sum)
+static void add_outer(size_t rows, size_t cols, const row *a, const row *b,
+                      aliased_vec *restrict sum)
 {
     for (size_t r = 0; r < rows; r++, sum += cols) {
-        floats left[PARTS];
+        vec left[PARTS];
         EACH_PART(p)
         left[p] = a[r].part[p];
 #pragma GCC unroll 4
         for (size_t c = 0; c < cols; c++) {
-            floats total = sum[c];
+            vec total = sum[c];
             EACH_PART(p)
             total += left[p] * b[c].part[p];
             sum[c] = total;
@@ -66,7 +95,7 @@ static void net_forward(const tape_program *program, const tape_op *op)
     row *values = (row *)program->values, *terms = (row *)program->terms + op->b;
     row *hidden = terms + affine;
     EACH_PART(p)
-    terms[0].part[p] = (floats){0} + 1;
+    terms[0].part[p] = (vec){0} + 1;
     for (size_t i = 0; i < net->inputs; i++)
         EACH_PART(p)
     terms[1 + i].part[p] = values[program->lists[op->a + i]].part[p];
@@ -75,7 +104,7 @@ static void net_forward(const tape_program *program, const tape_op *op)
              hidden);
     for (size_t h = 0; h < net->hidden; h++)
         EACH_PART(p)
-    hidden[h].part[p] = floats_tanh(hidden[h].part[p]);
+    hidden[h].part[p] = tanh_rational(hidden[h].part[p]);
     multiply(net->outputs, count, (matrix){program->weights + net->w2, count, 1}, terms,
              values + op->out);
 }
@@ -86,7 +115,7 @@ static void net_backward(const tape_program *program, const tape_op *op)
     size_t affine = 1 + net->inputs, count = variational_terms(net);
     const row *terms = (row *)program->terms + op->b;
     row *adjoints = (row *)program->adjoints, *out = adjoints + op->out;
-    floats *partial = (floats *)program->partial;
+    aliased_vec *partial = (aliased_vec *)program->partial;
     row by_term[VARIATIONAL_MAX_TERMS], by_input[VARIATIONAL_MAX_PORTS];
 
     add_outer(net->outputs, count, out, terms, partial + net->w2);
@@ -106,19 +135,20 @@ static void net_backward(const tape_program *program, const tape_op *op)
     adjoints[program->lists[op->a + i]].part[p] += by_input[i].part[p] + by_term[1 + i].part[p];
 }
 
-INLINE floats forward_part(const tape_program *program, const tape_op *op, tape_kind kind, size_t p)
+LANE_INLINE vec forward_part(const tape_program *program, const tape_op *op, tape_kind kind,
+                             size_t p)
 {
     const row *values = (row *)program->values;
     if (kind == TAPE_WEIGHT)
-        return (floats){0} + program->weights[op->a];
+        return (vec){0} + program->weights[op->a];
     if (kind == TAPE_DOT) {
-        floats sum = {0};
+        vec sum = {0};
         const tape_node *pair = program->lists + op->a;
         for (size_t i = 0; i < op->b; i++, pair += 2)
             sum += values[pair[0]].part[p] * values[pair[1]].part[p];
         return sum;
     }
-    floats a = values[op->a].part[p], b = values[op->b].part[p];
+    vec a = values[op->a].part[p], b = values[op->b].part[p];
     switch (kind) {
     case TAPE_ADD:
         return a + b;
@@ -129,26 +159,28 @@ INLINE floats forward_part(const tape_program *program, const tape_op *op, tape_
     case TAPE_DIV:
         return a / b;
     case TAPE_ROOT:
-        return floats_sqrt(floats_clamp(a, op->shift, INFINITY));
+        return vec_sqrt(vec_max(vec_of(op->shift), a));
     case TAPE_EXP:
-        return floats_exp(a);
+        return exponential(a);
     case TAPE_LOG:
-        return floats_log(a);
+        vec_log(1, &a);
+        return a;
     case TAPE_TANH:
-        return floats_tanh(a);
+        return tanh_rational(a);
     default:
         return op->scale * a + op->shift;
     }
 }
 
-INLINE void backward_part(const tape_program *program, const tape_op *op, tape_kind kind, size_t p)
+LANE_INLINE void backward_part(const tape_program *program, const tape_op *op, tape_kind kind,
+                               size_t p)
 {
     const row *values = (row *)program->values;
     row *adjoints = (row *)program->adjoints;
-    floats g = adjoints[op->out].part[p], out = values[op->out].part[p];
-    adjoints[op->out].part[p] = (floats){0};
+    vec g = adjoints[op->out].part[p], out = values[op->out].part[p];
+    adjoints[op->out].part[p] = (vec){0};
     if (kind == TAPE_WEIGHT) {
-        ((floats *)program->partial)[op->a] += g;
+        ((aliased_vec *)program->partial)[op->a] += g;
         return;
     }
     if (kind == TAPE_DOT) {
@@ -159,8 +191,8 @@ INLINE void backward_part(const tape_program *program, const tape_op *op, tape_k
         }
         return;
     }
-    floats a = values[op->a].part[p], b = values[op->b].part[p];
-    floats *to_a = &adjoints[op->a].part[p], *to_b = &adjoints[op->b].part[p];
+    vec a = values[op->a].part[p], b = values[op->b].part[p];
+    aliased_vec *to_a = &adjoints[op->a].part[p], *to_b = &adjoints[op->b].part[p];
     switch (kind) {
     case TAPE_ADD:
         *to_a += g;
@@ -179,7 +211,7 @@ INLINE void backward_part(const tape_program *program, const tape_op *op, tape_k
         *to_b -= g / b * out;
         break;
     case TAPE_ROOT:
-        *to_a += (floats)((ints)(0.5F * g / out) & (a > op->shift));
+        *to_a += vec_where(a > op->shift, 0.5F * g / out);
         break;
     case TAPE_EXP:
         *to_a += g * out;
@@ -217,42 +249,42 @@ static void backward(const tape_program *program, double *gradient)
             EACH_PART(p)
         backward_part(program, &op, op.kind, p);
     }
-    floats *partial = (floats *)program->partial;
+    aliased_vec *partial = (aliased_vec *)program->partial;
     for (size_t w = 0; w < program->weight_count; w++) {
         float sum = 0;
-        for (size_t lane = 0; lane < FLOATS; lane++)
-            sum += partial[w][lane];
+        for (size_t at = 0; at < VEC_LANES; at++)
+            sum += partial[w][at];
         gradient[w] = sum;
-        partial[w] = (floats){0};
+        partial[w] = (vec){0};
     }
 }
 
-/* Adds to out what the hidden layer gives for count <= FLOATS inputs, one in each lane. */
+/* Adds to out what the hidden layer gives for count <= VEC_LANES inputs, one in each lane. */
 static void add_hidden(const variational_net *net, const float *weights, size_t count,
                        const double *in, double *out)
 {
-    floats x[VARIATIONAL_MAX_PORTS], hidden[VARIATIONAL_MAX_HIDDEN];
+    vec x[VARIATIONAL_MAX_PORTS], hidden[VARIATIONAL_MAX_HIDDEN];
     size_t inputs = net->inputs, width = net->hidden;
     for (size_t i = 0; i < inputs; i++)
-        x[i] = floats_gather(in + i, inputs, count);
+        x[i] = gather(in + i, inputs, count);
     const float *w1 = weights + net->w1;
     for (size_t h = 0; h < width; h += UNITS) {
-        floats sum[UNITS];
+        vec sum[UNITS];
         EACH_ROW(r, UNITS)
-        sum[r] = w1[h + r] - (floats){0};
+        sum[r] = w1[h + r] - (vec){0};
         for (size_t i = 0; i < inputs; i++)
             EACH_ROW(r, UNITS)
         sum[r] += w1[(1 + i) * width + h + r] * x[i];
         EACH_ROW(r, UNITS)
-        hidden[h + r] = floats_tanh(sum[r]);
+        hidden[h + r] = tanh_rational(sum[r]);
     }
     for (size_t o = 0; o < net->outputs; o++) {
         const float *w2 = weights + net->w2 + o * variational_terms(net) + 1 + inputs;
-        floats sum[UNITS] = {0};
+        vec sum[UNITS] = {0};
         for (size_t h = 0; h < width; h += UNITS)
             EACH_ROW(r, UNITS)
         sum[r] += w2[h + r] * hidden[h + r];
-        floats total = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+        vec total = (sum[0] + sum[1]) + (sum[2] + sum[3]);
         for (size_t p = 0; p < count; p++)
             out[p * net->outputs + o] += total[p];
     }
@@ -271,9 +303,9 @@ static void net_serve(const variational_net *net, const double *weights, const f
             out[p * outputs + o] = sum;
         }
     }
-    for (size_t p = 0; p < count && net->hidden; p += FLOATS)
-        add_hidden(net, narrow, count - p < FLOATS ? count - p : FLOATS, in + p * inputs,
+    for (size_t p = 0; p < count && net->hidden; p += VEC_LANES)
+        add_hidden(net, narrow, count - p < VEC_LANES ? count - p : VEC_LANES, in + p * inputs,
                    out + p * outputs);
 }
 
-const variational_kernels KERNELS_NAME = {forward, backward, net_serve};
+const variational_kernels CPU_VARIANT(variational_kernels) = {forward, backward, net_serve};

@@ -1,6 +1,7 @@
 /* The inner loops of training and serving, compiled once for each instruction set. */
 #pragma once
 
+#include "core/base/cpu.h"
 #include "core/variational/tape.h"
 
 typedef struct {
@@ -41,10 +42,7 @@ typedef struct {
                 size_t count, const double *in, double *out);
 } variational_kernels;
 
-extern const variational_kernels variational_kernels_portable, variational_kernels_avx2,
-    variational_kernels_avx512;
-
-const variational_kernels *variational_kernels_best(void);
+CPU_DECLARE(variational_kernels, variational_kernels);
 
 /* tanh(x) = x P(x^2) / Q(x^2) within 1e-5 for |x| up to this limit, and constant beyond: nine terms
  * of Lambert's continued fraction. Training and serving must share one approximation. */

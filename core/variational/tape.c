@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/cpu.h"
 #include "core/base/memory.h"
 #include "core/variational/kernels.h"
 
@@ -14,16 +13,6 @@ struct tape {
     size_t nodes, list_length, terms;                /* recorded */
     size_t op_room, list_room, node_room, term_room; /* allocated */
 };
-
-const variational_kernels *variational_kernels_best(void)
-{
-#ifdef __x86_64__
-    cpu_level level = cpu_best();
-    if (level != CPU_PORTABLE)
-        return level == CPU_AVX512 ? &variational_kernels_avx512 : &variational_kernels_avx2;
-#endif
-    return &variational_kernels_portable;
-}
 
 static void renew(tape_row **rows, size_t count, size_t kept)
 {
@@ -50,7 +39,7 @@ static void make_room(tape *t)
 tape *tape_new(size_t weights, size_t inputs)
 {
     tape *t = memory_new(1, sizeof *t);
-    t->kernels = variational_kernels_best();
+    t->kernels = CPU_SELECT(variational_kernels, cpu_best());
     t->inputs = inputs;
     t->program.weight_count = weights;
     t->program.weights = memory_new(weights, sizeof(float));

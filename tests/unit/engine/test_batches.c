@@ -82,7 +82,7 @@ START_TEST(kernels_agree_and_batching_changes_no_bit)
     for (const char *const *yaml = support_models; *yaml; yaml++) {
         filterd_model *model = support_model(*yaml);
         filterd_stream *streams[STREAMS];
-        double *plain = run_mixed(model, &lanes_portable_single, 1, streams);
+        double *plain = run_mixed(model, &lanes_single_portable, 1, streams);
         for (cpu_level level = CPU_PORTABLE; level <= cpu_best(); level++)
             check_kernel(model, lanes_kernel_for(&model->system, level), plain);
         check_kernel(model, &lanes_eight_wide, plain);

@@ -130,7 +130,7 @@ START_TEST(every_stage_matches_the_worked_case)
             double y[] = {entry(values, i, 0), entry(values, i, 1)}, age = number(times, i);
             learned_view view = {.first = !i, .age = age, .y = y, .last = y};
             view.dt = i ? age - number(times, i - 1) : 0;
-            w->net->kernels = nn_kernels_for(level);
+            w->net->kernels = CPU_SELECT(nn_kernels, level);
             ck_assert_uint_eq(ff_encoder_step(w->encoder, w->net, state, &view, row), 0);
             ff_encoder_finish(w->encoder, w->net, row, 1);
             check_tick(w->net, row, json_array_get(json_object_get(root, "expected"), i));

@@ -17,7 +17,7 @@ extern const nn_kernels nn_kernels_sixteen_wide;
 
 static const nn_kernels *kernels(size_t set)
 {
-    return set <= cpu_best() ? nn_kernels_for((cpu_level)set) : &nn_kernels_sixteen_wide;
+    return set <= cpu_best() ? CPU_SELECT(nn_kernels, (cpu_level)set) : &nn_kernels_sixteen_wide;
 }
 
 static float *noise(size_t count, double size, uint64_t seed)

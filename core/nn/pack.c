@@ -5,21 +5,7 @@
 
 #include "core/nn/kernels.h"
 
-extern const nn_kernels nn_kernels_portable, nn_kernels_avx2, nn_kernels_avx512;
-
 const char *const nn_activation_names[] = {"swish", "relu", "hardswish"};
-
-const nn_kernels *nn_kernels_for(cpu_level level)
-{
-#ifdef __x86_64__
-    if (level == CPU_AVX512)
-        return &nn_kernels_avx512;
-    if (level == CPU_AVX2)
-        return &nn_kernels_avx2;
-#endif
-    (void)level;
-    return &nn_kernels_portable;
-}
 
 nn_right nn_pack(const float *matrix, size_t inner, size_t width, float *packed)
 {
