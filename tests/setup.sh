@@ -12,8 +12,8 @@ BUILD_PACKAGES=(
     zlib1g-dev libsystemd-dev help2man
 )
 TEST_PACKAGES=(
-    git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8 mypy
-    shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
+    ccache git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8
+    mypy shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
     python3-mpmath python3-venv python3-pip python3-setuptools python3-wheel
 )
 BENCH_PACKAGES=(libeigen3-dev redis-tools)

@@ -9,9 +9,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Callable, Optional
 from xml.etree import ElementTree
@@ -31,7 +32,7 @@ STAGES = {
 }
 SANITIZED = ["-Doptimization=1", "-Ddebug=false", "-Dc_args=-g1"]
 BUILD_OPTIONS: dict[str, list[str]] = {
-    "build": [],
+    "build": ["-Ddebug=false"],
     "build-asan": ["-Db_sanitize=address,undefined", *SANITIZED],
     "build-tsan": ["-Db_sanitize=thread", "-Dtests=false", *SANITIZED],
     "build-tidy": ["-Dbench=true"],  # configured for its compile commands, and never compiled
@@ -45,11 +46,27 @@ class Result:
     notes: list[str] = field(default_factory=list)  # always shown
 
 
+class Job(threading.local):
+    """The state of the job that this thread is running."""
+
+    niceness = 0
+    cpu_seconds = 0.0
+
+
+job = Job()
+
+
 def execute(*command: object, env: Optional[dict[str, str]] = None) -> tuple[int, str]:
-    done = subprocess.run(["timeout", "--foreground", str(JOB_TIMEOUT), *map(str, command)],
-                          cwd=ROOT, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL,
-                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
-    return done.returncode, done.stdout
+    limits = ("nice", "-n", job.niceness, "timeout", "--foreground", JOB_TIMEOUT)
+    with subprocess.Popen(list(map(str, limits + command)), cwd=ROOT,
+                          env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                          errors="replace") as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    job.cpu_seconds += usage.ru_utime + usage.ru_stime
+    return process.returncode, output
 
 
 def check(*command: object) -> Result:
@@ -134,34 +151,45 @@ def integration_tests(folder: str, file: Path, marks: str) -> Result:
 
 
 class Runner:
-    """Starts jobs in the order given, so a job must come after the one that it waits for."""
+    """Runs three queues side by side, each in the order given.
+
+    Tests spend much of their time waiting. Builds and linters never wait, so they run at a lower
+    priority and fill the cores that the tests leave idle.
+    """
 
     def __init__(self) -> None:
-        # One job more than cores, since tests spend part of their time waiting.
-        self.pool = ThreadPoolExecutor(CORES + 1)
+        self.queues = {"tests": (ThreadPoolExecutor(2 * CORES), 0),  # workers and their niceness
+                       "builds": (ThreadPoolExecutor(1), 3),
+                       "linters": (ThreadPoolExecutor(CORES), 15)}
         self.jobs: list[Future[Result]] = []
         self.failures: list[str] = []
+        self.cpu_seconds: dict[str, float] = defaultdict(float)  # by stage
         self.start = time.monotonic()
         self.printing = threading.Lock()
 
-    def add(self, name: str, work: Callable[..., Result], *args: object,
+    def add(self, queue: str, name: str, work: Callable[..., Result], *args: object,
             after: Optional["Future[Result]"] = None) -> "Future[Result]":
+        pool, niceness = self.queues[queue]
+
         def run() -> Result:
             if after and after.result().counts["failed"]:
                 return Result()
             began = time.monotonic()
+            job.niceness, job.cpu_seconds = niceness, 0
             result = work(*args)
             self.report(name, result, time.monotonic() - began)
             return result
-        self.jobs.append(self.pool.submit(run))
+        self.jobs.append(pool.submit(run))
         return self.jobs[-1]
 
     def report(self, name: str, result: Result, seconds: float) -> None:
         failed, passed = result.counts["failed"], result.counts["passed"]
         tests = f"{passed} test{'s' * (passed > 1)}, " if passed else ""
         with self.printing:
+            self.cpu_seconds[name.partition(":")[0]] += job.cpu_seconds
             print(f"[{time.monotonic() - self.start:3.0f} s] {'FAIL' if failed else 'ok  '} {name}"
-                  f" ({tests}{seconds:.0f} s)", *result.notes, sep="\n" + " " * 13, flush=True)
+                  f" ({tests}{seconds:.0f} s, CPU {job.cpu_seconds:.1f} s)", *result.notes,
+                  sep="\n" + " " * 13, flush=True)
             if failed:
                 self.failures.append(name)
                 print(result.output, flush=True)
@@ -170,7 +198,10 @@ class Runner:
         try:
             total = sum((job.result().counts for job in self.jobs), Counter[str]())
         finally:
-            self.pool.shutdown(cancel_futures=True)
+            for pool, _ in self.queues.values():
+                pool.shutdown(wait=False, cancel_futures=True)
+        stages = ", ".join(f"{stage} {seconds:.0f}" for stage, seconds in self.cpu_seconds.items())
+        print(f"CPU seconds: {sum(self.cpu_seconds.values()):.0f} ({stages})")
         for name in self.failures:
             print(f"Failed: {name}")
         skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
@@ -181,33 +212,36 @@ class Runner:
 def plan_tests(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
     suites = sorted(Path("tests/integration").glob("test_*.py"))
     threaded = [file for file in suites if "mark.threads" in file.read_text()]
-    for stage, folder in (("unit", "build"), ("asan", "build-asan")):
-        if stage in stages:
-            runner.add(f"{stage}: Check suites", unit_tests, folder, after=built[folder])
-    for stage, folder, files, marks in (("integration", "build", suites, ""),
+    for stage, folder, files, marks in (("unit", "build", [], ""),
+                                        ("integration", "build", suites, ""),
                                         ("asan", "build-asan", suites, "not heavy"),
                                         ("tsan", "build-tsan", threaded, "threads")):
-        for file in files if stage in stages else []:
-            runner.add(f"{stage}: {file.name}", integration_tests, folder, file, marks,
+        if stage not in stages:
+            continue
+        if stage in ("unit", "asan"):
+            runner.add("tests", f"{stage}: Check suites", unit_tests, folder, after=built[folder])
+        for file in files:
+            runner.add("tests", f"{stage}: {file.name}", integration_tests, folder, file, marks,
                        after=built[folder])
 
 
 def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
+    lint = partial(runner.add, "linters")
     if "format" in stages:
-        runner.add("format", check, "clang-format", "--dry-run", "--Werror",
-                   *sources("*.c", "*.h", "*.cpp"))
+        lint("format", check, "clang-format", "--dry-run", "--Werror",
+             *sources("*.c", "*.h", "*.cpp"))
     if "scripts" in stages:
         python = sources("*.py")
         typed = [file for file in python if file.parts[:2] != ("tests", "integration")]
-        runner.add("scripts: flake8", check, sys.executable, "-m", "flake8", *python)
-        runner.add("scripts: mypy", check, sys.executable, "-m", "mypy", "--disallow-untyped-defs",
-                   "--ignore-missing-imports", "--cache-dir=build-tidy/mypy", *typed)
-        runner.add("scripts: shellcheck", check, "shellcheck", "-x", *shell_scripts())
+        lint("scripts: flake8", check, sys.executable, "-m", "flake8", *python)
+        lint("scripts: mypy", check, sys.executable, "-m", "mypy", "--disallow-untyped-defs",
+             "--ignore-missing-imports", "--cache-dir=build-tidy/mypy", *typed)
+        lint("scripts: shellcheck", check, "shellcheck", "-x", *shell_scripts())
     files = sources("*.c") if "tidy" in stages else []
     for first in range(0, len(files), TIDY_FILES_PER_JOB):
         some = files[first:first + TIDY_FILES_PER_JOB]
-        runner.add(f"tidy: {some[0]} to {some[-1]}", check, "clang-tidy", "--quiet", "-p",
-                   "build-tidy", *some, after=built["build-tidy"])
+        lint(f"tidy: {some[0]} to {some[-1]}", check, "clang-tidy", "--quiet", "-p",
+             "build-tidy", *some, after=built["build-tidy"])
 
 
 def main() -> int:
@@ -228,12 +262,12 @@ def main() -> int:
 
     os.chdir(ROOT)
     runner = Runner()
-    users = {"build": {"unit", "integration"}, "build-asan": {"asan"}, "build-tidy": {"tidy"},
+    users = {"build-tidy": {"tidy"}, "build": {"unit", "integration"}, "build-asan": {"asan"},
              "build-tsan": {"tsan"}}
     folders = [folder for folder in users if users[folder] & set(stages)]
     for folder in folders if options.clean else []:
         shutil.rmtree(folder, ignore_errors=True)
-    built = {folder: runner.add(folder, build, folder) for folder in folders}
+    built = {folder: runner.add("builds", folder, build, folder) for folder in folders}
     plan_tests(runner, stages, built)
     plan_linters(runner, stages, built)
     return runner.finish()

@@ -24,11 +24,12 @@ def run(*command, stdin=None, **env):
 
 @pytest.fixture(scope="module")
 def installs(tmp_path_factory):
-    """Built once, without optimisation to save time; the clone is gone before anything runs."""
+    """Built with the flags of the build under test, so that ccache already has its objects. The
+    clone is gone before anything runs."""
     folder = tmp_path_factory.mktemp("install")
     clone, build = folder / "clone", folder / "clone" / "build"
     run("git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), clone)
-    run("meson", "setup", build, clone, "--prefix=/usr", "-Dtests=false", "--buildtype=plain")
+    run("meson", "setup", build, clone, "--prefix=/usr", "-Dtests=false", "-Ddebug=false")
     package = run(clone / "systemd" / "make-deb", folder, FILTERD_BUILD=str(build)).strip()
     run("dpkg-deb", "--raw-extract", package, folder / "deb")
 
