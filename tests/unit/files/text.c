@@ -1,7 +1,5 @@
 /* Numbers, times and CSV cells as text. */
-#include <glob.h>
 #include <jansson.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +8,6 @@
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "proto/text/csv.h"
-#include "proto/text/file.h"
 #include "proto/text/json.h"
 #include "proto/text/number.h"
 #include "proto/text/timestamp.h"
@@ -156,49 +153,33 @@ START_TEST(cells_read_back_and_are_never_formulas)
 }
 END_TEST
 
-/* Its rows as objects keyed by the header. */
-static json_t *read_objects(const char *path)
+/* The corners of RFC 4180. In the right reading, | ends a cell and $ a row. */
+START_TEST(quotes_and_line_ends_read_as_the_standard_says)
 {
-    filterd_bytes text = {0};
-    ck_assert(filterd_file_read(path, SIZE_MAX, &text, NULL));
-    csv_reader *reader = csv_reader_from(text.data, text.size);
-    json_t *names = json_array(), *rows = json_array();
-    csv_row row;
-    csv_reader_start(reader, ',', true);
-    ck_assert(csv_reader_next(reader, &row, NULL));
-    for (size_t i = 0; i < row.count; i++)
-        json_array_append_new(names, json_string(row.cells[i]));
-    while (csv_reader_next(reader, &row, NULL) && row.count) {
-        json_t *object = json_object();
-        for (size_t i = 0; i < row.count; i++)
-            json_object_set_new(object, json_string_value(json_array_get(names, i)),
-                                json_string(row.cells[i]));
-        json_array_append_new(rows, object);
+    static const char *const cases[][2] = {
+        {"a,b\n1,2\n", "a|b|$1|2|$"},
+        {"a,b\r\n1,2", "a|b|$1|2|$"},
+        {"\"Hall 3, north\",5\n", "Hall 3, north|5|$"},
+        {"1,\"\",\n,2,\"\"\r\n", "1|||$|2||$"},
+        {"\"a 2\"\" pipe\",\"\"\"\"\n", "a 2\" pipe|\"|$"},
+        {"1,\"{\"\"at\"\": [1, 2]}\"\n", "1|{\"at\": [1, 2]}|$"},
+        {"\"two\nlines\",1\n2,3\n", "two\nlines|1|$2|3|$"},
+        {"\"two\r\n\r\nlines\",1\r\n", "two\r\n\r\nlines|1|$"},
+        {"\"a\n\"\"b\"\"\nc\",1\n", "a\n\"b\"\nc|1|$"},
+        {"47\xc2\xb0 12\" N,\xe2\x82\xac\n", "47\xc2\xb0 12\" N|\xe2\x82\xac|$"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        filterd_bytes read = {0};
+        csv_reader *reader = csv_reader_from(cases[i][0], strlen(cases[i][0]));
+        csv_reader_start(reader, ',', true);
+        for (csv_row row; csv_reader_next(reader, &row, NULL) && row.count;)
+            for (size_t j = 0; j < row.count; j++)
+                filterd_bytes_printf(&read, "%s|%s", row.cells[j], j + 1 < row.count ? "" : "$");
+        filterd_bytes_append(&read, "", 1);
+        ck_assert_str_eq((char *)read.data, cases[i][1]);
+        filterd_bytes_free(&read);
+        csv_reader_free(reader);
     }
-    json_decref(names);
-    csv_reader_free(reader);
-    filterd_bytes_free(&text);
-    return rows;
-}
-
-START_TEST(csv_spectrum_reads_right)
-{
-    const char *data = getenv("FILTERD_DATA") ? getenv("FILTERD_DATA") : "../shared/data";
-    char path[PATH_MAX];
-    glob_t found;
-    snprintf(path, sizeof path, "%s/formats/csv-spectrum/csvs/*.csv", data);
-    if (glob(path, 0, NULL, &found) != 0)
-        printf("skipped: csv-spectrum is not in %s; set FILTERD_DATA\n", data);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *name = strrchr(found.gl_pathv[i], '/') + 1;
-        snprintf(path, sizeof path, "%s/formats/csv-spectrum/json/%.*s.json", data,
-                 (int)strcspn(name, "."), name);
-        json_t *expected = json_load_file(path, 0, NULL), *rows = read_objects(found.gl_pathv[i]);
-        ck_assert_msg(json_equal(rows, expected), "%s", name);
-        json_decref(expected);
-        json_decref(rows);
-    }
-    globfree(&found);
 }
 END_TEST
 
@@ -208,6 +189,7 @@ Suite *test_suite(void)
     TEST_CASE(suite, "json", doubles_read_back_as_the_same_bits, any_bytes_make_a_json_string);
     TEST_CASE(suite, "times", times_read_back_to_the_nanosecond, spellings_of_one_time_agree,
               impossible_times_are_refused, counts_are_exact);
-    TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas, csv_spectrum_reads_right);
+    TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas,
+              quotes_and_line_ends_read_as_the_standard_says);
     return suite;
 }
