@@ -79,7 +79,7 @@ def sources(*patterns: str) -> list[Path]:
     folders = ("core", "proto", "daemon", "clients", "systemd", "tests", "examples", "docs")
     found = (path.relative_to(ROOT) for folder in folders for pattern in patterns
              for path in (ROOT / folder).rglob(pattern))
-    return sorted(path for path in found if "build" not in path.parts)
+    return sorted(path for path in found if not {"build", "fixtures"} & set(path.parts))
 
 
 def shell_scripts() -> list[Path]:

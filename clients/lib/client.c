@@ -11,6 +11,7 @@
 #include "core/base/memory.h"
 #include "proto/rpc/pack.h"
 #include "proto/rpc/packed.h"
+#include "proto/text/json.h"
 
 #define DEFAULT_SECONDS 60.0               /* longer than a restart that replays a journal */
 #define MAX_UNCONFIRMED ((size_t)16 << 20) /* half a million small ticks */
@@ -68,7 +69,7 @@ void filterd_client_close(filterd_client *client)
         return;
     while (client->subscriptions)
         forget_subscription(client, client->subscriptions);
-    channel_close(client->line);
+    connection_close(client->conn);
     outbox_free(client->box);
     filterd_bytes_free(&client->call.frame);
     filterd_bytes_free(&client->call.result);
@@ -137,8 +138,8 @@ static bool is_answered(const filterd_client *client)
 static bool finish_call(filterd_client *client, filterd_error *error)
 {
     const filterd_bytes *frame = &client->call.frame;
-    if (client->line)
-        filterd_bytes_append(channel_output(client->line), frame->data, frame->size);
+    if (client->conn)
+        filterd_bytes_append(connection_output(client->conn), frame->data, frame->size);
     client->call.waiting = true;
     bool ok = session_await(client, is_answered, error);
     client->call.waiting = false;
@@ -186,8 +187,8 @@ int filterd_client_subscribe(filterd_client *client, const char *pattern,
     session_flush(client);
     subscription *added = subscription_new(++client->last_subscription, pattern, options);
     LL_PREPEND(client->subscriptions, added);
-    if (client->line)
-        subscription_request(added, ++client->last_request, channel_output(client->line));
+    if (client->conn)
+        subscription_request(added, ++client->last_request, connection_output(client->conn));
     if (session_await(client, is_subscribed, error))
         return added->number;
     forget_subscription(client, added);
@@ -203,9 +204,9 @@ bool filterd_client_unsubscribe(filterd_client *client, int number, filterd_erro
     if (!found)
         return filterd_fail(error, 0, "no subscription %d", number);
     /* One that is being renewed has no remote id yet; its estimates are merely ignored. */
-    if (client->line && found->remote) {
-        pack_request(channel_output(client->line), ++client->last_request, "unsubscribe", 1);
-        pack_int(channel_output(client->line), found->remote);
+    if (client->conn && found->remote) {
+        pack_request(connection_output(client->conn), ++client->last_request, "unsubscribe", 1);
+        pack_int(connection_output(client->conn), found->remote);
     }
     forget_subscription(client, found);
     return filterd_client_poll(client, 0, error);
@@ -261,4 +262,19 @@ const char *filterd_client_error_code(const filterd_client *client)
 filterd_client_counts filterd_client_count(const filterd_client *client)
 {
     return client->counts;
+}
+
+void filterd_update_json(const filterd_update *update, filterd_bytes *out)
+{
+    /* The client has no model, so it fills in the few members of one that the writer reads. */
+    filterd_pair outputs[FILTERD_MAX_OUTPUTS];
+    for (size_t i = 0; i < update->outputs; i++)
+        outputs[i].name.text = update->output_names[i];
+    filterd_spec spec = {.outputs = {.count = update->outputs, .items = outputs}};
+    filterd_model_info info = {.spec = &spec,
+                               .channels = update->channels,
+                               .outputs = update->outputs,
+                               .layout = update->layout};
+    strncpy(info.hash, update->model, sizeof info.hash - 1);
+    filterd_json_estimate(out, &info, update->stream, &update->estimate);
 }

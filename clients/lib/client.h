@@ -4,57 +4,13 @@
  * calls the handlers, only inside these functions. A handler must not call its own client. */
 #pragma once
 
+#include "clients/lib/types.h"
 #include "core/base/bytes.h"
-#include "core/base/error.h"
-#include "core/model/model.h"
 
 #define FILTERD_DEFAULT_ADDRESS "127.0.0.1:7420"
 #define FILTERD_NOW INT64_MIN /* as a tick's time: the daemon's clock */
 
 typedef struct filterd_client filterd_client;
-
-/* An estimate from a subscription. Like all that handlers get, it lives until they return. */
-typedef struct {
-    int subscription;
-    const char *stream;
-    const char *model; /* the hash */
-    size_t channels, outputs;
-    const char *const *output_names;
-    filterd_layout layout;
-    filterd_estimate estimate; /* without the alarms, which come as events */
-} filterd_update;
-
-typedef struct {
-    int64_t id, t;
-    const char *stream, *code, *message;
-} filterd_refusal;
-
-/* Zero is the default in every member. The strings are copied. */
-typedef struct {
-    const char *address; /* HOST:PORT */
-    const char *token;
-    bool tls;
-    const char *ca_file; /* implies tls; without it the system's authorities are trusted */
-
-    /* Names this producer's ids. Default: a random name, so that no other client's ids clash. */
-    const char *source;
-    double timeout;   /* seconds that the daemon may leave a request unanswered; default 60 */
-    double reconnect; /* seconds of trying after a loss; default 60, negative for none */
-
-    void *context;
-    void (*on_estimate)(void *context, const filterd_update *update);
-    void (*on_event)(void *context, const char *json);
-    void (*on_refusal)(void *context, const filterd_refusal *refusal);
-    void (*on_notice)(void *context, const char *message); /* losses, reconnections and drops */
-} filterd_client_options;
-
-typedef struct {
-    uint64_t sent;                         /* ticks given to the client */
-    uint64_t accepted, duplicate, refused; /* as first answered */
-    uint64_t confirmed;                    /* answered and synced, so no longer kept */
-    uint64_t dropped;                      /* estimates lost because this client fell behind */
-    uint64_t reconnections;
-} filterd_client_counts;
 
 /* Connects, with one try. options may be NULL. */
 filterd_client *filterd_client_open(const filterd_client_options *options, filterd_error *error);
@@ -77,14 +33,6 @@ bool filterd_client_poll(filterd_client *client, double timeout, filterd_error *
 
 /* Returns once every tick is processed and, if the daemon has --data, on its disk. */
 bool filterd_client_sync(filterd_client *client, filterd_error *error);
-
-typedef struct {
-    double every;   /* at most one estimate a stream in that many seconds */
-    bool lifecycle; /* also the events reset, expired and model */
-    /* Starts at the journal's cursor `from`; a reconnection then leaves no gap. */
-    bool replay;
-    uint64_t from;
-} filterd_subscribe_options;
 
 /* The subscription's number, from 1, which outlasts reconnections; 0 on failure. */
 int filterd_client_subscribe(filterd_client *client, const char *pattern,

@@ -2,7 +2,7 @@
  *
  *     cc program.c $(pkg-config --cflags --libs filterd)
  *
- * The library exports the functions named filterd_*; the headers below document them. */
+ * The library exports the functions that the headers below declare, and no others. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 client_deps = [proto, dependency('gnutls')]
-client_lib = static_library('client', 'channel.c', 'client.c', 'outbox.c', 'session.c',
+client_lib = static_library('client', 'client.c', 'connection.c', 'outbox.c', 'session.c',
                             'subscriptions.c', 'transport.c', dependencies: client_deps, pic: true)
 client = declare_dependency(link_with: client_lib, dependencies: client_deps)
 
@@ -13,12 +13,12 @@ libfilterd = shared_library(
 # What filterd.h includes, directly or not, under the same paths.
 install_headers('filterd.h', subdir: 'filterd')
 foreach folder, names : {
-  'clients/lib': ['client'],
+  'clients/lib': ['client', 'types'],
   'core/base': ['bytes', 'error'],
   'core/engine': ['engine', 'stream'],
   'core/model': ['estimate', 'model', 'spec'],
   'proto/model': ['load'],
-  'proto/text': ['json', 'recording'],
+  'proto/text': ['json', 'recording', 'recording_options'],
 }
   foreach name : names
     install_headers(meson.project_source_root() / folder / name + '.h', subdir: 'filterd' / folder)

@@ -4,7 +4,7 @@
 #include <utlist.h>
 #include <xxhash.h>
 
-#include "clients/lib/channel.h"
+#include "clients/lib/connection.h"
 #include "core/base/memory.h"
 #include "proto/rpc/pack.h"
 
@@ -70,7 +70,7 @@ void outbox_free(outbox *box)
     free(box);
 }
 
-/* The outbox is bounded, so as in memory.h, running out is the end. */
+/* The outbox's size is limited, so it aborts if memory runs out, as memory_new() does. */
 static void require_memory(const filterd_bytes *buffer)
 {
     if (buffer->failed)
@@ -159,11 +159,10 @@ static void report_refusal(const batch *answered, const msgpack_object *problem,
     if (!handlers->on_refusal || index >= answered->ticks)
         return;
     char stream[1024], code[32], message[sizeof(filterd_error)];
-    filterd_refusal refusal = {.t = channel_integer(problem, "t"),
-                               .stream = channel_text(problem, "stream", stream, sizeof stream),
-                               .code = channel_text(problem, "code", code, sizeof code),
-                               .message =
-                                   channel_text(problem, "message", message, sizeof message)};
+    filterd_refusal refusal = {.t = map_integer(problem, "t"),
+                               .stream = map_text(problem, "stream", stream, sizeof stream),
+                               .code = map_text(problem, "code", code, sizeof code),
+                               .message = map_text(problem, "message", message, sizeof message)};
     memcpy(&refusal.id, answered->frame.data + answered->ids_at + index * sizeof refusal.id,
            sizeof refusal.id);
     handlers->on_refusal(handlers->context, &refusal);
@@ -180,14 +179,14 @@ bool outbox_answer(outbox *box, const rpc_message *response, const filterd_clien
         counts->refused += answered->ticks;
         return true;
     }
-    counts->accepted += (uint64_t)channel_integer(&response->result, "accepted");
-    counts->duplicate += (uint64_t)channel_integer(&response->result, "duplicate");
-    counts->refused += (uint64_t)channel_integer(&response->result, "refused");
+    counts->accepted += (uint64_t)map_integer(&response->result, "accepted");
+    counts->duplicate += (uint64_t)map_integer(&response->result, "duplicate");
+    counts->refused += (uint64_t)map_integer(&response->result, "refused");
     const msgpack_object *errors = unpack_key(&response->result, "errors");
     size_t spelled = errors && errors->type == MSGPACK_OBJECT_ARRAY ? errors->via.array.size : 0;
     for (size_t i = 0; i < spelled; i++) {
         const msgpack_object *problem = &errors->via.array.ptr[i];
-        report_refusal(answered, problem, (size_t)channel_integer(problem, "index"), handlers);
+        report_refusal(answered, problem, (size_t)map_integer(problem, "index"), handlers);
     }
     return true;
 }

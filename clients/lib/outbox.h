@@ -1,10 +1,11 @@
 /* Gathers ticks into `ticks` requests, and keeps each until a later `sync` has confirmed it. */
 #pragma once
 
-#include "clients/lib/client.h"
+#include "clients/lib/types.h"
+#include "core/base/bytes.h"
 #include "proto/rpc/frame.h"
 
-/* Enough to make a frame's overhead nothing, and the most refusals that an answer spells out. */
+/* The daemon describes at most this many refusals in one answer, so no batch is larger. */
 #define OUTBOX_BATCH_TICKS 4096
 
 typedef struct outbox outbox;

@@ -40,8 +40,8 @@ static void fail_with(filterd_client *client, const msgpack_object *problem)
     if (client->failed)
         return;
     client->failed = true;
-    channel_text(problem, "code", client->code, sizeof client->code);
-    channel_text(problem, "message", client->failure.message, sizeof client->failure.message);
+    map_text(problem, "code", client->code, sizeof client->code);
+    map_text(problem, "message", client->failure.message, sizeof client->failure.message);
 }
 
 static void fail_as_malformed(filterd_client *client)
@@ -128,7 +128,7 @@ static void on_frame(void *context, const uint8_t *frame, size_t size)
 {
     filterd_client *client = context;
     rpc_message message;
-    if (!channel_decode(client->line, frame, size, &message) || message.kind == RPC_REQUEST)
+    if (!connection_decode(client->conn, frame, size, &message) || message.kind == RPC_REQUEST)
         fail_as_malformed(client);
     else if (message.kind == RPC_RESPONSE)
         on_response(client, &message);
@@ -149,14 +149,14 @@ bool session_connect(filterd_client *client, bool *lasting, filterd_error *error
     const filterd_client_options *options = &client->options;
     transport_options place = {options->address, options->tls, options->ca_file};
     int64_t deadline = session_deadline(fmin(options->timeout, CONNECT_SECONDS));
-    client->line = channel_open(&place, options->token, deadline, lasting, error);
-    if (!client->line)
+    client->conn = connection_open(&place, options->token, deadline, lasting, error);
+    if (!client->conn)
         return false;
-    client->max_frame = channel_max_frame(client->line);
+    client->max_frame = connection_max_frame(client->conn);
     client->give_up_at = 0;
     client->synced_at = transport_now();
 
-    filterd_bytes *out = channel_output(client->line);
+    filterd_bytes *out = connection_output(client->conn);
     for (subscription *each = client->subscriptions; each; each = each->next)
         subscription_request(each, ++client->last_request, out);
     outbox_resend(client->box, out);
@@ -174,20 +174,20 @@ static void sync_when_due(filterd_client *client)
     client->syncing = true;
     client->synced_at = transport_now();
     client->sync_request = ++client->last_request;
-    pack_request(channel_output(client->line), client->sync_request, "sync", 0);
+    pack_request(connection_output(client->conn), client->sync_request, "sync", 0);
 }
 
 void session_flush(filterd_client *client)
 {
     const filterd_bytes *frame = outbox_seal(client->box, ++client->last_request);
-    if (frame && client->line)
-        filterd_bytes_append(channel_output(client->line), frame->data, frame->size);
+    if (frame && client->conn)
+        filterd_bytes_append(connection_output(client->conn), frame->data, frame->size);
 }
 
 static void disconnect(filterd_client *client)
 {
-    channel_close(client->line);
-    client->line = NULL;
+    connection_close(client->conn);
+    client->conn = NULL;
     client->syncing = false;
 }
 
@@ -227,7 +227,7 @@ static bool exchange_step(filterd_client *client, int64_t deadline, bool *moved,
 {
     filterd_error loss;
     sync_when_due(client);
-    bool alive = channel_exchange(client->line, deadline, on_frame, client, moved, &loss);
+    bool alive = connection_exchange(client->conn, deadline, on_frame, client, moved, &loss);
     if (!alive)
         disconnect(client);
     if (client->failed) {
@@ -248,7 +248,7 @@ bool session_step(filterd_client *client, int64_t deadline, bool *moved, filterd
 {
     *moved = false;
     client->handling = true;
-    bool ok = (client->line ? exchange_step : reconnect_step)(client, deadline, moved, error);
+    bool ok = (client->conn ? exchange_step : reconnect_step)(client, deadline, moved, error);
     client->handling = false;
     return ok;
 }
@@ -260,7 +260,7 @@ bool session_await(filterd_client *client, session_goal *goal, filterd_error *er
         bool moved;
         if (!session_step(client, deadline, &moved, error))
             return false;
-        if (moved || !client->line) {
+        if (moved || !client->conn) {
             deadline = session_deadline(timeout);
         } else if (transport_now() >= deadline) {
             disconnect(client);

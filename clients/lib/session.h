@@ -1,9 +1,11 @@
 /* The inside of a client: keeps a connection up, and routes what arrives on it. */
 #pragma once
 
-#include "clients/lib/channel.h"
+#include "clients/lib/connection.h"
 #include "clients/lib/outbox.h"
 #include "clients/lib/subscriptions.h"
+
+typedef struct filterd_client filterd_client;
 
 struct filterd_client {
     filterd_client_options options; /* with the defaults filled in */
@@ -11,7 +13,7 @@ struct filterd_client {
     filterd_client_counts counts;
     char code[32];
 
-    channel *line; /* NULL during an outage */
+    connection *conn; /* NULL during an outage */
     size_t max_frame;
     int64_t give_up_at, next_try, pause; /* of the outage */
     uint32_t last_request;

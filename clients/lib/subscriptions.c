@@ -3,23 +3,23 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "clients/lib/channel.h"
+#include "clients/lib/connection.h"
 #include "core/base/arena.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "proto/rpc/pack.h"
 #include "proto/rpc/packed.h"
-#include "proto/text/json.h"
 
-/* A cursor may lie in a part of the journal that a crash then loses. The daemon syncs every second,
- * so one of this age is safe to resume from. */
+/* The newest cursor may point into a part of the journal that is not on disk yet, and that a crash
+ * would lose. The daemon syncs every second, so a cursor this old is safe to resume from. */
 #define CURSOR_AGE (10 * DURATION_SECOND)
 
+/* The last estimate that a replay delivered of one stream. */
 typedef struct stream_mark {
     UT_hash_handle hh;
     uint64_t seq;
     int64_t t;
-    bool repeating; /* the replay has gone back, and has not passed this mark yet */
+    bool repeating; /* a reconnection restarted the replay, which has not reached this mark yet */
     char name[];
 } stream_mark;
 
@@ -99,7 +99,7 @@ static bool is_repeat(subscription *self, const char *stream, size_t size, rpc_r
 static size_t part(const msgpack_object *map, const char *key, size_t size, size_t width,
                    bool *fits)
 {
-    size_t at = (size_t)channel_integer(map, key);
+    size_t at = (size_t)map_integer(map, key);
     *fits &= at == 0 || (at <= width && size <= width - at);
     return at;
 }
@@ -107,7 +107,7 @@ static size_t part(const msgpack_object *map, const char *key, size_t size, size
 static bool read_engine(const msgpack_object *map, size_t m, size_t width,
                         filterd_engine_layout *at)
 {
-    size_t n = (size_t)channel_integer(map, "states");
+    size_t n = (size_t)map_integer(map, "states");
     bool fits = n <= FILTERD_MAX_STATES && n * n <= width;
     *at = (filterd_engine_layout){.states = n};
     at->mean = part(map, "mean", n, width, &fits);
@@ -145,14 +145,14 @@ static bool read_outputs(const msgpack_object *map, arena *pool, filterd_update 
 static bool read_layout(const msgpack_object *map, size_t max_width, arena *pool,
                         filterd_update *update)
 {
-    size_t width = update->layout.size = (size_t)channel_integer(map, "width");
-    size_t m = update->channels = (size_t)channel_integer(map, "channels");
+    size_t width = update->layout.size = (size_t)map_integer(map, "width");
+    size_t m = update->channels = (size_t)map_integer(map, "channels");
     bool fits = width <= max_width && m <= width && m <= FILTERD_MAX_CHANNELS;
     for (filterd_engine_kind kind = 0; fits && kind < FILTERD_ENGINES; kind++)
         fits = read_engine(unpack_key(map, filterd_engine_name(kind)), m, width,
                            &update->layout.engine[kind]);
     update->model =
-        channel_text(map, "model", arena_alloc(pool, FILTERD_HASH_SIZE, 1), FILTERD_HASH_SIZE);
+        map_text(map, "model", arena_alloc(pool, FILTERD_HASH_SIZE, 1), FILTERD_HASH_SIZE);
     return fits && read_outputs(unpack_key(map, "out"), pool, update);
 }
 
@@ -196,19 +196,4 @@ bool subscription_deliver(subscription *self, msgpack_object_array params,
     }
     arena_free(pool);
     return ok;
-}
-
-void filterd_update_json(const filterd_update *update, filterd_bytes *out)
-{
-    /* As much of the model as the writer reads. */
-    filterd_pair outputs[FILTERD_MAX_OUTPUTS];
-    for (size_t i = 0; i < update->outputs; i++)
-        outputs[i].name.text = update->output_names[i];
-    filterd_spec spec = {.outputs = {.count = update->outputs, .items = outputs}};
-    filterd_model_info info = {.spec = &spec,
-                               .channels = update->channels,
-                               .outputs = update->outputs,
-                               .layout = update->layout};
-    strncpy(info.hash, update->model, sizeof info.hash - 1);
-    filterd_json_estimate(out, &info, update->stream, &update->estimate);
 }

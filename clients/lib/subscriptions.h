@@ -1,7 +1,8 @@
 /* A client's subscriptions, which outlast its connections, and the packed estimates they bring. */
 #pragma once
 
-#include "clients/lib/client.h"
+#include "clients/lib/types.h"
+#include "core/base/bytes.h"
 #include "proto/rpc/frame.h"
 
 typedef struct subscription {

@@ -53,12 +53,11 @@ static short wait_on_socket(int fd, short events, int64_t deadline)
     return watch.revents;
 }
 
-short transport_wait(transport *connection, short events, int64_t deadline)
+short transport_wait(transport *self, short events, int64_t deadline)
 {
-    if ((events & POLLIN) && connection->session &&
-        gnutls_record_check_pending(connection->session))
+    if ((events & POLLIN) && self->session && gnutls_record_check_pending(self->session))
         return POLLIN;
-    return wait_on_socket(connection->fd, events, deadline);
+    return wait_on_socket(self->fd, events, deadline);
 }
 
 /* Copies the host, and returns the port's text or NULL. */
@@ -105,26 +104,25 @@ static int connect_to(const struct addrinfo *place, int64_t deadline)
     return fd;
 }
 
-static bool open_socket(transport *connection, const char *port, int64_t deadline,
-                        filterd_error *error)
+static bool open_socket(transport *self, const char *port, int64_t deadline, filterd_error *error)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *places;
-    int status = getaddrinfo(connection->host, port, &hints, &places);
+    int status = getaddrinfo(self->host, port, &hints, &places);
     if (status)
         return filterd_fail(error, 0, "%s", gai_strerror(status));
-    for (struct addrinfo *place = places; place && connection->fd < 0; place = place->ai_next)
-        connection->fd = connect_to(place, deadline);
+    for (struct addrinfo *place = places; place && self->fd < 0; place = place->ai_next)
+        self->fd = connect_to(place, deadline);
     freeaddrinfo(places);
-    return connection->fd >= 0 || filterd_fail(error, 0, "%s", strerror(-connection->fd));
+    return self->fd >= 0 || filterd_fail(error, 0, "%s", strerror(-self->fd));
 }
 
-static bool load_trust(transport *connection, const char *ca_file, filterd_error *error)
+static bool load_trust(transport *self, const char *ca_file, filterd_error *error)
 {
-    int count = gnutls_certificate_allocate_credentials(&connection->trust);
+    int count = gnutls_certificate_allocate_credentials(&self->trust);
     if (count == 0)
-        count = ca_file ? gnutls_certificate_set_x509_trust_file(connection->trust, ca_file,
+        count = ca_file ? gnutls_certificate_set_x509_trust_file(self->trust, ca_file,
                                                                  GNUTLS_X509_FMT_PEM)
-                        : gnutls_certificate_set_x509_system_trust(connection->trust);
+                        : gnutls_certificate_set_x509_system_trust(self->trust);
     return count > 0 ||
            filterd_fail(error, 0, "no certificates in %s: %s", ca_file ? ca_file : "the system",
                         count ? gnutls_strerror(count) : "it should be in PEM format");
@@ -139,25 +137,23 @@ static void explain_distrust(gnutls_session_t session, filterd_error *error)
     gnutls_free(text.data);
 }
 
-static bool shake_hands(transport *connection, int64_t deadline, bool *lasting,
-                        filterd_error *error)
+static bool shake_hands(transport *self, int64_t deadline, bool *lasting, filterd_error *error)
 {
-    int status =
-        gnutls_init(&connection->session, GNUTLS_CLIENT | GNUTLS_NONBLOCK | GNUTLS_NO_SIGNAL);
+    int status = gnutls_init(&self->session, GNUTLS_CLIENT | GNUTLS_NONBLOCK | GNUTLS_NO_SIGNAL);
     if (status < 0)
         return filterd_fail(error, 0, "TLS: %s", gnutls_strerror(status));
-    gnutls_session_t session = connection->session;
-    const char *host = connection->host;
+    gnutls_session_t session = self->session;
+    const char *host = self->host;
     if (!strchr(host, ':') && inet_addr(host) == INADDR_NONE) /* only a name may be announced */
         gnutls_server_name_set(session, GNUTLS_NAME_DNS, host, strlen(host));
     gnutls_set_default_priority(session);
-    gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, connection->trust);
+    gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, self->trust);
     gnutls_session_set_verify_cert(session, host, 0);
-    gnutls_transport_set_int(session, connection->fd);
+    gnutls_transport_set_int(session, self->fd);
 
     while ((status = gnutls_handshake(session)) < 0 && !gnutls_error_is_fatal(status)) {
         short events = gnutls_record_get_direction(session) ? POLLOUT : POLLIN;
-        if (!wait_on_socket(connection->fd, events, deadline))
+        if (!wait_on_socket(self->fd, events, deadline))
             return filterd_fail(error, 0, "TLS: the handshake timed out");
     }
     *lasting = status == GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR;
@@ -171,65 +167,59 @@ static bool shake_hands(transport *connection, int64_t deadline, bool *lasting,
 transport *transport_open(const transport_options *options, int64_t deadline, bool *lasting,
                           filterd_error *error)
 {
-    transport *connection = memory_new(1, sizeof *connection);
-    connection->fd = -1;
-    const char *port = split_address(options->address, connection->host);
+    transport *self = memory_new(1, sizeof *self);
+    self->fd = -1;
+    const char *port = split_address(options->address, self->host);
     if (!port)
         filterd_error_set(error, 0, "an address is HOST:PORT, such as 127.0.0.1:7420");
-    *lasting = !port || (options->tls && !load_trust(connection, options->ca_file, error));
-    if (!*lasting && open_socket(connection, port, deadline, error) &&
-        (!options->tls || shake_hands(connection, deadline, lasting, error)))
-        return connection;
-    transport_close(connection);
+    *lasting = !port || (options->tls && !load_trust(self, options->ca_file, error));
+    if (!*lasting && open_socket(self, port, deadline, error) &&
+        (!options->tls || shake_hands(self, deadline, lasting, error)))
+        return self;
+    transport_close(self);
     return NULL;
 }
 
-void transport_close(transport *connection)
+void transport_close(transport *self)
 {
-    if (!connection)
+    if (!self)
         return;
-    if (connection->session) {
-        gnutls_bye(connection->session, GNUTLS_SHUT_WR);
-        gnutls_deinit(connection->session);
+    if (self->session) {
+        gnutls_bye(self->session, GNUTLS_SHUT_WR);
+        gnutls_deinit(self->session);
     }
-    if (connection->trust)
-        gnutls_certificate_free_credentials(connection->trust);
-    if (connection->fd >= 0)
-        close(connection->fd);
-    free(connection);
+    if (self->trust)
+        gnutls_certificate_free_credentials(self->trust);
+    if (self->fd >= 0)
+        close(self->fd);
+    free(self);
 }
 
-/* Turns what a send or a receive returned into this module's convention. */
-static ssize_t outcome(const transport *connection, ssize_t moved, filterd_error *error)
+/* Maps the result of a send or receive to the bytes moved, 0 for "try later" or -1 for a loss. */
+static ssize_t outcome(const transport *self, ssize_t moved, filterd_error *error)
 {
     if (moved > 0)
         return moved;
-    if (moved == 0 || (connection->session && moved == GNUTLS_E_PREMATURE_TERMINATION))
+    if (moved == 0 || (self->session && moved == GNUTLS_E_PREMATURE_TERMINATION))
         filterd_error_set(error, 0, "the other end closed it");
-    else if (connection->session ? !gnutls_error_is_fatal((int)moved)
-                                 : errno == EAGAIN || errno == EINTR)
+    else if (self->session ? !gnutls_error_is_fatal((int)moved) : errno == EAGAIN || errno == EINTR)
         return 0;
     else
         filterd_error_set(error, 0, "%s",
-                          connection->session ? gnutls_strerror((int)moved) : strerror(errno));
+                          self->session ? gnutls_strerror((int)moved) : strerror(errno));
     return -1;
 }
 
-ssize_t transport_write(transport *connection, const void *data, size_t size, filterd_error *error)
+ssize_t transport_write(transport *self, const void *data, size_t size, filterd_error *error)
 {
-    ssize_t moved = connection->session ? gnutls_record_send(connection->session, data, size)
-                                        : send(connection->fd, data, size, MSG_NOSIGNAL);
-    return outcome(connection, moved, error);
+    ssize_t moved = self->session ? gnutls_record_send(self->session, data, size)
+                                  : send(self->fd, data, size, MSG_NOSIGNAL);
+    return outcome(self, moved, error);
 }
 
-ssize_t transport_read(transport *connection, void *data, size_t size, filterd_error *error)
+ssize_t transport_read(transport *self, void *data, size_t size, filterd_error *error)
 {
-    ssize_t moved = connection->session ? gnutls_record_recv(connection->session, data, size)
-                                        : recv(connection->fd, data, size, 0);
-    return outcome(connection, moved, error);
-}
-
-int transport_descriptor(const transport *connection)
-{
-    return connection->fd;
+    ssize_t moved = self->session ? gnutls_record_recv(self->session, data, size)
+                                  : recv(self->fd, data, size, 0);
+    return outcome(self, moved, error);
 }

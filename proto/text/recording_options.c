@@ -1,9 +1,9 @@
-/* What a caller asks of a recording. */
+#include "proto/text/recording_options.h"
+
 #include <assert.h>
 #include <string.h>
 
 #include "core/base/duration.h"
-#include "proto/text/recording.h"
 
 bool filterd_recording_options_check(const filterd_recording_options *options, filterd_error *error)
 {

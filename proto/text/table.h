@@ -3,7 +3,7 @@
 
 #include "core/base/arena.h"
 #include "proto/text/csv.h"
-#include "proto/text/recording.h"
+#include "proto/text/recording_options.h"
 
 #define TABLE_NONE ((size_t)-1)
 

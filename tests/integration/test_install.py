@@ -11,6 +11,8 @@ import pytest
 from conftest import ROOT
 from harness import PATIENCE, WALK, wait_for
 
+RELEASED = ROOT / "tests" / "fixtures" / "libfilterd-0.1.0"
+
 pytestmark = [pytest.mark.heavy,
               pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")]
 
@@ -77,21 +79,42 @@ def test_it_does_the_main_job(prefix, address, tmp_path):
     assert {"reference", "filterformer"} <= json.loads(live.splitlines()[-1]).keys()
 
 
-def test_the_manuals_c_programs_link_and_run(prefix, address, tmp_path):
-    library = next(prefix.rglob("libfilterd.so")).parent
-    flags = shlex.split(run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags",
-                            "--libs", "filterd", PKG_CONFIG_LIBDIR=str(library / "pkgconfig")))
-    sending, embedding = re.findall(r"```c\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)
+def check_programs(page, flags, library, address, tmp_path):
+    sending, embedding = re.findall(r"```c\n(.*?)```", page.read_text(), re.S)
     for source, argument, output in ((sending, address, "temp.hall 14.3333\n"),
                                      (embedding, tmp_path / "models/temp.yaml", "14.3333\n")):
         run("cc", "-std=c11", "-Wall", "-Werror", "-xc", "-", "-o", tmp_path / "program", *flags,
             stdin=source)
         assert run(tmp_path / "program", argument, LD_LIBRARY_PATH=str(library)) == output
+
+
+def test_the_manuals_c_programs_link_and_run(prefix, address, tmp_path):
+    library = next(prefix.rglob("libfilterd.so")).parent
+    flags = shlex.split(run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags",
+                            "--libs", "filterd", PKG_CONFIG_LIBDIR=str(library / "pkgconfig")))
+    check_programs(ROOT / "docs/clients.md", flags, library, address, tmp_path)
     run("c++", "-fsyntax-only", "-xc++", "-", *flags, stdin="#include <filterd.h>\n")
 
-    symbols = re.findall(r" [A-TV-Z] (\w+)@", run("nm", "-D", "--defined-only",
-                                                  library / "libfilterd.so"))
-    assert "filterd_client_open" in symbols and all(name.startswith("filterd_") for name in symbols)
+
+def test_programs_compiled_with_the_released_headers_run(prefix, address, tmp_path):
+    """They have that release's sizes and offsets built in."""
+    library = next(prefix.rglob("libfilterd.so.0")).parent
+    flags = [f"-I{RELEASED}", f"-L{library}", "-lfilterd"]
+    check_programs(RELEASED / "programs.md", flags, library, address, tmp_path)
+
+
+def declared_functions(include):
+    text = run("cc", "-E", "-P", "-xc", "-", f"-I{include}", stdin="#include <filterd.h>\n")
+    inline = re.findall(r"static inline [^(]*\b(\w+)\(", text)
+    return set(re.findall(r"\b(filterd_\w+)\(", text)) - set(inline)
+
+
+def test_the_library_exports_what_its_headers_declare_and_once_declared(installs):
+    symbols = run("nm", "-D", "--defined-only", next(installs["deb"].rglob("libfilterd.so")))
+    exported = set(re.findall(r" [B-TV-Z] (\w+)@@FILTERD_1$", symbols, re.M))
+    assert len(exported) == len(symbols.splitlines()) - 1  # the version has a line too
+    assert exported == declared_functions(installs["deb"] / "include" / "filterd")
+    assert exported >= declared_functions(RELEASED)
 
 
 def test_the_units_verify_and_are_hardened(installs):

@@ -1,10 +1,10 @@
-/* filterctl bench: one sender and one subscriber, on bare channels so that they cost little. */
+/* filterctl bench: one sender and one subscriber, on bare connections so that they cost little. */
 #include <limits.h>
 #include <stdlib.h>
 
 #include "clients/filterctl/live/load.h"
 #include "clients/filterctl/live/remote.h"
-#include "clients/lib/channel.h"
+#include "clients/lib/connection.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/base/rng.h"
@@ -28,7 +28,7 @@ typedef struct {
     bool packed, one_connection;
 
     filterd_client *control;
-    channel *sender, *subscriber; /* the same, with one_connection */
+    connection *sender, *subscriber; /* the same, with one_connection */
     size_t fields, next, draw;
     filterd_bytes names; /* packed, one after another */
     size_t *name_at;     /* streams + 1 */
@@ -97,7 +97,7 @@ static void count_rows(bench *self, msgpack_object_array params)
 {
     msgpack_object_str rows = {0};
     unpack_str(unpack_param(params, 3), &rows);
-    size_t width = (size_t)channel_integer(unpack_param(params, 1), "width");
+    size_t width = (size_t)map_integer(unpack_param(params, 1), "width");
     self->received += rows.size / (3 * sizeof(uint64_t) + width * sizeof(double));
 }
 
@@ -108,13 +108,13 @@ static void on_frame(void *context, const uint8_t *frame, size_t size)
     rpc_message message;
     if (size > head->size && memcmp(frame, head->data, head->size) == 0) {
         self->received++;
-    } else if (self->failed || !channel_decode(self->subscriber, frame, size, &message)) {
+    } else if (self->failed || !connection_decode(self->subscriber, frame, size, &message)) {
         return;
     } else if (message.kind == RPC_RESPONSE || unpack_equals(message.method, "error")) {
         const msgpack_object *problem =
             message.kind == RPC_RESPONSE ? &message.error : unpack_param(message.params, 0);
         self->failed =
-            *channel_text(problem, "message", self->failure.message, sizeof self->failure.message);
+            *map_text(problem, "message", self->failure.message, sizeof self->failure.message);
         self->received += message.kind == RPC_RESPONSE;
     } else if (unpack_equals(message.method, "estimates")) {
         count_rows(self, message.params);
@@ -124,18 +124,18 @@ static void on_frame(void *context, const uint8_t *frame, size_t size)
     }
 }
 
-static bool exchange(bench *self, channel *line, double timeout, filterd_error *error)
+static bool exchange(bench *self, connection *conn, double timeout, filterd_error *error)
 {
     bool moved;
     int64_t deadline = timeout > 0 ? transport_now() + (int64_t)(timeout * DURATION_SECOND) : 0;
-    bool alive = channel_exchange(line, deadline, on_frame, self, &moved, error);
+    bool alive = connection_exchange(conn, deadline, on_frame, self, &moved, error);
     return self->failed ? filterd_fail(error, 0, "%s", self->failure.message) : alive;
 }
 
 static bool bench_send(void *context, size_t count, filterd_error *error)
 {
     bench *self = context;
-    filterd_bytes *out = channel_output(self->sender);
+    filterd_bytes *out = connection_output(self->sender);
     size_t most =
         PACKED_VALUES / self->fields < PACKED_TICKS ? PACKED_VALUES / self->fields : PACKED_TICKS;
     for (size_t some = 1; count > 0; count -= some)
@@ -143,13 +143,13 @@ static bool bench_send(void *context, size_t count, filterd_error *error)
             pack_ticks(self, some = count < most ? count : most, out);
         else
             pack_plain_tick(self, out);
-    return channel_write(self->sender, error);
+    return connection_write(self->sender, error);
 }
 
 static bool bench_receive(void *context, double timeout, uint64_t *count, filterd_error *error)
 {
     bench *self = context;
-    bool unsent = channel_output(self->sender)->size > 0;
+    bool unsent = connection_output(self->sender)->size > 0;
     if (!exchange(self, self->subscriber, unsent ? 0 : timeout, error))
         return false;
     /* Refusals come to the sender, and show as estimates that are missing. */
@@ -206,20 +206,20 @@ static bool resume_streams(bench *self, const char *pattern, filterd_error *erro
     return ok;
 }
 
-static bool open_channels(bench *self, const filterd_client_options *options, const char *pattern,
-                          filterd_error *error)
+static bool open_connections(bench *self, const filterd_client_options *options,
+                             const char *pattern, filterd_error *error)
 {
     transport_options place = {options->address, options->tls || options->ca_file,
                                options->ca_file};
     int64_t deadline = transport_now() + CONNECT_TIME;
     bool lasting;
-    self->sender = channel_open(&place, options->token, deadline, &lasting, error);
+    self->sender = connection_open(&place, options->token, deadline, &lasting, error);
     self->subscriber = self->sender && !self->one_connection
-                           ? channel_open(&place, options->token, deadline, &lasting, error)
+                           ? connection_open(&place, options->token, deadline, &lasting, error)
                            : self->sender;
     if (!self->subscriber)
         return false;
-    filterd_bytes *out = channel_output(self->subscriber);
+    filterd_bytes *out = connection_output(self->subscriber);
     pack_request(out, 0, "subscribe", 2);
     pack_text(out, pattern);
     pack_map(out, 1);
@@ -256,16 +256,16 @@ static bool measure(bench *self, const remote_options *remote, const json_t *mod
     prepare_streams(self, remote_text(model, "name"));
     load_target target = {self, bench_send, bench_receive, bench_cpu_time};
     return resume_streams(self, pattern, error) &&
-           open_channels(self, &remote->client, pattern, error) &&
+           open_connections(self, &remote->client, pattern, error) &&
            load_run(&target, plan, report, error);
 }
 
 static void bench_free(bench *self)
 {
     filterd_client_close(self->control);
-    channel_close(self->sender);
+    connection_close(self->sender);
     if (!self->one_connection)
-        channel_close(self->subscriber);
+        connection_close(self->subscriber);
     filterd_bytes_free(&self->names);
     filterd_bytes_free(&self->tick_head);
     filterd_bytes_free(&self->estimate_head);

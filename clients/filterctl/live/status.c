@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "clients/filterctl/live/remote.h"
-#include "clients/filterctl/live/table.h"
+#include "clients/filterctl/live/terminal.h"
 
 static int widest(const json_t *rows, const char *key)
 {
@@ -109,9 +109,9 @@ static void print_streams(const json_t *streams)
            "age (s)", "nis");
     for (size_t i = 0; i < json_array_size(streams); i++) {
         const json_t *row = json_array_get(streams, i);
-        char time[TABLE_TIME_SIZE];
+        char time[TERMINAL_TIME_SIZE];
         printf("%-*s %12.0f %s %8.1f", width, remote_text(row, "stream"), remote_number(row, "seq"),
-               table_format_time(json_integer_value(json_object_get(row, "t")), time),
+               terminal_time(json_integer_value(json_object_get(row, "t")), time),
                remote_number(row, "age"));
         print_figure(row, "nis");
         print_names(row, "flags", "");

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "clients/filterctl/live/remote.h"
-#include "clients/filterctl/live/table.h"
+#include "clients/filterctl/live/terminal.h"
 #include "core/base/duration.h"
 
 typedef struct {
@@ -21,7 +21,7 @@ static void on_estimate(void *context, const filterd_update *update)
         return;
     self->left--;
     if (self->as_table) {
-        table_print_estimate(&self->table, update);
+        terminal_print_estimate(&self->table, update);
         return;
     }
     self->line.size = 0;
@@ -34,7 +34,7 @@ static void on_event(void *context, const char *json)
 {
     const follower *self = context;
     if (self->left > 0 && self->as_table)
-        table_print_event(json);
+        terminal_print_event(json);
     else if (self->left > 0 && self->events)
         puts(json);
 }

@@ -1,4 +1,4 @@
-#include "clients/filterctl/live/table.h"
+#include "clients/filterctl/live/terminal.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -18,13 +18,13 @@ enum {
     LAW_WIDTH = NUMBER_WIDTH + 3 + SD_WIDTH,
 };
 
-const char *table_format_time(int64_t t, char out[TABLE_TIME_SIZE])
+const char *terminal_time(int64_t t, char out[TERMINAL_TIME_SIZE])
 {
     int64_t rest = (t % DURATION_SECOND + DURATION_SECOND) % DURATION_SECOND;
     time_t seconds = t / DURATION_SECOND - (t % DURATION_SECOND < 0);
     struct tm date;
-    size_t size = strftime(out, TABLE_TIME_SIZE, "%F %T", gmtime_r(&seconds, &date));
-    snprintf(out + size, TABLE_TIME_SIZE - size, ".%03d", (int)(rest / 1000000));
+    size_t size = strftime(out, TERMINAL_TIME_SIZE, "%F %T", gmtime_r(&seconds, &date));
+    snprintf(out + size, TERMINAL_TIME_SIZE - size, ".%03d", (int)(rest / 1000000));
     return out;
 }
 
@@ -105,17 +105,17 @@ static size_t make_room(estimate_table *table, const filterd_update *update, con
     return states;
 }
 
-void table_print_estimate(estimate_table *table, const filterd_update *update)
+void terminal_print_estimate(estimate_table *table, const filterd_update *update)
 {
     const filterd_estimate *estimate = &update->estimate;
     const json_t *model = remote_find_model(table->models, update->stream, NULL);
     table->outdated |= strcmp(remote_text(model, "hash"), update->model) != 0;
     const json_t *names = json_object_get(model, "state");
     size_t states = make_room(table, update, names);
-    char time[TABLE_TIME_SIZE];
+    char time[TERMINAL_TIME_SIZE];
     for (size_t i = 0; i < states || i < update->channels; i++, table->lines++) {
         if (i == 0)
-            printf("%s %-*s %*" PRIu64, table_format_time(estimate->t, time), table->name_width,
+            printf("%s %-*s %*" PRIu64, terminal_time(estimate->t, time), table->name_width,
                    update->stream, SEQ_WIDTH, estimate->seq);
         else
             printf("%*s", TIME_WIDTH + table->name_width + SEQ_WIDTH + 2, "");
@@ -131,12 +131,12 @@ void table_print_estimate(estimate_table *table, const filterd_update *update)
     }
 }
 
-void table_print_event(const char *json)
+void terminal_print_event(const char *json)
 {
     json_t *event = json_loads(json, 0, NULL);
     const char *kind = remote_text(event, "event");
-    char time[TABLE_TIME_SIZE];
-    printf("%s ", table_format_time(json_integer_value(json_object_get(event, "t")), time));
+    char time[TERMINAL_TIME_SIZE];
+    printf("%s ", terminal_time(json_integer_value(json_object_get(event, "t")), time));
     if (strcmp(kind, "alarm") == 0)
         printf("%s: alarm %s is %s\n", remote_text(event, "stream"), remote_text(event, "alarm"),
                json_is_true(json_object_get(event, "on")) ? "ON" : "off");

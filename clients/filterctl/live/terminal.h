@@ -14,10 +14,10 @@ typedef struct {
     size_t lines; /* since the heading */
 } estimate_table;
 
-void table_print_estimate(estimate_table *table, const filterd_update *update);
-void table_print_event(const char *json);
+void terminal_print_estimate(estimate_table *table, const filterd_update *update);
+void terminal_print_event(const char *json);
 
-#define TABLE_TIME_SIZE 40
+#define TERMINAL_TIME_SIZE 40
 
 /* UTC, to the millisecond. Returns out. */
-const char *table_format_time(int64_t t, char out[TABLE_TIME_SIZE]);
+const char *terminal_time(int64_t t, char out[TERMINAL_TIME_SIZE]);

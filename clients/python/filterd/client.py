@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import ticks
-from .channel import Endpoint
+from .connection import Endpoint
 from .errors import DaemonError, Refusal
 from .estimates import ENGINES, Estimate, Floats, Law
 from .outbox import Counts

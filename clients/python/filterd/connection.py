@@ -40,7 +40,7 @@ def pack_request(number: int, method: str, *params: Any) -> bytes:
     return msgpack.packb([0, number & 0xFFFFFFFF, method, params])
 
 
-class Channel:
+class Connection:
     """Opening returns once the daemon has answered. Any loss is an OSError."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:

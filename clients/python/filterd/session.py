@@ -10,7 +10,7 @@ from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
-from .channel import Channel, Endpoint, pack_request
+from .connection import Connection, Endpoint, pack_request
 from .errors import ConnectionFailed, DaemonError, FilterdError, Refusal, raise_problem
 from .outbox import Counts, Kept, Outbox
 
@@ -37,7 +37,7 @@ class Session:
         self.subscriptions: list[Subscription] = []
         self.events: deque[dict[str, Any]] = deque(maxlen=MAX_EVENTS)
         self.closed = False
-        self._channel: Channel | None = None
+        self._connection: Connection | None = None
         self._numbers = itertools.count(2)
         self._handlers: dict[int, Handler] = {}  # of unanswered requests, by their id on the wire
         self._arrived: deque[Any] = deque()  # what is left here outlasts a handler's exception
@@ -54,20 +54,20 @@ class Session:
         return ConnectionFailed(f"cannot reach {self.endpoint.address}: {cause}")
 
     def _connect(self) -> None:
-        self._channel = Channel(self.endpoint, min(self.timeout, CONNECT_SECONDS))
-        self.max_frame = self._channel.max_frame
+        self._connection = Connection(self.endpoint, min(self.timeout, CONNECT_SECONDS))
+        self.max_frame = self._connection.max_frame
         self._give_up_at, self._syncing, self._synced_at = None, False, time.monotonic()
         self._arrived.clear()
         for subscription in self.subscriptions:
             subscription.renew()
         for kept in self.outbox.kept:
-            self._channel.output += kept.frame
-        self._channel.output += self._call or b""
+            self._connection.output += kept.frame
+        self._connection.output += self._call or b""
 
     def disconnect(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = None
+        if self._connection:
+            self._connection.close()
+        self._connection = None
 
     def request(self, handler: Handler, method: str, *params: Any) -> tuple[int, bytes]:
         """Queues a request on this connection, if there is one. Returns its number and frame."""
@@ -76,8 +76,8 @@ class Session:
         if len(frame) > self.max_frame:
             raise ValueError(f"a request of {len(frame)} bytes is past the daemon's max_frame")
         self._handlers[number & 0xFFFFFFFF] = handler
-        if self._channel:
-            self._channel.output += frame
+        if self._connection:
+            self._connection.output += frame
         return number, frame
 
     def make_room(self) -> None:
@@ -110,7 +110,7 @@ class Session:
         """Steps until the goal is met. Fails if a connected daemon is silent for the timeout."""
         began = time.monotonic()
         while not goal():
-            quiet = time.monotonic() - max(began, self._channel.heard) if self._channel else 0
+            quiet = time.monotonic() - max(began, self._connection.heard) if self._connection else 0
             if quiet >= self.timeout:
                 self.disconnect()
                 raise self._unreachable(TimeoutError(f"no answer for {self.timeout:g} s"))
@@ -120,12 +120,12 @@ class Session:
         """One exchange, or one try to reconnect."""
         if self.closed:
             raise FilterdError("the client is closed")
-        if not self._channel:
+        if not self._connection:
             return self._reconnect_step(timeout)
         self._sync_when_due()
         try:
             if not self._arrived:
-                self._arrived.extend(self._channel.exchange(min(timeout, LONGEST_WAIT)))
+                self._arrived.extend(self._connection.exchange(min(timeout, LONGEST_WAIT)))
         except OSError as cause:
             self.disconnect()
             if self.reconnect <= 0:
