@@ -6,7 +6,6 @@ core_deps = [
   dependency('threads'),
   dependency('openblas'),
   dependency('lapacke'),
-  dependency('muparser'),
   dependency('libxxhash'),
   dependency('nlopt'),
 ]

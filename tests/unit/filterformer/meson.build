@@ -5,5 +5,6 @@ unit_tests += {
   'weights': files('test_weights.c'),
 }
 unit_libraries += {
-  'kernels': static_library('sixteen_wide', 'sixteen_wide.c', include_directories: root, c_args: nn_args),
+  'kernels': static_library('sixteen_wide', 'sixteen_wide.c', include_directories: root,
+                            c_args: ['-Og', '-Wno-psabi']),
 }

@@ -1,5 +1,4 @@
 /* The kernels as AVX-512 shapes them, compiled for any processor. */
-#pragma GCC diagnostic ignored "-Wpsabi" /* no vector leaves this file */
 
 #define VEC_LANES 16
 #define CPU_SUFFIX sixteen_wide
