@@ -10,7 +10,7 @@ core_deps = [
   dependency('nlopt'),
 ]
 
-foreach topic : ['base', 'linalg', 'model', 'path', 'reference', 'engine', 'simulate', 'nn',
+foreach topic : ['base', 'linalg', 'model', 'path', 'reference', 'engine', 'streams', 'simulate', 'nn',
                  'filterformer', 'learn', 'variational', 'fit']
   subdir(topic)
 endforeach

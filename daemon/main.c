@@ -8,10 +8,11 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/local.h"
 #include "daemon/models/watcher.h"
 #include "daemon/services.h"
 
-#define CHORES_MS 50 /* how late an alarm, an expiry or a held-back estimate may be */
+#define SWEEP_MS 50 /* how late an alarm, an expiry or a held-back estimate may be */
 
 /* After SIGTERM, ticks that are on their way still count: the daemon goes on until senders have
  * been quiet for one period, but for no more than so many. */
@@ -25,7 +26,7 @@ typedef struct {
     uv_loop_t loop;
     uv_prepare_t before_poll;
     uv_check_t after_poll;
-    uv_timer_t chores, watchdog, drain;
+    uv_timer_t sweep, watchdog, drain;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
     uint64_t heard; /* input so far, at the last look */
     unsigned drain_periods;
@@ -47,11 +48,13 @@ static void on_after_poll(uv_check_t *handle)
     server_turn(&process_of(handle)->host);
 }
 
-static void on_chores(uv_timer_t *timer)
+static void on_sweep(uv_timer_t *timer)
 {
-    hub *streams = process_of(timer)->host.hub;
-    hub_sweep(streams);
-    feed_catch_up(hub_feed(streams));
+    server *host = &process_of(timer)->host;
+    hub_flush(host->hub);
+    if (!host->backend.remote)
+        hub_sweep(host->hub);
+    pubsub_catch_up(hub_pubsub(host->hub));
 }
 
 static void on_watchdog(uv_timer_t *timer)
@@ -64,7 +67,7 @@ static void stop(process *self)
 {
     self->stopped = true;
     uv_timer_stop(&self->drain);
-    uv_timer_stop(&self->chores);
+    uv_timer_stop(&self->sweep);
     services_stop(&self->host);
 }
 
@@ -112,12 +115,12 @@ static void open_handles(process *self)
     uv_check_start(&self->after_poll, on_after_poll);
     adopt(self, &self->after_poll);
 
-    uv_timer_t *timers[] = {&self->chores, &self->watchdog, &self->drain};
+    uv_timer_t *timers[] = {&self->sweep, &self->watchdog, &self->drain};
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
         uv_timer_init(&self->loop, timers[i]);
         adopt(self, timers[i]);
     }
-    uv_timer_start(&self->chores, on_chores, CHORES_MS, CHORES_MS);
+    uv_timer_start(&self->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
     uint64_t microseconds;
     if (sd_watchdog_enabled(0, &microseconds) > 0)
         uv_timer_start(&self->watchdog, on_watchdog, 0, microseconds / 1000 / 3 + 1);
@@ -171,7 +174,8 @@ static void prepare_process(void)
 static bool serve(const config *settings)
 {
     prepare_process();
-    process self = {.host = {.config = settings, .stats.started = clock_wall()}};
+    process self = {
+        .host = {.backend = local_backend, .config = settings, .stats.started = clock_wall()}};
     server *host = &self.host;
     host->loop = &self.loop;
     filterd_error error;
@@ -183,12 +187,14 @@ static bool serve(const config *settings)
     if (settings->tokens)
         host->tokens = tokens_load(settings->tokens, &error);
     if (host->tokens || !settings->tokens)
-        host->hub = hub_new(settings, &host->stats, &error);
+        host->workers = workers_new(settings->threads, &error);
 
     bool served = false;
-    if (host->hub) {
+    if (host->workers) {
+        host->hub = hub_new(settings, &host->stats, host->workers);
         served = run(&self);
         hub_free(host->hub);
+        workers_free(host->workers);
     } else {
         log_error("%s", error.message);
     }

@@ -31,17 +31,6 @@ void server_resume(server *self)
         tell_pressure(self);
 }
 
-void server_sync(server *self, server_synced *done, void *context)
-{
-    hub_flush(self->hub);
-    if (hub_failure(self->hub))
-        done(context, RPC_STORAGE, hub_failure(self->hub), 0);
-    else if (self->store.sync)
-        self->store.sync(self->store.context, done, context);
-    else
-        done(context, RPC_OK, NULL, 0);
-}
-
 void server_turn(server *self)
 {
     hub_flush(self->hub);

@@ -2,30 +2,51 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/service.h"
+#include "daemon/inputs/line/service.h"
+#include "daemon/inputs/rpc/service.h"
 #include "daemon/models/watcher.h"
+#include "daemon/outputs/events/service.h"
+#include "daemon/outputs/line/service.h"
+#include "daemon/outputs/rpc/service.h"
 #include "daemon/rpc/service.h"
-#include "daemon/storage/storage.h"
-#include "daemon/web/services.h"
+#include "daemon/storage/service.h"
+#include "daemon/web/service.h"
 
-/* Stored streams come back before the model directory is read, and both before any client is
- * heard. The store stops last, once no more ticks can come. */
+/* They start from the top and stop from the bottom. So stored streams are back before the model
+ * directory is read, and outputs and back ends still run when the inputs hand in their last ticks.
+ */
 static const server_service *const services[] = {
-    &cluster_service,      &storage_service,
-    &watcher_service,      &web_line_out_service, /* stops after all that take ticks in */
-    &cluster_join_service, &rpc_service,
-    &web_line_service,     &web_http_service,
+    &cluster_service,
+    &storage_service,
+    &watcher_service,
+    &line_output,
+    &cluster_join_service,
+
+    /* The ports, and the outputs that use them. */
+    &rpc_service,
+    &http_service,
+    &rpc_output,
+    &events_output,
+
+    &rpc_input,
+    &line_tcp_input,
+    &line_http_input,
+    NULL,
 };
 
 static void *states[COUNT_OF(services)];
 
 bool services_start(server *host, filterd_error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(services); i++) {
-        if (!services[i]->start(host, &states[i], error)) {
+    host->services = services;
+    host->states = states;
+    for (size_t i = 0; services[i]; i++) {
+        if (services[i]->start && !services[i]->start(host, &states[i], error)) {
             states[i] = NULL;
             return false;
         }
     }
+    host->ready = true;
     return true;
 }
 
@@ -35,6 +56,5 @@ void services_stop(server *host)
         hub_flush(host->hub);
         if (states[i])
             services[i]->stop(states[i]);
-        states[i] = NULL;
     }
 }

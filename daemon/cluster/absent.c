@@ -10,4 +10,4 @@ static bool start(server *host, void **state, filterd_error *error)
                         "configure with -Dnats=enabled");
 }
 
-const server_service cluster_service = {start, NULL}, cluster_join_service = {start, NULL};
+const server_service cluster_service = {.start = start}, cluster_join_service = {.start = start};

@@ -19,7 +19,7 @@
 
 typedef struct waiter {
     bookmarks *all;
-    server_synced *done;
+    backend_synced *done;
     void *context;
     uint64_t number, deadline; /* the former, of its bookmark among this daemon's */
     struct waiter *prev, *next;
@@ -48,9 +48,9 @@ static void end_wait(bookmarks *self, const char *cause)
     free(first);
 }
 
-static uint64_t last_cursor(void *context)
+static uint64_t last_cursor(backend *store)
 {
-    return ((cluster *)context)->bookmarks->cursor;
+    return ((cluster *)store->context)->bookmarks->cursor;
 }
 
 static void on_stored(void *context, uint64_t position)
@@ -58,7 +58,7 @@ static void on_stored(void *context, uint64_t position)
     bookmarks *self = context;
     self->cursor = position;
     self->stored++;
-    self->owner->host->store.cursor = last_cursor;
+    self->owner->host->backend.cursor = last_cursor;
     if (self->waiters && self->waiters->number == self->stored)
         end_wait(self, NULL);
 }
@@ -87,7 +87,7 @@ static void on_marked(void *context, rpc_code code, const char *cause, uint64_t 
     DL_APPEND(self->waiters, wait);
 }
 
-void bookmarks_sync(bookmarks *self, server_synced *done, void *context)
+void bookmarks_sync(bookmarks *self, backend_synced *done, void *context)
 {
     waiter *wait = memory_new(1, sizeof *wait + positions_size(self->owner));
     *wait = (waiter){.all = self,
@@ -128,7 +128,7 @@ void bookmarks_chore(bookmarks *self)
 {
     cluster *owner = self->owner;
     uint64_t now = bus_now(owner->bus);
-    const char *trouble = owner->host->remote.trouble;
+    const char *trouble = owner->host->backend.trouble;
     while (self->waiters && (trouble || now > self->waiters->deadline))
         end_wait(self, UNSTORED);
     if (trouble || now < self->next_look)

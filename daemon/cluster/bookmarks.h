@@ -12,7 +12,7 @@ bookmarks *bookmarks_new(cluster *owner);
 void bookmarks_free(bookmarks *self);
 
 /* Waits as `sync` does, and gives a cursor between what came before the call and what follows. */
-void bookmarks_sync(bookmarks *self, server_synced *done, void *context);
+void bookmarks_sync(bookmarks *self, backend_synced *done, void *context);
 
 /* Notes once a second how far this daemon's subscribers have got. The last bookmark is the store's
  * `cursor`, which is NULL until there is one. */

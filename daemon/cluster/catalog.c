@@ -49,7 +49,7 @@ typedef struct {
 } look;
 
 typedef struct waiter {
-    server_synced *done;
+    backend_synced *done;
     void *context;
     uint64_t look; /* the first that began after it came */
     struct waiter *prev, *next;
@@ -337,8 +337,8 @@ void catalog_started(catalog *self)
 void catalog_chore(catalog *self)
 {
     uint64_t now = bus_now(self->owner->bus);
-    if (self->owner->host->remote.trouble)
-        release_waiters(self, self->owner->host->remote.trouble);
+    if (self->owner->host->backend.trouble)
+        release_waiters(self, self->owner->host->backend.trouble);
     if (self->looking || !bus_is_connected(self->owner->bus) ||
         (now < self->next_look && !self->waiters))
         return;
@@ -397,7 +397,7 @@ void catalog_offer(catalog *self, const char *name, const filterd_model *version
     }
 }
 
-void catalog_spread(catalog *self, server_synced *done, void *context)
+void catalog_spread(catalog *self, backend_synced *done, void *context)
 {
     waiter *added = memory_new(1, sizeof *added);
     *added = (waiter){.done = done, .context = context, .look = self->looks + 1};

@@ -21,10 +21,10 @@ bool catalog_load(catalog *self, filterd_error *error);
 /* From now on an offer is a change, not what the directory held at the start. */
 void catalog_started(catalog *self);
 
-/* As in server_remote. */
+/* As in backend.h. */
 void catalog_offer(catalog *self, const char *name, const filterd_model *version,
                    filterd_source *source);
-void catalog_spread(catalog *self, server_synced *done, void *context);
+void catalog_spread(catalog *self, backend_synced *done, void *context);
 
 void catalog_chore(catalog *self);
 

@@ -9,6 +9,7 @@
 #include "daemon/cluster/estimates.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/interest.h"
+#include "daemon/cluster/mirror.h"
 #include "daemon/cluster/questions.h"
 
 /* Unfinished parcels for each partition. It has one owner, or two for a moment; the rest are left
@@ -39,7 +40,7 @@ struct delivery {
     estimates *estimates;
 };
 
-static void tell_of_gap(void *cause, const feed_subscriber *subscriber)
+static void tell_of_gap(void *cause, const pubsub_subscriber *subscriber)
 {
     if (subscriber->failed)
         subscriber->failed(subscriber->context, cause);
@@ -53,7 +54,7 @@ static void report_gap(delivery *self, size_t partition)
                       "reach or behind for too long, or JetStream lost messages",
                       partition);
     log_limited("%s", error.message);
-    feed_each(hub_feed(self->owner->host->hub), tell_of_gap, error.message);
+    pubsub_each(hub_pubsub(self->owner->host->hub), tell_of_gap, error.message);
     interest_repeat(self->owner->interest, partition); /* which brings the mirrors up to date */
 }
 
@@ -61,7 +62,7 @@ static void take_refusal(delivery *self, const wire_report *report, bytes_reader
 {
     wire_refusal head = {0};
     bytes_read(in, &head, sizeof head);
-    hub_id id = {.source = "", .number = head.id};
+    stream_id id = {.source = "", .number = head.id};
     hub_outcome outcome = {.code = head.code, .t = head.t, .id = head.has_id ? &id : NULL};
     outcome.stream = wire_text(in);
     outcome.cause = wire_text(in);
@@ -73,12 +74,12 @@ static void take_event(delivery *self, bytes_reader *in)
 {
     wire_event head = {0};
     bytes_read(in, &head, sizeof head);
-    feed_event event = {.kind = head.event, .t = head.t, .seq = head.seq, .on = head.on};
+    pubsub_event event = {.kind = head.event, .t = head.t, .seq = head.seq, .on = head.on};
     event.stream = wire_text(in);
     event.alarm = wire_text(in);
-    if (!in->failed && event.kind < FEED_MODEL)
-        hub_mirror_event(self->owner->host->hub, &event);
-    if (event.kind == FEED_EXPIRED)
+    if (!in->failed && event.kind < PUBSUB_MODEL)
+        mirror_announce(self->owner->host->hub, &event);
+    if (event.kind == PUBSUB_EXPIRED)
         estimates_forget_mirrors(self->estimates);
 }
 

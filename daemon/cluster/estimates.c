@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/cluster/intake.h"
+#include "daemon/cluster/mirror.h"
 
 /* A model of the report in hand. */
 typedef struct {
@@ -113,10 +114,10 @@ __attribute__((always_inline)) static inline void publish(estimates *self, known
     estimate.seq = name->seq;
     estimate.t = t;
     if (!name->mirror && model_of(self, name->head)->model)
-        name->mirror = hub_mirror_of(front, model_of(self, name->head)->model, update.stream,
-                                     update.stream_size);
+        name->mirror =
+            mirror_of(front, model_of(self, name->head)->model, update.stream, update.stream_size);
     if (name->mirror)
-        hub_mirror(front, name->mirror, &update, self->now);
+        mirror_publish(front, name->mirror, &update, self->now);
 }
 
 void estimates_take_full(estimates *self, bytes_reader *items)
@@ -169,8 +170,7 @@ void estimates_take_standing(estimates *self, bytes_reader *in)
         return;
     const known_model *known = (const known_model *)self->models.data + head.model;
     hub_stream *mirror =
-        known->model ? hub_mirror_of(self->owner->host->hub, known->model, name, strlen(name))
-                     : NULL;
+        known->model ? mirror_of(self->owner->host->hub, known->model, name, strlen(name)) : NULL;
     if (!mirror)
         return;
     filterd_estimate last = {.seq = head.seq,
@@ -180,11 +180,10 @@ void estimates_take_standing(estimates *self, bytes_reader *in)
                              .alarms = head.alarms};
     if (values.size == known->values_size)
         last.values = memcpy(self->values.data, values.data, values.size);
-    mirror->seen = head.seen;
-    mirror->silent = head.silent;
-    mirror->nis = head.nis;
-    mirror->w2 = head.w2;
-    hub_mirror_set(mirror, known->version.model, &last);
+    mirror->named.seen = head.seen;
+    mirror->health.nis = head.nis;
+    mirror->health.w2 = head.w2;
+    mirror_set(mirror, known->version.model, &last, head.silent);
 }
 
 void estimates_forget_mirrors(estimates *self)

@@ -37,7 +37,7 @@ typedef struct {
 } lane;
 
 typedef struct waiter {
-    server_synced *done;
+    backend_synced *done;
     void *context;
     uint64_t deadline;
     size_t first, end; /* the partitions that it still waits for */
@@ -117,35 +117,26 @@ void intake_switch(intake *self, const wire_model *model)
     }
 }
 
-/* In three passes, so that the ticks' digests and waits for memory overlap. */
-static void on_ticks(void *context, hub_model *const *models, const hub_tick *ticks, size_t count)
+void intake_submit(intake *self, const hub_tick *ticks, size_t count)
 {
-    intake *self = context;
-    uint64_t digests[HUB_PREFETCH];
-    lane *lanes[HUB_PREFETCH];
-    for (size_t i = 0; i < count; i++) {
-        digests[i] = wire_digest(ticks[i].stream, ticks[i].stream_size);
-        lanes[i] = &self->lanes[cluster_partition_of(self->owner, digests[i])];
-        roster_prefetch_slot(&lanes[i]->open.names, digests[i]);
-    }
-    for (size_t i = 0; i < count; i++)
-        roster_prefetch_name(&lanes[i]->open.names, &lanes[i]->open.records, ticks[i].stream_size,
-                             digests[i]);
-    for (size_t i = 0; i < count; i++) {
-        draft *open = &lanes[i]->open;
-        if (!draft_is_ready(open, models[i])) {
-            open_batch(self, lanes[i]);
-            draft_name_model(open, self->owner->catalog, models[i]);
+    for (const hub_tick *tick = ticks; tick < ticks + count; tick++) {
+        hub_model *model = hub_admit(self->owner->host->hub, tick);
+        if (!model)
+            continue;
+        uint64_t digest = wire_digest(tick->stream, tick->stream_size);
+        lane *to = &self->lanes[cluster_partition_of(self->owner, digest)];
+        if (!draft_is_ready(&to->open, model)) {
+            open_batch(self, to);
+            draft_name_model(&to->open, self->owner->catalog, model);
         }
-        draft_add_tick(open, models[i], &ticks[i], digests[i]);
+        draft_add_tick(&to->open, model, tick, digest);
+        self->pending_ticks++;
+        self->fresh++;
     }
-    self->pending_ticks += count;
-    self->fresh += count;
 }
 
-static void on_forget(void *context, hub_sender *sender)
+void intake_forget(intake *self, hub_sender *sender)
 {
-    intake *self = context;
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         stubs_forget(&self->lanes[i].open.stubs, sender);
         for (batch *at = self->lanes[i].unanswered; at; at = at->next)
@@ -208,7 +199,7 @@ static void end_wait(intake *self, waiter *wait, const char *cause)
     free(wait);
 }
 
-void intake_wait(intake *self, size_t partition, server_synced *done, void *context)
+void intake_wait(intake *self, size_t partition, backend_synced *done, void *context)
 {
     size_t partitions = self->owner->shelf.partitions;
     waiter *wait = memory_new(1, sizeof *wait + partitions * sizeof *wait->needs);
@@ -235,7 +226,7 @@ uint64_t intake_linger(const intake *self)
     return self->rush_began && now < end ? end - now : 0;
 }
 
-void intake_mark(intake *self, uint64_t *positions, server_synced *done, void *context)
+void intake_mark(intake *self, uint64_t *positions, backend_synced *done, void *context)
 {
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         intake_record(self, i);
@@ -340,8 +331,6 @@ intake *intake_new(cluster *owner)
     for (size_t i = 0; i < owner->shelf.partitions; i++)
         self->lanes[i].log =
             appender_new(owner->bus, shelf_name(&owner->shelf, subject, '.', "log.%zu", i));
-    hub_set_router(owner->host->hub,
-                   &(hub_router){.context = self, .submit = on_ticks, .forget = on_forget});
     return self;
 }
 
@@ -349,7 +338,6 @@ void intake_free(intake *self)
 {
     while (self->waiters)
         end_wait(self, self->waiters, "the daemon is stopping");
-    hub_set_router(self->owner->host->hub, NULL);
     for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
         lane *to = &self->lanes[i];
         while (to->unanswered)

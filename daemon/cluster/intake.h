@@ -20,11 +20,11 @@ filterd_bytes *intake_record(intake *self, size_t partition);
 void intake_switch(intake *self, const wire_model *model);
 
 /* Calls back, now or later, once all that the partition has been given is stored and answered. */
-void intake_wait(intake *self, size_t partition, server_synced *done, void *context);
+void intake_wait(intake *self, size_t partition, backend_synced *done, void *context);
 
 /* The same for all partitions, each of which gets a batch at once. It fills in their positions,
  * which lie after all that has been given, and before all that follows. */
-void intake_mark(intake *self, uint64_t *positions, server_synced *done, void *context);
+void intake_mark(intake *self, uint64_t *positions, backend_synced *done, void *context);
 
 /* Sends the batches that are due. */
 void intake_turn(intake *self);
@@ -46,3 +46,7 @@ uint64_t intake_pending(const intake *self); /* ticks */
 
 /* The longest that JetStream has kept a batch waiting, in milliseconds. */
 uint64_t intake_delay(const intake *self);
+
+/* As in backend.h. */
+void intake_submit(intake *self, const hub_tick *ticks, size_t count);
+void intake_forget(intake *self, hub_sender *sender);

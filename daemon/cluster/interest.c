@@ -83,7 +83,7 @@ void interest_survey(interest *self, const char *text)
     }
 }
 
-static void note_subscriber(void *context, const feed_subscriber *subscriber)
+static void note_subscriber(void *context, const pubsub_subscriber *subscriber)
 {
     pattern_of(context, subscriber->pattern)->subscribed = true;
 }
@@ -101,9 +101,9 @@ static void drop_unwanted_mirrors(interest *self)
 {
     hub *front = self->owner->host->hub;
     for (hub_model *model = hub_models(front); model; model = model->hh.next) {
-        for (hub_stream *stream = model->streams, *next; stream; stream = next) {
-            next = stream->next;
-            if (!is_wanted(self, stream->name))
+        for (hub_stream *stream = hub_first(model), *next; stream; stream = next) {
+            next = hub_next(stream);
+            if (!is_wanted(self, stream->named.name))
                 hub_remove(front, stream);
         }
     }
@@ -129,15 +129,15 @@ static void drop_ended(interest *self, uint64_t now)
 
 void interest_turn(interest *self)
 {
-    const feed *subscribers = hub_feed(self->owner->host->hub);
+    const pubsub *subscribers = hub_pubsub(self->owner->host->hub);
     uint64_t now = bus_now(self->owner->bus);
-    if (self->withdrawn || (feed_serial(subscribers) == self->serial && now < self->next_review))
+    if (self->withdrawn || (pubsub_serial(subscribers) == self->serial && now < self->next_review))
         return;
-    self->serial = feed_serial(subscribers);
+    self->serial = pubsub_serial(subscribers);
     self->next_review = now + REVIEW_MS;
     for (pattern *at = self->patterns; at; at = at->hh.next)
         at->subscribed = false;
-    feed_each(subscribers, note_subscriber, self);
+    pubsub_each(subscribers, note_subscriber, self);
     drop_ended(self, now);
     if (self->changed)
         announce(self);

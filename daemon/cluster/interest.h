@@ -9,7 +9,7 @@ typedef struct interest interest;
 interest *interest_new(cluster *owner);
 void interest_free(interest *self);
 
-/* As in server_remote. The list is queued before they return. */
+/* As in backend.h. The list is queued before they return. */
 void interest_want(interest *self, const char *text);
 void interest_survey(interest *self, const char *text);
 

@@ -19,7 +19,7 @@ machine *machine_new(const cluster *owner, size_t partition)
     self->settings.max_name = JOURNAL_MAX_NAME;
     self->settings.max_ahead = INT64_MAX;
     self->view.config = &self->settings;
-    self->view.hub = hub_new_beside(owner->host->hub, &self->settings, &self->view.stats);
+    self->view.hub = hub_new(&self->settings, &self->view.stats, owner->host->workers);
     return self;
 }
 
@@ -234,7 +234,8 @@ machine_result machine_apply(machine *self, bytes_reader batch)
 bool machine_needs_sweeps(const machine *self)
 {
     for (const machine_model *at = self->models; at; at = at->next)
-        if (at->model->streams && (at->model->info->spec->silent || at->model->info->spec->expire))
+        if (at->model->streams.count &&
+            (at->model->info->spec->silent || at->model->info->spec->expire))
             return true;
     return false;
 }

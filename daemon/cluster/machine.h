@@ -33,7 +33,7 @@ typedef struct machine_session {
     size_t last_width;
     const char *last_stream; /* with these two: several of its patterns may match */
     uint64_t last_seq;
-    feed_event last_event;
+    pubsub_event last_event;
     struct machine_session *prev, *next, *next_reporting;
 } machine_session;
 

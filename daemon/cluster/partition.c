@@ -48,7 +48,7 @@ struct partition {
     int64_t work, save_work; /* nanoseconds since the checkpoint; of making it */
     size_t read, save_size;
 
-    feed_subscription *publisher;
+    pubsub_subscription *publisher;
     filterd_bytes subject, json;
 };
 
@@ -59,7 +59,7 @@ static void unload(partition *self)
     if (self->log)
         cursor_free(self->log);
     if (self->machine && self->publisher)
-        feed_unsubscribe(hub_feed(self->machine->view.hub), self->publisher);
+        pubsub_unsubscribe(hub_pubsub(self->machine->view.hub), self->publisher);
     if (self->machine)
         machine_free(self->machine);
     filterd_bytes_free(&self->state);
@@ -119,9 +119,9 @@ static void restore(partition *self)
     if (self->doubt.position > self->saved_position)
         self->machine->warn_at = self->doubt.position;
     if (owner->host->config->nats_publish)
-        self->publisher = feed_subscribe(
-            hub_feed(self->machine->view.hub),
-            &(feed_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
+        self->publisher = pubsub_subscribe(
+            hub_pubsub(self->machine->view.hub),
+            &(pubsub_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
             NULL);
     self->log = partition_read_log(owner, self->number, self->saved_position);
     log_debug("partition %zu: owned, from position %" PRIu64, self->number, self->saved_position);
@@ -224,7 +224,7 @@ static void checkpoint(partition *self, uint64_t now)
 static void keep_time(partition *self)
 {
     cluster *owner = self->owner;
-    if (cursor_lag(self->log) < 2 && !owner->host->remote.trouble &&
+    if (cursor_lag(self->log) < 2 && !owner->host->backend.trouble &&
         machine_needs_sweeps(self->machine))
         wire_put_byte(intake_record(owner->intake, self->number), RECORD_SWEEP);
     uint64_t clock = members_clock(owner->members);

@@ -2,13 +2,13 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/intake.h"
-#include "daemon/query.h"
+#include "daemon/query/query.h"
 #include "proto/rpc/pack.h"
 
 typedef struct {
     questions *all;
     uint64_t number;
-    server_answered *done;
+    backend_answered *done;
     void *context;
     bool merges; /* it is `streams`, which every partition answers */
     int64_t limit;
@@ -110,7 +110,7 @@ static void send_to(questions *self, size_t partition, const char *method,
 }
 
 void questions_ask(questions *self, const char *method, msgpack_object_array params,
-                   server_answered *done, void *context)
+                   backend_answered *done, void *context)
 {
     filterd_bytes packed = {0};
     pack_object(&packed, (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = params});
@@ -155,22 +155,13 @@ void questions_take(questions *self, uint64_t number, rpc_code code, bytes_reade
 rpc_code questions_answer(server *view, const char *method, bytes_reader params, filterd_bytes *out,
                           filterd_error *error)
 {
-    static const struct {
-        const char *name;
-        query *run;
-    } known[] = {{"get", query_get},
-                 {"forecast", query_forecast},
-                 {"smooth", query_smooth},
-                 {"streams", query_streams},
-                 {"reset", query_reset}};
     msgpack_unpacked value;
     msgpack_unpacked_init(&value);
     bool whole = msgpack_unpack_next(&value, (const char *)params.data, params.size, NULL) > 0 &&
                  value.data.type == MSGPACK_OBJECT_ARRAY;
-    rpc_code code = rpc_fail(error, RPC_UNSUPPORTED, "the stream's owner cannot answer %s", method);
-    for (size_t i = 0; whole && i < COUNT_OF(known); i++)
-        if (!strcmp(method, known[i].name))
-            code = known[i].run(view, value.data.via.array, out, error);
+    rpc_code code =
+        whole ? query_run(view->hub, method, value.data.via.array, out, error)
+              : rpc_fail(error, RPC_UNSUPPORTED, "the stream's owner cannot answer %s", method);
     msgpack_unpacked_destroy(&value);
     return code;
 }

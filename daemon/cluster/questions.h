@@ -11,9 +11,9 @@ questions *questions_new(cluster *owner);
 /* After the intake, which ends every wait. */
 void questions_free(questions *self);
 
-/* As in server_remote. */
+/* As in backend.h. */
 void questions_ask(questions *self, const char *method, msgpack_object_array params,
-                   server_answered *done, void *context);
+                   backend_answered *done, void *context);
 
 /* One partition's answer: the result, or with a code the cause. */
 void questions_take(questions *self, uint64_t number, rpc_code code, bytes_reader answer);

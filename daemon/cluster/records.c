@@ -13,24 +13,10 @@ static bool is_outdated(const machine *self, const hub_tick *tick)
     return false;
 }
 
-static void refuse(machine *self, const hub_tick *tick, rpc_code code, const char *cause)
-{
-    char name[JOURNAL_MAX_NAME + 1];
-    snprintf(name, sizeof name, "%.*s", (int)tick->stream_size, tick->stream);
-    if (code != RPC_DUPLICATE)
-        hub_flush(self->view.hub); /* refusals come in the order of their ticks */
-    self->sender.done(&self->sender, &(hub_outcome){.tag = tick->tag,
-                                                    .code = code,
-                                                    .cause = cause,
-                                                    .stream = name,
-                                                    .t = tick->t,
-                                                    .id = tick->id});
-}
-
-static inline hub_id read_id(bytes_reader *in)
+static inline stream_id read_id(bytes_reader *in)
 {
     bytes_reader source = wire_blob(in);
-    return (hub_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
+    return (stream_id){(const char *)source.data, source.size, (int64_t)bytes_read_u64(in)};
 }
 
 /* Takes what follows a tick's name, or would. False if it is malformed. */
@@ -54,7 +40,7 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
     machine *self = batch->machine;
     if (!name->text)
         return;
-    hub_id id;
+    stream_id id;
     hub_tick tick = {.stream = name->text,
                      .stream_size = name->size,
                      .t = flags & TICK_NOW ? RPC_NOW : t,
@@ -68,13 +54,11 @@ __attribute__((always_inline)) static inline void submit(machine_batch *batch,
         id = read_id(&(bytes_reader){rest + name->value_count * sizeof(double), SIZE_MAX, false});
         tick.id = &id;
     }
-    filterd_error error;
-    rpc_code code = self->outdated.size && is_outdated(self, &tick)
-                        ? rpc_fail(&error, RPC_BAD_VALUES,
-                                   "the model's fields changed while the tick was on its way")
-                        : hub_submit(self->view.hub, &tick, &error);
-    if (code)
-        refuse(self, &tick, code, error.message);
+    if (self->outdated.size && is_outdated(self, &tick))
+        hub_refuse(self->view.hub, &tick, RPC_BAD_VALUES,
+                   "the model's fields changed while the tick was on its way");
+    else
+        hub_submit(self->view.hub, &tick, 1);
 }
 
 /* For a stream that it does not have. */

@@ -21,10 +21,10 @@
 #define FALLEN_BEHIND "the replay fell so far behind that its part of the log was deleted"
 
 typedef struct rerun {
-    bus_errand errand;               /* first, so that it can be cast back */
-    reruns *all;                     /* NULL once the daemon has stopped */
-    feed_subscription *subscription; /* NULL once it has ended */
-    feed_subscription *live;         /* passes on what comes of the partitions that are done */
+    bus_errand errand;                 /* first, so that it can be cast back */
+    reruns *all;                       /* NULL once the daemon has stopped */
+    pubsub_subscription *subscription; /* NULL once it has ended */
+    pubsub_subscription *live;         /* passes on what comes of the partitions that are done */
     enum {
         SYNCING, /* it outlives its end in these two, until it is called back */
         LOADING,
@@ -35,8 +35,8 @@ typedef struct rerun {
     struct rerun *prev, *next;
 
     machine *machine;
-    feed_subscription *listener; /* to the machine */
-    cursor *log;                 /* NULL until the machine is restored */
+    pubsub_subscription *listener; /* to the machine */
+    cursor *log;                   /* NULL until the machine is restored */
     spool estimates;
     bool sending;    /* those of the batch in hand */
     uint64_t digest; /* of those, if it lies past `base` */
@@ -60,9 +60,9 @@ struct reruns {
     rerun *list;
 };
 
-static const feed_subscriber *subscriber_of(const rerun *self)
+static const pubsub_subscriber *subscriber_of(const rerun *self)
 {
-    return feed_subscriber_of(self->subscription);
+    return pubsub_subscriber_of(self->subscription);
 }
 
 static bool takes_all_that_is_kept(const rerun *self)
@@ -80,7 +80,7 @@ static void unload(rerun *self)
     if (self->log)
         cursor_free(self->log);
     if (self->listener)
-        feed_unsubscribe(hub_feed(self->machine->view.hub), self->listener);
+        pubsub_unsubscribe(hub_pubsub(self->machine->view.hub), self->listener);
     if (self->machine)
         machine_free(self->machine);
     self->log = NULL;
@@ -102,7 +102,7 @@ static void end(void *context)
     rerun *self = context;
     unload(self);
     spool_free(&self->estimates);
-    feed_unsubscribe(hub_feed(self->all->owner->host->hub), self->live);
+    pubsub_unsubscribe(hub_pubsub(self->all->owner->host->hub), self->live);
     self->subscription = NULL;
     if (self->stage > LOADING)
         dispose(self);
@@ -111,9 +111,9 @@ static void end(void *context)
 /* The subscription stays held, and so silent, until its owner ends it. */
 static void fail(rerun *self, const char *cause)
 {
-    const feed_subscriber *subscriber = subscriber_of(self);
+    const pubsub_subscriber *subscriber = subscriber_of(self);
     subscriber->failed(subscriber->context, cause);
-    feed_hold(self->subscription, NULL, NULL);
+    pubsub_hold(self->subscription, NULL, NULL);
     end(self);
 }
 
@@ -130,7 +130,7 @@ static void on_live_estimate(void *context, const hub_update *update)
         subscriber_of(self)->estimate(subscriber_of(self)->context, update);
 }
 
-static void on_live_event(void *context, const feed_event *event)
+static void on_live_event(void *context, const pubsub_event *event)
 {
     const rerun *self = context;
     if (!event->stream || is_done(self, event->stream))
@@ -191,9 +191,9 @@ static void on_loaded(bus_errand *errand)
     renew_deadline(self);
     const char *pattern = subscriber_of(self)->pattern;
     machine_follow(self->machine, self->whole ? ">" : pattern);
-    self->listener = feed_subscribe(
-        hub_feed(self->machine->view.hub),
-        &(feed_subscriber){.pattern = pattern, .context = self, .estimate = on_estimate}, NULL);
+    self->listener = pubsub_subscribe(
+        hub_pubsub(self->machine->view.hub),
+        &(pubsub_subscriber){.pattern = pattern, .context = self, .estimate = on_estimate}, NULL);
 }
 
 static void plan_load(rerun *self)
@@ -253,7 +253,7 @@ static bool join(rerun *self)
     self->doubt = (cursor_doubt){0};
     if (++self->partition < self->shelf.partitions)
         return true;
-    feed_release(self->subscription);
+    pubsub_release(self->subscription);
     end(self);
     return false;
 }
@@ -361,7 +361,7 @@ bool reruns_turn(reruns *self)
     return false;
 }
 
-rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t from,
+rpc_code reruns_begin(reruns *self, pubsub_subscription *subscription, uint64_t from,
                       filterd_error *error)
 {
     cluster *owner = self->owner;
@@ -373,15 +373,15 @@ rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t fr
     added->subscription = subscription;
     added->shelf = owner->shelf;
     added->cursor = from;
-    added->live = feed_subscribe(hub_feed(owner->host->hub),
-                                 &(feed_subscriber){.pattern = subscriber_of(added)->pattern,
-                                                    .uncounted = true,
-                                                    .context = added,
-                                                    .estimate = on_live_estimate,
-                                                    .event = on_live_event},
-                                 NULL);
+    added->live = pubsub_subscribe(hub_pubsub(owner->host->hub),
+                                   &(pubsub_subscriber){.pattern = subscriber_of(added)->pattern,
+                                                        .uncounted = true,
+                                                        .context = added,
+                                                        .estimate = on_live_estimate,
+                                                        .event = on_live_event},
+                                   NULL);
     DL_APPEND(self->list, added);
-    feed_hold(subscription, end, added);
+    pubsub_hold(subscription, end, added);
     bookmarks_sync(owner->bookmarks, on_synced, added);
     return RPC_OK;
 }

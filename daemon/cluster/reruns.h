@@ -13,7 +13,7 @@ reruns *reruns_new(cluster *owner);
 void reruns_free(reruns *self);
 
 /* As `replay` in server_store. The owners must be sending the pattern's estimates already. */
-rpc_code reruns_begin(reruns *self, feed_subscription *subscription, uint64_t from,
+rpc_code reruns_begin(reruns *self, pubsub_subscription *subscription, uint64_t from,
                       filterd_error *error);
 
 /* True if there is more to do at once. */

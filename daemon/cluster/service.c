@@ -16,6 +16,7 @@
 #include "daemon/cluster/partition.h"
 #include "daemon/cluster/questions.h"
 #include "daemon/cluster/reruns.h"
+#include "daemon/local.h"
 #include "proto/rpc/names.h"
 
 #define CHORES_MS 50
@@ -81,11 +82,11 @@ static void check_health(cluster *self)
         trouble = "NATS is unreachable";
     else if (intake_delay(self->intake) > CLUSTER_PATIENCE_MS / 2)
         trouble = "JetStream does not store ticks";
-    if (trouble && trouble != self->host->remote.trouble)
+    if (trouble && trouble != self->host->backend.trouble)
         log_error("cluster: %s; ticks are kept, and senders paused when there are many", trouble);
-    else if (!trouble && self->host->remote.trouble)
+    else if (!trouble && self->host->backend.trouble)
         log_info("cluster: ticks flow again");
-    self->host->remote.trouble = trouble;
+    self->host->backend.trouble = trouble;
 }
 
 static void rebalance(cluster *self)
@@ -122,55 +123,60 @@ static void on_chores(uv_timer_t *timer)
             partition_chore(self->partitions[i]);
 }
 
-static void remote_ask(void *context, const char *method, msgpack_object_array params,
-                       server_answered *done, void *done_context)
+static void remote_ask(backend *store, const char *method, msgpack_object_array params,
+                       backend_answered *done, void *done_context)
 {
-    questions_ask(((cluster *)context)->questions, method, params, done, done_context);
+    questions_ask(((cluster *)store->context)->questions, method, params, done, done_context);
 }
 
-static void remote_settle(void *context, const char *stream, size_t size, server_synced *done,
+static void remote_settle(backend *store, const char *stream, size_t size, backend_synced *done,
                           void *done_context)
 {
-    cluster *self = context;
+    cluster *self = store->context;
     intake_wait(self->intake,
                 stream ? cluster_partition_of(self, wire_digest(stream, size)) : INTAKE_ALL, done,
                 done_context);
 }
 
-static void remote_sync(void *context, server_synced *done, void *done_context)
+static void remote_sync(backend *store, backend_synced *done, void *done_context)
 {
-    cluster *self = context;
+    cluster *self = store->context;
     if (self->bookmarks)
         bookmarks_sync(self->bookmarks, done, done_context);
     else
-        remote_settle(context, NULL, 0, done, done_context);
+        remote_settle(store, NULL, 0, done, done_context);
 }
 
-static rpc_code remote_replay(void *context, feed_subscription *subscription, uint64_t position,
+static rpc_code remote_replay(backend *store, pubsub_subscription *subscription, uint64_t position,
                               filterd_error *error)
 {
-    return reruns_begin(((cluster *)context)->reruns, subscription, position, error);
+    return reruns_begin(((cluster *)store->context)->reruns, subscription, position, error);
 }
 
-static void remote_want(void *context, const char *pattern)
+static void remote_watch(backend *store, const char *pattern, bool survey)
 {
-    interest_want(((cluster *)context)->interest, pattern);
+    (survey ? interest_survey : interest_want)(((cluster *)store->context)->interest, pattern);
 }
 
-static void remote_survey(void *context, const char *pattern)
+static void remote_submit(backend *store, const hub_tick *ticks, size_t count)
 {
-    interest_survey(((cluster *)context)->interest, pattern);
+    intake_submit(((cluster *)store->context)->intake, ticks, count);
 }
 
-static void remote_offer(void *context, const char *name, const filterd_model *version,
+static void remote_forget(backend *store, hub_sender *sender)
+{
+    intake_forget(((cluster *)store->context)->intake, sender);
+}
+
+static void remote_offer(backend *store, const char *name, const filterd_model *version,
                          filterd_source *source)
 {
-    catalog_offer(((cluster *)context)->catalog, name, version, source);
+    catalog_offer(((cluster *)store->context)->catalog, name, version, source);
 }
 
-static void remote_spread(void *context, server_synced *done, void *done_context)
+static void remote_spread(backend *store, backend_synced *done, void *done_context)
 {
-    catalog_spread(((cluster *)context)->catalog, done, done_context);
+    catalog_spread(((cluster *)store->context)->catalog, done, done_context);
 }
 
 static bool check_settings(const config *settings, filterd_error *error)
@@ -236,8 +242,7 @@ static void stop(void *state)
     questions_free(all->questions);
     free(all->partitions);
     bus_close(all->bus);
-    all->host->remote = (server_remote){0};
-    all->host->store = (server_store){0};
+    all->host->backend = local_backend;
     uv_close((uv_handle_t *)&self->chores, on_closed);
 }
 
@@ -263,20 +268,22 @@ static void assemble(node *self, uint64_t last_report)
     all->questions = questions_new(all);
     all->delivery = delivery_new(all, last_report);
     all->couriers = couriers_new(all);
-    host->store = (server_store){.context = all, .sync = remote_sync};
+    host->backend = (backend){.context = all,
+                              .remote = true,
+                              .submit = remote_submit,
+                              .forget = remote_forget,
+                              .settle = remote_settle,
+                              .sync = remote_sync,
+                              .ask = remote_ask,
+                              .watch = remote_watch,
+                              .offer = remote_offer,
+                              .settle_models = remote_spread};
     if (host->config->data) {
         all->bookmarks = bookmarks_new(all);
         all->reruns = reruns_new(all);
-        host->store.replay = remote_replay;
+        host->backend.replay = remote_replay;
         tell_of_directory(host->config->data);
     }
-    host->remote = (server_remote){.context = all,
-                                   .ask = remote_ask,
-                                   .settle = remote_settle,
-                                   .want = remote_want,
-                                   .survey = remote_survey,
-                                   .offer = remote_offer,
-                                   .spread = remote_spread};
     uv_timer_init(host->loop, &self->chores);
     uv_timer_init(host->loop, &self->alarm);
     self->chores.data = self->alarm.data = self;
@@ -320,7 +327,7 @@ static bool start(server *host, void **state, filterd_error *error)
 
 static bool join(server *host, void **state, filterd_error *error)
 {
-    node *self = host->remote.context;
+    node *self = host->backend.remote ? host->backend.context : NULL;
     if (!self)
         return true;
     cluster *all = &self->cluster;
@@ -368,4 +375,5 @@ static void leave(void *state)
     uv_timer_stop(&self->chores);
 }
 
-const server_service cluster_service = {start, stop}, cluster_join_service = {join, leave};
+const server_service cluster_service = {.start = start, .stop = stop},
+                     cluster_join_service = {.start = join, .stop = leave};

@@ -115,10 +115,10 @@ static void on_estimate(void *context, const hub_update *update)
     put_estimate(session, ITEM_ESTIMATE, update);
 }
 
-static void on_event(void *context, const feed_event *event)
+static void on_event(void *context, const pubsub_event *event)
 {
     machine_session *session = context;
-    const feed_event *last = &session->last_event;
+    const pubsub_event *last = &session->last_event;
     if (!event->stream ||
         (last->stream == event->stream && last->kind == event->kind && last->seq == event->seq &&
          last->alarm == event->alarm && last->on == event->on))
@@ -133,24 +133,24 @@ static void on_event(void *context, const feed_event *event)
     filterd_bytes_append(out, &head, sizeof head);
     wire_put_text(out, event->stream);
     wire_put_text(out, event->alarm ? event->alarm : "");
-    if (event->kind == FEED_EXPIRED)
+    if (event->kind == PUBSUB_EXPIRED)
         forget_addresses(session);
 }
 
 void sessions_watch(machine_session *session, bytes_reader patterns)
 {
     forget_addresses(session);
-    feed *subscribers = hub_feed(session->machine->view.hub);
+    pubsub *subscribers = hub_pubsub(session->machine->view.hub);
     for (size_t i = 0; i < session->subscriptions.size / sizeof(void *); i++)
-        feed_unsubscribe(subscribers, ((void **)session->subscriptions.data)[i]);
+        pubsub_unsubscribe(subscribers, ((void **)session->subscriptions.data)[i]);
     session->subscriptions.size = session->patterns.size = 0;
     if (session->machine->followed || !patterns.size || patterns.data[patterns.size - 1])
         return;
     filterd_bytes_append(&session->patterns, patterns.data, patterns.size);
-    feed_subscriber subscriber = {.context = session, .estimate = on_estimate, .event = on_event};
+    pubsub_subscriber subscriber = {.context = session, .estimate = on_estimate, .event = on_event};
     for (size_t at = 0; at < patterns.size; at += strlen(subscriber.pattern) + 1) {
         subscriber.pattern = (const char *)patterns.data + at;
-        void *added = feed_subscribe(subscribers, &subscriber, NULL);
+        void *added = pubsub_subscribe(subscribers, &subscriber, NULL);
         if (added)
             filterd_bytes_append(&session->subscriptions, &added, sizeof added);
     }
@@ -161,22 +161,22 @@ void sessions_watch(machine_session *session, bytes_reader patterns)
 static void put_standing(machine_session *session, const hub_stream *stream)
 {
     filterd_estimate last;
-    if (!filterd_stream_last(stream->state, &last))
-        last = (filterd_estimate){.t = filterd_stream_time(stream->state)};
+    if (!filterd_stream_last(stream->named.state, &last))
+        last = (filterd_estimate){.t = filterd_stream_time(stream->named.state)};
     wire_standing head = {.kind = ITEM_STANDING,
                           .engines = (uint8_t)last.engines,
                           .silent = stream->silent,
                           .model = place_model(session, stream->model->form),
                           .flags = last.flags,
-                          .seq = filterd_stream_seq(stream->state),
+                          .seq = filterd_stream_seq(stream->named.state),
                           .alarms = last.alarms,
                           .t = last.t,
-                          .seen = stream->seen,
-                          .nis = stream->nis,
-                          .w2 = stream->w2};
+                          .seen = stream->named.seen,
+                          .nis = stream->health.nis,
+                          .w2 = stream->health.w2};
     filterd_bytes *out = sessions_items(session);
     filterd_bytes_append(out, &head, sizeof head);
-    wire_put_text(out, stream->name);
+    wire_put_text(out, stream->named.name);
     wire_put_blob(out, last.values,
                   last.values ? stream->model->info->layout.size * sizeof(double) : 0);
 }
@@ -186,8 +186,8 @@ void sessions_survey(machine_session *session, const char *pattern)
     if (session->machine->followed || !names_check_pattern(pattern, strlen(pattern), NULL))
         return;
     for (const machine_model *at = session->machine->models; at; at = at->next)
-        for (const hub_stream *stream = at->model->streams; stream; stream = stream->next)
-            if (at->model->serving && names_match(pattern, stream->name))
+        for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream))
+            if (at->model->serving && names_match(pattern, stream->named.name))
                 put_standing(session, stream);
 }
 

@@ -1,5 +1,6 @@
 /* A machine as bytes: a format and the position, then its models, sessions and streams. */
 #include "daemon/cluster/machine.h"
+#include "daemon/cluster/saved.h"
 #include "proto/rpc/names.h"
 
 void machine_save(const machine *self, filterd_bytes *out)
@@ -20,10 +21,10 @@ void machine_save(const machine *self, filterd_bytes *out)
     }
 
     for (const machine_model *at = self->models; at; at = at->next) {
-        for (const hub_stream *stream = at->model->streams; stream; stream = stream->next) {
+        for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream)) {
             part.size = 0;
-            hub_save(stream, &part);
-            wire_put_text(out, stream->name);
+            saved_write(stream, &part);
+            wire_put_text(out, stream->named.name);
             wire_put_blob(out, part.data, part.size);
         }
     }
@@ -66,7 +67,7 @@ machine_result machine_restore(machine *self, bytes_reader in, filterd_error *er
         bytes_reader saved = wire_blob(&in);
         if (self->followed && !names_match(self->followed, name))
             self->skipped++;
-        else if (!hub_restore(self->view.hub, name, strlen(name), saved.data, saved.size, error))
+        else if (!saved_restore(self->view.hub, name, saved, error))
             return MACHINE_FAILED;
     }
     for (const machine_model *at = self->models; at; at = at->next)

@@ -1,9 +1,9 @@
 /* The cluster in `stats` and /metrics, as this daemon has last heard of it. */
 #include "core/base/memory.h"
+#include "daemon/base/prometheus.h"
 #include "daemon/cluster/intake.h"
 #include "daemon/cluster/members.h"
 #include "daemon/cluster/reruns.h"
-#include "daemon/web/prometheus.h"
 #include "proto/rpc/pack.h"
 
 typedef struct {
@@ -55,7 +55,7 @@ void cluster_stats(void *context, filterd_bytes *out)
     pack_map(out, 10);
     pack_key_text(out, "node", self->node);
     pack_key_bool(out, "connected", bus_is_connected(self->bus));
-    pack_key_text(out, "trouble", self->host->remote.trouble);
+    pack_key_text(out, "trouble", self->host->backend.trouble);
     pack_key_uint(out, "pending", intake_pending(self->intake));
     pack_key_uint(out, "checkpoints", self->checkpoints);
     pack_key_uint(out, "repeats", self->repeats);

@@ -50,7 +50,7 @@ void spool_add(spool *self, const char *stream, const filterd_model *model,
     self->entries.size += entry_size(&item);
 }
 
-static void send_entry(spool *self, entry *item, const feed_subscriber *subscriber)
+static void send_entry(spool *self, entry *item, const pubsub_subscriber *subscriber)
 {
     const filterd_model_info *info = item->under->info;
     filterd_estimate *estimate = &item->estimate;
@@ -67,12 +67,12 @@ static void send_entry(spool *self, entry *item, const feed_subscriber *subscrib
     for (size_t i = 0; subscriber->event && estimate->alarms_changed && i < info->alarms; i++)
         if (estimate->alarms_changed >> i & 1)
             subscriber->event(subscriber->context,
-                              &(feed_event){.kind = FEED_ALARM,
-                                            .t = estimate->t,
-                                            .stream = stream,
-                                            .seq = estimate->seq,
-                                            .alarm = info->spec->alarms.items[i].name.text,
-                                            .on = estimate->alarms >> i & 1});
+                              &(pubsub_event){.kind = PUBSUB_ALARM,
+                                              .t = estimate->t,
+                                              .stream = stream,
+                                              .seq = estimate->seq,
+                                              .alarm = info->spec->alarms.items[i].name.text,
+                                              .on = estimate->alarms >> i & 1});
 }
 
 static void empty(spool *self)
@@ -86,7 +86,7 @@ static void empty(spool *self)
     }
 }
 
-bool spool_send(spool *self, const feed_subscriber *subscriber, bool all)
+bool spool_send(spool *self, const pubsub_subscriber *subscriber, bool all)
 {
     bool any = false;
     while (spool_bytes(self) && (all || subscriber->has_room(subscriber->context))) {

@@ -1,7 +1,7 @@
 /* Estimates that wait, in order, for a subscriber. One thread uses a spool at a time. */
 #pragma once
 
-#include "daemon/hub/feed.h"
+#include "daemon/hub/pubsub.h"
 
 /* Starts as {0}. */
 typedef struct {
@@ -17,7 +17,7 @@ void spool_add(spool *self, const char *stream, const filterd_model *model,
 
 /* Gives the subscriber the estimates and their alarms: as many as it has room for, or with `all`
  * every one. Returns whether it gave any. */
-bool spool_send(spool *self, const feed_subscriber *subscriber, bool all);
+bool spool_send(spool *self, const pubsub_subscriber *subscriber, bool all);
 
 static inline size_t spool_bytes(const spool *self)
 {

@@ -3,7 +3,7 @@
  * Comparing stats sees edits, renames and swapped symbolic links alike, on any file system. */
 #pragma once
 
-#include "daemon/hub/table.h"
+#include "core/streams/hash.h"
 #include "proto/model/load.h"
 
 /* What is known of one model's files, from scan to scan. */

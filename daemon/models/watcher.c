@@ -21,7 +21,7 @@ struct watcher {
     server *host;
     uv_timer_t timer;
     waiter *waiting; /* for a scan that has yet to begin */
-    bool scanning, stopping, started, unreadable;
+    bool scanning, stopping, unreadable;
 
     /* The worker's while it scans. */
     uv_work_t work;
@@ -31,23 +31,15 @@ struct watcher {
     filterd_error error;
 };
 
-static void install(watcher *self, scan_entry *entry, const hub_model *before)
+/* With NULL, for a model whose file has gone. */
+static void offer(watcher *self, const char *name, scan_entry *entry)
 {
-    const server_remote *remote = &self->host->remote;
-    if (remote->offer) {
-        hub_set_error(self->host->hub, entry->name, NULL);
-        remote->offer(remote->context, entry->name, entry->model, &entry->source);
+    backend *store = &self->host->backend;
+    if (store->remote) /* the version in force changes later, if at all */
+        hub_set_error(self->host->hub, name, NULL);
+    store->offer(store, name, entry ? entry->model : NULL, entry ? &entry->source : NULL);
+    if (entry)
         entry->model = NULL;
-        return;
-    }
-    bool same = before && before->serving && !strcmp(before->info->hash, entry->hash);
-    const hub_model *model =
-        hub_install(self->host->hub, entry->name, entry->model, &entry->source);
-    entry->model = NULL;
-    self->host->stats.reloads += self->started && !same;
-    log_info("model %s: serving %s", model->name, model->info->hash);
-    if (model->info->warning)
-        log_warning("model %s: %s", model->name, model->info->warning);
 }
 
 static void report(watcher *self, scan_entry *entry, const hub_model *before)
@@ -65,18 +57,10 @@ static void report(watcher *self, scan_entry *entry, const hub_model *before)
     entry->error = NULL;
 }
 
-static void retire(watcher *self, hub_model *model)
+static void retire(watcher *self, const hub_model *model)
 {
-    if (!model || !(model->serving || model->error))
-        return;
-    const server_remote *remote = &self->host->remote;
-    if (remote->offer) {
-        hub_set_error(self->host->hub, model->name, NULL);
-        remote->offer(remote->context, model->name, NULL, NULL);
-        return;
-    }
-    log_info("model %s: its file is gone, so it is no longer served", model->name);
-    hub_retire(self->host->hub, model);
+    if (model && (model->serving || model->error))
+        offer(self, model->name, NULL);
 }
 
 static void apply(watcher *self)
@@ -85,7 +69,7 @@ static void apply(watcher *self)
         next = entry->hh.next;
         hub_model *model = hub_find_model(self->host->hub, entry->name, strlen(entry->name));
         if (entry->model) {
-            install(self, entry, model);
+            offer(self, entry->name, entry);
         } else if (entry->error) {
             report(self, entry, model);
         } else if (entry->absent >= (self->now ? 1 : ABSENT_SCANS)) {
@@ -201,9 +185,8 @@ static bool start(server *host, void **state, filterd_error *error)
         log_warning("%s has no NAME.yaml yet; models are loaded as they appear",
                     host->config->models);
     apply(self);
-    if (!host->remote.offer)
+    if (!host->backend.remote)
         retire_unlisted(self);
-    self->started = true;
 
     uv_timer_init(host->loop, &self->timer);
     self->timer.data = self->work.data = self;
@@ -222,4 +205,4 @@ static void stop(void *state)
         finish(self);
 }
 
-const server_service watcher_service = {start, stop};
+const server_service watcher_service = {.start = start, .stop = stop};

@@ -2,7 +2,8 @@
 #include <math.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/query.h"
+#include "daemon/query/methods.h"
+#include "daemon/query/query.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
@@ -38,45 +39,48 @@ static rpc_code read_selection(msgpack_object_array params, selection *out, filt
 static void pack_stream(const hub_stream *stream, int64_t now, filterd_bytes *out)
 {
     filterd_estimate last;
-    int64_t t = filterd_stream_time(stream->state);
+    int64_t t = filterd_stream_time(stream->named.state);
     pack_map(out, 9);
-    pack_key_text(out, "stream", stream->name);
+    pack_key_text(out, "stream", stream->named.name);
     pack_key_text(out, "model", stream->model->name);
-    pack_key_uint(out, "seq", filterd_stream_seq(stream->state));
+    pack_key_uint(out, "seq", filterd_stream_seq(stream->named.state));
     pack_text(out, "t");
     if (t == INT64_MIN)
         pack_nil(out);
     else
         pack_int(out, t);
-    pack_key_real(out, "age", 1e-9 * (double)(now - stream->seen));
+    pack_key_real(out, "age", 1e-9 * (double)(now - stream->named.seen));
     pack_text(out, "flags");
-    rpc_pack_flags(out, filterd_stream_last(stream->state, &last) ? last.flags : 0);
+    rpc_pack_flags(out, filterd_stream_last(stream->named.state, &last) ? last.flags : 0);
     pack_text(out, "alarms");
     query_pack_alarms(stream, out);
-    pack_key_real(out, "nis", stream->nis);
-    pack_key_real(out, "w2", stream->w2);
+    pack_key_real(out, "nis", stream->health.nis);
+    pack_key_real(out, "w2", stream->health.w2);
 }
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp((*(hub_stream *const *)a)->name, (*(hub_stream *const *)b)->name);
+    return strcmp((*(hub_stream *const *)a)->named.name, (*(hub_stream *const *)b)->named.name);
 }
 
-rpc_code query_streams(server *host, msgpack_object_array params, filterd_bytes *out,
+rpc_code query_streams(hub *streams, msgpack_object_array params, filterd_bytes *out,
                        filterd_error *error)
 {
     selection wanted;
     rpc_code code = read_selection(params, &wanted, error);
     if (code)
         return code;
-    hub_flush(host->hub);
-    const hub_stream **found = calloc(host->stats.streams + 1, sizeof *found);
+    size_t total = 0;
+    for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
+        total += model->streams.count;
+    const hub_stream **found = calloc(total + 1, sizeof *found);
     if (!found)
         return rpc_fail(error, RPC_MEMORY, "out of memory");
     size_t count = 0;
-    for (const hub_model *model = hub_models(host->hub); model; model = model->hh.next)
-        for (const hub_stream *at = model->serving ? model->streams : NULL; at; at = at->next)
-            if (names_match(wanted.pattern, at->name) && strcmp(at->name, wanted.after) > 0)
+    for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
+        for (const hub_stream *at = model->serving ? hub_first(model) : NULL; at; at = hub_next(at))
+            if (names_match(wanted.pattern, at->named.name) &&
+                strcmp(at->named.name, wanted.after) > 0)
                 found[count++] = at;
     qsort(found, count, sizeof *found, by_name);
     if (count > (size_t)wanted.limit)
@@ -155,12 +159,13 @@ static void pack_model(const hub_model *model, filterd_bytes *out)
     pack_engines(out, &info->layout);
     pack_key_int(out, "time_unit", info->spec->time_unit);
     pack_key_uint(out, "history", info->history);
-    pack_key_uint(out, "streams", model->stream_count);
+    pack_key_uint(out, "streams", model->streams.count);
     pack_key_uint(out, "ticks", model->ticks);
     pack_key_uint(out, "refused", model->refused);
-    pack_key_real(out, "nis",
-                  model->nis[info->has_reference ? FILTERD_REFERENCE : FILTERD_VARIATIONAL].recent);
-    pack_key_real(out, "w2", model->w2.recent);
+    pack_key_real(
+        out, "nis",
+        model->health.nis[info->has_reference ? FILTERD_REFERENCE : FILTERD_VARIATIONAL].recent);
+    pack_key_real(out, "w2", model->health.w2.recent);
 }
 
 size_t query_listed_models(server *host)
@@ -171,14 +176,11 @@ size_t query_listed_models(server *host)
     return count;
 }
 
-rpc_code query_models(server *host, msgpack_object_array params, filterd_bytes *out,
-                      filterd_error *error)
+void query_models(server *host, filterd_bytes *out)
 {
-    (void)params, (void)error;
     hub_flush(host->hub);
     pack_array(out, query_listed_models(host));
     for (const hub_model *model = hub_models(host->hub); model; model = model->hh.next)
         if (model->serving || model->error)
             pack_model(model, out);
-    return RPC_OK;
 }

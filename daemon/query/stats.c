@@ -3,7 +3,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
-#include "daemon/query.h"
+#include "daemon/query/query.h"
 #include "proto/rpc/pack.h"
 
 #define OTHER_KEYS 8 /* those that query_stats packs itself */
@@ -27,8 +27,10 @@ static void pack_totals(server *host, size_t more, filterd_bytes *out)
     for (const hub_model *model = hub_models(host->hub); model; model = model->hh.next) {
         if (model->serving) {
             models++;
-            streams += model->stream_count;
-            alarms += model->alarm_count;
+            streams += model->streams.count;
+            alarms += model->silent;
+            for (size_t i = 0; i < model->info->alarms; i++)
+                alarms += model->alarms[i];
         }
     }
     uint64_t refused = 0;
@@ -89,10 +91,8 @@ static void pack_limits(const config *settings, filterd_bytes *out)
     pack_counters(out, limits, COUNT_OF(limits));
 }
 
-rpc_code query_stats(server *host, msgpack_object_array params, filterd_bytes *out,
-                     filterd_error *error)
+void query_stats(server *host, filterd_bytes *out)
 {
-    (void)params, (void)error;
     hub_flush(host->hub);
     size_t more = OTHER_KEYS;
     for (const server_hooks *hooks = host->hooks; hooks; hooks = hooks->next)
@@ -110,8 +110,8 @@ rpc_code query_stats(server *host, msgpack_object_array params, filterd_bytes *o
     pack_limits(host->config, out);
     pack_key_text(out, "failure", hub_failure(host->hub));
     pack_text(out, "cursor");
-    if (host->store.cursor)
-        pack_uint(out, host->store.cursor(host->store.context));
+    if (host->backend.cursor)
+        pack_uint(out, host->backend.cursor(&host->backend));
     else
         pack_nil(out);
 
@@ -121,5 +121,4 @@ rpc_code query_stats(server *host, msgpack_object_array params, filterd_bytes *o
             hooks->stats(hooks->context, out);
         }
     }
-    return RPC_OK;
 }

@@ -3,7 +3,8 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
-#include "daemon/query.h"
+#include "core/engine/engine.h"
+#include "daemon/query/methods.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
@@ -11,44 +12,42 @@
 #define MAX_HORIZONS 1000
 #define MAX_SMOOTHED 100000
 
-rpc_code query_stream(server *host, msgpack_object_array params, hub_stream **out,
-                      filterd_error *error)
+/* The served stream that the first param names. */
+static rpc_code find_stream(hub *streams, msgpack_object_array params, hub_stream **out,
+                            filterd_error *error)
 {
     msgpack_object_str name;
     char quoted[NAMES_QUOTE_SIZE];
     if (!unpack_str(unpack_param(params, 0), &name))
         return rpc_fail(error, RPC_BAD_PARAMS, "the first param is a stream's name, MODEL.KEY");
-    hub_flush(host->hub);
-    *out = hub_find(host->hub, name.ptr, name.size);
+    *out = hub_find(streams, name.ptr, name.size);
     if (!*out || !(*out)->model->serving)
         return rpc_fail(error, RPC_UNKNOWN_STREAM, "no stream '%s'; one begins with its first tick",
                         names_quote(name.ptr, name.size, quoted));
     return RPC_OK;
 }
 
-rpc_code query_reset(server *host, msgpack_object_array params, filterd_bytes *out,
+rpc_code query_reset(hub *streams, msgpack_object_array params, filterd_bytes *out,
                      filterd_error *error)
 {
     hub_stream *stream;
-    rpc_code code = query_stream(host, params, &stream, error);
+    rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
         return code;
-    if (hub_failure(host->hub))
-        return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(host->hub));
-    hub_reset(host->hub, stream);
+    if (hub_failure(streams))
+        return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(streams));
+    hub_reset(streams, stream);
     pack_bool(out, true);
     return RPC_OK;
 }
 
 void query_pack_alarms(const hub_stream *stream, filterd_bytes *out)
 {
-    filterd_estimate last;
-    uint64_t on = filterd_stream_last(stream->state, &last) ? last.alarms : 0;
-    pack_array(out, stream->silent + (size_t)__builtin_popcountll(on));
-    if (stream->silent)
-        pack_text(out, "silent");
-    for (; on; on &= on - 1)
-        pack_text(out, stream->model->info->spec->alarms.items[__builtin_ctzll(on)].name.text);
+    const char *names[FILTERD_MAX_ALARMS + 1];
+    size_t count = hub_alarm_names(stream, names);
+    pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        pack_text(out, names[i]);
 }
 
 /* After a reload that renamed states or channels, nothing is known until the next tick. */
@@ -57,25 +56,25 @@ static void pack_last(const hub_stream *stream, filterd_bytes *out)
     const hub_model *model = stream->model;
     filterd_estimate last;
     double *unknown = NULL;
-    if (!filterd_stream_last(stream->state, &last)) {
+    if (!filterd_stream_last(stream->named.state, &last)) {
         unknown = memory_new(model->info->layout.size, sizeof *unknown);
         for (size_t i = 0; i < model->info->layout.size; i++)
             unknown[i] = NAN;
-        last = (filterd_estimate){.seq = filterd_stream_seq(stream->state),
-                                  .t = filterd_stream_time(stream->state),
+        last = (filterd_estimate){.seq = filterd_stream_seq(stream->named.state),
+                                  .t = filterd_stream_time(stream->named.state),
                                   .flags = FILTERD_FLAG_RESET,
                                   .values = unknown};
     }
-    rpc_template_encode_as(model->form, filterd_stream_last_hash(stream->state), stream->name,
-                           stream->name_size, &last, out);
+    rpc_template_encode_as(model->form, filterd_stream_last_hash(stream->named.state),
+                           stream->named.name, stream->named.name_size, &last, out);
     free(unknown);
 }
 
-rpc_code query_get(server *host, msgpack_object_array params, filterd_bytes *out,
+rpc_code query_get(hub *streams, msgpack_object_array params, filterd_bytes *out,
                    filterd_error *error)
 {
     hub_stream *stream;
-    rpc_code code = query_stream(host, params, &stream, error);
+    rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
         return code;
     size_t header = out->size;
@@ -83,9 +82,9 @@ rpc_code query_get(server *host, msgpack_object_array params, filterd_bytes *out
     if (!out->failed)
         out->data[header] += 2;
     pack_text(out, "ids");
-    pack_map(out, stream->ids.count);
-    for (size_t i = 0; i < stream->ids.count; i++)
-        pack_key_int(out, stream->ids.items[i].source, stream->ids.items[i].last);
+    pack_map(out, stream->named.ids.count);
+    for (size_t i = 0; i < stream->named.ids.count; i++)
+        pack_key_int(out, stream->named.ids.items[i].source, stream->named.ids.items[i].last);
     pack_text(out, "alarms");
     query_pack_alarms(stream, out);
     return RPC_OK;
@@ -99,8 +98,8 @@ static void pack_law(filterd_bytes *out, const double *mean, const double *cov, 
     pack_matrix(out, cov, n);
 }
 
-static rpc_code forecast_at(const hub_stream *stream, const msgpack_object *horizon,
-                            filterd_bytes *out, filterd_error *error)
+static rpc_code forecast_at(filterd_engine *engine, const hub_stream *stream,
+                            const msgpack_object *horizon, filterd_bytes *out, filterd_error *error)
 {
     double seconds;
     int64_t t;
@@ -108,12 +107,11 @@ static rpc_code forecast_at(const hub_stream *stream, const msgpack_object *hori
         return rpc_fail(error, RPC_BAD_PARAMS, "a horizon is a number of seconds, 0 or more");
     double ahead = round(seconds * DURATION_SECOND);
     if (ahead >= 0x1p63 ||
-        __builtin_add_overflow(filterd_stream_time(stream->state), (int64_t)ahead, &t))
+        __builtin_add_overflow(filterd_stream_time(stream->named.state), (int64_t)ahead, &t))
         return rpc_fail(error, RPC_BAD_PARAMS, "a horizon of %g s lies past the year 2262",
                         seconds);
     filterd_forecast laws[FILTERD_ENGINES];
-    if (!filterd_engine_forecast(hub_engine(stream->model), stream->state, (int64_t)ahead, laws,
-                                 error))
+    if (!filterd_engine_forecast(engine, stream->named.state, (int64_t)ahead, laws, error))
         return RPC_UNSUPPORTED;
 
     const filterd_model_info *info = stream->model->info;
@@ -136,11 +134,11 @@ static rpc_code forecast_at(const hub_stream *stream, const msgpack_object *hori
     return RPC_OK;
 }
 
-rpc_code query_forecast(server *host, msgpack_object_array params, filterd_bytes *out,
+rpc_code query_forecast(hub *streams, msgpack_object_array params, filterd_bytes *out,
                         filterd_error *error)
 {
     hub_stream *stream;
-    rpc_code code = query_stream(host, params, &stream, error);
+    rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
         return code;
     const msgpack_object *horizons = unpack_param(params, 1);
@@ -149,20 +147,22 @@ rpc_code query_forecast(server *host, msgpack_object_array params, filterd_bytes
     if (horizons->via.array.size > MAX_HORIZONS)
         return rpc_fail(error, RPC_LIMIT, "a forecast has at most %d horizons", MAX_HORIZONS);
 
+    filterd_engine *engine = filterd_engine_new(stream->model->model);
     size_t start = out->size;
     pack_array(out, horizons->via.array.size);
     for (size_t i = 0; i < horizons->via.array.size && !code; i++)
-        code = forecast_at(stream, &horizons->via.array.ptr[i], out, error);
+        code = forecast_at(engine, stream, &horizons->via.array.ptr[i], out, error);
+    filterd_engine_free(engine);
     if (code)
         out->size = start;
     return code;
 }
 
-rpc_code query_smooth(server *host, msgpack_object_array params, filterd_bytes *out,
+rpc_code query_smooth(hub *streams, msgpack_object_array params, filterd_bytes *out,
                       filterd_error *error)
 {
     hub_stream *stream;
-    rpc_code code = query_stream(host, params, &stream, error);
+    rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
         return code;
     int64_t wanted;
@@ -173,14 +173,16 @@ rpc_code query_smooth(server *host, msgpack_object_array params, filterd_bytes *
         return rpc_fail(error, RPC_LIMIT, "smooth gives at most %d ticks", MAX_SMOOTHED);
 
     size_t count;
-    filterd_estimate *estimates = filterd_engine_smooth(hub_engine(stream->model), stream->state,
-                                                        (size_t)wanted, &count, error);
+    filterd_engine *engine = filterd_engine_new(stream->model->model);
+    filterd_estimate *estimates =
+        filterd_engine_smooth(engine, stream->named.state, (size_t)wanted, &count, error);
+    filterd_engine_free(engine);
     if (!estimates)
         return RPC_UNSUPPORTED;
     pack_array(out, count);
     for (size_t i = 0; i < count; i++)
-        rpc_template_encode(stream->model->form, stream->name, stream->name_size, &estimates[i],
-                            out);
+        rpc_template_encode(stream->model->form, stream->named.name, stream->named.name_size,
+                            &estimates[i], out);
     free(estimates);
     return RPC_OK;
 }

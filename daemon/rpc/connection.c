@@ -5,7 +5,6 @@
 
 #include "daemon/base/log.h"
 #include "daemon/rpc/methods.h"
-#include "daemon/rpc/subscription.h"
 #include "proto/rpc/pack.h"
 
 #define STRANGER_FRAME 4096 /* the largest before a client has logged in */
@@ -47,7 +46,9 @@ void connection_leave(connection *self)
     if (self->leaving)
         return;
     hub_flush(self->port->host->hub);
-    subscriptions_end(self);
+    for (const rpc_handlers **at = self->port->handlers; *at; at++)
+        if ((*at)->leaving)
+            (*at)->leaving(self);
     set_stalled(self, false);
     self->leaving = true;
     self->deadline = deadline_from_now(self);
@@ -60,7 +61,7 @@ void connection_close(connection *self)
         return;
     rpc_port *port = self->port;
     connection_leave(self);
-    hub_forget_sender(port->host->hub, &self->sender);
+    port->host->backend.forget(&port->host->backend, &self->sender);
     self->closed = true;
     if (self->dirty_prev)
         DL_DELETE2(port->dirty, self, dirty_prev, dirty_next);
@@ -105,7 +106,10 @@ static void refuse_frame(connection *self, rpc_frame_status status)
 static size_t handle_frame(connection *self, const uint8_t *data, size_t size)
 {
     const config *settings = self->port->host->config;
-    size_t frame_size = self->scanner.offset ? 0 : methods_plain_ticks(self, data, size);
+    size_t frame_size = 0;
+    if (!self->scanner.offset && self->access == ACCESS_WRITE && !methods_ticks_must_wait(self))
+        for (const rpc_handlers **at = self->port->handlers; *at && !frame_size; at++)
+            frame_size = (*at)->shortcut ? (*at)->shortcut(self, data, size) : 0;
     if (frame_size)
         return frame_size;
     rpc_message message;
@@ -252,7 +256,6 @@ void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, sockle
         free(self);
         return;
     }
-    self->sender.done = methods_tick_done;
     self->port = port;
     outbox_init(self);
     self->poll.data = self;

@@ -15,12 +15,38 @@
 
 typedef struct connection connection;
 
+/* Where a message stands among a connection's earlier requests. */
+typedef enum {
+    RPC_IN_TURN,   /* it waits until they have all been answered */
+    RPC_PIPELINED, /* a remote back end keeps it in order, so there it need not wait */
+    RPC_SUBMITS    /* likewise, but it waits while senders are paused */
+} rpc_order;
+
+typedef struct {
+    const char *name;
+    access_level access;
+    /* Answers through replies.h. False if the message has to wait, and is to be tried again. */
+    bool (*call)(connection *client, const rpc_message *message);
+    rpc_order order;
+} rpc_method;
+
+/* What a service adds to the port. The functions may be NULL. */
+typedef struct rpc_handlers {
+    const rpc_method *methods; /* the last has no name */
+    /* Submits ticks from whole frames at the start of the bytes. Returns how many bytes it used. */
+    size_t (*shortcut)(connection *client, const uint8_t *data, size_t size);
+    /* Queues what it has gathered for the client, ahead of a response or a write. */
+    void (*before_write)(connection *client);
+    void (*leaving)(connection *client);
+} rpc_handlers;
+
 typedef struct {
     server *host;
+    const rpc_handlers **handlers; /* of all services; ends with NULL */
     server_hooks hooks;
     listener *listener;
     gnutls_certificate_credentials_t certificate; /* or NULL */
-    uv_timer_t patrol;
+    uv_timer_t timeouts;
     uv_idle_t resume;
     connection *connections, *dirty, *stalled;
     size_t references;
@@ -29,7 +55,6 @@ typedef struct {
 
     /* Scratch for the frame in hand. */
     msgpack_zone zone;
-    filterd_bytes result;
     uint8_t buffer[RPC_READ_SIZE];
 } rpc_port;
 
@@ -57,13 +82,14 @@ struct connection {
     bool mute;    /* nor ever will; what it has sent is still handled */
     bool leaving; /* closes once out is written */
     bool closed;
-    bool active; /* since the last patrol */
+    bool active; /* since the last check for timeouts */
 
     struct reply *replies;               /* that are still owed, the oldest first */
     size_t replies_weight, replies_held; /* the latter, bytes that wait for an earlier reply */
-    bool settled; /* the message that stalled it has had its wait for the cluster */
+    bool settled; /* the back end has settled for the message that stalled it: see replies_settle */
     rpc_code settled_code;
 
+    /* outputs/rpc's own */
     struct subscription *subscriptions; /* by id */
     struct subscription *unsettled;     /* those with something to send before the next write */
     uint64_t last_subscription;
@@ -130,6 +156,12 @@ void outbox_write(connection *self);
 
 /* Brings its share of queued_bytes up to date. */
 void outbox_count(connection *self);
+
+/* Calls every service's before_write. */
+void outbox_gather(connection *self);
+
+/* The notification that tells a subscription, or with id 0 the connection, how much it has lost. */
+void outbox_pack_dropped(filterd_bytes *out, uint64_t id, uint64_t count);
 
 /* The start of an error map, with room for `more` keys. */
 void outbox_pack_error(filterd_bytes *out, rpc_code code, const char *message, size_t more);

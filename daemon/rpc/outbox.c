@@ -1,7 +1,7 @@
 #include <utlist.h>
 
 #include "daemon/base/log.h"
-#include "daemon/rpc/subscription.h"
+#include "daemon/rpc/connection.h"
 #include "proto/rpc/pack.h"
 
 /* A turn that queues this much for one client writes early, while the bytes are in the cache. */
@@ -113,11 +113,25 @@ bool outbox_is_overdrawn(const connection *self)
             host->stats.queued_bytes / 2 > host->config->max_queue_total);
 }
 
+void outbox_gather(connection *self)
+{
+    for (const rpc_handlers **at = self->port->handlers; *at; at++)
+        if ((*at)->before_write)
+            (*at)->before_write(self);
+}
+
+void outbox_pack_dropped(filterd_bytes *out, uint64_t id, uint64_t count)
+{
+    pack_notification(out, "dropped", 2);
+    pack_uint(out, id);
+    pack_uint(out, count);
+}
+
 static void settle(connection *self)
 {
-    subscriptions_settle(self);
+    outbox_gather(self);
     if (self->lost_errors && outbox_has_recovered(self)) {
-        subscriptions_pack_dropped(&self->out, 0, self->lost_errors);
+        outbox_pack_dropped(&self->out, 0, self->lost_errors);
         self->lost_errors = 0;
     }
 }

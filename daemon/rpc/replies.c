@@ -3,7 +3,6 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "daemon/rpc/subscription.h"
 #include "proto/rpc/pack.h"
 
 struct reply {
@@ -82,7 +81,7 @@ static void answer(connection *client, reply *deferred, rpc_kind kind, uint32_t 
         code = RPC_MEMORY;
         cause = "out of memory for the result";
     }
-    subscriptions_settle(client); /* estimates of earlier ticks come first */
+    outbox_gather(client); /* estimates of earlier ticks come first */
     if (kind != RPC_REQUEST) {
         filterd_bytes *out = code ? outbox_open_error(client) : NULL;
         if (out)
@@ -111,4 +110,25 @@ void replies_answer_now(connection *client, const rpc_message *message, rpc_code
                         const char *cause, const filterd_bytes *result)
 {
     answer(client, NULL, message->kind, message->id, code, cause, result);
+}
+
+static void on_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    (void)cause, (void)cursor;
+    connection *client = replies_client(context);
+    client->settled = true;
+    client->settled_code = code;
+    replies_close(context); /* with no response: the message is tried again */
+}
+
+bool replies_settle(connection *client, const rpc_message *message)
+{
+    backend *store = &client->port->host->backend;
+    hub_flush(client->port->host->hub);
+    if (client->settled || !store->remote) {
+        client->settled = false;
+        return true;
+    }
+    store->settle(store, NULL, 0, on_settled, replies_defer(client, message, REPLY_BARRIER));
+    return false;
 }

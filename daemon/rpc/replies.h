@@ -32,3 +32,7 @@ connection *replies_client(const reply *self);
 filterd_bytes *replies_open_now(connection *client);
 void replies_answer_now(connection *client, const rpc_message *message, rpc_code code,
                         const char *cause, const filterd_bytes *result);
+
+/* Whether all of the client's ticks have had their outcomes. If not, the message must wait; once it
+ * is tried again this is true, and the client's settled_code says whether the wait failed. */
+bool replies_settle(connection *client, const rpc_message *message);

@@ -2,10 +2,10 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
-#include "daemon/rpc/connection.h"
+#include "daemon/rpc/methods.h"
 #include "proto/rpc/pack.h"
 
-#define PATROL_MS 500
+#define TIMEOUTS_MS 500
 #define FAREWELL_MS 3000 /* for clients to take their last bytes when the daemon stops */
 #define IDLE_BUFFER 4096 /* an idle connection keeps no larger one */
 
@@ -90,7 +90,7 @@ static void trim(filterd_bytes *buffer)
         filterd_bytes_free(buffer);
 }
 
-static void on_patrol(uv_timer_t *timer)
+static void on_timeouts(uv_timer_t *timer)
 {
     rpc_port *port = timer->data;
     for (connection *client = port->connections, *next; client; client = next) {
@@ -107,14 +107,13 @@ static void on_patrol(uv_timer_t *timer)
         else if (client->deadline && uv_now(timer->loop) >= client->deadline && !reading)
             time_out(client);
     }
-    trim(&port->result);
     rpc_port_resume(port);
 }
 
 static void on_closed(uv_handle_t *handle)
 {
     rpc_port *port = handle->data;
-    if (handle == (uv_handle_t *)&port->patrol) {
+    if (handle == (uv_handle_t *)&port->timeouts) {
         uv_close((uv_handle_t *)&port->resume, on_closed);
         return;
     }
@@ -122,14 +121,27 @@ static void on_closed(uv_handle_t *handle)
     if (port->certificate)
         gnutls_certificate_free_credentials(port->certificate);
     msgpack_zone_destroy(&port->zone);
-    filterd_bytes_free(&port->result);
+    free(port->handlers);
     free(port);
 }
 
 void rpc_port_release(rpc_port *port)
 {
     if (--port->references == 0)
-        uv_close((uv_handle_t *)&port->patrol, on_closed);
+        uv_close((uv_handle_t *)&port->timeouts, on_closed);
+}
+
+static const rpc_handlers **collect_handlers(const server *host)
+{
+    const rpc_handlers **all = memory_new(1, sizeof(rpc_handlers *));
+    for (size_t i = 0, count = 0; host->services[i]; i++) {
+        if (host->services[i]->rpc) {
+            all = memory_resize(all, count + 2, sizeof(rpc_handlers *));
+            all[count++] = host->services[i]->rpc;
+            all[count] = NULL;
+        }
+    }
+    return all;
 }
 
 static bool start(server *host, void **state, filterd_error *error)
@@ -141,16 +153,17 @@ static bool start(server *host, void **state, filterd_error *error)
         return false;
     rpc_port *port = memory_new(1, sizeof *port);
     port->host = host;
+    port->handlers = collect_handlers(host);
     port->certificate = certificate;
     port->references = 1;
     port->hooks = (server_hooks){.context = port, .turn = on_turn, .pressure = on_pressure};
     if (!msgpack_zone_init(&port->zone, RPC_READ_SIZE))
         abort(); /* as memory.h does */
     server_attach(host, &port->hooks);
-    uv_timer_init(host->loop, &port->patrol);
+    uv_timer_init(host->loop, &port->timeouts);
     uv_idle_init(host->loop, &port->resume);
-    port->patrol.data = port->resume.data = port;
-    uv_timer_start(&port->patrol, on_patrol, PATROL_MS, PATROL_MS);
+    port->timeouts.data = port->resume.data = port;
+    uv_timer_start(&port->timeouts, on_timeouts, TIMEOUTS_MS, TIMEOUTS_MS);
 
     listener_options options = {.name = "listen",
                                 .address = settings->listen,
@@ -174,8 +187,8 @@ static void stop(void *state)
     listener_close(port->listener);
     for (connection *client = port->connections; client; client = client->next)
         connection_leave(client);
-    uv_timer_start(&port->patrol, on_patrol, FAREWELL_MS, FAREWELL_MS);
+    uv_timer_start(&port->timeouts, on_timeouts, FAREWELL_MS, FAREWELL_MS);
     rpc_port_release(port);
 }
 
-const server_service rpc_service = {start, stop};
+const server_service rpc_service = {.start = start, .stop = stop, .rpc = &methods_builtin};

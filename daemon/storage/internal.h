@@ -60,7 +60,7 @@ void storage_release(storage *self);
 uint64_t storage_seal(storage *self);
 
 /* Calls back, now or later, once all that the hub has flushed is on disk or cannot get there. */
-void storage_sync(void *context, server_synced *done, void *done_context);
+void storage_sync(void *context, backend_synced *done, void *done_context);
 
 /* recovery.c: fills the hub from the directory, and leaves the journal whole up to `end`. */
 bool recovery_run(storage *self, filterd_error *error);
@@ -79,7 +79,6 @@ void catalog_collect(storage *self);
 
 /* Starts a checkpoint if one is due. */
 void snapshot_consider(storage *self);
-void snapshot_forget(storage *self, const hub_stream *stream);
 
 /* retention.c */
 
@@ -90,7 +89,7 @@ void retention_consider(storage *self);
 
 /* replays.c */
 
-rpc_code replays_begin(void *context, feed_subscription *subscription, uint64_t cursor,
+rpc_code replays_begin(backend *store, pubsub_subscription *subscription, uint64_t cursor,
                        filterd_error *error);
 void replays_end_all(storage *self);
 size_t replays_count(const storage *self);

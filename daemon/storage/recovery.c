@@ -15,7 +15,6 @@
 typedef struct {
     storage *self;
     filterd_bytes used; /* hashes of the models that the replay loaded */
-    bool ok;
     filterd_error *error;
 } recovery;
 
@@ -125,7 +124,7 @@ static bool settle_tail(storage *self, const journal_reader *reader, filterd_err
     return journal_synced_write(self->dir, self->end, true, error);
 }
 
-static hub_model *install_model(const storage *self, const journal_stream *stream,
+static hub_model *install_model(const storage *self, const named_stream *stream,
                                 filterd_error *error)
 {
     char name[JOURNAL_MAX_NAME + 1];
@@ -142,27 +141,20 @@ static hub_model *install_model(const storage *self, const journal_stream *strea
     return hub_install(self->host->hub, name, filterd_model_retain(model), &source);
 }
 
-static bool adopt(const storage *self, journal_stream *stream, filterd_error *error)
+/* Moves a replayed stream's contents into the hub. */
+static bool adopt(const storage *self, named_stream *replayed, filterd_error *error)
 {
-    hub_model *model = install_model(self, stream, error);
+    hub_model *model = install_model(self, replayed, error);
     if (!model)
         return false;
+    hub_stream *stream = hub_add(self->host->hub, model, replayed->name, replayed->name_size);
     /* Only a gap in the journal leaves one model's streams under different versions. */
-    if (filterd_stream_model(stream->state) != model->model) {
-        filterd_stream *state =
-            filterd_stream_migrate(stream->state, model->model, strchr(stream->name, '.') + 1);
-        if (!state)
-            return filterd_fail(error, 0, "out of memory");
-        filterd_stream_free(stream->state);
-        stream->state = state;
-    }
-    return hub_adopt(self->host->hub, model, stream) || filterd_fail(error, 0, "out of memory");
-}
-
-static void on_stream(void *context, journal_stream *stream)
-{
-    recovery *run = context;
-    run->ok = run->ok && adopt(run->self, stream, run->error);
+    if (!stream || (filterd_stream_model(replayed->state) != model->model &&
+                    !named_stream_switch(replayed, model->model)))
+        return filterd_fail(error, 0, "out of memory");
+    named_stream_swap(&stream->named, replayed);
+    hub_restore_alarms(stream, false);
+    return true;
 }
 
 static void list_stored_model(void *context, const char *hash)
@@ -191,9 +183,11 @@ static bool replay(recovery *run, journal_history *history)
     self->checkpoint_size = history->checkpoint.file_size;
     if (status != JOURNAL_END || !settle_tail(self, &history->reader, run->error))
         return false;
-    journal_replay_drain(history->replay, on_stream, run);
+    for (named_stream *at = stream_replay_streams(history->replay); at; at = at->next)
+        if (!adopt(self, at, run->error))
+            return false;
     restore_catalog(self, &history->checkpoint, &run->used);
-    return run->ok;
+    return true;
 }
 
 static void ignore_problem(void *context, const char *message)
@@ -220,7 +214,7 @@ bool recovery_run(storage *self, filterd_error *error)
     bool recover = self->host->config->recover;
     if (recover && !repair(self, error))
         return false;
-    recovery run = {.self = self, .ok = true, .error = error};
+    recovery run = {.self = self, .error = error};
     journal_history_options options = {.dir = self->dir,
                                        .from = JOURNAL_LATEST,
                                        .listener = {.context = &run},

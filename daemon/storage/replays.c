@@ -22,12 +22,12 @@
 
 typedef struct storage_replay {
     storage *owner;
-    feed_subscription *subscription; /* NULL once it has ended */
+    pubsub_subscription *subscription; /* NULL once it has ended */
     uv_timer_t timer;
     uint64_t wait_ms;
     struct storage_replay *prev, *next;
 
-    feed_subscription *live; /* while joining: fills `kept` from position `mark` on */
+    pubsub_subscription *live; /* while joining: fills `kept` from position `mark` on */
     spool kept;
     bool sending_kept, overflowed;
 
@@ -56,7 +56,7 @@ static void on_closed(uv_handle_t *timer)
 static void stop_keeping(storage_replay *self)
 {
     if (self->live)
-        feed_unsubscribe(hub_feed(self->owner->host->hub), self->live);
+        pubsub_unsubscribe(hub_pubsub(self->owner->host->hub), self->live);
     self->live = NULL;
     self->overflowed = false;
     spool_free(&self->kept);
@@ -76,9 +76,9 @@ static void end(void *context)
 /* The subscription stays held, and so silent, until its owner ends it. */
 static void fail(storage_replay *self, const char *cause)
 {
-    feed_subscription *subscription = self->subscription;
-    const feed_subscriber *subscriber = feed_subscriber_of(subscription);
-    feed_hold(subscription, NULL, NULL);
+    pubsub_subscription *subscription = self->subscription;
+    const pubsub_subscriber *subscriber = pubsub_subscriber_of(subscription);
+    pubsub_hold(subscription, NULL, NULL);
     end(self);
     subscriber->failed(subscriber->context, cause);
 }
@@ -134,7 +134,7 @@ static void on_live(void *context, const hub_update *update)
     /* Past the mark there is no way back to the journal. From here a slow subscriber loses
      * estimates, and is told so, as it would be if it were live. */
     if (self->overflowed && self->sending_kept)
-        spool_send(&self->kept, feed_subscriber_of(self->subscription), true);
+        spool_send(&self->kept, pubsub_subscriber_of(self->subscription), true);
 }
 
 static void start_keeping(storage_replay *self)
@@ -142,8 +142,8 @@ static void start_keeping(storage_replay *self)
     hub *served = self->owner->host->hub;
     hub_flush(served);
     self->mark = storage_seal(self->owner);
-    feed_subscriber keeper = {.pattern = self->pattern, .context = self, .estimate = on_live};
-    self->live = feed_subscribe(hub_feed(served), &keeper, &self->error);
+    pubsub_subscriber keeper = {.pattern = self->pattern, .context = self, .estimate = on_live};
+    self->live = pubsub_subscribe(hub_pubsub(served), &keeper, &self->error);
 }
 
 static void on_timer(uv_timer_t *timer);
@@ -159,19 +159,19 @@ static void join(storage_replay *self)
 {
     self->sending_kept = true;
     hub_flush(self->owner->host->hub);
-    bool progressed = spool_send(&self->kept, feed_subscriber_of(self->subscription), false);
+    bool progressed = spool_send(&self->kept, pubsub_subscriber_of(self->subscription), false);
     if (spool_bytes(&self->kept)) {
         look_again(self, progressed);
         return;
     }
-    feed_subscription *subscription = self->subscription;
+    pubsub_subscription *subscription = self->subscription;
     end(self);
-    feed_release(subscription);
+    pubsub_release(subscription);
 }
 
 static void proceed(storage_replay *self)
 {
-    bool progressed = spool_send(&self->replayed, feed_subscriber_of(self->subscription), false);
+    bool progressed = spool_send(&self->replayed, pubsub_subscriber_of(self->subscription), false);
     if (spool_bytes(&self->replayed)) {
         look_again(self, progressed);
         return;
@@ -217,10 +217,10 @@ static void after_work(uv_work_t *request, int status)
         uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
-rpc_code replays_begin(void *context, feed_subscription *subscription, uint64_t cursor,
+rpc_code replays_begin(backend *store, pubsub_subscription *subscription, uint64_t cursor,
                        filterd_error *error)
 {
-    storage *owner = context;
+    storage *owner = store->context;
     if (cursor > storage_seal(owner))
         return rpc_fail(error, RPC_BAD_PARAMS,
                         "cursor %" PRIu64 " is past the journal's end, which is at %" PRIu64,
@@ -238,14 +238,14 @@ rpc_code replays_begin(void *context, feed_subscription *subscription, uint64_t 
     storage_replay *self = memory_new(1, sizeof *self);
     self->owner = owner;
     self->subscription = subscription;
-    self->pattern = memory_strdup(feed_subscriber_of(subscription)->pattern);
+    self->pattern = memory_strdup(pubsub_subscriber_of(subscription)->pattern);
     self->from = cursor;
     self->mark = UINT64_MAX;
     uv_timer_init(owner->host->loop, &self->timer);
     self->timer.data = self->work.data = self;
     storage_hold(owner);
     DL_APPEND(owner->replays, self);
-    feed_hold(subscription, end, self);
+    pubsub_hold(subscription, end, self);
     look_again(self, true);
     return RPC_OK;
 }

@@ -1,28 +1,13 @@
 /* GET /api/METHOD: the read-only RPC methods, with arguments from the query and JSON results. */
-#include "daemon/web/api.h"
-
 #include <stdlib.h>
-#include <utlist.h>
 
 #include "core/base/memory.h"
-#include "daemon/query.h"
+#include "daemon/query/query.h"
 #include "daemon/web/routes.h"
 #include "proto/rpc/json.h"
 
 #define MAX_HORIZONS 1000
 #define MAX_COUNT 1e9 /* the methods have lower limits of their own */
-
-void api_json(filterd_bytes *out, const filterd_bytes *packed)
-{
-    msgpack_unpacked value;
-    msgpack_unpacked_init(&value);
-    if (!packed->failed && msgpack_unpack_next(&value, (const char *)packed->data, packed->size,
-                                               NULL) == MSGPACK_UNPACK_SUCCESS)
-        rpc_json_write(out, &value.data);
-    else
-        out->failed = true;
-    msgpack_unpacked_destroy(&value);
-}
 
 static msgpack_object text_or_nil(const char *text)
 {
@@ -43,21 +28,20 @@ static void reply(http_request *request, rpc_code code, const char *cause,
 {
     filterd_bytes body = {0};
     if (code == RPC_OK) {
-        api_json(&body, packed);
+        rpc_json_from_packed(&body, packed);
         http_reply_json(request, MHD_HTTP_OK, &body);
     } else {
         http_fail(request, 0, code, "%s", cause);
     }
 }
 
-/* A request that the cluster answers. It is freed once it is both answered and over. */
-typedef struct api_question {
+/* A request that the back end answers. It is freed once it is both answered and over. */
+typedef struct {
     http_request *request; /* NULL once it is over */
     bool answered;
     rpc_code code;
     filterd_error error;
     filterd_bytes packed;
-    struct api_question *prev, *next;
 } api_question;
 
 static void on_answered(void *context, rpc_code code, const char *cause,
@@ -80,7 +64,7 @@ static void on_answered(void *context, rpc_code code, const char *cause,
 static void on_complete(http_request *request)
 {
     const api_question *asked = request->state;
-    if (asked->answered || asked->code)
+    if (asked->answered)
         reply(request, asked->code, asked->error.message, &asked->packed);
     else
         http_suspend(request);
@@ -89,53 +73,38 @@ static void on_complete(http_request *request)
 static void on_release(http_request *request)
 {
     api_question *asked = request->state;
-    DL_DELETE(request->web->questions, asked);
     filterd_bytes_free(&asked->packed);
     asked->request = NULL;
     if (asked->answered)
         free(asked);
 }
 
-void api_end(http *web)
+static void ask(http_request *request, const char *method, msgpack_object *params, uint32_t count)
 {
-    for (api_question *asked = web->questions; asked; asked = asked->next) {
-        if (!asked->answered)
-            asked->code = rpc_fail(&asked->error, RPC_UNAVAILABLE, "the daemon is stopping");
-        http_resume(asked->request);
-    }
+    api_question *asked = request->state = memory_new(1, sizeof *asked);
+    asked->request = request;
+    request->complete = on_complete;
+    request->release = on_release;
+    backend *store = &request->host->backend;
+    store->ask(store, method, (msgpack_object_array){count, params}, on_answered, asked);
+    on_complete(request);
 }
 
-/* `name` is the method's, if in a cluster the streams' owners have to answer it. */
-static void answer(http_request *request, query *method, const char *name, msgpack_object *params,
-                   uint32_t count)
+static void answer_with(http_request *request, void (*pack)(server *host, filterd_bytes *out))
 {
-    server *host = request->web->host;
-    if (name && host->remote.ask) {
-        api_question *asked = memory_new(1, sizeof *asked);
-        asked->request = request;
-        DL_APPEND(request->web->questions, asked);
-        request->state = asked;
-        request->complete = on_complete;
-        request->release = on_release;
-        host->remote.ask(host->remote.context, name, (msgpack_object_array){count, params},
-                         on_answered, asked);
-        on_complete(request);
-        return;
-    }
     filterd_bytes packed = {0};
-    filterd_error error;
-    rpc_code code = method(host, (msgpack_object_array){count, params}, &packed, &error);
-    reply(request, code, error.message, &packed);
+    pack(request->host, &packed);
+    reply(request, RPC_OK, NULL, &packed);
     filterd_bytes_free(&packed);
 }
 
-static void answer_for_stream(http_request *request, query *method, const char *name,
+static void answer_for_stream(http_request *request, const char *method,
                               const msgpack_object *second)
 {
     const char *stream = http_argument(request, "stream");
     msgpack_object params[] = {text_or_nil(stream), second ? *second : text_or_nil(NULL)};
     if (stream)
-        answer(request, method, name, params, second ? 2 : 1);
+        ask(request, method, params, second ? 2 : 1);
     else
         http_fail(request, 0, RPC_BAD_PARAMS, "name the stream: %s?stream=MODEL.KEY",
                   request->path);
@@ -143,17 +112,17 @@ static void answer_for_stream(http_request *request, query *method, const char *
 
 void api_models(http_request *request)
 {
-    answer(request, query_models, NULL, NULL, 0);
+    answer_with(request, query_models);
 }
 
 void api_stats(http_request *request)
 {
-    answer(request, query_stats, NULL, NULL, 0);
+    answer_with(request, query_stats);
 }
 
 void api_get(http_request *request)
 {
-    answer_for_stream(request, query_get, "get", NULL);
+    answer_for_stream(request, "get", NULL);
 }
 
 void api_streams(http_request *request)
@@ -170,7 +139,7 @@ void api_streams(http_request *request)
         options[count++] = (msgpack_object_kv){text_or_nil("after"), text_or_nil(after)};
     msgpack_object params[] = {text_or_nil(http_argument(request, "pattern")),
                                {.type = MSGPACK_OBJECT_MAP, .via.map = {count, options}}};
-    answer(request, query_streams, "streams", params, COUNT_OF(params));
+    ask(request, "streams", params, COUNT_OF(params));
 }
 
 void api_smooth(http_request *request)
@@ -179,7 +148,7 @@ void api_smooth(http_request *request)
     if (!http_number(request, "n", 1, MAX_COUNT, &n))
         return;
     msgpack_object count = count_or_nil(n);
-    answer_for_stream(request, query_smooth, "smooth", &count);
+    answer_for_stream(request, "smooth", &count);
 }
 
 void api_forecast(http_request *request)
@@ -194,7 +163,7 @@ void api_forecast(http_request *request)
         horizons[list.via.array.size++] =
             (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = seconds};
         if (!*end) {
-            answer_for_stream(request, query_forecast, "forecast", &list);
+            answer_for_stream(request, "forecast", &list);
             return;
         }
         at = end + 1;

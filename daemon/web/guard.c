@@ -50,7 +50,7 @@ static bool is_same_origin(const char *origin, const char *authority)
 
 bool guard_site(http_request *request)
 {
-    const config *settings = request->web->host->config;
+    const config *settings = request->host->config;
     const char *host = http_header(request, "Host"), *origin = http_header(request, "Origin");
     if (host && !is_our_host(settings, host)) {
         log_limited("http: refused the Host '%.100s', which is not in --http-hosts", host);
@@ -96,7 +96,7 @@ static access_level access_of(const http_request *request, const tokens *set)
 
 bool guard_token(http_request *request, access_level needed)
 {
-    server *host = request->web->host;
+    server *host = request->host;
     if (needed == ACCESS_NONE || !host->tokens)
         return true;
     access_level level = access_of(request, host->tokens);

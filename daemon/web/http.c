@@ -4,27 +4,39 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "core/base/memory.h"
 #include "daemon/base/listener.h"
 #include "daemon/base/log.h"
-#include "daemon/web/api.h"
-#include "daemon/web/events.h"
 #include "daemon/web/routes.h"
-#include "daemon/web/services.h"
-#include "daemon/web/uploads.h"
+#include "daemon/web/service.h"
 #include "proto/text/file.h"
 
 #define IDLE_SECONDS 120u /* longer than agents and proxies keep a connection idle */
 #define CONNECTION_MEMORY ((size_t)32 * 1024) /* bounds headers; is cleared for each request */
-#define HEARTBEAT_MS 5000
 #define MAX_PEM_BYTES (1 << 20)
 #define STOP_RUNS 64 /* each writes a buffer to every client, so that the last events get out */
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 
+typedef struct http {
+    server *host;
+    struct MHD_Daemon *daemon;
+    listener *port;
+    uv_poll_t poll;
+    uv_idle_t soon;
+    uv_timer_t due;
+    http_request *suspended;
+    bool stopping;
+    int closing; /* handles that the loop has yet to close */
+    filterd_bytes certificate, key;
+} http;
+
+static void wake(http *self);
+
 static void on_due(uv_timer_t *timer)
 {
-    http_wake(timer->data);
+    wake(timer->data);
 }
 
 static void run(http *self)
@@ -35,7 +47,7 @@ static void run(http *self)
     if (MHD_get_timeout(self->daemon, &wait_ms) != MHD_YES)
         return;
     if (wait_ms == 0)
-        http_wake(self);
+        wake(self);
     else
         uv_timer_start(&self->due, on_due, wait_ms, 0);
 }
@@ -51,9 +63,31 @@ static void on_ready(uv_poll_t *poll, int status, int happened)
     run(poll->data);
 }
 
-void http_wake(http *web)
+/* Has libmicrohttpd run in the next turn of the loop. */
+static void wake(http *self)
 {
-    uv_idle_start(&web->soon, on_idle);
+    uv_idle_start(&self->soon, on_idle);
+}
+
+void http_suspend(http_request *request)
+{
+    if (request->web->stopping) {
+        http_fail(request, 0, RPC_UNAVAILABLE, "the daemon is stopping");
+        return;
+    }
+    request->suspended = true;
+    DL_APPEND(request->web->suspended, request);
+    MHD_suspend_connection(request->connection);
+}
+
+void http_resume(http_request *request)
+{
+    if (!request->suspended)
+        return;
+    request->suspended = false;
+    DL_DELETE(request->web->suspended, request);
+    MHD_resume_connection(request->connection);
+    wake(request->web);
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
@@ -64,15 +98,18 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     http_request *request = *state;
     if (!request) {
         request = *state = memory_new(1, sizeof *request);
-        *request = (http_request){.web = context, .connection = connection, .path = path};
-        request->route = routes_admit(request, method);
+        *request = (http_request){.host = ((http *)context)->host,
+                                  .web = context,
+                                  .connection = connection,
+                                  .path = path};
+        routes_admit(request, method);
         /* A reply at this point closes the connection, so a GET waits for the next call. */
         if (request->route && request->route->post)
             request->route->begin(request);
         return request->route || request->replied ? MHD_YES : MHD_NO;
     }
     if (*size > 0) {
-        request->web->host->stats.bytes_in += *size;
+        request->host->stats.bytes_in += *size;
         if (!request->body)
             return MHD_NO;
         request->body(request, data, *size);
@@ -121,7 +158,7 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
     }
     if (MHD_add_connection(self->daemon, fd, peer, peer_size) != MHD_YES) /* which closed it */
         self->host->stats.connections_refused++;
-    http_wake(self);
+    wake(self);
 }
 
 /* Mostly clients that went away. Before the daemon exists, it is why it cannot start. */
@@ -133,22 +170,6 @@ __attribute__((format(printf, 2, 0))) static void on_message(void *context, cons
     text[strcspn(text, "\n")] = '\0';
     log_write(NULL, ((http *)context)->daemon ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR, "http: %s",
               text);
-}
-
-static void on_turn(void *context)
-{
-    events_deliver(((http *)context)->events);
-}
-
-static void on_pressure(void *context, bool paused)
-{
-    if (!paused)
-        uploads_continue(((http *)context)->uploads);
-}
-
-static void on_heartbeat(uv_timer_t *timer)
-{
-    events_heartbeat(((http *)timer->data)->events);
 }
 
 static bool start_daemon(http *self, filterd_error *error)
@@ -192,13 +213,9 @@ static void join_loop(http *self)
     uv_poll_init(loop, &self->poll,
                  MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     uv_timer_init(loop, &self->due);
-    uv_timer_init(loop, &self->heartbeat);
     uv_idle_init(loop, &self->soon);
-    self->poll.data = self->soon.data = self->due.data = self->heartbeat.data = self;
+    self->poll.data = self->soon.data = self->due.data = self;
     uv_poll_start(&self->poll, UV_READABLE, on_ready);
-    uv_timer_start(&self->heartbeat, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
-    self->hooks = (server_hooks){.context = self, .turn = on_turn, .pressure = on_pressure};
-    server_attach(self->host, &self->hooks);
 }
 
 static bool start(server *host, void **state, filterd_error *error)
@@ -219,9 +236,7 @@ static bool start(server *host, void **state, filterd_error *error)
         release(self);
         return false;
     }
-    self->events = events_new(host);
-    self->uploads = uploads_new(host);
-    hub_trails(host->hub)->spare = TRAIL_STREAMS;
+    hub_recent(host->hub)->spare = RECENT_STREAMS;
     join_loop(self);
     log_info("http: the dashboard is at http%s://%s/", settings->tls_cert ? "s" : "",
              listener_address(self->port));
@@ -240,21 +255,17 @@ static void stop(void *state)
 {
     http *self = state;
     listener_close(self->port);
-    server_detach(self->host, &self->hooks);
     /* libmicrohttpd cannot stop while a connection is suspended. */
-    uploads_end(self->uploads);
-    events_end(self->events);
-    api_end(self);
+    self->stopping = true;
+    while (self->suspended)
+        http_resume(self->suspended);
     for (int i = 0; i < STOP_RUNS; i++)
         MHD_run(self->daemon);
-    self->closing = 4;
+    self->closing = 3;
     uv_close((uv_handle_t *)&self->soon, on_closed);
     uv_close((uv_handle_t *)&self->poll, on_closed);
     uv_close((uv_handle_t *)&self->due, on_closed);
-    uv_close((uv_handle_t *)&self->heartbeat, on_closed);
     MHD_stop_daemon(self->daemon);
-    uploads_free(self->uploads);
-    events_free(self->events);
 }
 
-const server_service web_http_service = {.start = start, .stop = stop};
+const server_service http_service = {.start = start, .stop = stop, .routes = routes_builtin};

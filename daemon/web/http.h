@@ -7,35 +7,32 @@
 
 typedef struct http_request http_request;
 
-typedef struct {
-    server *host;
-    struct MHD_Daemon *daemon;
-    struct events *events;
-    struct uploads *uploads;
-    struct api_question *questions;
+typedef void http_handler(http_request *request);
 
-    struct listener *port;
-    server_hooks hooks;
-    uv_poll_t poll;
-    uv_idle_t soon;
-    uv_timer_t due, heartbeat;
-    int closing; /* handles that the loop has yet to close */
-    filterd_bytes certificate, key;
-} http;
+/* A service's routes are an array of these, of which the last has no path. */
+typedef struct http_route {
+    const char *path;
+    bool post; /* else GET and HEAD */
+    access_level needs;
+    http_handler *begin;
+} http_route;
 
 /* A route's `begin` replies, or sets the callbacks to take a body. */
 struct http_request {
-    http *web;
+    server *host;
+    void *service; /* the state of the service that has the route */
+    struct http *web;
     struct MHD_Connection *connection;
     const char *path;
     const char *origin; /* another site's, which may read the reply; or NULL */
-    const struct http_route *route;
+    const http_route *route;
     bool replied, suspended;
 
     void *state;
     void (*body)(http_request *request, const char *data, size_t size);
     void (*complete)(http_request *request); /* replies or suspends; called again on resuming */
     void (*release)(http_request *request);  /* the request is over, however it ended */
+    http_request *prev, *next;               /* among the suspended */
 };
 
 /* Each is NULL if absent. */
@@ -57,9 +54,7 @@ void http_reply_json(http_request *request, unsigned status, filterd_bytes *body
 void http_fail(http_request *request, unsigned status, rpc_code code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
-/* A suspended request costs nothing and does not time out. Suspend only from its callbacks. */
+/* A suspended request costs nothing and does not time out. Suspend only from its callbacks. As the
+ * port stops it resumes them all, and answers 503 to any that would be suspended again. */
 void http_suspend(http_request *request);
 void http_resume(http_request *request);
-
-/* Has libmicrohttpd run in the next loop turn. */
-void http_wake(http *web);

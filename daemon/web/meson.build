@@ -1,7 +1,6 @@
 daemon_sources += files(
   'http.c', 'reply.c', 'guard.c', 'routes.c',
-  'api.c', 'overview.c', 'metrics.c', 'prometheus.c', 'events.c', 'topic.c', 'uploads.c',
-  'ingest.c', 'line_in.c', 'line_out.c',
+  'api.c', 'overview.c', 'metrics.c',
 )
 daemon_deps += [dependency('libmicrohttpd', version: '>=0.9.74'), dependency('zlib')]
 

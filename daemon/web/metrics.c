@@ -3,7 +3,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
-#include "daemon/web/prometheus.h"
+#include "daemon/base/prometheus.h"
 #include "daemon/web/routes.h"
 
 static void write_totals(filterd_bytes *out, const server *host)
@@ -86,7 +86,7 @@ static const char *const model_families[MODEL_FAMILIES][2] = {
     {"model_refused_total", "Ticks refused."},
     {"alarms_active", "Streams on which the alarm is on."},
     {"model_nis", "Mean nis a channel over some hundred ticks; 1 is right."},
-    {"model_nis_total", "Sum of nis."},
+    {"model_nis_total", "Sum of nis, with at most 100 for each channel reading."},
     {"model_nis_channels_total", "Channel readings in the sum of nis."},
     {"model_w2", "Mean W2 from the Filterformer to the reference over some hundred ticks."},
     {"model_w2_total", "Sum of W2."},
@@ -96,24 +96,16 @@ static const char *const model_families[MODEL_FAMILIES][2] = {
 static void write_alarms(filterd_bytes *out, const char *name, const hub_model *model)
 {
     const filterd_spec *spec = model->info->spec;
-    double on[FILTERD_MAX_ALARMS] = {0}, silent = 0;
-    filterd_estimate last;
-    for (const hub_stream *stream = model->streams; stream && model->alarm_count;
-         stream = stream->next) {
-        silent += stream->silent;
-        if (hub_alarm_count(stream) && filterd_stream_last(stream->state, &last))
-            for (size_t i = 0; i < spec->alarms.count; i++)
-                on[i] += (double)(last.alarms >> i & 1);
-    }
     if (spec->silent)
-        prometheus_sample(out, name, silent, "model", model->name, "alarm", "silent", NULL);
+        prometheus_sample(out, name, (double)model->silent, "model", model->name, "alarm", "silent",
+                          NULL);
     for (size_t i = 0; i < spec->alarms.count; i++)
-        prometheus_sample(out, name, on[i], "model", model->name, "alarm",
+        prometheus_sample(out, name, (double)model->alarms[i], "model", model->name, "alarm",
                           spec->alarms.items[i].name.text, NULL);
 }
 
 /* Part 0, 1 or 2, in the order of the families. */
-static double part_of(const stats_mean *mean, unsigned part)
+static double part_of(const health_mean *mean, unsigned part)
 {
     return part == 0 ? mean->recent : part == 1 ? mean->sum : (double)mean->count;
 }
@@ -125,7 +117,7 @@ static void write_served(filterd_bytes *out, model_family family, const hub_mode
     if (family == MODEL_INFO) {
         prometheus_sample(out, name, 1, "model", model->name, "hash", model->info->hash, NULL);
     } else if (family <= MODEL_REFUSED) {
-        uint64_t counts[] = {model->stream_count, model->ticks, model->refused};
+        uint64_t counts[] = {model->streams.count, model->ticks, model->refused};
         prometheus_sample(out, name, (double)counts[family - MODEL_STREAMS], "model", model->name,
                           NULL);
     } else if (family == MODEL_ALARMS) {
@@ -133,11 +125,11 @@ static void write_served(filterd_bytes *out, model_family family, const hub_mode
     } else if (family <= MODEL_NIS_CHANNELS) {
         for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
             if (engines[kind].nis)
-                prometheus_sample(out, name, part_of(&model->nis[kind], family - MODEL_NIS),
+                prometheus_sample(out, name, part_of(&model->health.nis[kind], family - MODEL_NIS),
                                   "model", model->name, "engine", filterd_engine_name(kind), NULL);
     } else if (engines[FILTERD_FILTERFORMER].w2) {
-        prometheus_sample(out, name, part_of(&model->w2, family - MODEL_W2), "model", model->name,
-                          NULL);
+        prometheus_sample(out, name, part_of(&model->health.w2, family - MODEL_W2), "model",
+                          model->name, NULL);
     }
 }
 
@@ -167,19 +159,19 @@ static void write_streams(filterd_bytes *out, hub *streams)
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         prometheus_family(out, families[i][0], families[i][1]);
         for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
-            for (const hub_stream *s = model->streams; s && model->serving; s = s->next) {
-                double values[] = {(double)filterd_stream_seq(s->state),
-                                   (double)(now - s->seen) / DURATION_SECOND, s->nis, s->w2,
-                                   (double)hub_alarm_count(s)};
+            for (const hub_stream *s = hub_first(model); s && model->serving; s = hub_next(s)) {
+                double values[] = {(double)filterd_stream_seq(s->named.state),
+                                   (double)(now - s->named.seen) / DURATION_SECOND, s->health.nis,
+                                   s->health.w2, (double)hub_alarm_count(s)};
                 prometheus_sample(out, families[i][0], values[i], "model", model->name, "stream",
-                                  s->name, NULL);
+                                  s->named.name, NULL);
             }
     }
 }
 
 void metrics_serve(http_request *request)
 {
-    server *host = request->web->host;
+    server *host = request->host;
     filterd_bytes body = {0};
     hub_flush(host->hub);
     write_process(&body, host);

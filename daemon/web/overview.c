@@ -48,15 +48,15 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
 {
     switch (by) {
     case BY_RATE:
-        return pulse_rate(&stream->pulse, stream->seen, now);
+        return health_rate(&stream->health, stream->named.seen, now);
     case BY_AGE:
-        return (double)(now - stream->seen) / DURATION_SECOND;
+        return (double)(now - stream->named.seen) / DURATION_SECOND;
     case BY_SEQ:
-        return (double)filterd_stream_seq(stream->state);
+        return (double)filterd_stream_seq(stream->named.state);
     case BY_NIS:
-        return stream->nis;
+        return stream->health.nis;
     case BY_W2:
-        return stream->w2;
+        return stream->health.w2;
     case BY_ALARMS:
         return (double)hub_alarm_count(stream);
     default:
@@ -64,31 +64,16 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
     }
 }
 
-/* Returns how many alarms are on. */
-static size_t alarm_names(const hub_stream *stream, const char *names[FILTERD_MAX_ALARMS + 1])
-{
-    const filterd_pairs *alarms = &stream->model->info->spec->alarms;
-    filterd_estimate last;
-    size_t count = 0;
-    if (stream->silent)
-        names[count++] = "silent";
-    if (hub_alarm_count(stream) > count && filterd_stream_last(stream->state, &last))
-        for (size_t i = 0; i < alarms->count; i++)
-            if (last.alarms >> i & 1)
-                names[count++] = alarms->items[i].name.text;
-    return count;
-}
-
 static bool matches(const ranking *self, const hub_stream *stream)
 {
     if (!self->search)
         return true;
     if (self->is_pattern)
-        return names_match(self->search, stream->name);
-    if (strcasestr(stream->name, self->search))
+        return names_match(self->search, stream->named.name);
+    if (strcasestr(stream->named.name, self->search))
         return true;
     const char *names[FILTERD_MAX_ALARMS + 1];
-    for (size_t i = alarm_names(stream, names); i-- > 0;)
+    for (size_t i = hub_alarm_names(stream, names); i-- > 0;)
         if (strcasestr(names[i], self->search))
             return true;
     return false;
@@ -100,7 +85,8 @@ static int compare_rows(const void *left, const void *right, void *context)
     const ranking *self = context;
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
-    int order = strverscmp(a->stream->name, b->stream->name); /* pump.2 before pump.10 */
+    int order =
+        strverscmp(a->stream->named.name, b->stream->named.name); /* pump.2 before pump.10 */
     return self->by == BY_NAME && self->descending ? -order : order;
 }
 
@@ -129,17 +115,17 @@ static void offer(ranking *self, const hub_stream *stream)
 static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t now)
 {
     filterd_json_raw(out, "{\"name\":");
-    filterd_json_string(out, stream->name);
+    filterd_json_string(out, stream->named.name);
     for (column by = BY_RATE; by < BY_ALARMS; by++) {
         filterd_bytes_printf(out, ",\"%s\":", column_names[by]);
         filterd_json_number(out, value_of(stream, by, now));
     }
     filterd_estimate last;
     filterd_json_raw(out, ",\"flags\":");
-    filterd_json_flags(out, filterd_stream_last(stream->state, &last) ? last.flags : 0);
+    filterd_json_flags(out, filterd_stream_last(stream->named.state, &last) ? last.flags : 0);
     filterd_json_raw(out, ",\"alarms\":[");
     const char *names[FILTERD_MAX_ALARMS + 1];
-    for (size_t i = 0, count = alarm_names(stream, names); i < count; i++) {
+    for (size_t i = 0, count = hub_alarm_names(stream, names); i < count; i++) {
         filterd_json_raw(out, i ? "," : "");
         filterd_json_string(out, names[i]);
     }
@@ -163,11 +149,12 @@ static bool read_order(http_request *request, ranking *self)
 static void rank_streams(ranking *self, hub *streams, size_t wanted)
 {
     for (hub_model *model = hub_models(streams); model; model = model->hh.next)
-        self->total += model->serving ? model->stream_count : 0;
+        self->total += model->serving ? model->streams.count : 0;
     self->wanted = wanted <= self->total ? wanted : self->total + 1;
     self->rows = memory_new(2 * self->wanted, sizeof *self->rows);
     for (hub_model *model = hub_models(streams); model; model = model->hh.next)
-        for (hub_stream *stream = model->streams; stream && model->serving; stream = stream->next)
+        for (hub_stream *stream = hub_first(model); stream && model->serving;
+             stream = hub_next(stream))
             offer(self, stream);
     settle(self);
 }
@@ -175,9 +162,7 @@ static void rank_streams(ranking *self, hub *streams, size_t wanted)
 void overview_streams(http_request *request)
 {
     ranking list = {.search = http_argument(request, "search")};
-    const server_remote *remote = &request->web->host->remote;
-    if (remote->survey)
-        remote->survey(remote->context, ">");
+    request->host->backend.watch(&request->host->backend, ">", true);
     double offset = 0, limit = DEFAULT_ROWS;
     if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
         !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &list))
@@ -185,10 +170,10 @@ void overview_streams(http_request *request)
     filterd_error error;
     list.is_pattern = list.search && strpbrk(list.search, "*>") &&
                       names_check_pattern(list.search, strlen(list.search), &error);
-    hub_flush(request->web->host->hub);
+    hub_flush(request->host->hub);
     list.now = clock_wall();
     int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    rank_streams(&list, request->web->host->hub, (size_t)offset + (size_t)limit);
+    rank_streams(&list, request->host->hub, (size_t)offset + (size_t)limit);
 
     filterd_bytes body = {0};
     filterd_bytes_printf(&body, "{\"total\":%zu,\"matched\":%zu,\"streams\":[", list.total,
@@ -229,22 +214,22 @@ static const char *measured_state(const filterd_spec *spec, size_t channel)
     return found;
 }
 
-/* Replies if there is none. Its trail is kept for as long as someone keeps asking. */
+/* Replies if there is none. Its recent estimates are kept for as long as someone keeps asking. */
 static const hub_stream *watched_stream(http_request *request)
 {
-    hub *streams = request->web->host->hub;
+    hub *streams = request->host->hub;
     const char *name = http_argument(request, "stream");
-    const server *host = request->web->host;
-    if (host->remote.survey && name && strlen(name) <= host->config->max_name &&
+    server *host = request->host;
+    if (name && strlen(name) <= host->config->max_name &&
         names_check_stream(name, strlen(name), NULL))
-        host->remote.survey(host->remote.context, name);
+        host->backend.watch(&host->backend, name, true);
     hub_flush(streams);
     hub_stream *stream = name ? hub_find(streams, name, strlen(name)) : NULL;
     if (!stream || !stream->model->serving) {
         http_fail(request, 0, RPC_UNKNOWN_STREAM, "there is no stream '%.100s'", name ? name : "");
         return NULL;
     }
-    trails_want(hub_trails(streams), &stream->trail);
+    recent_want(hub_recent(streams), &stream->recent);
     return stream;
 }
 
@@ -260,17 +245,17 @@ void overview_recent(http_request *request)
     filterd_model_info info = *stream->model->info;
     filterd_estimate estimate;
     filterd_json_raw(&body, "[");
-    for (size_t i = 0; i < trail_count(stream->trail); i++) {
-        trail_get(stream->trail, i, &info, &estimate);
+    for (size_t i = 0; i < recent_count(stream->recent); i++) {
+        recent_get(stream->recent, i, &info, &estimate);
         if (estimate.seq <= (uint64_t)after)
             continue;
         filterd_json_raw(&body, body.size > 1 ? "," : "");
-        filterd_json_estimate(&body, &info, stream->name, &estimate);
+        filterd_json_estimate(&body, &info, stream->named.name, &estimate);
     }
-    if (trail_count(stream->trail) == 0 && filterd_stream_last(stream->state, &estimate) &&
+    if (recent_count(stream->recent) == 0 && filterd_stream_last(stream->named.state, &estimate) &&
         estimate.seq > (uint64_t)after) {
-        memcpy(info.hash, filterd_stream_last_hash(stream->state), sizeof info.hash);
-        filterd_json_estimate(&body, &info, stream->name, &estimate);
+        memcpy(info.hash, filterd_stream_last_hash(stream->named.state), sizeof info.hash);
+        filterd_json_estimate(&body, &info, stream->named.name, &estimate);
     }
     filterd_json_raw(&body, "]");
     http_reply_json(request, MHD_HTTP_OK, &body);

@@ -55,7 +55,7 @@ void http_reply(http_request *request, unsigned status, const char *type, filter
         body->failed
             ? NULL
             : MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
-    request->web->host->stats.bytes_out += body->size;
+    request->host->stats.bytes_out += body->size;
     if (!response)
         filterd_bytes_free(body);
     *body = (filterd_bytes){0};
@@ -105,19 +105,4 @@ void http_fail(http_request *request, unsigned status, rpc_code code, const char
     }
     filterd_json_raw(&body, "}");
     http_reply_json(request, status ? status : status_of(code), &body);
-}
-
-void http_suspend(http_request *request)
-{
-    request->suspended = true;
-    MHD_suspend_connection(request->connection);
-}
-
-void http_resume(http_request *request)
-{
-    if (!request->suspended)
-        return;
-    request->suspended = false;
-    MHD_resume_connection(request->connection);
-    http_wake(request->web);
 }

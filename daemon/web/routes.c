@@ -28,7 +28,7 @@ static void serve_asset(http_request *request)
 /* The cause may name files, so it is kept for those who may read. */
 static void serve_health(http_request *request)
 {
-    server *host = request->web->host;
+    server *host = request->host;
     const char *failure = server_failure(host);
     filterd_bytes body = {0};
     if (failure)
@@ -48,13 +48,10 @@ static void serve_ping(http_request *request)
     http_send(request, MHD_HTTP_NO_CONTENT, NULL, response);
 }
 
-static const http_route routes[] = {
-    {"/events", false, ACCESS_READ, events_serve},
+const http_route routes_builtin[] = {
     {"/metrics", false, ACCESS_READ, metrics_serve},
     {"/healthz", false, ACCESS_NONE, serve_health},
     {"/ping", false, ACCESS_NONE, serve_ping},
-    {"/write", true, ACCESS_WRITE, uploads_serve},
-    {"/api/v2/write", true, ACCESS_WRITE, uploads_serve},
     {"/api/get", false, ACCESS_READ, api_get},
     {"/api/streams", false, ACCESS_READ, api_streams},
     {"/api/models", false, ACCESS_READ, api_models},
@@ -64,17 +61,22 @@ static const http_route routes[] = {
     {"/api/overview", false, ACCESS_READ, overview_streams},
     {"/api/charts", false, ACCESS_READ, overview_charts},
     {"/api/recent", false, ACCESS_READ, overview_recent},
+    {0},
 };
 
 /* The dashboard's files hold no data, and must load for it to ask for a token. */
 static const http_route asset_route = {NULL, false, ACCESS_NONE, serve_asset};
 
-static const http_route *find_route(const char *path)
+static const http_route *find_route(http_request *request)
 {
-    for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (strcmp(routes[i].path, path) == 0)
-            return &routes[i];
-    return find_asset(path) ? &asset_route : NULL;
+    const server *host = request->host;
+    for (size_t i = 0; host->services[i]; i++) {
+        request->service = host->states[i];
+        for (const http_route *route = host->services[i]->routes; route && route->path; route++)
+            if (strcmp(route->path, request->path) == 0)
+                return route;
+    }
+    return find_asset(request->path) ? &asset_route : NULL;
 }
 
 /* Answers a browser's preflight, or a wrong method. */
@@ -89,11 +91,11 @@ static void list_methods(http_request *request, const http_route *route, unsigne
     http_send(request, status, NULL, response);
 }
 
-const http_route *routes_admit(http_request *request, const char *method)
+void routes_admit(http_request *request, const char *method)
 {
     if (!guard_site(request))
-        return NULL;
-    const http_route *route = find_route(request->path);
+        return;
+    const http_route *route = find_route(request);
     bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
     if (!route)
         http_fail(request, 0, RPC_UNKNOWN_METHOD,
@@ -105,6 +107,5 @@ const http_route *routes_admit(http_request *request, const char *method)
     else if (route->post ? strcmp(method, "POST") != 0 : !reads)
         list_methods(request, route, MHD_HTTP_METHOD_NOT_ALLOWED);
     else if (guard_token(request, route->needs))
-        return route;
-    return NULL;
+        request->route = route;
 }

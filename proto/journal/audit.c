@@ -162,9 +162,9 @@ static void read_records(auditor *self, journal_decoder *decoder, const journal_
 {
     const char *noted = NULL;
     journal_decoder_begin(decoder, block->payload, block->size);
-    for (journal_record record; journal_decode(decoder, &record);) {
-        self->audit->ticks += record.kind == JOURNAL_TICK;
-        if (record.kind == JOURNAL_STREAM && record.hash != noted) {
+    for (stream_record record; journal_decode(decoder, &record);) {
+        self->audit->ticks += record.kind == STREAM_TICK;
+        if (record.kind == STREAM_NAMED && record.hash != noted) {
             noted = record.hash;
             note_model(self, noted);
         }

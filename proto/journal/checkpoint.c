@@ -56,13 +56,13 @@ void journal_checkpoint_discard(journal_checkpoint *draft)
     free(draft);
 }
 
-void journal_slice_add(filterd_bytes *slice, const journal_stream *stream, uint64_t position)
+void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position)
 {
     filterd_bytes_u64(slice, strlen(stream->name));
     filterd_bytes_append(slice, stream->name, strlen(stream->name));
     filterd_bytes_u64(slice, 0);
     size_t start = slice->size;
-    journal_stream_save(stream, position, slice);
+    journal_encode_saved(stream, position, slice);
     uint64_t size = slice->size - start;
     if (!slice->failed)
         memcpy(slice->data + start - sizeof size, &size, sizeof size);
@@ -239,7 +239,7 @@ journal_status journal_checkpoint_inspect(const char *dir, uint64_t begin, bool 
     return status;
 }
 
-static bool restore_all(MDB_txn *transaction, const char *path, journal_replay *replay,
+static bool restore_all(MDB_txn *transaction, const char *path, stream_replay *replay,
                         filterd_error *error)
 {
     MDB_dbi table;
@@ -254,7 +254,8 @@ static bool restore_all(MDB_txn *transaction, const char *path, journal_replay *
         char name[JOURNAL_MAX_NAME + 1];
         size_t length = key.mv_size < JOURNAL_MAX_NAME ? key.mv_size : JOURNAL_MAX_NAME;
         *(char *)mempcpy(name, key.mv_data, length) = 0;
-        if (!journal_replay_restore(replay, name, saved.mv_data, saved.mv_size, error))
+        if (!journal_decode_saved(name, (bytes_reader){saved.mv_data, saved.mv_size, false}, replay,
+                                  error))
             ok =
                 filterd_fail(error, 0, "cannot restore a stream from %s: %s", path, error->message);
     }
@@ -262,7 +263,7 @@ static bool restore_all(MDB_txn *transaction, const char *path, journal_replay *
     return ok && (code == MDB_NOTFOUND || lmdb_ok(code, "read", path, error));
 }
 
-bool journal_checkpoint_restore(const char *dir, uint64_t begin, journal_replay *replay,
+bool journal_checkpoint_restore(const char *dir, uint64_t begin, stream_replay *replay,
                                 filterd_error *error)
 {
     journal_path path = journal_series_path(dir, JOURNAL_CHECKPOINTS, begin);

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "proto/journal/reader.h"
-#include "proto/journal/replay.h"
 #include "proto/journal/small_files.h"
 
 /* A stored model is kept while the journal reaches back before `until`. */
@@ -30,7 +29,7 @@ typedef struct journal_checkpoint journal_checkpoint;
 journal_checkpoint *journal_checkpoint_begin(const char *dir, uint64_t begin, filterd_error *error);
 
 /* Appends a stream to a slice: a run of saved streams that can pass between threads. */
-void journal_slice_add(filterd_bytes *slice, const journal_stream *stream, uint64_t position);
+void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position);
 bool journal_checkpoint_add(journal_checkpoint *draft, const filterd_bytes *slice,
                             filterd_error *error);
 
@@ -45,5 +44,5 @@ journal_status journal_checkpoint_inspect(const char *dir, uint64_t begin, bool 
                                           journal_summary *out, filterd_error *error);
 
 /* Only after a thorough inspection. */
-bool journal_checkpoint_restore(const char *dir, uint64_t begin, journal_replay *replay,
+bool journal_checkpoint_restore(const char *dir, uint64_t begin, stream_replay *replay,
                                 filterd_error *error);

@@ -109,7 +109,7 @@ journal_history *journal_history_open(const journal_history_options *options, fi
     journal_history *history = memory_new(1, sizeof *history);
     history->options = *options;
     history->from = options->from;
-    history->replay = journal_replay_new(&options->listener, load_model, history);
+    history->replay = stream_replay_new(&options->listener, load_model, history);
     history->reader = journal_reader_open(options->dir, 0, 0);
     if (start(history, error))
         return history;
@@ -121,7 +121,7 @@ void journal_history_close(journal_history *history)
 {
     if (!history)
         return;
-    journal_replay_free(history->replay);
+    stream_replay_free(history->replay);
     journal_reader_close(&history->reader);
     filterd_bytes_free(&history->checkpoint.models);
     free(history);
@@ -140,7 +140,7 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
                           "lost to damage; later estimates may differ from those given live",
                           block.position, journal_block_end(&block));
         notify(history, note.message);
-    } else if (!journal_replay_apply(history->replay, &block,
+    } else if (!journal_decode_block(&block, history->replay,
                                      journal_block_end(&block) <= history->from, error)) {
         filterd_error_set(error, 0, "cannot replay the journal at position %" PRIu64 ": %s",
                           block.position, error->message);

@@ -1,5 +1,5 @@
-/* Lives through a data directory again: a checkpoint, then the journal after it. Recovery,
- * `subscribe` with `from` and `filterctl run --journal` all go through here. It only reads. */
+/* Reads a data directory into a stream_replay: a checkpoint, then the journal after it. Recovery,
+ * `subscribe` with `from` and `filterctl run --journal` all go through here. It writes nothing. */
 #pragma once
 
 #include "proto/journal/checkpoint.h"
@@ -11,7 +11,7 @@ typedef struct {
     /* Estimates are wanted from this position. 0 is the oldest that is kept; JOURNAL_LATEST wants
      * none, and takes the shortest way to the final state. */
     uint64_t from;
-    journal_listener listener;
+    stream_listener listener;
     /* These two get the listener's context, and may be NULL. The first is told of a gap, a lost
      * model, and a damaged checkpoint that an older one stands in for. */
     void (*notice)(void *context, const char *message);
@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     journal_history_options options;
-    journal_replay *replay;
+    stream_replay *replay;
     journal_reader reader;
     journal_summary checkpoint; /* where it started; all zero for the journal's very beginning */
     uint64_t from;              /* resolved */

@@ -9,12 +9,12 @@ enum {
     OP_TICK,        /* stream, time, values */
     OP_TICK_ID,     /* stream, time, id, values */
     OP_TICK_SOURCE, /* stream, time, id, length of the source, source, values */
-    OP_RESET,       /* stream */
+    OP_RESET,       /* stream. These and the rest are in the order of stream_record_kind */
     OP_REMOVAL,     /* stream */
 };
 
 #define MAX_INTEGER 10 /* bytes of 64 bits in LEB128 */
-#define MAX_TICK_HEAD (1 + 4 * MAX_INTEGER + JOURNAL_MAX_SOURCE)
+#define MAX_TICK_HEAD (1 + 4 * MAX_INTEGER + STREAM_MAX_SOURCE)
 
 static inline uint8_t *put_integer(uint8_t *at, uint64_t value)
 {
@@ -39,7 +39,7 @@ void journal_encoder_begin(journal_encoder *encoder)
     journal_block_begin(&encoder->bytes);
 }
 
-void journal_encode_switch(journal_encoder *encoder, const journal_subject *stream)
+static void name_stream(journal_encoder *encoder, const journal_subject *stream)
 {
     size_t name_size = strlen(stream->name) + 1;
     *stream->mark = (journal_mark){encoder->block, encoder->streams++};
@@ -63,7 +63,7 @@ static inline uint8_t *begin_record(journal_encoder *encoder, const journal_subj
                                     uint8_t op, size_t more)
 {
     if (stream->mark->block != encoder->block)
-        journal_encode_switch(encoder, stream);
+        name_stream(encoder, stream);
     uint8_t *at = filterd_bytes_reserve(&encoder->bytes, 1 + MAX_INTEGER + more);
     if (!at)
         return NULL;
@@ -72,7 +72,7 @@ static inline uint8_t *begin_record(journal_encoder *encoder, const journal_subj
 }
 
 void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream, int64_t t,
-                         const double *values, const journal_id *id)
+                         const double *values, const stream_id *id)
 {
     size_t fields = stream->model->fields;
     uint8_t op = !id ? OP_TICK : id->source_size ? OP_TICK_SOURCE : OP_TICK_ID;
@@ -90,21 +90,16 @@ void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream
     encoder->bytes.size = (size_t)(at - encoder->bytes.data);
 }
 
-static void encode_plain(journal_encoder *encoder, const journal_subject *stream, uint8_t op)
+void journal_encode_change(journal_encoder *encoder, const journal_subject *stream,
+                           stream_record_kind kind)
 {
-    const uint8_t *at = begin_record(encoder, stream, op, 0);
+    if (kind == STREAM_NAMED) {
+        name_stream(encoder, stream);
+        return;
+    }
+    const uint8_t *at = begin_record(encoder, stream, OP_RESET + (kind - STREAM_RESET), 0);
     if (at)
         encoder->bytes.size = (size_t)(at - encoder->bytes.data);
-}
-
-void journal_encode_reset(journal_encoder *encoder, const journal_subject *stream)
-{
-    encode_plain(encoder, stream, OP_RESET);
-}
-
-void journal_encode_removal(journal_encoder *encoder, const journal_subject *stream)
-{
-    encode_plain(encoder, stream, OP_REMOVAL);
 }
 
 static bool malformed(bytes_reader *in)
@@ -161,28 +156,28 @@ static bool decode_model(journal_decoder *decoder)
     return true;
 }
 
-static bool decode_stream(journal_decoder *decoder, journal_record *out)
+static bool decode_stream(journal_decoder *decoder, stream_record *out)
 {
     bytes_reader *in = &decoder->in;
     size_t length = strnlen((const char *)in->data, in->size);
-    *out = (journal_record){.kind = JOURNAL_STREAM,
-                            .stream = decoder->widths.size / sizeof decoder->fields,
-                            .fields = decoder->fields,
-                            .name = (const char *)bytes_take(in, length + 1),
-                            .hash = decoder->hash};
+    *out = (stream_record){.kind = STREAM_NAMED,
+                           .stream = decoder->widths.size / sizeof decoder->fields,
+                           .fields = decoder->fields,
+                           .name = (const char *)bytes_take(in, length + 1),
+                           .hash = decoder->hash};
     filterd_bytes_append(&decoder->widths, &decoder->fields, sizeof decoder->fields);
     if (!out->name || !out->hash || !length || length > JOURNAL_MAX_NAME || decoder->widths.failed)
         return malformed(in);
     return true;
 }
 
-static bool decode_tick(journal_decoder *decoder, uint8_t op, journal_record *out)
+static bool decode_tick(journal_decoder *decoder, uint8_t op, stream_record *out)
 {
     bytes_reader *in = &decoder->in;
-    out->kind = JOURNAL_TICK;
+    out->kind = STREAM_TICK;
     out->t = take_difference(in, &decoder->t);
     out->has_id = op != OP_TICK;
-    out->id = (journal_id){.source = ""};
+    out->id = (stream_id){.source = ""};
     if (out->has_id)
         out->id.number = take_difference(in, &decoder->id);
     if (op == OP_TICK_SOURCE) {
@@ -193,7 +188,7 @@ static bool decode_tick(journal_decoder *decoder, uint8_t op, journal_record *ou
     return !in->failed;
 }
 
-bool journal_decode(journal_decoder *decoder, journal_record *out)
+bool journal_decode(journal_decoder *decoder, stream_record *out)
 {
     bytes_reader *in = &decoder->in;
     uint8_t op = OP_MODEL;
@@ -216,8 +211,44 @@ bool journal_decode(journal_decoder *decoder, journal_record *out)
     out->fields = fields;
     if (op < OP_RESET)
         return decode_tick(decoder, op, out);
-    out->kind = op == OP_RESET ? JOURNAL_RESET : JOURNAL_REMOVAL;
+    out->kind = STREAM_RESET + (op - OP_RESET);
     return true;
+}
+
+bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
+                          filterd_error *error)
+{
+    journal_decoder decoder = {0};
+    journal_decoder_begin(&decoder, block->payload, block->size);
+    stream_replay_begin_block(replay, block->position, block->time, quiet);
+    bool ok = true;
+    for (stream_record record; ok && journal_decode(&decoder, &record);)
+        ok = stream_replay_apply(replay, &record, error);
+    journal_decoder_free(&decoder);
+    if (decoder.in.failed)
+        return filterd_fail(error, 0, "a record is malformed");
+    return ok && stream_replay_end_block(replay, error);
+}
+
+void journal_encode_saved(const named_stream *stream, uint64_t position, filterd_bytes *out)
+{
+    const filterd_model_info *model = filterd_model_describe(filterd_stream_model(stream->state));
+    filterd_bytes_append(out, model->hash, FILTERD_HASH_SIZE);
+    filterd_bytes_u64(out, position);
+    filterd_bytes_u64(out, (uint64_t)stream->seen);
+    named_stream_save(stream, out);
+}
+
+bool journal_decode_saved(const char *name, bytes_reader in, stream_replay *replay,
+                          filterd_error *error)
+{
+    saved_stream saved = {.name = name, .hash = (const char *)bytes_take(&in, FILTERD_HASH_SIZE)};
+    saved.position = bytes_read_u64(&in);
+    saved.seen = (int64_t)bytes_read_u64(&in);
+    saved.contents = in;
+    if (in.failed || !journal_is_hash(saved.hash))
+        return filterd_fail(error, 0, "a saved stream is malformed");
+    return stream_replay_restore(replay, &saved, error);
 }
 
 void journal_encode_model(const filterd_source *source, const char *hash, filterd_bytes *out)

@@ -5,8 +5,8 @@
  * differences from the block's previous ones, so a tick takes about 6 bytes plus 8 a value. */
 #pragma once
 
+#include "core/streams/replay.h"
 #include "proto/journal/block.h"
-#include "proto/journal/ids.h"
 #include "proto/model/load.h"
 
 #define JOURNAL_MAX_NAME 511 /* bytes in a stream's name: the longest key of a checkpoint */
@@ -43,31 +43,11 @@ static inline bool journal_encoder_is_empty(const journal_encoder *encoder)
 
 /* An accepted tick, with its resolved time and a value for each field. id may be NULL. */
 void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream, int64_t t,
-                         const double *values, const journal_id *id);
-void journal_encode_reset(journal_encoder *encoder, const journal_subject *stream);
-void journal_encode_removal(journal_encoder *encoder, const journal_subject *stream);
+                         const double *values, const stream_id *id);
 
-/* The subject has the new model. */
-void journal_encode_switch(journal_encoder *encoder, const journal_subject *stream);
-
-typedef enum {
-    JOURNAL_STREAM, /* gives the next number to a stream, under a model */
-    JOURNAL_TICK,
-    JOURNAL_RESET,
-    JOURNAL_REMOVAL,
-} journal_record_kind;
-
-/* Its pointers are into the block. */
-typedef struct {
-    journal_record_kind kind;
-    size_t stream; /* its number */
-    size_t fields;
-    const char *name, *hash; /* JOURNAL_STREAM */
-    int64_t t;               /* JOURNAL_TICK, as are the rest */
-    const void *values;      /* `fields` doubles, unaligned */
-    bool has_id;
-    journal_id id;
-} journal_record;
+/* Any record but a tick. STREAM_NAMED switches the stream to the subject's model. */
+void journal_encode_change(journal_encoder *encoder, const journal_subject *stream,
+                           stream_record_kind kind);
 
 /* Starts as {0}. */
 typedef struct {
@@ -82,7 +62,16 @@ void journal_decoder_begin(journal_decoder *decoder, const void *payload, size_t
 void journal_decoder_free(journal_decoder *decoder);
 
 /* False at the end, and at a malformed record. */
-bool journal_decode(journal_decoder *decoder, journal_record *out);
+bool journal_decode(journal_decoder *decoder, stream_record *out);
+
+/* Decodes a block of records into the replay. With `quiet` its listener hears no estimates. */
+bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
+                          filterd_error *error);
+
+/* A stream in a checkpoint, as it is once every block before `position` has been applied to it. */
+void journal_encode_saved(const named_stream *stream, uint64_t position, filterd_bytes *out);
+bool journal_decode_saved(const char *name, bytes_reader in, stream_replay *replay,
+                          filterd_error *error);
 
 /* Whether the FILTERD_HASH_SIZE bytes are a model's hash, and so are safe in a file's name. */
 bool journal_is_hash(const char *text);

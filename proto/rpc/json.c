@@ -59,3 +59,15 @@ void rpc_json_write(filterd_bytes *out, const msgpack_object *value)
         filterd_json_raw(out, "null");
     }
 }
+
+void rpc_json_from_packed(filterd_bytes *out, const filterd_bytes *packed)
+{
+    msgpack_unpacked value;
+    msgpack_unpacked_init(&value);
+    if (!packed->failed && msgpack_unpack_next(&value, (const char *)packed->data, packed->size,
+                                               NULL) == MSGPACK_UNPACK_SUCCESS)
+        rpc_json_write(out, &value.data);
+    else
+        out->failed = true;
+    msgpack_unpacked_destroy(&value);
+}

@@ -1,6 +1,6 @@
 /* What a data directory holds, from inside the checksums: the input is read as a framed block, as
  * a stored model, as a saved stream, and as two blocks of records to replay. */
-#include "proto/journal/replay.h"
+#include "proto/journal/record.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool find_model(void *context, const char *hash, const filterd_model **out,
@@ -14,18 +14,19 @@ static bool find_model(void *context, const char *hash, const filterd_model **ou
 }
 
 /* Whatever a replay arrives at can be checkpointed and restored. */
-static void restore_into(void *replay, journal_stream *stream)
+static void restore_into(stream_replay *replay, const named_stream *stream)
 {
     filterd_bytes saved = {0};
     filterd_error error;
-    journal_stream_save(stream, 0, &saved);
-    fuzz_require(journal_replay_restore(replay, stream->name, saved.data, saved.size, &error));
+    journal_encode_saved(stream, 0, &saved);
+    fuzz_require(journal_decode_saved(stream->name, (bytes_reader){saved.data, saved.size, false},
+                                      replay, &error));
     filterd_bytes_free(&saved);
 }
 
-static journal_replay *new_replay(void)
+static stream_replay *new_replay(void)
 {
-    return journal_replay_new(&(journal_listener){0}, find_model, NULL);
+    return stream_replay_new(&(stream_listener){0}, find_model, NULL);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -39,19 +40,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (journal_decode_model(&block, hash, &source))
         filterd_source_free(&source);
 
-    journal_replay *replay = new_replay();
-    journal_replay_restore(replay, "m.saved", data, size, &error);
-    journal_replay_free(replay);
+    stream_replay *replay = new_replay();
+    journal_decode_saved("m.saved", (bytes_reader){data, size, false}, replay, &error);
+    stream_replay_free(replay);
 
     replay = new_replay();
     bool ok = true;
     for (; ok && block.position < 2; block.position++)
-        ok = journal_replay_apply(replay, &block, false, &error);
+        ok = journal_decode_block(&block, replay, false, &error);
     if (ok) {
-        journal_replay *copy = new_replay();
-        journal_replay_drain(replay, restore_into, copy);
-        journal_replay_free(copy);
+        stream_replay *copy = new_replay();
+        for (const named_stream *at = stream_replay_streams(replay); at; at = at->next)
+            restore_into(copy, at);
+        stream_replay_free(copy);
     }
-    journal_replay_free(replay);
+    stream_replay_free(replay);
     return 0;
 }

@@ -28,12 +28,6 @@ static void count_notice(void *context, const char *message)
     ((outcome *)context)->notices++;
 }
 
-static void save_stream(void *context, journal_stream *stream)
-{
-    journal_ids_save(&stream->ids, context);
-    filterd_stream_save(stream->state, context);
-}
-
 static outcome replay(const sample *data, uint64_t from)
 {
     outcome result = {.status = JOURNAL_FAILED};
@@ -48,7 +42,8 @@ static outcome replay(const sample *data, uint64_t from)
         result.status = journal_history_step(history, &result.error);
     while (result.status == JOURNAL_OK);
     result.end = history->reader.position;
-    journal_replay_drain(history->replay, save_stream, &result.states);
+    for (const named_stream *at = stream_replay_streams(history->replay); at; at = at->next)
+        named_stream_save(at, &result.states);
     journal_history_close(history);
     return result;
 }

@@ -19,9 +19,9 @@ static journal_decoder decoder_of(const journal_encoder *encoder)
     return decoder;
 }
 
-static journal_record next_record(journal_decoder *decoder, journal_record_kind kind, size_t stream)
+static stream_record next_record(journal_decoder *decoder, stream_record_kind kind, size_t stream)
 {
-    journal_record record;
+    stream_record record;
     ck_assert(journal_decode(decoder, &record));
     ck_assert_int_eq(record.kind, kind);
     ck_assert_uint_eq(record.stream, stream);
@@ -37,12 +37,12 @@ START_TEST(extreme_times_ids_and_values_come_back)
     journal_encoder_begin(&encoder);
     for (size_t i = 0; i < COUNT_OF(extremes); i++)
         journal_encode_tick(&encoder, &(journal_subject){&mark, "m.a", &THREE}, extremes[i], values,
-                            i % 3 ? &(journal_id){"a\0b", i % 3 == 1 ? 3 : 0, ~extremes[i]} : NULL);
+                            i % 3 ? &(stream_id){"a\0b", i % 3 == 1 ? 3 : 0, ~extremes[i]} : NULL);
 
     journal_decoder decoder = decoder_of(&encoder);
-    ck_assert_str_eq(next_record(&decoder, JOURNAL_STREAM, 0).name, "m.a");
+    ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 0).name, "m.a");
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
-        journal_record tick = next_record(&decoder, JOURNAL_TICK, 0);
+        stream_record tick = next_record(&decoder, STREAM_TICK, 0);
         ck_assert_int_eq(tick.t, extremes[i]);
         ck_assert_mem_eq(tick.values, values, sizeof values);
         ck_assert_int_eq(tick.has_id, i % 3 != 0);
@@ -60,21 +60,21 @@ START_TEST(each_block_names_its_streams_anew)
     journal_encoder encoder = {0};
     journal_mark a = {0}, b = {0};
     journal_encoder_begin(&encoder);
-    journal_encode_reset(&encoder, &(journal_subject){&a, "m.a", &ONE});
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET);
     journal_encoder_begin(&encoder);
     ck_assert(journal_encoder_is_empty(&encoder));
-    journal_encode_reset(&encoder, &(journal_subject){&b, "m.b", &ONE});
-    journal_encode_reset(&encoder, &(journal_subject){&a, "m.a", &ONE});
-    journal_encode_switch(&encoder, &(journal_subject){&b, "m.b", &THREE});
-    journal_encode_removal(&encoder, &(journal_subject){&b, "m.b", &THREE});
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &ONE}, STREAM_RESET);
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_NAMED);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_REMOVAL);
 
     journal_decoder decoder = decoder_of(&encoder);
-    ck_assert_str_eq(next_record(&decoder, JOURNAL_STREAM, 0).hash, ONE.hash);
-    next_record(&decoder, JOURNAL_RESET, 0);
-    ck_assert_str_eq(next_record(&decoder, JOURNAL_STREAM, 1).name, "m.a");
-    next_record(&decoder, JOURNAL_RESET, 1);
-    ck_assert_str_eq(next_record(&decoder, JOURNAL_STREAM, 2).hash, THREE.hash);
-    ck_assert_uint_eq(next_record(&decoder, JOURNAL_REMOVAL, 2).fields, 3);
+    ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 0).hash, ONE.hash);
+    next_record(&decoder, STREAM_RESET, 0);
+    ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 1).name, "m.a");
+    next_record(&decoder, STREAM_RESET, 1);
+    ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 2).hash, THREE.hash);
+    ck_assert_uint_eq(next_record(&decoder, STREAM_REMOVAL, 2).fields, 3);
     journal_decoder_free(&decoder);
     filterd_bytes_free(&encoder.bytes);
 }
@@ -106,22 +106,22 @@ END_TEST
 
 START_TEST(the_quietest_source_is_forgotten)
 {
-    journal_ids ids = {0}, loaded = {0};
-    const journal_id bare = {NULL, 0, 7};
-    for (int i = 0; i < JOURNAL_MAX_SOURCES; i++) {
+    stream_ids ids = {0}, loaded = {0};
+    const stream_id bare = {NULL, 0, 7};
+    for (int i = 0; i < STREAM_MAX_SOURCES; i++) {
         char name[16];
-        journal_id id = {name, (size_t)snprintf(name, sizeof name, "%d", i), i};
-        ck_assert(journal_ids_set(&ids, &bare) && journal_ids_set(&ids, &id));
+        stream_id id = {name, (size_t)snprintf(name, sizeof name, "%d", i), i};
+        ck_assert(stream_ids_set(&ids, &bare) && stream_ids_set(&ids, &id));
     }
     filterd_bytes saved = {0};
-    journal_ids_save(&ids, &saved);
-    ck_assert(journal_ids_load(&loaded, &(bytes_reader){saved.data, saved.size, false}));
-    ck_assert_uint_eq(loaded.count, JOURNAL_MAX_SOURCES);
-    ck_assert_int_eq(journal_ids_find(&loaded, &bare)->last, 7);
-    ck_assert_int_eq(journal_ids_find(&loaded, &(journal_id){"1", 1, 0})->last, 1);
-    ck_assert_ptr_null(journal_ids_find(&loaded, &(journal_id){"0", 1, 0}));
-    journal_ids_free(&ids);
-    journal_ids_free(&loaded);
+    stream_ids_save(&ids, &saved);
+    ck_assert(stream_ids_load(&loaded, &(bytes_reader){saved.data, saved.size, false}));
+    ck_assert_uint_eq(loaded.count, STREAM_MAX_SOURCES);
+    ck_assert_int_eq(stream_ids_find(&loaded, &bare)->last, 7);
+    ck_assert_int_eq(stream_ids_find(&loaded, &(stream_id){"1", 1, 0})->last, 1);
+    ck_assert_ptr_null(stream_ids_find(&loaded, &(stream_id){"0", 1, 0}));
+    stream_ids_free(&ids);
+    stream_ids_free(&loaded);
     filterd_bytes_free(&saved);
 }
 END_TEST

@@ -15,7 +15,9 @@ static const char *const NAMES[STREAMS] = {"m.a", "m.b"};
 
 typedef struct {
     const filterd_model *model;
-    journal_stream streams[STREAMS];
+    stream_table *table;
+    stream_list list;
+    named_stream *streams[STREAMS];
     journal_mark marks[STREAMS];
     journal_encoder encoder;
     int64_t ticks;
@@ -46,11 +48,9 @@ static void switch_model(live *run, const filterd_model *model)
     filterd_model_release(run->model);
     run->model = model;
     for (size_t i = 0; i < STREAMS; i++) {
-        filterd_stream *old = run->streams[i].state;
-        run->streams[i].state = filterd_stream_migrate(old, model, NAMES[i] + 2);
-        filterd_stream_free(old);
+        ck_assert(named_stream_switch(run->streams[i], model));
         journal_subject subject = subject_of(run, i);
-        journal_encode_switch(&run->encoder, &subject);
+        journal_encode_change(&run->encoder, &subject, STREAM_NAMED);
     }
 }
 
@@ -58,12 +58,12 @@ static void run_ticks(live *run)
 {
     filterd_engine *engine = filterd_engine_new(run->model);
     for (size_t i = 0; i < SAMPLE_TICKS; i++) {
-        journal_stream *stream = &run->streams[i % STREAMS];
-        journal_id id = {"p", 1, ++run->ticks};
+        named_stream *stream = run->streams[i % STREAMS];
+        stream_id id = {"p", 1, ++run->ticks};
         double value = (double)(run->ticks * run->ticks % 7);
         filterd_tick tick = {stream->state, run->ticks * 300000000, &value};
         ck_assert_int_eq(filterd_engine_run(engine, &tick, 1)->status, FILTERD_ACCEPTED);
-        journal_ids_set(&stream->ids, &id);
+        stream_ids_set(&stream->ids, &id);
         journal_subject subject = subject_of(run, i % STREAMS);
         journal_encode_tick(&run->encoder, &subject, tick.t, &value, &id);
     }
@@ -96,11 +96,10 @@ sample sample_write(bool with_checkpoint)
     ck_assert(mkdtemp(self.dir) && close(journal_directory_claim(self.dir, &error)) == 0);
     journal_path path = journal_series_path(self.dir, JOURNAL_SEGMENTS, 0);
     int fd = open(path.text, O_WRONLY | O_CREAT, 0600);
-    live run = {.model = store_model(self.dir, 1)};
+    live run = {.model = store_model(self.dir, 1), .table = stream_table_new(0)};
     memcpy(self.hash, filterd_model_describe(run.model)->hash, sizeof self.hash);
     for (size_t i = 0; i < STREAMS; i++)
-        run.streams[i] = (journal_stream){.name = NAMES[i],
-                                          .state = filterd_stream_new(run.model, NAMES[i] + 2)};
+        run.streams[i] = stream_table_add(run.table, &run.list, NAMES[i], 3, run.model);
 
     filterd_bytes slice = {0};
     for (size_t block = 1; block <= SAMPLE_BLOCKS; block++) {
@@ -109,27 +108,24 @@ sample sample_write(bool with_checkpoint)
             switch_model(&run, store_model(self.dir, 2));
         if (block == 5) {
             journal_subject subject = subject_of(&run, 1);
-            filterd_stream_reset(run.streams[1].state);
-            journal_encode_reset(&run.encoder, &subject);
+            filterd_stream_reset(run.streams[1]->state);
+            journal_encode_change(&run.encoder, &subject, STREAM_RESET);
         }
         run_ticks(&run);
         self.ends[block] = write_block(fd, self.ends[block - 1], &run.encoder.bytes);
-        for (size_t i = 0; i < STREAMS; i++) {
-            journal_ids_save(&run.streams[i].ids, &self.states[block]);
-            filterd_stream_save(run.streams[i].state, &self.states[block]);
-        }
+        for (size_t i = 0; i < STREAMS; i++)
+            named_stream_save(run.streams[i], &self.states[block]);
         if (block == 2 || block == 4)
-            journal_slice_add(&slice, &run.streams[block / 4], self.ends[block]);
+            journal_slice_add(&slice, run.streams[block / 4], self.ends[block]);
     }
     if (with_checkpoint)
         write_checkpoint(&self, &slice);
     ck_assert(journal_synced_write(self.dir, self.ends[SAMPLE_BLOCKS], false, &error));
 
     close(fd);
-    for (size_t i = 0; i < STREAMS; i++) {
-        filterd_stream_free(run.streams[i].state);
-        journal_ids_free(&run.streams[i].ids);
-    }
+    for (size_t i = 0; i < STREAMS; i++)
+        stream_table_remove(run.table, &run.list, run.streams[i]);
+    stream_table_free(run.table);
     filterd_model_release(run.model);
     filterd_bytes_free(&run.encoder.bytes);
     filterd_bytes_free(&slice);

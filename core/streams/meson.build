@@ -1,0 +1,1 @@
+core_sources += files('hash.c', 'ids.c', 'replay.c', 'table.c')

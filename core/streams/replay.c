@@ -1,0 +1,273 @@
+#include "core/streams/replay.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "core/engine/engine.h"
+
+/* A version of a model that some stream runs under. */
+typedef struct version {
+    char hash[FILTERD_HASH_SIZE];
+    const filterd_model *model; /* NULL if it is lost */
+    size_t fields;
+    filterd_engine *engine; /* made when first needed */
+    size_t streams;
+    struct version *next;
+} version;
+
+typedef struct {
+    version *version;
+    uint64_t position; /* as in saved_stream */
+    size_t number;     /* in the last block that named it */
+    named_stream named;
+} entry;
+
+struct stream_replay {
+    stream_listener listener;
+    stream_model_finder *find;
+    void *find_context;
+    stream_table *table;
+    stream_list streams;
+    version *versions;
+
+    /* The block in hand. */
+    uint64_t position;
+    int64_t time;
+    bool quiet;
+    filterd_bytes numbered; /* entry *, by number; NULL for one that is passed over or gone */
+
+    size_t pending; /* ticks of one version that wait for its engine */
+    entry *owners[FILTERD_MAX_BATCH];
+    filterd_tick ticks[FILTERD_MAX_BATCH];
+    double values[FILTERD_MAX_BATCH * FILTERD_MAX_FIELDS];
+};
+
+static bool out_of_memory(filterd_error *error)
+{
+    return filterd_fail(error, 0, "out of memory");
+}
+
+static entry *entry_of(named_stream *stream)
+{
+    return stream ? (entry *)((char *)stream - offsetof(entry, named)) : NULL;
+}
+
+stream_replay *stream_replay_new(const stream_listener *listener, stream_model_finder *find,
+                                 void *find_context)
+{
+    stream_replay *self = memory_new(1, sizeof *self);
+    self->listener = *listener;
+    self->find = find;
+    self->find_context = find_context;
+    self->table = stream_table_new(offsetof(entry, named));
+    return self;
+}
+
+static version *find_version(stream_replay *self, const char *hash, filterd_error *error)
+{
+    for (version *known = self->versions; known; known = known->next)
+        if (!strcmp(known->hash, hash))
+            return known;
+    const filterd_model *model = NULL;
+    if (!self->find(self->find_context, hash, &model, error))
+        return NULL;
+    version *added = memory_new(1, sizeof *added);
+    memcpy(added->hash, hash, sizeof added->hash);
+    added->model = model;
+    added->fields = model ? filterd_model_describe(model)->fields : 0;
+    LL_PREPEND(self->versions, added);
+    return added;
+}
+
+static void free_version(stream_replay *self, version *idle)
+{
+    LL_DELETE(self->versions, idle);
+    filterd_engine_free(idle->engine);
+    if (idle->model)
+        filterd_model_release(idle->model);
+    free(idle);
+}
+
+void stream_replay_free(stream_replay *self)
+{
+    while (self->streams.first)
+        stream_table_remove(self->table, &self->streams, self->streams.first);
+    while (self->versions)
+        free_version(self, self->versions);
+    stream_table_free(self->table);
+    filterd_bytes_free(&self->numbered);
+    free(self);
+}
+
+named_stream *stream_replay_streams(stream_replay *self)
+{
+    return self->streams.first;
+}
+
+static bool is_wanted(const stream_replay *self, const char *name)
+{
+    return !self->listener.wants || self->listener.wants(self->listener.context, name);
+}
+
+static entry *add_entry(stream_replay *self, const char *name, version *under)
+{
+    entry *item =
+        entry_of(stream_table_add(self->table, &self->streams, name, strlen(name), under->model));
+    if (item) {
+        item->version = under;
+        under->streams++;
+    }
+    return item;
+}
+
+static void drop_number(stream_replay *self, const entry *item)
+{
+    entry **numbered = (entry **)self->numbered.data;
+    if (item->number < self->numbered.size / sizeof(entry *) && numbered[item->number] == item)
+        numbered[item->number] = NULL;
+}
+
+static void remove_entry(stream_replay *self, entry *item)
+{
+    drop_number(self, item);
+    item->version->streams--;
+    stream_table_remove(self->table, &self->streams, &item->named);
+}
+
+bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filterd_error *error)
+{
+    if (!is_wanted(self, saved->name))
+        return true;
+    if (stream_table_find(self->table, saved->name, strlen(saved->name)))
+        return filterd_fail(error, 0, "a stream was saved twice");
+    version *under = find_version(self, saved->hash, error);
+    if (!under || !under->model)
+        return under != NULL;
+    entry *item = add_entry(self, saved->name, under);
+    if (!item)
+        return out_of_memory(error);
+    item->position = saved->position;
+    item->named.seen = saved->seen;
+    return named_stream_load(&item->named, saved->contents, error);
+}
+
+static bool run_pending(stream_replay *self, filterd_error *error)
+{
+    size_t count = self->pending;
+    if (!count)
+        return true;
+    self->pending = 0;
+    version *under = self->owners[0]->version;
+    if (!under->engine)
+        under->engine = filterd_engine_new(under->model);
+    const filterd_estimate *estimates = filterd_engine_run(under->engine, self->ticks, count);
+    for (size_t i = 0; i < count; i++) {
+        if (estimates[i].status == FILTERD_REFUSED_MEMORY)
+            return out_of_memory(error);
+        /* Only accepted ticks are recorded, but one may be refused now if others were lost. */
+        if (estimates[i].status == FILTERD_ACCEPTED && self->listener.estimate && !self->quiet)
+            self->listener.estimate(self->listener.context, self->owners[i]->named.name,
+                                    under->model, &estimates[i]);
+    }
+    return true;
+}
+
+/* Begins the stream or switches its model, as needed. *out stays NULL if it is passed over. */
+static bool meet_stream(stream_replay *self, const stream_record *record, entry **out,
+                        filterd_error *error)
+{
+    entry *item = entry_of(stream_table_find(self->table, record->name, strlen(record->name)));
+    if (item ? self->position < item->position : !is_wanted(self, record->name))
+        return true;
+    if (item && !strcmp(item->version->hash, record->hash)) {
+        *out = item;
+        return true;
+    }
+    version *under = find_version(self, record->hash, error);
+    if (!under || (item && !run_pending(self, error)))
+        return false;
+    if (!under->model) {
+        if (item)
+            remove_entry(self, item);
+        return true;
+    }
+    *out = item ? item : add_entry(self, record->name, under);
+    if (!item)
+        return *out || out_of_memory(error);
+    item->version->streams--;
+    item->version = under;
+    under->streams++;
+    return named_stream_switch(&item->named, under->model) || out_of_memory(error);
+}
+
+static bool number_stream(stream_replay *self, const stream_record *record, filterd_error *error)
+{
+    entry *item = NULL;
+    if (!meet_stream(self, record, &item, error))
+        return false;
+    if (item) {
+        drop_number(self, item);
+        item->number = record->stream;
+    }
+    filterd_bytes_append(&self->numbered, &item, sizeof(entry *));
+    return !self->numbered.failed || out_of_memory(error);
+}
+
+static bool add_tick(stream_replay *self, entry *item, const stream_record *record,
+                     filterd_error *error)
+{
+    if (record->fields != item->version->fields)
+        return filterd_fail(error, 0, "a tick does not have its model's fields");
+    bool fits = !self->pending ||
+                (self->pending < FILTERD_MAX_BATCH && self->owners[0]->version == item->version);
+    if (!fits && !run_pending(self, error))
+        return false;
+    if (record->has_id && !stream_ids_set(&item->named.ids, &record->id))
+        return filterd_fail(error, 0, "a tick's id cannot be kept");
+    item->named.seen = self->time;
+    double *values = self->values + self->pending * record->fields;
+    memcpy(values, record->values, record->fields * sizeof *values);
+    self->owners[self->pending] = item;
+    self->ticks[self->pending++] = (filterd_tick){item->named.state, record->t, values};
+    return true;
+}
+
+void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet)
+{
+    self->position = position;
+    self->time = time;
+    self->quiet = quiet;
+    self->numbered.size = 0;
+}
+
+bool stream_replay_apply(stream_replay *self, const stream_record *record, filterd_error *error)
+{
+    if (record->kind == STREAM_NAMED)
+        return number_stream(self, record, error);
+    entry *item = ((entry **)self->numbered.data)[record->stream];
+    if (!item)
+        return true;
+    if (record->kind == STREAM_TICK)
+        return add_tick(self, item, record, error);
+    if (!run_pending(self, error))
+        return false;
+    if (record->kind == STREAM_REMOVAL)
+        remove_entry(self, item);
+    else
+        filterd_stream_reset(item->named.state);
+    return true;
+}
+
+bool stream_replay_end_block(stream_replay *self, filterd_error *error)
+{
+    if (!run_pending(self, error))
+        return false;
+    /* A long journal passes through many versions. A lost one stays, to be reported only once. */
+    for (version *at = self->versions, *next; at; at = next) {
+        next = at->next;
+        if (!at->streams && at->model)
+            free_version(self, at);
+    }
+    return true;
+}

@@ -1,0 +1,63 @@
+/* Repeats what a journal recorded of some streams, to get their states and estimates again. */
+#pragma once
+
+#include "core/streams/table.h"
+
+typedef enum {
+    STREAM_NAMED, /* gives a stream the block's next number, and begins it or switches its model */
+    STREAM_TICK,
+    STREAM_RESET,
+    STREAM_REMOVAL,
+} stream_record_kind;
+
+/* One change to one stream. It borrows what it points to. */
+typedef struct {
+    stream_record_kind kind;
+    size_t stream; /* its number within the block */
+    size_t fields;
+    const char *name, *hash; /* STREAM_NAMED */
+    int64_t t;               /* STREAM_TICK, as are the rest */
+    const void *values;      /* `fields` doubles, unaligned */
+    bool has_id;
+    stream_id id;
+} stream_record;
+
+/* Either function may be NULL. */
+typedef struct {
+    bool (*wants)(void *context, const char *name); /* other streams are passed over */
+    void (*estimate)(void *context, const char *name, const filterd_model *model,
+                     const filterd_estimate *estimate);
+    void *context;
+} stream_listener;
+
+/* Sets *out to a reference that the replay releases. If it succeeds and leaves that NULL, the model
+ * is lost, and so are the streams that run under it. */
+typedef bool stream_model_finder(void *context, const char *hash, const filterd_model **out,
+                                 filterd_error *error);
+
+/* After any failure it can only be freed. */
+typedef struct stream_replay stream_replay;
+
+stream_replay *stream_replay_new(const stream_listener *listener, stream_model_finder *find,
+                                 void *find_context);
+void stream_replay_free(stream_replay *self);
+
+/* A stream as a checkpoint has it. Blocks before its position leave it alone, so the streams of one
+ * checkpoint may have been saved at different moments. */
+typedef struct {
+    const char *name, *hash;
+    uint64_t position;
+    int64_t seen;
+    bytes_reader contents; /* from named_stream_save */
+} saved_stream;
+
+bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filterd_error *error);
+
+/* Records come in blocks. `time` is when the block was written, and with `quiet` the listener hears
+ * none of its estimates. It has heard all others once the block has ended. */
+void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet);
+bool stream_replay_apply(stream_replay *self, const stream_record *record, filterd_error *error);
+bool stream_replay_end_block(stream_replay *self, filterd_error *error);
+
+/* The oldest stream; the rest follow through `next`. */
+named_stream *stream_replay_streams(stream_replay *self);

@@ -1,0 +1,67 @@
+/* Where ticks go, and where streams are kept. Inputs, outputs and routes use only this interface.
+ *
+ * A daemon starts with the back end in local.c, which runs ticks in its own hub and keeps nothing.
+ * Storage replaces `sync`, `cursor` and `replay`, and the cluster replaces everything.
+ *
+ * Every `done` is called exactly once: at once, or later but before the back end stops. */
+#pragma once
+
+#include <msgpack.h>
+
+#include "daemon/hub/pubsub.h"
+
+/* `cause` is NULL on success. */
+typedef void backend_synced(void *context, rpc_code code, const char *cause, uint64_t cursor);
+
+/* On success `result` is one MessagePack value, which is valid during the call. */
+typedef void backend_answered(void *context, rpc_code code, const char *cause,
+                              const filterd_bytes *result);
+
+typedef struct backend backend;
+
+struct backend {
+    void *context; /* for whoever replaced some of the functions */
+
+    /* Other processes run the streams. Outcomes then come after the hub has been flushed, and the
+     * hub's streams are only copies, for subscribers and the dashboard. */
+    bool remote;
+
+    const char *trouble; /* why no ticks get through at present; or NULL */
+
+    /* Takes up to HUB_MOST_TICKS ticks, and tells their senders the outcomes. */
+    void (*submit)(backend *self, const hub_tick *ticks, size_t count);
+
+    /* The sender is not called again, even for ticks that are still on their way. */
+    void (*forget)(backend *self, hub_sender *sender);
+
+    /* Waits for the outcomes of all that was submitted for a stream, or with NULL for any. */
+    void (*settle)(backend *self, const char *stream, size_t size, backend_synced *done,
+                   void *context);
+
+    /* Waits until all that was submitted is safe, and gives the cursor after it. */
+    void (*sync)(backend *self, backend_synced *done, void *context);
+
+    /* The cursor after the last flushed tick. NULL where it cannot be known at once. */
+    uint64_t (*cursor)(backend *self);
+
+    /* Holds a new subscription, and from the next turn of the loop on sends it the estimates from
+     * the cursor, until it can join the live ones. NULL where no history is kept. */
+    rpc_code (*replay)(backend *self, pubsub_subscription *subscription, uint64_t cursor,
+                       filterd_error *error);
+
+    /* Runs one of query_run's methods where the streams are, after all that was submitted. */
+    void (*ask)(backend *self, const char *method, msgpack_object_array params,
+                backend_answered *done, void *context);
+
+    /* For half a minute the hub is to have the streams that match, as they tick. With `survey` it
+     * soon has the quiet ones too. */
+    void (*watch)(backend *self, const char *pattern, bool survey);
+
+    /* News of the model directory. Takes over the version and the source, which are both NULL for a
+     * file that has gone. */
+    void (*offer)(backend *self, const char *name, const filterd_model *version,
+                  filterd_source *source);
+
+    /* Waits until what was offered is in force. */
+    void (*settle_models)(backend *self, backend_synced *done, void *context);
+};

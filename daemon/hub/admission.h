@@ -1,0 +1,25 @@
+/* The rules by which a tick is refused before it reaches an engine. They change nothing. */
+#pragma once
+
+#include "daemon/base/config.h"
+#include "daemon/hub/batch.h"
+
+/* For a stream that is new, or whose model is not served. `model` has the name's first token, and
+ * may be NULL. */
+rpc_code admission_check_name(const config *settings, const hub_model *model, const hub_tick *tick,
+                              filterd_error *error);
+
+/* Says why the model of this stream, which may be NULL, is not served. */
+rpc_code admission_no_model(const hub_model *model, const char *stream, size_t size,
+                            filterd_error *error);
+
+/* The rules that need nothing of the stream. `now` is the wall clock. */
+rpc_code admission_check_tick(const config *settings, const hub_model *model, const hub_tick *tick,
+                              int64_t now, filterd_error *error);
+
+/* For a tick that has an id. */
+rpc_code admission_check_id(const hub_stream *stream, const stream_id *id, filterd_error *error);
+
+/* Whether the tick, at time t, must wait until the stream's queued ticks have run. The engine may
+ * yet refuse those, and a refused tick leaves no id or time behind. */
+bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t t);

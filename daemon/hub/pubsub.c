@@ -1,0 +1,331 @@
+#include "daemon/hub/pubsub.h"
+
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "proto/rpc/names.h"
+#include "proto/rpc/pack.h"
+
+/* Each stream that it matches holds a reference, and drops that at its first tick after the
+ * subscription has ended. So neither subscribing nor unsubscribing has to visit the streams. */
+struct pubsub_subscription {
+    pubsub_subscriber subscriber;
+    uint64_t serial;
+    size_t references, literal; /* the latter: bytes of the pattern before any wildcard */
+    bool live, ended;
+    void (*cancel)(void *context);
+    void *cancel_context;
+    pubsub_subscription *prev, *next;
+};
+
+/* A subscription that matches a stream. */
+typedef struct pubsub_watch {
+    pubsub_subscription *subscription;
+    int64_t due; /* with `every`: when it may have the next estimate */
+    bool owed;   /* an estimate was held back */
+} pubsub_watch;
+
+struct pubsub {
+    stats *stats;
+    pubsub_subscription *subscriptions; /* by rising serial */
+    uint64_t serial;
+    hub_stream *owing; /* streams with a watch that is owed */
+    filterd_bytes frame;
+};
+
+pubsub *pubsub_new(stats *counters)
+{
+    pubsub *self = memory_new(1, sizeof *self);
+    self->stats = counters;
+    return self;
+}
+
+void pubsub_free(pubsub *self)
+{
+    filterd_bytes_free(&self->frame);
+    free(self);
+}
+
+pubsub_subscription *pubsub_subscribe(pubsub *self, const pubsub_subscriber *subscriber,
+                                      filterd_error *error)
+{
+    if (!names_check_pattern(subscriber->pattern, strlen(subscriber->pattern), error))
+        return NULL;
+    pubsub_subscription *subscription = memory_new(1, sizeof *subscription);
+    *subscription = (pubsub_subscription){.subscriber = *subscriber,
+                                          .serial = ++self->serial,
+                                          .references = 1,
+                                          .literal = strcspn(subscriber->pattern, "*>"),
+                                          .live = true};
+    subscription->subscriber.pattern = memory_strdup(subscriber->pattern);
+    DL_APPEND(self->subscriptions, subscription);
+    self->stats->subscriptions += !subscriber->uncounted;
+    return subscription;
+}
+
+static void release(pubsub_subscription *subscription)
+{
+    if (--subscription->references == 0) {
+        free((char *)subscription->subscriber.pattern);
+        free(subscription);
+    }
+}
+
+void pubsub_unsubscribe(pubsub *self, pubsub_subscription *subscription)
+{
+    if (subscription->cancel)
+        subscription->cancel(subscription->cancel_context);
+    subscription->live = false;
+    subscription->ended = true;
+    DL_DELETE(self->subscriptions, subscription);
+    self->stats->subscriptions -= !subscription->subscriber.uncounted;
+    release(subscription);
+}
+
+const pubsub_subscriber *pubsub_subscriber_of(const pubsub_subscription *subscription)
+{
+    return &subscription->subscriber;
+}
+
+void pubsub_hold(pubsub_subscription *subscription, void (*cancel)(void *context), void *context)
+{
+    subscription->live = false;
+    subscription->cancel = cancel;
+    subscription->cancel_context = context;
+}
+
+void pubsub_release(pubsub_subscription *subscription)
+{
+    subscription->live = true;
+    subscription->cancel = NULL;
+}
+
+bool pubsub_is_live(const pubsub_subscription *subscription)
+{
+    return subscription->live;
+}
+
+uint64_t pubsub_serial(const pubsub *self)
+{
+    return self->serial;
+}
+
+void pubsub_each(const pubsub *self,
+                 void (*visit)(void *context, const pubsub_subscriber *subscriber), void *context)
+{
+    for (const pubsub_subscription *at = self->subscriptions; at; at = at->next)
+        visit(context, &at->subscriber);
+}
+
+static inline bool matches(const pubsub_subscription *subscription, const char *name, size_t size)
+{
+    const char *pattern = subscription->subscriber.pattern;
+    size_t literal = subscription->literal;
+    return size >= literal && names_equal(pattern, name, literal) &&
+           names_match(pattern + literal, name + literal);
+}
+
+static void drop_ended(hub_stream *stream)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < stream->watch_count; i++) {
+        if (stream->watches[i].subscription->ended)
+            release(stream->watches[i].subscription);
+        else
+            stream->watches[kept++] = stream->watches[i];
+    }
+    stream->watch_count = kept;
+    stream->sole = NULL;
+}
+
+static void add_watch(hub_stream *stream, pubsub_subscription *subscription)
+{
+    pubsub_watch *watches = reallocarray(stream->watches, stream->watch_count + 1, sizeof *watches);
+    if (!watches) {
+        log_limited("%s: out of memory; a subscriber does not get this stream", stream->named.name);
+        return;
+    }
+    watches[stream->watch_count++] = (pubsub_watch){.subscription = subscription};
+    stream->watches = watches;
+    subscription->references++;
+}
+
+/* Tries the subscriptions that are newer than the stream's last look. */
+static void match(pubsub *self, hub_stream *stream)
+{
+    drop_ended(stream);
+    pubsub_subscription *first = NULL, *head = self->subscriptions;
+    for (pubsub_subscription *at = head ? head->prev : NULL;
+         at && first != head && at->serial > stream->matched; at = at->prev)
+        first = at;
+    for (pubsub_subscription *at = first; at; at = at->next)
+        if (matches(at, stream->named.name, stream->named.name_size))
+            add_watch(stream, at);
+    stream->matched = self->serial;
+    stream->quiet_until = 0;
+}
+
+static void send_throttled(pubsub_watch *watch, const hub_update *update, int64_t now)
+{
+    const pubsub_subscriber *subscriber = &watch->subscription->subscriber;
+    subscriber->estimate(subscriber->context, update);
+    watch->owed = false;
+    if (__builtin_add_overflow(now, subscriber->every, &watch->due))
+        watch->due = INT64_MAX;
+}
+
+static void hold_back(pubsub *self, hub_stream *stream, pubsub_watch *watch)
+{
+    watch->owed = true;
+    if (!stream->owing_prev)
+        DL_APPEND2(self->owing, stream, owing_prev, owing_next);
+}
+
+__attribute__((noinline)) static void publish_to_watches(pubsub *self, hub_stream *stream,
+                                                         const hub_update *update, int64_t now)
+{
+    if (stream->matched != self->serial)
+        match(self, stream);
+    if (now < stream->quiet_until && !update->estimate->flags)
+        return;
+    int64_t quiet_until = INT64_MAX;
+    bool ended = false;
+    for (pubsub_watch *watch = stream->watches, *end = watch ? watch + stream->watch_count : NULL;
+         watch != end; watch++) {
+        pubsub_subscription *subscription = watch->subscription;
+        const pubsub_subscriber *subscriber = &subscription->subscriber;
+        int64_t quiet = 0;
+        if (!subscription->live || !subscriber->estimate) {
+            ended |= subscription->ended;
+            quiet = subscriber->estimate ? 0 : INT64_MAX;
+        } else if (!subscriber->every) {
+            subscriber->estimate(subscriber->context, update);
+            stream->sole = stream->watch_count == 1 ? subscription : NULL;
+        } else if (now >= watch->due || (update->estimate->flags && subscriber->urgent &&
+                                         subscriber->urgent(subscriber->context, update))) {
+            send_throttled(watch, update, now);
+        } else {
+            hold_back(self, stream, watch);
+            quiet = watch->due;
+        }
+        quiet_until = quiet < quiet_until ? quiet : quiet_until;
+    }
+    stream->quiet_until = quiet_until;
+    if (ended)
+        drop_ended(stream);
+}
+
+/* Most streams have one subscriber, and their watches then need not be fetched. */
+void pubsub_publish(pubsub *self, hub_stream *stream, const hub_update *update, int64_t now)
+{
+    const pubsub_subscription *sole = stream->sole;
+    if (sole && sole->live && stream->matched == self->serial)
+        sole->subscriber.estimate(sole->subscriber.context, update);
+    else
+        publish_to_watches(self, stream, update, now);
+}
+
+static void stop_owing(pubsub *self, hub_stream *stream)
+{
+    if (stream->owing_prev)
+        DL_DELETE2(self->owing, stream, owing_prev, owing_next);
+    stream->owing_prev = NULL;
+}
+
+static void send_owed(pubsub *self, hub_stream *stream, int64_t now)
+{
+    filterd_estimate last;
+    bool owing = false;
+    bool known = filterd_stream_last(stream->named.state, &last) &&
+                 !strcmp(filterd_stream_last_hash(stream->named.state), stream->model->info->hash);
+    self->frame.size = 0;
+    hub_update update = {.stream = stream->named.name,
+                         .stream_size = stream->named.name_size,
+                         .model = stream->model->model,
+                         .form = stream->model->form,
+                         .estimate = &last,
+                         .frame = &self->frame};
+    for (uint32_t i = 0; i < stream->watch_count; i++) {
+        pubsub_watch *watch = &stream->watches[i];
+        watch->owed = watch->owed && known && watch->subscription->live;
+        if (watch->owed && now >= watch->due)
+            send_throttled(watch, &update, now);
+        stream->quiet_until = watch->owed ? stream->quiet_until : 0;
+        owing |= watch->owed;
+    }
+    if (!owing)
+        stop_owing(self, stream);
+}
+
+void pubsub_catch_up(pubsub *self)
+{
+    int64_t now = clock_steady();
+    for (hub_stream *stream = self->owing, *next; stream; stream = next) {
+        next = stream->owing_next;
+        if (now >= stream->quiet_until || stream->quiet_until == INT64_MAX)
+            send_owed(self, stream, now);
+    }
+}
+
+void pubsub_forget(pubsub *self, hub_stream *stream)
+{
+    stop_owing(self, stream);
+    for (uint32_t i = 0; i < stream->watch_count; i++)
+        release(stream->watches[i].subscription);
+    free(stream->watches);
+}
+
+static void send_event(const pubsub_subscription *subscription, const pubsub_event *event)
+{
+    if (subscription->live && subscription->subscriber.event)
+        subscription->subscriber.event(subscription->subscriber.context, event);
+}
+
+void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
+{
+    if (!stream) {
+        for (const pubsub_subscription *at = self->subscriptions; at; at = at->next)
+            send_event(at, &event);
+        return;
+    }
+    event.stream = stream->named.name;
+    if (stream->matched != self->serial)
+        match(self, stream);
+    for (uint32_t i = 0; i < stream->watch_count; i++)
+        send_event(stream->watches[i].subscription, &event);
+}
+
+const filterd_bytes *pubsub_frame(const hub_update *update)
+{
+    filterd_bytes *frame = update->frame;
+    if (!frame->size) {
+        frame->failed = false;
+        filterd_bytes_append(frame, PUBSUB_FRAME_HEAD, sizeof PUBSUB_FRAME_HEAD - 1);
+        rpc_template_encode(update->form, update->stream, update->stream_size, update->estimate,
+                            frame);
+    }
+    return frame;
+}
+
+void pubsub_pack_event(const pubsub_event *event, filterd_bytes *out)
+{
+    static const char *const names[] = {"alarm", "reset", "expired", "model"};
+    static const size_t keys[] = {6, 4, 4, 5};
+    pack_map(out, keys[event->kind]);
+    pack_key_text(out, "event", names[event->kind]);
+    pack_key_int(out, "t", event->t);
+    if (event->kind == PUBSUB_MODEL) {
+        pack_key_text(out, "name", event->model->name);
+        pack_key_text(out, "hash", event->model->serving ? event->model->info->hash : NULL);
+        pack_key_text(out, "error", event->model->error);
+        return;
+    }
+    pack_key_text(out, "stream", event->stream);
+    pack_key_uint(out, "seq", event->seq);
+    if (event->kind == PUBSUB_ALARM) {
+        pack_key_text(out, "alarm", event->alarm);
+        pack_key_bool(out, "on", event->on);
+    }
+}

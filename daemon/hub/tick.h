@@ -1,0 +1,53 @@
+/* What an input hands to the hub, and what comes back. */
+#pragma once
+
+#include "core/streams/ids.h"
+#include "proto/rpc/errors.h"
+#include "proto/rpc/packed.h"
+#include "proto/rpc/template.h"
+
+/* An accepted tick's estimate. Valid only during the callback that it is passed to. */
+typedef struct {
+    const char *stream; /* terminated */
+    size_t stream_size;
+    const filterd_model *model;
+    const rpc_template *form;
+    const filterd_estimate *estimate;
+    bool sole;            /* it has one subscriber at most, so `frame` is not worth filling */
+    filterd_bytes *frame; /* where pubsub_frame keeps the encoded estimate; empty at first */
+} hub_update;
+
+/* How a tick ended. */
+typedef struct {
+    uint64_t tag;
+    rpc_code code;
+    const char *cause;  /* of a refusal */
+    const char *stream; /* NULL if the input could not read a name */
+    int64_t t;
+    const stream_id *id;      /* or NULL */
+    const hub_update *update; /* if the code is RPC_OK */
+} hub_outcome;
+
+/* Embedded in whatever sends ticks. Before it goes away it calls the back end's `forget`. */
+typedef struct hub_sender {
+    /* Called for every refused tick, and for accepted ones that have `confirm`. The calls come in
+     * the order of the ticks, except that news of a duplicate may come early. */
+    void (*done)(struct hub_sender *sender, const hub_outcome *outcome);
+} hub_sender;
+
+/* Submitting copies all that it points to, but for the sender. */
+typedef struct {
+    const char *stream; /* not terminated */
+    size_t stream_size;
+    int64_t t;          /* or RPC_NOW */
+    const void *values; /* doubles in the order of the model's fields; they may be unaligned */
+    size_t value_count;
+    const stream_id *id; /* or NULL. Its source has up to RPC_MAX_SOURCE bytes */
+
+    hub_sender *sender;
+    uint64_t tag; /* comes back in the outcome */
+    bool confirm;
+
+    struct hub_stream *known; /* the stream of that name, from hub_look_up; or NULL */
+    int64_t arrived;          /* what RPC_NOW stands for; 0 for the hub's clock */
+} hub_tick;

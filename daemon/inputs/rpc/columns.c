@@ -1,0 +1,238 @@
+/* ticks: many ticks as packed columns. */
+#include "core/base/memory.h"
+#include "daemon/inputs/rpc/ticks.h"
+#include "proto/rpc/pack.h"
+
+#define MAX_SPELLED_OUT 4096
+
+/* The params of `ticks`. A NULL column was left out. */
+typedef struct {
+    msgpack_object_array streams;
+    size_t count, fields;
+    const char *index, *t, *values, *ids;
+    bool has_ids;
+    tick_id id; /* without a column, the first tick's */
+    hub_sender *sender;
+    bool tagged; /* with their places */
+} columns;
+
+/* Counts the outcomes of `ticks` as a request. */
+typedef struct {
+    hub_sender sender;
+    reply *reply;
+    size_t count, duplicate, refused, wanted;
+    filterd_bytes errors;
+} tally;
+
+static void on_tallied(hub_sender *sender, const hub_outcome *outcome)
+{
+    tally *self = (tally *)sender;
+    if (outcome->code == RPC_DUPLICATE) {
+        self->duplicate++;
+    } else if (self->refused++ < self->wanted) {
+        ticks_pack_refusal(&self->errors, outcome, 1);
+        pack_key_uint(&self->errors, "index", outcome->tag);
+    }
+}
+
+/* Sets the count of ticks, or checks it against an earlier column's. */
+static bool read_column(const msgpack_object *object, size_t width, const char **out, size_t *count)
+{
+    if (!object)
+        return true;
+    if (object->type != MSGPACK_OBJECT_BIN || object->via.bin.size % width ||
+        (*count != SIZE_MAX && *count != object->via.bin.size / width))
+        return false;
+    *count = object->via.bin.size / width;
+    *out = object->via.bin.ptr;
+    return true;
+}
+
+static uint32_t stream_at(const columns *in, size_t i)
+{
+    uint32_t index = 0;
+    if (in->index)
+        memcpy(&index, in->index + i * sizeof index, sizeof index);
+    return index;
+}
+
+static rpc_code read_streams(msgpack_object_array params, columns *out, filterd_error *error)
+{
+    msgpack_object_str name;
+    out->streams = params.ptr[0].type == MSGPACK_OBJECT_ARRAY
+                       ? params.ptr[0].via.array
+                       : (msgpack_object_array){1, params.ptr};
+    for (size_t i = 0; i < out->streams.size; i++)
+        if (!unpack_str(&out->streams.ptr[i], &name))
+            return rpc_fail(error, RPC_BAD_PARAMS, "streams is a name or an array of names");
+    if (!read_column(unpack_param(params, 1), sizeof(uint32_t), &out->index, &out->count) ||
+        (!out->index && out->streams.size != 1))
+        return rpc_fail(error, RPC_BAD_PARAMS,
+                        "index is a bin of uint32, and may be nil only for a single stream");
+    for (size_t i = 0; out->index && i < out->count; i++)
+        if (stream_at(out, i) >= out->streams.size)
+            return rpc_fail(error, RPC_BAD_PARAMS,
+                            "tick %zu has index %u, but there are %u streams", i, stream_at(out, i),
+                            out->streams.size);
+    return RPC_OK;
+}
+
+static bool read_ids(const msgpack_object *given, columns *out)
+{
+    const msgpack_object *numbers = ticks_read_source(given, &out->id);
+    out->has_ids = true;
+    return unpack_int(numbers, &out->id.id.number) ||
+           (numbers && read_column(numbers, sizeof(int64_t), &out->ids, &out->count));
+}
+
+static rpc_code read_columns(hub *streams, msgpack_object_array params, columns *out,
+                             filterd_error *error)
+{
+    *out = (columns){.count = SIZE_MAX};
+    size_t doubles = SIZE_MAX;
+    if (params.size < 4 || !unpack_param(params, 3) ||
+        !read_column(&params.ptr[3], sizeof(double), &out->values, &doubles))
+        return rpc_fail(error, RPC_BAD_PARAMS,
+                        "ticks takes [streams, index, t, values], with values a bin of float64");
+    rpc_code code = read_streams(params, out, error);
+    if (code)
+        return code;
+    if (!read_column(unpack_param(params, 2), sizeof(int64_t), &out->t, &out->count))
+        return rpc_fail(error, RPC_BAD_PARAMS, "t is nil, or a bin with an int64 for each tick");
+    if (unpack_param(params, 4) && !read_ids(&params.ptr[4], out))
+        return rpc_fail(error, RPC_BAD_PARAMS,
+                        "ids is the first id or a bin with an int64 for each tick, alone or as "
+                        "[source, ids]");
+    if (out->count == SIZE_MAX) {
+        msgpack_object_str name = out->streams.ptr->via.str;
+        const hub_model *model = hub_model_of(streams, name.ptr, name.size, error);
+        if (!model)
+            return RPC_UNKNOWN_MODEL;
+        if (doubles % model->info->fields)
+            return rpc_fail(error, RPC_BAD_VALUES, "%zu values do not make ticks of %zu fields",
+                            doubles, model->info->fields);
+        out->count = doubles / model->info->fields;
+    }
+    out->fields = out->count ? doubles / out->count : 0;
+    if (out->fields * out->count != doubles)
+        return rpc_fail(error, RPC_BAD_VALUES, "%zu values do not divide among %zu ticks", doubles,
+                        out->count);
+    if (out->has_ids && !out->ids && out->count &&
+        out->id.id.number > INT64_MAX - (int64_t)(out->count - 1))
+        return rpc_fail(error, RPC_BAD_PARAMS, "the ids would pass the largest 64-bit integer");
+    return RPC_OK;
+}
+
+/* One for each name, as from hub_look_up. They last as long as the frame. NULL if memory runs out.
+ */
+static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
+{
+    hub_stream **known = msgpack_zone_malloc(&port->zone, names.size * sizeof(hub_stream *));
+    hub_tick ticks[HUB_MOST_TICKS] = {0};
+    for (size_t first = 0; known && first < names.size; first += HUB_MOST_TICKS) {
+        size_t count = names.size - first < HUB_MOST_TICKS ? names.size - first : HUB_MOST_TICKS;
+        for (size_t i = 0; i < count; i++) {
+            ticks[i].stream = names.ptr[first + i].via.str.ptr;
+            ticks[i].stream_size = names.ptr[first + i].via.str.size;
+        }
+        hub_look_up(port->host->hub, ticks, count);
+        for (size_t i = 0; i < count; i++)
+            known[first + i] = ticks[i].known;
+    }
+    return known;
+}
+
+/* In place, since a copy would have to wait for these stores. */
+static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream_id *id)
+{
+    const msgpack_object_str *name = &in->streams.ptr[stream_at(in, i)].via.str;
+    *tick = (hub_tick){.stream = name->ptr,
+                       .stream_size = name->size,
+                       .t = RPC_NOW,
+                       .values = in->values + i * in->fields * sizeof(double),
+                       .value_count = in->fields,
+                       .sender = in->sender,
+                       .tag = in->tagged ? i : 0};
+    if (in->t)
+        memcpy(&tick->t, in->t + i * sizeof tick->t, sizeof tick->t);
+    if (!in->has_ids)
+        return;
+    *id = in->id.id;
+    if (in->ids)
+        memcpy(&id->number, in->ids + i * sizeof id->number, sizeof id->number);
+    else
+        id->number += (int64_t)i;
+    tick->id = id;
+}
+
+static void submit_columns(connection *client, columns in, hub_sender *sender)
+{
+    in.sender = sender;
+    in.tagged = sender != &client->sender; /* a notification's errors have no index */
+    hub_stream *const *known = look_up(client->port, in.streams);
+    stream_id ids[HUB_MOST_TICKS];
+    hub_tick ticks[HUB_MOST_TICKS];
+    for (size_t first = 0; first < in.count; first += HUB_MOST_TICKS) {
+        size_t count = in.count - first < HUB_MOST_TICKS ? in.count - first : HUB_MOST_TICKS;
+        for (size_t i = 0; i < count; i++) {
+            read_tick(&in, first + i, &ticks[i], &ids[i]);
+            ticks[i].known = known ? known[stream_at(&in, first + i)] : NULL;
+            if (ticks[i].known)
+                hub_stream_prefetch(ticks[i].known);
+        }
+        server_submit(client->port->host, ticks, count);
+    }
+}
+
+static void on_tally_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
+{
+    (void)cursor;
+    tally *counts = context;
+    backend *store = &replies_client(counts->reply)->port->host->backend;
+    if (code)
+        store->forget(store, &counts->sender);
+    filterd_bytes result = {.failed = counts->errors.failed};
+    pack_map(&result, 4);
+    pack_key_uint(&result, "accepted", counts->count - counts->duplicate - counts->refused);
+    pack_key_uint(&result, "duplicate", counts->duplicate);
+    pack_key_uint(&result, "refused", counts->refused);
+    pack_text(&result, "errors");
+    pack_array(&result, counts->refused < counts->wanted ? counts->refused : counts->wanted);
+    filterd_bytes_append(&result, counts->errors.data, counts->errors.size);
+    replies_answer(counts->reply, code, cause, &result);
+    filterd_bytes_free(&result);
+    filterd_bytes_free(&counts->errors);
+    free(counts);
+}
+
+static void answer_ticks(connection *client, const rpc_message *message, columns *in, size_t wanted)
+{
+    server *host = client->port->host;
+    tally *counts = memory_new(1, sizeof *counts);
+    *counts = (tally){.sender.done = on_tallied, .count = in->count, .wanted = wanted};
+    submit_columns(client, *in, &counts->sender);
+    hub_flush(host->hub);
+    counts->reply = replies_defer(client, message, REPLY_SMALL);
+    host->backend.settle(&host->backend, NULL, 0, on_tally_settled, counts);
+}
+
+bool ticks_call_packed(connection *client, const rpc_message *message)
+{
+    hub *streams = client->port->host->hub;
+    columns in;
+    filterd_error error;
+    int64_t wanted = RPC_TICKS_ERRORS;
+    const msgpack_object *errors = unpack_param(message->params, 5);
+    rpc_code code = read_columns(streams, message->params, &in, &error);
+    if (!code && errors && (!unpack_int(errors, &wanted) || wanted < 0 || wanted > MAX_SPELLED_OUT))
+        code = rpc_fail(&error, RPC_BAD_PARAMS, "errors is a count from 0 to %d", MAX_SPELLED_OUT);
+    if (code) {
+        hub_flush(streams);
+        replies_answer_now(client, message, code, error.message, NULL);
+    } else if (message->kind == RPC_REQUEST) {
+        answer_ticks(client, message, &in, (size_t)wanted);
+    } else {
+        submit_columns(client, in, ticks_sender(client));
+    }
+    return true;
+}

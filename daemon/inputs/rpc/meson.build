@@ -1,0 +1,1 @@
+daemon_sources += files('columns.c', 'service.c', 'ticks.c')
