@@ -25,10 +25,10 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static log_level threshold = LOG_LEVEL_INFO;
 static bool to_journal;
 
-/* Children inherit STREAM_NAMED, so it counts only if it names this very descriptor. */
+/* Children inherit JOURNAL_STREAM, so it counts only if it names this very descriptor. */
 static bool journal_is_listening(void)
 {
-    const char *stream = getenv("STREAM_NAMED");
+    const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
     char own[48];
     if (!stream || fstat(STDERR_FILENO, &status))
