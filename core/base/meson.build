@@ -1,2 +1,2 @@
-core_sources += files('arena.c', 'bytes.c', 'cpu.c', 'duration.c', 'error.c', 'memory.c', 'rng.c',
-                      'tensors.c')
+core_sources += files('arena.c', 'bytes.c', 'cpu.c', 'duration.c', 'error.c', 'memory.c',
+                      'parallel.c', 'rng.c', 'tensors.c')

@@ -1,29 +1,53 @@
 /* Maximum likelihood for the parameters that a model marks `fit: true`. */
 #pragma once
 
+#include "core/base/arena.h"
 #include "core/fit/likelihood.h"
+
+/* Tells how far a long task has got, in words for the user. Several threads may call at once. */
+typedef struct {
+    void (*report)(void *context, const char *text); /* may be NULL */
+    void *context;
+} fit_progress;
+
+void fit_report(const fit_progress *progress, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 typedef struct {
     const double *start; /* a value for each parameter; NULL takes the spec's */
+    bool near;           /* the start has the right orders of magnitude */
     bool rough; /* to compare models: a looser tolerance, fewer digits and no standard errors */
 
-    /* Called after each evaluation of the likelihood, with the best so far; may be NULL. */
-    void (*progress)(void *context, size_t evaluations, double loglik);
-    void *context;
+    /* Added to the log-likelihood during the search; may be NULL. */
+    double (*log_prior)(const void *prior, const double *values);
+    const void *prior;
+    fit_progress progress;
 } fit_options;
 
 typedef struct {
-    double values[FILTERD_MAX_PARAMS]; /* of every parameter; fitted ones are rounded for print */
-    double se[FILTERD_MAX_PARAMS];     /* NaN if fixed, at a bound, or not determined */
+    double se;     /* NaN if fixed, at a bound, or not determined */
+    double spread; /* about how far the value alone can move for a loss of half a nat */
+    bool held;     /* at the least noise that the readings' rounding allows */
+} fit_param;
+
+typedef struct {
+    double *values; /* of every parameter; fitted ones are rounded for print */
+    fit_param *params;
+    size_t size, *index; /* the parameters that are fitted */
+    double *covariance;  /* of their estimates: size x size, with NaN where there is no se */
     double loglik, start_loglik;
-    size_t scored, outliers; /* ticks in the likelihood; ticks that the model's gate left out */
-    size_t evaluations;
+    size_t scored, outliers; /* ticks in the likelihood; those of them that the gate drops from */
     bool converged;
+    filterd_error note; /* why a parameter is held; or empty */
 } fit_result;
 
-/* Fits one set of values to all the series together. An error may have a line of the model. */
-bool fit_model(const filterd_spec *spec, const filterd_series *series, size_t count,
-               const fit_options *options, fit_result *out, filterd_error *error);
+/* With room for the spec's parameters. */
+fit_result fit_result_new(const filterd_spec *spec, arena *pool);
+
+/* Fits one set of values to all the series together. Fails, with the cause, where the likelihood
+ * has no maximum. An error may have a line of the model. */
+bool fit_model(const likelihood *data, const fit_options *options, fit_result *out,
+               filterd_error *error);
 
 /* To that many significant digits. */
 double fit_round(double value, int digits);

@@ -1,187 +1,167 @@
+/* Each pair of a series and a set of values runs as one stream. The parameters in which the sets
+ * differ become the streams' own, so that one compiled model serves them all. */
 #include "core/fit/likelihood.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/base/arena.h"
-#include "core/base/memory.h"
 #include "core/engine/engine.h"
 
-/* Streams that run side by side, so that they fill the engine's vector lanes. */
-#define ABREAST 16
+#define ABREAST 32 /* streams that take their ticks in turn, which fills one block of the engine   \
+                    */
 
-struct likelihood {
-    filterd_spec *plain, *gated;
-    const filterd_series *series;
-    size_t count;
-    bool **dropped; /* per series, per tick */
-};
+/* Larger systems have one SIMD lane, and run faster with their parameters compiled in. */
+#define MOST_STATES_ABREAST 16
 
 typedef struct {
     const likelihood *data;
-    bool all_ticks; /* dropped ones too */
+    const double *sets;
+    size_t set_count;
+    likelihood_sum *sums; /* per set */
     likelihood_visitor *visit;
     void *context;
-    likelihood_sum sum;
-
-    const filterd_layout *layout;
-    filterd_engine *engine;
-    size_t count; /* of the batch */
-    filterd_tick ticks[FILTERD_MAX_BATCH];
-    struct {
-        const filterd_series *series;
-        size_t tick;
-    } origins[FILTERD_MAX_BATCH];
 } pass;
 
-static void keep_unfitted_columns(filterd_spec *spec)
-{
-    filterd_param_table all = spec->own_params, *own = &spec->own_params;
-    own->param = arena_alloc(spec->pool, all.columns, sizeof *own->param);
-    own->values = arena_alloc(spec->pool, all.rows * all.columns, sizeof *own->values);
-    own->columns = 0;
-    for (size_t j = 0; j < all.columns; j++)
-        if (!spec->params[all.param[j]].fit)
-            own->param[own->columns++] = all.param[j];
-    for (size_t i = 0, kept = 0; i < all.rows * all.columns; i++)
-        if (!spec->params[all.param[i % all.columns]].fit)
-            own->values[kept++] = all.values[i];
-}
-
-/* A spec that borrows from the original, without what has no bearing on the likelihood. */
-static filterd_spec *bare_copy(const filterd_spec *original, bool gated)
+filterd_spec *likelihood_copy_spec(const filterd_spec *original)
 {
     filterd_spec *spec = filterd_spec_new();
     arena *pool = spec->pool;
     *spec = *original;
     spec->pool = pool;
-    spec->outputs = spec->alarms = (filterd_pairs){0};
-    if (!gated)
-        memset(&spec->gate, 0, sizeof spec->gate);
-    keep_unfitted_columns(spec);
     return spec;
 }
 
-likelihood *likelihood_new(const filterd_spec *spec, const filterd_series *series, size_t count)
+static int compare_keys(const void *key, const void *row)
 {
-    likelihood *data = memory_new(1, sizeof *data);
-    *data = (likelihood){bare_copy(spec, false), bare_copy(spec, true), series, count, NULL};
-    data->dropped = arena_alloc(data->plain->pool, count, sizeof *data->dropped);
-    for (size_t i = 0; i < count; i++)
-        data->dropped[i] = arena_alloc(data->plain->pool, series[i].count, sizeof(bool));
-    return data;
+    return strcmp(key, *(const char *const *)row);
 }
 
-void likelihood_free(likelihood *data)
+/* What the model's table gives a series for a parameter; NaN if nothing. */
+static double own_value(const filterd_param_table *table, const char *key, size_t param)
 {
-    filterd_spec_release(data->plain);
-    filterd_spec_release(data->gated);
-    free(data);
+    const char **row = key && table->rows
+                           ? bsearch(key, table->keys, table->rows, sizeof *row, compare_keys)
+                           : NULL;
+    for (size_t j = 0; row && j < table->columns; j++)
+        if (table->param[j] == param)
+            return table->values[(size_t)(row - table->keys) * table->columns + j];
+    return NAN;
 }
 
-static void run_batch(pass *run)
+/* Row k * set_count + s is for series k under set s. */
+static filterd_param_table stream_table(const pass *run, arena *pool)
 {
-    if (!run->count)
-        return;
-    const filterd_estimate *estimates = filterd_engine_run(run->engine, run->ticks, run->count);
-    size_t loglik = run->layout->engine[FILTERD_REFERENCE].loglik;
-    for (size_t i = 0; i < run->count; i++) {
-        const filterd_estimate *estimate = &estimates[i];
-        /* A late tick's estimate repeats the newest tick's prediction. */
-        if (estimate->status == FILTERD_ACCEPTED && !(estimate->flags & FILTERD_FLAG_LATE) &&
-            !isnan(estimate->values[loglik])) {
-            run->sum.loglik += estimate->values[loglik];
-            run->sum.scored++;
-        }
-        if (run->visit)
-            run->visit(run->context, run->origins[i].series, run->origins[i].tick, run->layout,
-                       estimate);
+    const filterd_spec *spec = run->data->spec;
+    size_t width = spec->param_count;
+    filterd_param_table table = {.rows = run->data->count * run->set_count,
+                                 .param = arena_alloc(pool, width, sizeof *table.param)};
+    for (size_t i = 0; i < width; i++) {
+        bool varies = false;
+        for (size_t s = 1; s < run->set_count; s++)
+            varies |= run->sets[s * width + i] != run->sets[i];
+        for (size_t j = 0; j < spec->own_params.columns; j++)
+            varies |= spec->own_params.param[j] == i && !spec->params[i].fit;
+        if (varies)
+            table.param[table.columns++] = i;
     }
-    run->count = 0;
-}
-
-static bool run_abreast(pass *run, const filterd_model *model, size_t first, size_t count)
-{
-    const filterd_series *series = run->data->series + first;
-    filterd_stream *streams[ABREAST];
-    size_t longest = 0;
-    bool ok = true;
-    for (size_t k = 0; k < count; k++) {
-        ok &= (streams[k] = filterd_stream_new(model, series[k].key)) != NULL;
-        longest = series[k].count > longest ? series[k].count : longest;
-    }
-    for (size_t i = 0; ok && i < longest; i++)
-        for (size_t k = 0; k < count; k++) {
-            if (i >= series[k].count || (!run->all_ticks && run->data->dropped[first + k][i]))
-                continue;
-            run->origins[run->count].series = &series[k];
-            run->origins[run->count].tick = i;
-            run->ticks[run->count++] =
-                (filterd_tick){streams[k], series[k].t[i], series[k].values + i * series[k].width};
-            if (run->count == FILTERD_MAX_BATCH)
-                run_batch(run);
+    table.keys = arena_alloc(pool, table.rows, sizeof *table.keys);
+    table.values = arena_alloc(pool, table.rows * table.columns, sizeof *table.values);
+    for (size_t row = 0; row < table.rows; row++) {
+        const char *key = run->data->series[row / run->set_count].key;
+        table.keys[row] = arena_printf(pool, "%012zu", row);
+        for (size_t j = 0; j < table.columns; j++) {
+            size_t i = table.param[j];
+            table.values[row * table.columns + j] =
+                spec->params[i].fit ? run->sets[row % run->set_count * width + i]
+                                    : own_value(&spec->own_params, key, i);
         }
-    run_batch(run);
-    for (size_t k = 0; k < count; k++)
-        filterd_stream_free(streams[k]);
-    return ok;
+    }
+    return table;
 }
 
-static bool run_pass(pass *run, const filterd_spec *spec, const double *params,
-                     filterd_error *error)
+/* Runs `count` rows of the model's table, from `first` on. */
+static void run_abreast(const pass *run, const filterd_model *model, filterd_engine *engine,
+                        size_t first, size_t count)
 {
-    filterd_model *model =
-        filterd_model_new(spec, &(filterd_model_options){.params = params}, error);
-    if (!model)
-        return false;
     const filterd_model_info *info = filterd_model_describe(model);
-    bool ok = info->has_reference ||
-              filterd_fail(error, 0, "the model has no equations, and so no likelihood");
-    run->layout = &info->layout;
-    run->engine = filterd_engine_new(model);
-    for (size_t first = 0; ok && first < run->data->count; first += ABREAST) {
-        size_t left = run->data->count - first;
-        ok = run_abreast(run, model, first, left < ABREAST ? left : ABREAST) ||
-             filterd_fail(error, 0, "out of memory");
+    size_t loglik = info->layout.engine[FILTERD_REFERENCE].loglik, longest = 0;
+    const filterd_series *series[ABREAST];
+    filterd_stream *streams[ABREAST];
+    likelihood_sum sums[ABREAST] = {0};
+    for (size_t k = 0; k < count; k++) {
+        series[k] = &run->data->series[(first + k) / run->set_count];
+        streams[k] = filterd_stream_new(model, info->spec->own_params.keys[first + k]);
+        if (!streams[k])
+            abort();
+        longest = series[k]->count > longest ? series[k]->count : longest;
     }
-    filterd_engine_free(run->engine);
+    for (size_t next = 0; next < longest;) {
+        filterd_tick ticks[FILTERD_MAX_BATCH];
+        size_t stream_of[FILTERD_MAX_BATCH], tick_of[FILTERD_MAX_BATCH], size = 0;
+        for (; next < longest && size + count <= FILTERD_MAX_BATCH; next++)
+            for (size_t k = 0; k < count; k++)
+                if (next < series[k]->count) {
+                    ticks[size] = (filterd_tick){streams[k], series[k]->t[next],
+                                                 series[k]->values + next * series[k]->width};
+                    stream_of[size] = k;
+                    tick_of[size++] = next;
+                }
+        const filterd_estimate *estimate = filterd_engine_run(engine, ticks, size);
+        for (size_t i = 0; i < size; i++, estimate++) {
+            if (estimate->status == FILTERD_ACCEPTED && !isnan(estimate->values[loglik])) {
+                sums[stream_of[i]].loglik += estimate->values[loglik];
+                sums[stream_of[i]].scored++;
+            }
+            if (run->visit)
+                run->visit(run->context, series[stream_of[i]], tick_of[i], info, estimate);
+        }
+    }
+    for (size_t k = 0; k < count; k++) {
+        run->sums[(first + k) % run->set_count].loglik += sums[k].loglik;
+        run->sums[(first + k) % run->set_count].scored += sums[k].scored;
+        filterd_stream_free(streams[k]);
+    }
+}
+
+static bool run_pass(const pass *run, filterd_error *error)
+{
+    filterd_spec *spec = likelihood_copy_spec(run->data->spec);
+    spec->own_params = stream_table(run, spec->pool);
+    if (!run->visit)
+        spec->outputs.count = spec->alarms.count = 0;
+    size_t rows = spec->own_params.rows;
+    filterd_model *model =
+        filterd_model_new(spec, &(filterd_model_options){.params = run->sets}, error);
+    filterd_spec_release(spec);
+    bool ok = model && (filterd_model_describe(model)->has_reference ||
+                        filterd_fail(error, 0, "the model has no equations, and so no likelihood"));
+    if (ok) {
+        memset(run->sums, 0, run->set_count * sizeof *run->sums);
+        filterd_engine *engine = filterd_engine_new(model);
+        for (size_t first = 0; first < rows; first += ABREAST)
+            run_abreast(run, model, engine, first, rows - first < ABREAST ? rows - first : ABREAST);
+        filterd_engine_free(engine);
+    }
     filterd_model_release(model);
     return ok;
 }
 
-bool likelihood_at(likelihood *data, const double *params, likelihood_visitor *visit, void *context,
-                   likelihood_sum *out, filterd_error *error)
+void likelihood_at(const likelihood *data, const double *sets, size_t count, likelihood_sum *out)
 {
-    pass run = {.data = data, .visit = visit, .context = context};
-    bool ok = run_pass(&run, data->plain, params, error);
-    *out = run.sum;
-    return ok;
+    const filterd_spec *spec = data->spec;
+    if (count > 1 && spec->state.count <= MOST_STATES_ABREAST &&
+        run_pass(&(pass){data, sets, count, out, NULL, NULL}, NULL))
+        return;
+    /* One set that makes no model must not take the others with it. */
+    for (size_t s = 0; s < count; s++)
+        if (!run_pass(&(pass){data, sets + s * spec->param_count, 1, out + s, NULL, NULL}, NULL))
+            out[s] = (likelihood_sum){-INFINITY, 0};
 }
 
-typedef struct {
-    likelihood *data;
-    size_t dropped;
-    bool changed;
-} outlier_marks;
-
-static void mark_outlier(void *context, const filterd_series *series, size_t tick,
-                         const filterd_layout *layout, const filterd_estimate *estimate)
+bool likelihood_visit(const likelihood *data, const double *values, likelihood_visitor *visit,
+                      void *context, filterd_error *error)
 {
-    (void)layout;
-    outlier_marks *marks = context;
-    bool *dropped = &marks->data->dropped[series - marks->data->series][tick];
-    bool outlier = estimate->status == FILTERD_ACCEPTED && estimate->flags & FILTERD_FLAG_OUTLIER;
-    marks->changed |= *dropped != outlier;
-    marks->dropped += outlier;
-    *dropped = outlier;
-}
-
-size_t likelihood_drop_outliers(likelihood *data, const double *params, bool *changed)
-{
-    outlier_marks marks = {.data = data};
-    pass run = {.data = data, .all_ticks = true, .visit = mark_outlier, .context = &marks};
-    if (data->gated->gate.line)
-        run_pass(&run, data->gated, params, NULL);
-    *changed = marks.changed;
-    return marks.dropped;
+    return run_pass(&(pass){data, values, 1, &(likelihood_sum){0}, visit, context}, error);
 }

@@ -1,5 +1,6 @@
 /* The search runs on free coordinates z, which map onto the bounds. Each round measures the
- * curvature along every z, and gives NLopt's quasi-Newton method coordinates in which it is 1. */
+ * curvature along every z, and gives NLopt's quasi-Newton method coordinates in which it is 1.
+ * Points that do not depend on each other are evaluated in one call, where they cost less. */
 #include "core/fit/maximise.h"
 
 #include <lapacke.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/base/rng.h"
 
 #define MAX_ROUNDS 40
 #define STEPS_A_ROUND 40 /* then the curvature is measured again */
@@ -17,15 +19,21 @@
 #define FIRST_WIDTH 0.1  /* of z, before its curvature is known */
 #define MAX_WIDTH 1.0    /* where the likelihood is flat */
 #define WIDTH_TRIES 12
-#define GRADIENT_STEP 1e-4  /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
-#define HESSIAN_STEP 0.05   /* in widths */
-#define FLAT_CURVATURE 1e-5 /* an eigenvalue below this, in widths, is rounding */
-#define FLAT_SHARE 1e-3     /* of a parameter in such a direction leaves it undetermined */
+#define GRADIENT_STEP 1e-4 /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
+#define HESSIAN_STEP 0.05  /* in widths; a whole one is taken where the likelihood jumps */
+#define SCAN_POINTS 64     /* powers of ten: variances of data in units of 1e-15 to 1e15 */
+#define MAX_SCANS 6
+#define RESTART_TOLERANCE 0.1 /* nats: enough to tell one peak from another */
+#define FLAT_CURVATURE 1e-5   /* an eigenvalue below this, in widths, is rounding */
+#define FLAT_SHARE 1e-3       /* of a parameter in such a direction leaves it undetermined */
 
 typedef struct {
     const maximise_problem *problem;
     size_t n;
+    double tolerance;
     double origin[MAXIMISE_MAX_SIZE], scale[MAXIMISE_MAX_SIZE];
+    double *points, *values; /* queued: count x n, and room for their results */
+    size_t count;
     double z[MAXIMISE_MAX_SIZE], best; /* the best point so far */
     double centre[MAXIMISE_MAX_SIZE];  /* of this round */
     double width[MAXIMISE_MAX_SIZE];   /* a step of z that loses about half a nat */
@@ -51,6 +59,7 @@ static void place(search *s, size_t i, double x)
     if (isinf(min) && isinf(max)) {
         s->origin[i] = x;
         s->scale[i] = x ? fabs(x) : 1;
+        s->z[i] = 0;
         return;
     }
     s->origin[i] = x - min <= max - x ? min : max;
@@ -60,64 +69,91 @@ static void place(search *s, size_t i, double x)
     s->scale[i] = (s->origin[i] == min ? distance : -distance) / pow(sinh(START_Z), 2);
 }
 
-static double loglik_at(const search *s, const double *z)
+/* Queues the point z, and returns its x for the caller to change. */
+static double *queue(search *s, const double *z)
 {
-    double x[MAXIMISE_MAX_SIZE];
+    double *x = s->points + s->count++ * s->n;
     for (size_t i = 0; i < s->n; i++)
-        if (!isfinite(x[i] = to_x(s, i, z[i])))
-            return -INFINITY;
-    return s->problem->loglik(s->problem->context, x);
+        x[i] = to_x(s, i, z[i]);
+    return x;
 }
 
-/* The same, keeping the best point. */
-static double visit(search *s, const double *z)
+/* Queues z with its coordinate i moved. */
+static double *queue_moved(search *s, const double *z, size_t i, double by)
 {
-    double value = loglik_at(s, z);
+    double *x = queue(s, z);
+    x[i] = to_x(s, i, z[i] + by);
+    return x;
+}
+
+/* The queued points' log-likelihoods, valid until the next call. */
+static const double *evaluate(search *s)
+{
+    if (s->count)
+        s->problem->loglik(s->problem->context, s->points, s->count, s->values);
+    s->count = 0;
+    return s->values;
+}
+
+static double loglik_at(search *s, const double *z)
+{
+    queue(s, z);
+    return *evaluate(s);
+}
+
+static void keep_if_best(search *s, const double *z, size_t i, double by, double value)
+{
     if (value > s->best) {
         s->best = value;
         memcpy(s->z, z, s->n * sizeof *z);
+        s->z[i] += by;
     }
-    return value;
 }
 
-/* Its probes also lead away from a saddle, such as a start on a bound. */
-static void measure_width(search *s, size_t i)
+/* The probes also lead away from a saddle, such as a start on a bound. */
+static void measure_widths(search *s)
 {
-    double z[MAXIMISE_MAX_SIZE], middle = s->best, from = s->z[i], *width = &s->width[i];
-    memcpy(z, s->z, s->n * sizeof *z);
+    double from[MAXIMISE_MAX_SIZE], middle = s->best;
+    bool settled[MAXIMISE_MAX_SIZE] = {false};
+    memcpy(from, s->z, s->n * sizeof *from);
     for (int tries = 0; tries < WIDTH_TRIES; tries++) {
-        z[i] = from + *width;
-        double above = visit(s, z);
-        z[i] = from - *width;
-        double bend = fabs(above + visit(s, z) - 2 * middle);
-        double factor = isfinite(bend) ? fmin(fmax(1 / sqrt(bend), 0.02), 10) : 0.2;
-        double next = fmin(*width * factor, MAX_WIDTH);
-        bool settled = next > *width / 2 && next < *width * 2;
-        *width = next;
-        if (settled)
-            break;
+        for (size_t i = 0; i < s->n; i++)
+            for (int side = 1; !settled[i] && side >= -1; side -= 2)
+                queue_moved(s, from, i, side * s->width[i]);
+        const double *value = evaluate(s);
+        for (size_t i = 0; i < s->n; i++) {
+            if (settled[i])
+                continue;
+            double width = s->width[i], bend = fabs(value[0] + value[1] - 2 * middle);
+            keep_if_best(s, from, i, width, *value++);
+            keep_if_best(s, from, i, -width, *value++);
+            double factor = isfinite(bend) ? fmin(fmax(1 / sqrt(bend), 0.02), 10) : 0.2;
+            s->width[i] = fmin(width * factor, MAX_WIDTH);
+            settled[i] = s->width[i] > width / 2 && s->width[i] < width * 2;
+        }
     }
 }
 
 static double objective(unsigned n, const double *u, double *gradient, void *context)
 {
     search *s = context;
-    double z[MAXIMISE_MAX_SIZE];
+    double z[MAXIMISE_MAX_SIZE] = {0};
     for (size_t i = 0; i < s->n; i++)
         z[i] = s->centre[i] + s->width[i] * u[i];
-    double value = visit(s, z);
+    queue(s, z);
+    for (size_t i = 0; gradient && i < s->n; i++)
+        queue_moved(s, z, i, GRADIENT_STEP * s->width[i]);
+    double value = *evaluate(s);
+    keep_if_best(s, z, 0, 0, value);
+    for (size_t i = 0; gradient && i < n; i++)
+        gradient[i] = (s->values[1 + i] - value) / GRADIENT_STEP;
+    /* Beside an impossible region, the slope is taken on the other side. */
     for (size_t i = 0; gradient && i < n && i < s->n; i++) {
-        double kept = z[i];
-        gradient[i] = 0;
-        for (int side = 1; side >= -1 && isfinite(value); side -= 2) {
-            z[i] = kept + side * GRADIENT_STEP * s->width[i];
-            double slope = (loglik_at(s, z) - value) / (side * GRADIENT_STEP);
-            if (isfinite(slope)) {
-                gradient[i] = slope;
-                break;
-            }
+        if (!isfinite(gradient[i]) && isfinite(value)) {
+            queue_moved(s, z, i, -GRADIENT_STEP * s->width[i]);
+            gradient[i] = (value - *evaluate(s)) / GRADIENT_STEP;
         }
-        z[i] = kept;
+        gradient[i] = isfinite(gradient[i]) ? gradient[i] : 0;
     }
     return value;
 }
@@ -135,7 +171,7 @@ static void climb(search *s, nlopt_algorithm algorithm, int steps)
     nlopt_set_lower_bounds(optimiser, lower);
     nlopt_set_upper_bounds(optimiser, upper);
     nlopt_set_initial_step1(optimiser, 1);
-    nlopt_set_ftol_abs(optimiser, s->problem->tolerance / 10);
+    nlopt_set_ftol_abs(optimiser, s->tolerance / 10);
     nlopt_set_maxeval(optimiser, steps);
     nlopt_optimize(optimiser, u, &value); /* however it ends, the best point has been kept */
     nlopt_destroy(optimiser);
@@ -152,99 +188,200 @@ static void face_nearer_bound(search *s, size_t i)
     }
 }
 
-/* Puts a parameter on its bound if that costs nothing. */
-static bool try_bound(search *s, size_t i)
+static bool is_free(const search *s, size_t i)
 {
-    if (isinf(s->problem->min[i]) && isinf(s->problem->max[i]))
+    return isinf(s->problem->min[i]) && isinf(s->problem->max[i]);
+}
+
+/* Climbs until a round gains less than the tolerance, and returns what the last one gained. */
+static double search_locally(search *s)
+{
+    double gain = INFINITY, tolerance = s->tolerance;
+    for (int round = 0; gain >= tolerance && round < MAX_ROUNDS; round++) {
+        double before = s->best;
+        for (size_t i = 0; i < s->n; i++)
+            face_nearer_bound(s, i);
+        measure_widths(s);
+        double probed = s->best;
+        climb(s, NLOPT_LD_SLSQP, STEPS_A_ROUND);
+        /* Where the probes gained more than the gradient did, the surface has kinks or edges. */
+        if (s->best - probed < probed - before && probed - before > tolerance)
+            climb(s, NLOPT_LN_NELDERMEAD, STEPS_A_ROUND * (int)s->n);
+        gain = s->best - before;
+    }
+    return gain;
+}
+
+/* Tries a parameter at powers of ten from its bound, or either side of 0 if it has none. Moves it
+ * to the best of them if that gains more than `least`. */
+static bool scan(search *s, size_t i, double least)
+{
+    const maximise_problem *p = s->problem;
+    double x = to_x(s, i, s->z[i]), from = is_free(s, i) ? 0 : s->origin[i];
+    size_t signs = is_free(s, i) ? 2 : 1, best = 0;
+    for (size_t k = 0; k < SCAN_POINTS; k++) {
+        int power = (int)(k / signs) - (int)(SCAN_POINTS / signs / 2);
+        double value = from + (k % signs ? -1 : 1) * s->scale[i] * pow(10, power);
+        if (value > p->min[i] && value < p->max[i] && value != x)
+            queue(s, s->z)[i] = value;
+    }
+    size_t count = s->count;
+    const double *values = evaluate(s);
+    /* Of points that are as good as each other, the nearest in size is taken. */
+    double top = -INFINITY, nearest = INFINITY;
+    for (size_t k = 0; k < count; k++)
+        top = fmax(top, values[k]);
+    if (!(top - s->best > least))
         return false;
-    double z[MAXIMISE_MAX_SIZE], kept = s->z[i];
-    memcpy(z, s->z, s->n * sizeof *z);
-    z[i] = 0;
-    double value = loglik_at(s, z);
-    z[i] = kept + copysign(MAX_WIDTH, kept);
-    /* One that the data say nothing about stays where it is. */
-    if (value < s->best - s->problem->tolerance ||
-        loglik_at(s, z) > s->best - s->problem->tolerance)
-        return false;
-    s->z[i] = 0;
-    s->best = value;
+    for (size_t k = 0; k < count; k++) {
+        double distance = fabs(log(fabs((s->points[k * s->n + i] - from) / s->scale[i])));
+        if (values[k] >= top - least / 2 && distance < nearest) {
+            nearest = distance;
+            best = k;
+        }
+    }
+    s->best = values[best];
+    place(s, i, s->points[best * s->n + i]);
     return true;
 }
 
-/* The second difference along the sum of two coordinates, in widths; along one if j is n. */
-static double bend_along(const search *s, size_t i, size_t j)
+static bool scan_each(search *s, maximise_scan which, double least)
 {
-    double z[MAXIMISE_MAX_SIZE], sum = 0;
-    for (int side = -1; side <= 1; side += 2) {
-        for (size_t k = 0; k < s->n; k++)
-            z[k] = s->z[k] + (k == i || k == j ? side * HESSIAN_STEP * s->width[k] : 0);
-        sum += s->best - loglik_at(s, z);
+    bool moved = false;
+    for (size_t i = 0; which != MAXIMISE_SCAN_NONE && i < s->n; i++) {
+        bool flat = s->width[i] >= MAX_WIDTH || (!is_free(s, i) && fabs(s->z[i]) < s->width[i]);
+        if (which == MAXIMISE_SCAN_ALL || flat)
+            moved |= scan(s, i, least);
     }
-    return sum / (HESSIAN_STEP * HESSIAN_STEP);
+    return moved;
 }
 
-/* From the inverse of the observed information, over the parameters inside their bounds. */
-static void standard_errors(const search *s, const bool *on_bound, double *se)
+/* Signal and noise can often explain the same moves, each with a peak of its own. This searches
+ * again with bounded parameters moved by factors of about ten, and takes a clearly higher peak. */
+static bool restart(search *s, rng *random)
 {
-    size_t inner[MAXIMISE_MAX_SIZE], m = 0;
-    double diagonal[MAXIMISE_MAX_SIZE], eigenvalues[MAXIMISE_MAX_SIZE];
+    search other = *s;
+    other.tolerance = fmax(s->tolerance, RESTART_TOLERANCE);
     for (size_t i = 0; i < s->n; i++) {
-        se[i] = NAN;
-        if (!on_bound[i] && isfinite(diagonal[m] = bend_along(s, i, s->n)))
-            inner[m++] = i;
+        other.z[i] += rng_normal(random) * (is_free(s, i) ? s->width[i] : 1);
+        other.width[i] = FIRST_WIDTH;
     }
-    double *information = memory_new(m * m + 1, sizeof *information);
+    other.best = loglik_at(&other, other.z);
+    if (isfinite(other.best))
+        search_locally(&other);
+    if (!(other.best > s->best + other.tolerance))
+        return false;
+    other.tolerance = s->tolerance;
+    *s = other;
+    return true;
+}
+
+/* Puts a parameter on its bound if that costs nothing. */
+static bool try_bound(search *s, size_t i)
+{
+    if (is_free(s, i))
+        return false;
+    queue_moved(s, s->z, i, -s->z[i]);
+    queue_moved(s, s->z, i, copysign(MAX_WIDTH, s->z[i]));
+    const double *value = evaluate(s);
+    /* One that the data say nothing about stays where it is. */
+    if (value[0] < s->best - s->tolerance || value[1] > s->best - s->tolerance)
+        return false;
+    s->z[i] = 0;
+    s->best = value[0];
+    return true;
+}
+
+/* The lower triangle of the observed information, in widths, from second differences along each
+ * coordinate and along each sum of two. */
+static void measure_information(search *s, const size_t *inner, size_t m, double *information)
+{
+    double step = s->problem->jumps ? 1 : HESSIAN_STEP;
     for (size_t a = 0; a < m; a++)
         for (size_t b = 0; b <= a; b++)
+            for (int side = 1; side >= -1; side -= 2) {
+                size_t i = inner[a], j = inner[b];
+                double *x = queue_moved(s, s->z, i, side * step * s->width[i]);
+                x[j] = to_x(s, j, s->z[j] + side * step * s->width[j]);
+            }
+    const double *value = evaluate(s);
+    for (size_t a = 0; a < m; a++) {
+        for (size_t b = 0; b <= a; b++, value += 2)
+            information[a * m + b] = (2 * s->best - value[0] - value[1]) / (step * step);
+        for (size_t b = 0; b < a; b++)
             information[a * m + b] =
-                a == b ? diagonal[a]
-                       : (bend_along(s, inner[a], inner[b]) - diagonal[a] - diagonal[b]) / 2;
-    bool solved = m && LAPACKE_dsyev(LAPACK_ROW_MAJOR, 'V', 'L', (int)m, information, (int)m,
-                                     eigenvalues) == 0;
-    for (size_t a = 0; solved && a < m; a++) {
-        double variance = 0;
-        for (size_t k = 0; k < m; k++) {
-            double share = information[a * m + k] * information[a * m + k];
-            if (eigenvalues[k] > FLAT_CURVATURE)
-                variance += share / eigenvalues[k];
-            else if (!(share < FLAT_SHARE))
-                variance = NAN;
-        }
-        size_t i = inner[a];
-        double step = GRADIENT_STEP * s->width[i];
-        se[i] = sqrt(variance) * fabs(to_x(s, i, s->z[i] + step) - to_x(s, i, s->z[i] - step)) /
-                (2 * GRADIENT_STEP);
+                (information[a * m + b] - information[a * m + a] - information[b * m + b]) / 2;
     }
-    free(information);
+    /* A parameter beside an impossible region is left undetermined, like a flat one. */
+    for (size_t k = 0; k < m * m; k++)
+        information[k] = isfinite(information[k]) ? information[k] : 0;
 }
 
-bool maximise(const maximise_problem *problem, double *x, double *spread, double *se)
+/* The inverse of the observed information, over the parameters inside their bounds. */
+static void find_covariance(search *s, const bool *on_bound, double *covariance)
 {
-    search s = {.problem = problem, .n = problem->size};
-    for (size_t i = 0; i < s.n; i++)
+    size_t inner[MAXIMISE_MAX_SIZE], m = 0;
+    double eigenvalues[MAXIMISE_MAX_SIZE], slope[MAXIMISE_MAX_SIZE]; /* of x, in a width */
+    for (size_t i = 0; i < s->n; i++)
+        if (!on_bound[i])
+            inner[m++] = i;
+    for (size_t k = 0; k < s->n * s->n; k++)
+        covariance[k] = NAN;
+    double *vectors = memory_new(m * m + 1, sizeof *vectors);
+    measure_information(s, inner, m, vectors);
+    if (m && LAPACKE_dsyev(LAPACK_ROW_MAJOR, 'V', 'L', (int)m, vectors, (int)m, eigenvalues))
+        m = 0;
+    for (size_t a = 0; a < m; a++) {
+        size_t i = inner[a];
+        double step = GRADIENT_STEP * s->width[i];
+        slope[a] = (to_x(s, i, s->z[i] + step) - to_x(s, i, s->z[i] - step)) / (2 * GRADIENT_STEP);
+        for (size_t k = 0; k < m; k++)
+            if (eigenvalues[k] <= FLAT_CURVATURE && pow(vectors[a * m + k], 2) >= FLAT_SHARE)
+                slope[a] = NAN;
+    }
+    for (size_t a = 0; a < m; a++)
+        for (size_t b = 0; b < m; b++) {
+            double sum = 0;
+            for (size_t k = 0; k < m; k++)
+                if (eigenvalues[k] > FLAT_CURVATURE)
+                    sum += vectors[a * m + k] * vectors[b * m + k] / eigenvalues[k];
+            covariance[inner[a] * s->n + inner[b]] = sum * slope[a] * slope[b];
+        }
+    free(vectors);
+}
+
+double maximise(const maximise_problem *problem, double *x, double *spread, double *covariance)
+{
+    size_t n = problem->size, most_points = SCAN_POINTS + n * (covariance ? n + 1 : 2);
+    search s = {.problem = problem,
+                .n = n,
+                .tolerance = problem->tolerance,
+                .points = memory_new(most_points * n, sizeof(double)),
+                .values = memory_new(most_points, sizeof(double))};
+    for (size_t i = 0; i < n; i++)
         place(&s, i, x[i]);
     s.best = loglik_at(&s, s.z);
 
-    bool converged = false, on_bound[MAXIMISE_MAX_SIZE];
-    for (int round = 0; !converged && round < MAX_ROUNDS; round++) {
-        double before = s.best;
-        for (size_t i = 0; i < s.n; i++) {
-            face_nearer_bound(&s, i);
-            measure_width(&s, i);
-        }
-        double probed = s.best;
-        climb(&s, NLOPT_LD_SLSQP, STEPS_A_ROUND);
-        /* Where the probes gained more than the gradient did, the surface has kinks or edges. */
-        if (s.best - probed < probed - before && probed - before > problem->tolerance)
-            climb(&s, NLOPT_LN_NELDERMEAD, STEPS_A_ROUND * (int)s.n);
-        converged = !(s.best - before >= problem->tolerance);
-    }
-    for (size_t i = 0; i < s.n; i++) {
-        spread[i] = fabs(to_x(&s, i, s.z[i] + s.width[i]) - to_x(&s, i, s.z[i]));
+    for (int k = 0; problem->scan == MAXIMISE_SCAN_ALL && k < MAX_SCANS; k++)
+        if (!scan_each(&s, problem->scan, problem->far_gain))
+            break;
+    double gain = search_locally(&s);
+    for (int k = 0; k < MAX_SCANS && scan_each(&s, problem->scan, 10 * problem->tolerance); k++)
+        gain = search_locally(&s);
+    rng random = rng_new(1, 0);
+    for (int k = 0; k < problem->restarts; k++)
+        if (restart(&s, &random))
+            gain = search_locally(&s);
+
+    bool on_bound[MAXIMISE_MAX_SIZE];
+    for (size_t i = 0; i < n; i++) {
+        spread[i] = fabs(to_x(&s, i, s.z[i] + copysign(s.width[i], s.z[i])) - to_x(&s, i, s.z[i]));
         on_bound[i] = try_bound(&s, i);
         x[i] = to_x(&s, i, s.z[i]);
     }
-    if (se)
-        standard_errors(&s, on_bound, se);
-    return converged;
+    if (covariance)
+        find_covariance(&s, on_bound, covariance);
+    free(s.points);
+    free(s.values);
+    return gain;
 }

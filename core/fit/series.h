@@ -11,3 +11,12 @@ typedef struct {
     double *values; /* count x width, the model's fields first; NaN is missing */
     int *lines;     /* where each tick stands in its file */
 } filterd_series;
+
+/* Nanoseconds from its first tick to its newest. */
+static inline double series_span(const filterd_series *series)
+{
+    int64_t newest = series->t[0];
+    for (size_t i = 1; i < series->count; i++)
+        newest = series->t[i] > newest ? series->t[i] : newest;
+    return (double)((uint64_t)newest - (uint64_t)series->t[0]);
+}

@@ -136,8 +136,11 @@ static void score_readings(const scoreboard *board, const filterd_engine_layout 
     for (size_t i = 0; i < board->count; i++) {
         const double *row = scoreboard_row(board, i);
         size_t k = 0;
+        /* A gated reading has no innovation, yet counts in the tick's nis and loglik. */
+        bool gated = board->ticks[i].flags & FILTERD_FLAG_OUTLIER &&
+                     at == &board->info->layout.engine[FILTERD_REFERENCE];
         for (size_t j = 0; j < board->info->channels; j++)
-            k += !isnan(row[at->innovation + j]);
+            k += !isnan(row[gated ? j : at->innovation + j]);
         if (!k || isnan(row[at->nis]))
             continue;
         moments_add(&loglik, row[at->loglik]);

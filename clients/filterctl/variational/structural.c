@@ -3,11 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "clients/filterctl/files/search.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/engine/engine.h"
+#include "core/fit/choose.h"
 #include "core/variational/series.h"
+#include "proto/model/draft_yaml.h"
 #include "proto/model/load.h"
 
 #define NOTE "init_model"
@@ -37,8 +38,13 @@ bool structural_fit(tensors *weights, const variational_recording *recording,
         series.t[i] = later(series.t[i - 1], clean.gaps[best + i]);
 
     filterd_bytes yaml = {0};
-    bool found = search_linear_model(&series, names, &yaml, error) &&
-                 (!yaml.failed || filterd_fail(error, 0, "out of memory"));
+    model_choice choice;
+    choose_options options = {.every_column = true, .linear = true};
+    bool found = choose_model(&series, 1, names, &options, &choice, error);
+    if (found)
+        draft_write(&choice.model, &yaml);
+    choice_free(&choice);
+    found = found && (!yaml.failed || filterd_fail(error, 0, "out of memory"));
     if (found)
         tensors_add_note(weights, NOTE,
                          arena_printf(weights->pool, "%.*s", (int)yaml.size, (char *)yaml.data));

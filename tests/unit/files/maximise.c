@@ -12,6 +12,36 @@
 
 static const double free_below[] = {-INFINITY, -INFINITY}, free_above[] = {INFINITY, INFINITY};
 
+typedef struct {
+    double (*loglik)(void *context, const double *x);
+    void *context;
+} surface;
+
+static void evaluate(void *context, const double *points, size_t count, double *out)
+{
+    const surface *f = context;
+    for (size_t k = 0; k < count; k++)
+        out[k] = f->loglik(f->context, points + 2 * k);
+}
+
+/* Of two parameters. The search must converge. */
+static void solve(surface f, const double *min, const double *max, double *x, double *se)
+{
+    maximise_problem problem = {.size = 2,
+                                .min = min,
+                                .max = max,
+                                .loglik = evaluate,
+                                .context = &f,
+                                .tolerance = TOLERANCE,
+                                .scan = MAXIMISE_SCAN_ALL,
+                                .far_gain = SAMPLE,
+                                .restarts = 2};
+    double spread[2], covariance[4];
+    ck_assert_double_lt(maximise(&problem, x, spread, covariance), TOLERANCE);
+    se[0] = sqrt(covariance[0]);
+    se[1] = sqrt(covariance[3]);
+}
+
 /* Of a normal sample with mean 1000 u and variance 4 u^2, in x = (mean, variance). */
 static double normal_sample(void *unit, const double *x)
 {
@@ -23,11 +53,9 @@ static double normal_sample(void *unit, const double *x)
 START_TEST(any_units_and_a_poor_start_give_the_textbook_estimates)
 {
     for (int power = -12; power <= 12; power += 6)
-        for (int wrong = -4; wrong <= 4; wrong += 4) {
-            double u = pow(10, power), x[] = {900 * u, pow(10, wrong) * u * u}, spread[2], se[2];
-            maximise_problem problem = {
-                2, (double[]){-INFINITY, 0}, free_above, normal_sample, &u, TOLERANCE};
-            ck_assert(maximise(&problem, x, spread, se));
+        for (int wrong = -24; wrong <= 24; wrong += 4) {
+            double u = pow(10, power), x[] = {900 * u, pow(10, wrong) * u * u}, se[2];
+            solve((surface){normal_sample, &u}, (double[]){-INFINITY, 0}, free_above, x, se);
             ck_assert_double_eq_tol(x[0] / u, 1000, 1e-3);
             ck_assert_double_eq_tol(x[1] / u / u, 4, 1e-3);
             ck_assert_double_eq_tol(se[0] / u, sqrt(4 / SAMPLE), 1e-3);
@@ -46,10 +74,8 @@ static double correlated(void *context, const double *x)
 
 START_TEST(standard_errors_allow_for_correlation)
 {
-    double x[] = {0, 0}, spread[2], se[2]; /* the second starts on its bound */
-    maximise_problem problem = {
-        2, (double[]){-INFINITY, 0}, (double[]){INFINITY, 50}, correlated, NULL, TOLERANCE};
-    ck_assert(maximise(&problem, x, spread, se));
+    double x[] = {0, 0}, se[2]; /* the second starts on its bound */
+    solve((surface){correlated, NULL}, (double[]){-INFINITY, 0}, (double[]){INFINITY, 50}, x, se);
     for (int i = 0; i < 2; i++) {
         ck_assert_double_eq_tol(x[i], i + 1, 5e-3);
         ck_assert_double_eq_tol(se[i], 1, 1e-2);
@@ -64,9 +90,8 @@ START_TEST(a_bound_holds_and_has_no_standard_error)
     const double max[][2] = {{INFINITY, INFINITY}, {INFINITY, 1}, {INFINITY, 1}};
     const double start[] = {10, -5, -0.9}, bound[] = {3, 1, 1};
     for (int i = 0; i < 3; i++) {
-        double x[] = {0, start[i]}, spread[2], se[2];
-        maximise_problem problem = {2, min[i], max[i], correlated, NULL, TOLERANCE};
-        ck_assert(maximise(&problem, x, spread, se));
+        double x[] = {0, start[i]}, se[2];
+        solve((surface){correlated, NULL}, min[i], max[i], x, se);
         ck_assert_double_eq(x[1], bound[i]);
         ck_assert_double_nan(se[1]);
         ck_assert_double_eq_tol(x[0], 1 + 0.9 * (bound[i] - 2), 5e-3);
@@ -83,9 +108,8 @@ static double only_the_sum(void *context, const double *x)
 
 START_TEST(a_ridge_has_no_standard_errors)
 {
-    double x[] = {1, 1}, spread[2], se[2];
-    maximise_problem problem = {2, free_below, free_above, only_the_sum, NULL, TOLERANCE};
-    ck_assert(maximise(&problem, x, spread, se));
+    double x[] = {1, 1}, se[2];
+    solve((surface){only_the_sum, NULL}, free_below, free_above, x, se);
     ck_assert_double_eq_tol(x[0] + x[1], 3, 1e-3);
     ck_assert_double_nan(se[0]);
     ck_assert_double_nan(se[1]);

@@ -1,15 +1,16 @@
-/* The models that `init` chooses among, and their text. Each field has its own, independent one. */
+/* The family of models that `init` chooses among. Each field has its own, independent one. */
 #pragma once
 
 #include "core/base/arena.h"
-#include "core/base/bytes.h"
 #include "core/fit/season.h"
+#include "core/model/spec.h"
 
 typedef enum {
     DRAFT_LEVEL,      /* a random walk */
     DRAFT_TREND,      /* whose slope is one too */
-    DRAFT_REVERTING,  /* pulled back to a mean */
-    DRAFT_VOLATILITY, /* whose variance follows the path's recent one */
+    DRAFT_REVERTING,  /* pulled back to a constant mean */
+    DRAFT_SWINGING,   /* a random walk, plus swings that are pulled back to 0 */
+    DRAFT_VOLATILITY, /* a random walk whose variance follows the path's recent one */
     DRAFT_KINDS
 } draft_kind;
 
@@ -19,6 +20,7 @@ typedef enum {
     DRAFT_DRIFT,
     DRAFT_BEND,
     DRAFT_MEAN,
+    DRAFT_SWAY,
     DRAFT_MEMORY,
     DRAFT_GAIN,
     DRAFT_WINDOW,
@@ -35,20 +37,21 @@ typedef struct {
     double variance; /* of the readings, which bounds the size of a cycle */
 } draft_field;
 
-typedef struct {
-    const char *time_unit;
-    size_t count;
-    draft_field *fields;
-} draft;
-
 bool draft_uses(const draft_field *field, draft_param param);
 size_t draft_states(const draft_field *field);
 
-/* Such as "a trend with a yearly season". */
+/* Such as "a trend and a yearly season". */
 const char *draft_describe(const draft_field *field, arena *pool);
 
-/* Appends the model as commented YAML. */
-void draft_write(const draft *model, filterd_bytes *out);
+/* A spec, with the words that explain it to its reader. They live as long as the spec. */
+typedef struct {
+    filterd_spec *spec;
+    const char **field_notes;
+    const char **param_notes; /* NULL where an earlier one of its kind has the note */
+} draft_model;
+
+/* The time unit is in nanoseconds. The caller releases the spec. */
+draft_model draft_build(const draft_field *fields, size_t count, int64_t time_unit);
 
 /* For each column's header, a distinct field name that formulas can use. */
 void draft_name_fields(const char *const *headers, size_t count, arena *pool, const char **names);
