@@ -90,6 +90,16 @@ def test_eval_on_the_training_file_scores_only_what_was_held_out(filterctl, trai
     assert "its -ELBO" in text and "model wins" in text
 
 
+def test_eval_tells_new_ticks_from_the_training_recording(filterctl, trained):
+    rows = (trained.parent / "train.csv").read_text().splitlines()
+    longer = "\n".join(rows + [f"{1000000 + i},{row.split(',', 1)[1]}"
+                               for i, row in enumerate(rows[1:41])])
+    text = filterctl("eval", trained, "-", "--skip", len(rows) - 1, stdin=longer).stdout
+    assert "on 40 ticks:" in text and "training recording" not in text
+    text = filterctl("eval", trained, "-", stdin=longer).stdout
+    assert "on 100 ticks, the first 60 of which also chose the model:" in text
+
+
 @pytest.mark.heavy
 def test_the_recurrent_posterior_learns_and_smooths(filterctl, tmp_path):
     noisy, clean = wave(1500)

@@ -15,6 +15,8 @@
 void variational_comparison_note(tensors *weights, const variational_recording *recording,
                                  size_t trained)
 {
+    tensors_add_note(weights, "recorded_ticks",
+                     arena_printf(weights->pool, "%zu", recording->count));
     tensors_add_note(weights, "trained_ticks", arena_printf(weights->pool, "%zu", trained));
     tensors_add_note(
         weights, "trained_hash",
@@ -95,7 +97,7 @@ bool variational_compare(const tensors *weights, const variational_recording *re
         return false;
     }
     size_t trained = trained_ticks(weights, recording), count = recording->count;
-    *out = (variational_comparison){.shape = model->shape, .tail = trained > 0};
+    *out = (variational_comparison){.shape = model->shape};
     double *ours = memory_new((1 + RIVALS) * count + 1, sizeof *ours), *theirs = ours + count;
     variational_logliks(model, recording, ours);
     leave_out(recording, trained, skip, ours);
@@ -104,6 +106,10 @@ bool variational_compare(const tensors *weights, const variational_recording *re
     out->linear[RIVAL_STRUCTURAL].states =
         structural_logliks(weights, recording, theirs + RIVAL_STRUCTURAL * count);
     tally(ours, theirs, count, out);
+    /* A longer file may begin with the training recording, and go on with ticks that are new. */
+    const char *recorded = trained ? tensors_note(weights, "recorded_ticks") : NULL;
+    for (size_t t = 0, end = recorded ? strtoull(recorded, NULL, 10) : 0; t < end && t < count; t++)
+        out->tail += !isnan(ours[t]);
     if (out->ticks) {
         variational_recording fresh =
             variational_recording_slice(recording, trained, count - trained);

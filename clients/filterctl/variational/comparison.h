@@ -15,7 +15,7 @@ typedef enum {
 typedef struct {
     variational_shape shape;
     size_t ticks;
-    bool tail; /* they are the end of the training recording, which training held out */
+    size_t tail; /* of them, those that end the training recording, and which training held out */
     double loss;
     variational_bound bound;
 

@@ -45,10 +45,13 @@ void variational_comparison_text(const variational_comparison *result, filterd_b
         return;
     }
     const variational_shape *shape = &result->shape;
-    filterd_bytes_printf(out,
-                         "Held-out loss in nats a tick (lower is better), on %s%zu tick%s%s:\n",
-                         result->tail ? "the last " : "", result->ticks, plural(result->ticks),
-                         result->tail ? " of the training recording" : "");
+    bool all_tail = result->tail == result->ticks;
+    filterd_bytes_printf(out, "Held-out loss in nats a tick (lower is better), on %s%zu tick%s%s",
+                         all_tail ? "the last " : "", result->ticks, plural(result->ticks),
+                         all_tail ? " of the training recording" : "");
+    if (result->tail && !all_tail)
+        filterd_bytes_printf(out, ", the first %zu of which also chose the model", result->tail);
+    filterd_bytes_printf(out, ":\n");
     filterd_bytes_printf(out,
                          "  variational     %9.4f   %zu state%s, %zu hidden units, %s posterior\n",
                          result->loss, shape->states, plural(shape->states), shape->hidden,
@@ -76,8 +79,8 @@ void variational_comparison_json(const variational_comparison *result, filterd_b
         return;
     }
     filterd_bytes_printf(out, "{\"ticks\":%zu,\"training_tail\":%s,\"states\":%zu,\"hidden\":%zu",
-                         result->ticks, result->tail ? "true" : "false", result->shape.states,
-                         result->shape.hidden);
+                         result->ticks, result->tail == result->ticks ? "true" : "false",
+                         result->shape.states, result->shape.hidden);
     member(out, "loglik", -result->loss);
     member(out, "elbo", -result->bound.loss);
     member(out, "elbo_se", result->bound.error);
