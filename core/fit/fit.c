@@ -25,8 +25,9 @@
  * none, of its size. */
 #define COLLAPSED_STEP 1e-6
 #define COLLAPSED_SIZE 1e-12
-#define COLLAPSED_GAIN 7.0 /* nats of that tick since the start: the model did not come that way   \
-                            */
+#define COLLAPSED_GAIN                                                                             \
+    7.0 /* nats of that tick since the start: the model did not come that way                      \
+         */
 
 /* What one run over the ticks shows. */
 typedef struct {
