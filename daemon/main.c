@@ -154,6 +154,7 @@ static bool run(process *self)
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
+    services_free();
     if (started)
         log_info("stopped");
     return started && !hub_failure(self->host.hub);

@@ -2,6 +2,8 @@
 
 #include <utlist.h>
 
+#include "daemon/base/log.h"
+
 void server_attach(server *self, server_hooks *hooks)
 {
     DL_APPEND(self->hooks, hooks);
@@ -39,4 +41,14 @@ void server_turn(server *self)
         if (hooks->turn)
             hooks->turn(hooks->context);
     }
+}
+
+bool server_admit_connection(server *self, const char *port)
+{
+    if (self->stats.connections < self->config->max_connections)
+        return true;
+    self->stats.connections_refused++;
+    log_limited("%s: no room for another connection: max_connections is %zu", port,
+                self->config->max_connections);
+    return false;
 }

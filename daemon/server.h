@@ -14,9 +14,12 @@ typedef struct server server;
 typedef struct {
     /* Sets *state, or leaves it NULL where the settings turn the service off. */
     bool (*start)(server *host, void **state, filterd_error *error);
-    /* Only with a state, in reverse order, with the hub flushed. It closes its handles; the loop
-     * then runs until all are closed, and the hub is freed after that. */
+    /* Only with a state, in reverse order, with the hub flushed. It stops its handles, at once or
+     * when its last work is done. */
     void (*stop)(void *state);
+    /* Only with a state, once the loop has ended and has closed every handle. The hub is still
+     * there. It is called after a failed start too, and `stop` is not. */
+    void (*free)(void *state);
 
     const struct rpc_handlers *rpc;  /* what it adds to the RPC port: see rpc/connection.h */
     const struct http_route *routes; /* and to the HTTP port: see web/http.h */
@@ -84,6 +87,9 @@ static inline const char *server_failure(const server *self)
 {
     return hub_failure(self->hub) ? hub_failure(self->hub) : self->backend.trouble;
 }
+
+/* Whether max_connections has room for one more. If not, that is counted and logged. */
+bool server_admit_connection(server *self, const char *port);
 
 /* Flushes and calls every `turn` hook. */
 void server_turn(server *self);

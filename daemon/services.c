@@ -35,26 +35,31 @@ static const server_service *const services[] = {
 };
 
 static void *states[COUNT_OF(services)];
+static size_t started;
 
 bool services_start(server *host, filterd_error *error)
 {
     host->services = services;
     host->states = states;
-    for (size_t i = 0; services[i]; i++) {
-        if (services[i]->start && !services[i]->start(host, &states[i], error)) {
-            states[i] = NULL;
+    for (; services[started]; started++)
+        if (services[started]->start && !services[started]->start(host, &states[started], error))
             return false;
-        }
-    }
     host->ready = true;
     return true;
 }
 
 void services_stop(server *host)
 {
-    for (size_t i = COUNT_OF(services); i-- > 0;) {
+    for (size_t i = started; i-- > 0;) {
         hub_flush(host->hub);
-        if (states[i])
+        if (states[i] && services[i]->stop)
             services[i]->stop(states[i]);
     }
+}
+
+void services_free(void)
+{
+    for (size_t i = COUNT_OF(services); i-- > 0;)
+        if (states[i] && services[i]->free)
+            services[i]->free(states[i]);
 }

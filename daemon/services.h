@@ -6,3 +6,6 @@
 /* On failure, those that started still need stopping. */
 bool services_start(server *host, filterd_error *error);
 void services_stop(server *host);
+
+/* Once the loop has ended. */
+void services_free(void);

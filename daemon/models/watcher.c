@@ -89,23 +89,18 @@ static void answer(waiter *list, const char *cause)
     }
 }
 
-static void free_watcher(watcher *self)
+static void free_watcher(void *state)
 {
+    watcher *self = state;
     while (self->entries)
         scan_forget(&self->entries, self->entries);
     free(self);
-}
-
-static void on_closed(uv_handle_t *handle)
-{
-    free_watcher(handle->data);
 }
 
 static void finish(watcher *self)
 {
     answer(self->served, "the daemon is stopping");
     answer(self->waiting, "the daemon is stopping");
-    uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
 static void scan(uv_work_t *work)
@@ -175,12 +170,10 @@ static void retire_unlisted(watcher *self)
 
 static bool start(server *host, void **state, filterd_error *error)
 {
-    watcher *self = memory_new(1, sizeof *self);
+    watcher *self = *state = memory_new(1, sizeof *self);
     self->host = host;
-    if (!scan_directory(host->config->models, true, &self->entries, error)) {
-        free_watcher(self);
+    if (!scan_directory(host->config->models, true, &self->entries, error))
         return false;
-    }
     if (!self->entries)
         log_warning("%s has no NAME.yaml yet; models are loaded as they appear",
                     host->config->models);
@@ -191,7 +184,7 @@ static bool start(server *host, void **state, filterd_error *error)
     uv_timer_init(host->loop, &self->timer);
     self->timer.data = self->work.data = self;
     uv_timer_start(&self->timer, on_timer, SCAN_MS, SCAN_MS);
-    *state = host->watcher = self;
+    host->watcher = self;
     return true;
 }
 
@@ -205,4 +198,4 @@ static void stop(void *state)
         finish(self);
 }
 
-const server_service watcher_service = {.start = start, .stop = stop};
+const server_service watcher_service = {.start = start, .stop = stop, .free = free_watcher};

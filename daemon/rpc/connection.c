@@ -29,11 +29,9 @@ void connection_release(connection *self)
 {
     if (--self->references)
         return;
-    rpc_port *port = self->port;
     filterd_bytes_free(&self->in);
     filterd_bytes_free(&self->out);
     free(self);
-    rpc_port_release(port);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -265,7 +263,6 @@ void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, sockle
         self->deadline = deadline_from_now(self);
     listener_format(peer, peer_size, self->peer);
     DL_APPEND(port->connections, self);
-    port->references++;
     host->stats.connections++;
     host->stats.connections_total++;
     connection_poll(self);

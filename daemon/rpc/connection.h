@@ -49,7 +49,6 @@ typedef struct {
     uv_timer_t timeouts;
     uv_idle_t resume;
     connection *connections, *dirty, *stalled;
-    size_t references;
     size_t input; /* bytes that connections have read, but not yet handled */
     bool stopping;
 
@@ -98,8 +97,6 @@ struct connection {
 };
 
 /* service.c */
-
-void rpc_port_release(rpc_port *port);
 
 /* Stalled connections try again in the next turn. */
 void rpc_port_resume(rpc_port *port);

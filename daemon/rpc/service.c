@@ -11,7 +11,6 @@
 
 static void send_refusal(rpc_port *port, int fd, const char *cause)
 {
-    port->host->stats.connections_refused++;
     if (port->certificate)
         return;
     filterd_bytes notice = {0};
@@ -23,20 +22,20 @@ static void send_refusal(rpc_port *port, int fd, const char *cause)
 
 static void on_refused(void *context, int fd)
 {
+    ((rpc_port *)context)->host->stats.connections_refused++;
     send_refusal(context, fd, "the daemon is out of file descriptors");
 }
 
 static void on_accepted(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
 {
     rpc_port *port = context;
-    size_t limit = port->host->config->max_connections;
-    if (port->host->stats.connections < limit) {
+    if (server_admit_connection(port->host, "listen")) {
         connection_open(port, fd, peer, peer_size);
         return;
     }
     filterd_error error;
-    filterd_error_set(&error, 0, "no room for another connection: max_connections is %zu", limit);
-    log_limited("listen: %s", error.message);
+    filterd_error_set(&error, 0, "no room for another connection: max_connections is %zu",
+                      port->host->config->max_connections);
     send_refusal(port, fd, error.message);
     transport_close(&(transport){.fd = fd});
 }
@@ -46,6 +45,8 @@ static void on_turn(void *context)
     rpc_port *port = context;
     while (port->dirty)
         outbox_write(port->dirty);
+    if (port->stopping && !port->connections)
+        uv_timer_stop(&port->timeouts);
 }
 
 /* Those that stall again join the end of the list, so each gets one try. */
@@ -110,25 +111,14 @@ static void on_timeouts(uv_timer_t *timer)
     rpc_port_resume(port);
 }
 
-static void on_closed(uv_handle_t *handle)
+static void free_port(void *state)
 {
-    rpc_port *port = handle->data;
-    if (handle == (uv_handle_t *)&port->timeouts) {
-        uv_close((uv_handle_t *)&port->resume, on_closed);
-        return;
-    }
-    server_detach(port->host, &port->hooks);
+    rpc_port *port = state;
     if (port->certificate)
         gnutls_certificate_free_credentials(port->certificate);
     msgpack_zone_destroy(&port->zone);
     free(port->handlers);
     free(port);
-}
-
-void rpc_port_release(rpc_port *port)
-{
-    if (--port->references == 0)
-        uv_close((uv_handle_t *)&port->timeouts, on_closed);
 }
 
 static const rpc_handlers **collect_handlers(const server *host)
@@ -151,11 +141,10 @@ static bool start(server *host, void **state, filterd_error *error)
     if (settings->tls_cert &&
         !transport_load_certificate(settings->tls_cert, settings->tls_key, &certificate, error))
         return false;
-    rpc_port *port = memory_new(1, sizeof *port);
+    rpc_port *port = *state = memory_new(1, sizeof *port);
     port->host = host;
     port->handlers = collect_handlers(host);
     port->certificate = certificate;
-    port->references = 1;
     port->hooks = (server_hooks){.context = port, .turn = on_turn, .pressure = on_pressure};
     if (!msgpack_zone_init(&port->zone, RPC_READ_SIZE))
         abort(); /* as memory.h does */
@@ -163,7 +152,6 @@ static bool start(server *host, void **state, filterd_error *error)
     uv_timer_init(host->loop, &port->timeouts);
     uv_idle_init(host->loop, &port->resume);
     port->timeouts.data = port->resume.data = port;
-    uv_timer_start(&port->timeouts, on_timeouts, TIMEOUTS_MS, TIMEOUTS_MS);
 
     listener_options options = {.name = "listen",
                                 .address = settings->listen,
@@ -172,12 +160,9 @@ static bool start(server *host, void **state, filterd_error *error)
                                 .refused = on_refused,
                                 .context = port};
     port->listener = listener_open(host->loop, &options, error);
-    if (!port->listener) {
-        rpc_port_release(port);
-        return false;
-    }
-    *state = port;
-    return true;
+    if (port->listener)
+        uv_timer_start(&port->timeouts, on_timeouts, TIMEOUTS_MS, TIMEOUTS_MS);
+    return port->listener != NULL;
 }
 
 static void stop(void *state)
@@ -188,7 +173,7 @@ static void stop(void *state)
     for (connection *client = port->connections; client; client = client->next)
         connection_leave(client);
     uv_timer_start(&port->timeouts, on_timeouts, FAREWELL_MS, FAREWELL_MS);
-    rpc_port_release(port);
 }
 
-const server_service rpc_service = {.start = start, .stop = stop, .rpc = &methods_builtin};
+const server_service rpc_service = {
+    .start = start, .stop = stop, .free = free_port, .rpc = &methods_builtin};

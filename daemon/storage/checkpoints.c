@@ -1,12 +1,11 @@
-/* Writes a checkpoint while ticks go on. The loop saves a slice of the streams, a worker puts it
- * into the database, and so on in turn. Each stream is saved with the journal's position at that
- * moment, which tells a replay where to take it up. */
-#include <stdlib.h>
+/* The loop saves a slice of the streams, a worker puts it into the database, and so on in turn.
+ * Each stream is saved with the journal's position at that moment, which tells a replay where to
+ * take it up. */
+#include "daemon/storage/checkpoints.h"
 
-#include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/storage/internal.h"
+#include "daemon/storage/retention.h"
 
 #define SLICE_BYTES (512 << 10) /* under a millisecond of the loop's time */
 
@@ -17,49 +16,50 @@
 
 #define RETRY_AFTER (10 * DURATION_SECOND)
 
-typedef struct storage_snapshot {
-    storage *owner;
-    uv_work_t work;
+struct checkpointer {
+    server *host;
+    recorder *journal;
+    const stored_models *models;
+    checkpointer_status status;
+    int64_t tried, tried_cpu; /* the steady clock and the process's CPU time at the last start */
+    bool writing, requested;
     hub_walk walk; /* streams that it leaves out are in the journal from their start */
 
     /* The worker's, while it runs. */
+    uv_work_t work;
     filterd_bytes slice;
     journal_checkpoint *draft;
     journal_summary summary;
     bool ok;
     filterd_error error;
-} storage_snapshot;
+};
 
-static void finish(storage_snapshot *run)
+static void finish(checkpointer *self)
 {
-    storage *self = run->owner;
-    if (run->ok) {
-        self->checkpoint_begin = run->summary.begin;
-        self->checkpoint_size = run->summary.file_size;
-        self->checkpoints++;
-        self->tidy_now = true;
+    if (self->ok) {
+        self->status.begin = self->summary.begin;
+        self->status.size = self->summary.file_size;
+        self->status.written++;
     } else {
-        self->checkpoint_failures++;
+        self->status.failures++;
         log_limited("storage: no checkpoint, so the next start takes longer: %s",
-                    run->error.message);
+                    self->error.message);
     }
-    self->checkpoint_failed = !run->ok;
-    self->snapshot = NULL;
-    stream_walk_end(&run->walk.streams);
-    journal_checkpoint_discard(run->draft);
-    filterd_bytes_free(&run->slice);
-    filterd_bytes_free(&run->summary.models);
-    free(run);
-    if (self->stopping)
-        snapshot_consider(self);
-    storage_release(self);
+    self->writing = false;
+    stream_walk_end(&self->walk.streams);
+    journal_checkpoint_discard(self->draft);
+    self->draft = NULL;
+    filterd_bytes_free(&self->slice);
+    filterd_bytes_free(&self->summary.models);
+    if (self->requested)
+        checkpointer_request(self);
 }
 
 static void commit(uv_work_t *work)
 {
-    storage_snapshot *run = work->data;
-    run->ok = journal_checkpoint_commit(run->draft, &run->summary, &run->error);
-    run->draft = NULL;
+    checkpointer *self = work->data;
+    self->ok = journal_checkpoint_commit(self->draft, &self->summary, &self->error);
+    self->draft = NULL;
 }
 
 static void after_commit(uv_work_t *work, int status)
@@ -71,89 +71,104 @@ static void after_commit(uv_work_t *work, int status)
 /* A checkpoint ahead of the journal would hold ticks that no replay could repeat. */
 static void on_synced(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
-    storage_snapshot *run = context;
-    storage *self = run->owner;
-    (void)cursor;
-    if (code != RPC_OK) {
-        run->ok = filterd_fail(&run->error, 0, "%s", cause);
-        finish(run);
+    checkpointer *self = context;
+    if (code) {
+        self->ok = filterd_fail(&self->error, 0, "%s", cause);
+        finish(self);
         return;
     }
-    filterd_bytes_append(&run->summary.models, self->models.data, self->models.size);
-    uv_queue_work(self->host->loop, &run->work, commit, after_commit);
+    /* The walk missed streams that were removed before it came to them, up to its very end. */
+    self->summary.end = cursor;
+    filterd_bytes_append(&self->summary.models, self->models->uses.data, self->models->uses.size);
+    uv_queue_work(self->host->loop, &self->work, commit, after_commit);
 }
 
 static void put_slice(uv_work_t *work)
 {
-    storage_snapshot *run = work->data;
-    if (!run->draft)
-        run->draft = journal_checkpoint_begin(run->owner->dir, run->summary.begin, &run->error);
-    run->ok = run->draft && journal_checkpoint_add(run->draft, &run->slice, &run->error);
+    checkpointer *self = work->data;
+    if (!self->draft)
+        self->draft =
+            journal_checkpoint_begin(self->models->dir, self->summary.begin, &self->error);
+    self->ok = self->draft && journal_checkpoint_add(self->draft, &self->slice, &self->error);
 }
 
 static void after_slice(uv_work_t *work, int status);
 
 /* The hub is flushed. */
-static void save_slice(storage_snapshot *run)
+static void save_slice(checkpointer *self)
 {
-    run->summary.end = storage_seal(run->owner);
+    uint64_t position = recorder_seal(self->journal);
     const hub_stream *stream;
-    for (run->slice.size = 0;
-         run->slice.size < SLICE_BYTES && (stream = hub_walk_next(&run->walk));)
-        journal_slice_add(&run->slice, &stream->named, run->summary.end);
-    uv_queue_work(run->owner->host->loop, &run->work, put_slice, after_slice);
+    self->slice.size = 0;
+    while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk)))
+        journal_slice_add(&self->slice, &stream->named, position);
+    uv_queue_work(self->host->loop, &self->work, put_slice, after_slice);
 }
 
 static void after_slice(uv_work_t *work, int status)
 {
-    storage_snapshot *run = work->data;
+    checkpointer *self = work->data;
     (void)status;
-    hub_flush(run->owner->host->hub);
-    if (!run->ok) {
-        finish(run);
-    } else if (run->walk.model) {
-        save_slice(run);
-    } else {
-        /* The walk missed streams that were removed before it came, up to this very moment. */
-        run->summary.end = storage_seal(run->owner);
-        storage_sync(run->owner, on_synced, run);
-    }
+    hub_flush(self->host->hub);
+    if (!self->ok)
+        finish(self);
+    else if (self->walk.model)
+        save_slice(self);
+    else
+        recorder_sync(self->journal, on_synced, self);
 }
 
-static bool is_due(const storage *self)
+void checkpointer_request(checkpointer *self)
+{
+    self->requested = self->writing;
+    hub_flush(self->host->hub);
+    uint64_t position = recorder_seal(self->journal);
+    if (self->writing || position == self->status.begin || recorder_status(self->journal).failed)
+        return;
+    self->writing = true;
+    self->slice = (filterd_bytes){0};
+    self->summary = (journal_summary){.begin = position};
+    self->tried = clock_steady();
+    self->tried_cpu = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    hub_walk_begin(self->host->hub, &self->walk);
+    save_slice(self);
+}
+
+static bool is_due(const checkpointer *self, uint64_t most_distance)
 {
     const config *settings = self->host->config;
-    uint64_t distance = self->end - self->checkpoint_begin;
-    int64_t waited = clock_steady() - self->checkpoint_tried;
-    if (self->snapshot || self->status.failed || self->out_of_memory || distance == 0)
-        return false;
-    if (self->checkpoint_now || self->stopping)
-        return self->checkpoint_now;
-    if (waited >= settings->checkpoint_every || waited >= settings->retain_age / STORAGE_STEPS)
+    int64_t waited = clock_steady() - self->tried;
+    if (waited >= settings->checkpoint_every || waited >= settings->retain_age / RETENTION_STEPS)
         return true;
-    if (self->checkpoint_failed && waited < RETRY_AFTER)
+    if (!self->ok && waited < RETRY_AFTER)
         return false;
-    /* Retention can delete no journal past the last checkpoint but one. */
-    if (distance >= settings->retain_size / 4)
+    if (recorder_status(self->journal).end - self->status.begin >= most_distance)
         return true;
-    int64_t work = clock_read(CLOCK_PROCESS_CPUTIME_ID) - self->checkpoint_cpu;
-    return work >= MOST_WORK && (uint64_t)work >= WORK_PER_BYTE * self->checkpoint_size;
+    int64_t work = clock_read(CLOCK_PROCESS_CPUTIME_ID) - self->tried_cpu;
+    return work >= MOST_WORK && (uint64_t)work >= WORK_PER_BYTE * self->status.size;
 }
 
-void snapshot_consider(storage *self)
+void checkpointer_consider(checkpointer *self, uint64_t most_distance)
 {
-    if (!is_due(self))
-        return;
-    hub_flush(self->host->hub);
-    storage_snapshot *run = memory_new(1, sizeof *run);
-    run->owner = self;
-    run->work.data = run;
-    run->summary.begin = storage_seal(self);
-    self->snapshot = run;
-    self->checkpoint_now = false;
-    self->checkpoint_tried = clock_steady();
-    self->checkpoint_cpu = clock_read(CLOCK_PROCESS_CPUTIME_ID);
-    storage_hold(self);
-    hub_walk_begin(self->host->hub, &run->walk);
-    save_slice(run);
+    if (!self->writing && is_due(self, most_distance))
+        checkpointer_request(self);
+}
+
+checkpointer *checkpointer_new(server *host, recorder *journal, const stored_models *models,
+                               const journal_summary *last)
+{
+    checkpointer *self = memory_new(1, sizeof *self);
+    *self = (checkpointer){.host = host,
+                           .journal = journal,
+                           .models = models,
+                           .status = {.begin = last->begin, .size = last->file_size},
+                           .tried = clock_steady(),
+                           .work.data = self,
+                           .ok = true};
+    return self;
+}
+
+checkpointer_status checkpointer_status_of(const checkpointer *self)
+{
+    return self->status;
 }

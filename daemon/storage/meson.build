@@ -1,2 +1,2 @@
-daemon_sources += files('catalog.c', 'recovery.c', 'replays.c', 'retention.c', 'checkpoints.c',
-                        'service.c', 'writer.c')
+daemon_sources += files('checkpoints.c', 'recorder.c', 'recovery.c', 'replays.c', 'retention.c',
+                        'service.c', 'stored_models.c', 'writer.c')

@@ -1,4 +1,5 @@
-/* From the data directory to the streams as they were. */
+#include "daemon/storage/recovery.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,14 +9,15 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/storage/internal.h"
 #include "proto/journal/audit.h"
 #include "proto/journal/history.h"
 
 typedef struct {
-    storage *self;
+    server *host;
+    const char *dir;
+    stored_models *models;
+    recovery_result *result;
     filterd_bytes used; /* hashes of the models that the replay loaded */
-    filterd_error *error;
 } recovery;
 
 static void on_notice(void *context, const char *message)
@@ -30,7 +32,7 @@ static void on_model(void *context, const char *hash)
 }
 
 /* A stored model that is damaged can be made anew if it is still in the model directory. */
-static void store_present_models(const storage *self)
+static void store_present_models(const recovery *self)
 {
     const char *models = self->host->config->models;
     DIR *folder = opendir(models);
@@ -53,7 +55,7 @@ static void store_present_models(const storage *self)
     closedir(folder);
 }
 
-static bool repair(storage *self, filterd_error *error)
+static bool repair(recovery *self, filterd_error *error)
 {
     journal_audit audit = {.dir = self->dir, .mode = JOURNAL_AUDIT_REPAIR, .report = on_notice};
     if (!journal_audit_run(&audit, error))
@@ -61,8 +63,6 @@ static bool repair(storage *self, filterd_error *error)
     if (audit.problems == 0)
         log_info("storage: --recover found nothing damaged in %s", self->dir);
     store_present_models(self);
-    /* The next start then needs nothing of what was lost. */
-    self->checkpoint_now = true;
     return true;
 }
 
@@ -104,27 +104,27 @@ static bool trim_segment(const journal_reader *reader, uint64_t *end, filterd_er
 }
 
 /* Positions up to the synced one were given out as cursors, so they are never used again. */
-static bool settle_tail(storage *self, const journal_reader *reader, filterd_error *error)
+static bool settle_tail(recovery *self, const journal_reader *reader, filterd_error *error)
 {
     uint64_t end = reader->position;
     if (reader->fd >= 0 && !trim_segment(reader, &end, error))
         return false;
-    self->end = reader->synced > reader->position ? reader->synced : reader->position;
-    if (end < self->end) {
-        self->damaged++;
+    self->result->end = reader->synced > reader->position ? reader->synced : reader->position;
+    if (end < self->result->end) {
+        self->result->cut_short = true;
         log_error("storage: %s/journal was cut short: it ends at position %" PRIu64
                   ", but was synced up to %" PRIu64 "; %s",
-                  self->dir, end, self->end,
-                  self->end <= self->checkpoint_begin
+                  self->dir, end, self->result->end,
+                  self->result->end <= self->result->checkpoint.begin
                       ? "a checkpoint has the effect of those ticks, so only replays miss them"
                       : "streams go on without those ticks");
-        if (!journal_write_gap(self->dir, end, self->end, error))
+        if (!journal_write_gap(self->dir, end, self->result->end, error))
             return false;
     }
-    return journal_synced_write(self->dir, self->end, true, error);
+    return journal_synced_write(self->dir, self->result->end, true, error);
 }
 
-static hub_model *install_model(const storage *self, const named_stream *stream,
+static hub_model *install_model(const recovery *self, const named_stream *stream,
                                 filterd_error *error)
 {
     char name[JOURNAL_MAX_NAME + 1];
@@ -142,7 +142,7 @@ static hub_model *install_model(const storage *self, const named_stream *stream,
 }
 
 /* Moves a replayed stream's contents into the hub. */
-static bool adopt(const storage *self, named_stream *replayed, filterd_error *error)
+static bool adopt(const recovery *self, named_stream *replayed, filterd_error *error)
 {
     hub_model *model = install_model(self, replayed, error);
     if (!model)
@@ -157,36 +157,33 @@ static bool adopt(const storage *self, named_stream *replayed, filterd_error *er
     return true;
 }
 
-static void list_stored_model(void *context, const char *hash)
+static void list_stored_model(void *models, const char *hash)
 {
-    if (!catalog_find(context, hash))
-        catalog_add(context, hash);
+    stored_models_add(models, hash, true);
 }
 
-static void restore_catalog(storage *self, const journal_summary *checkpoint,
-                            const filterd_bytes *used)
+static void list_models(recovery *self, const journal_summary *checkpoint)
 {
-    filterd_bytes_append(&self->models, checkpoint->models.data, checkpoint->models.size);
-    for (size_t at = 0; at < used->size; at += FILTERD_HASH_SIZE)
-        catalog_add(self, (const char *)used->data + at);
-    journal_each_model(self->dir, list_stored_model, self);
-    catalog_refresh(self);
+    filterd_bytes_append(&self->models->uses, checkpoint->models.data, checkpoint->models.size);
+    for (size_t at = 0; at < self->used.size; at += FILTERD_HASH_SIZE)
+        stored_models_add(self->models, (const char *)self->used.data + at, false);
+    journal_each_model(self->dir, list_stored_model, self->models);
+    stored_models_refresh(self->models, self->host->hub, self->result->end);
 }
 
-static bool replay(recovery *run, journal_history *history)
+static bool replay(recovery *self, journal_history *history, filterd_error *error)
 {
-    storage *self = run->self;
     journal_status status = JOURNAL_OK;
     while (status == JOURNAL_OK)
-        status = journal_history_step(history, run->error);
-    self->checkpoint_begin = history->checkpoint.begin;
-    self->checkpoint_size = history->checkpoint.file_size;
-    if (status != JOURNAL_END || !settle_tail(self, &history->reader, run->error))
+        status = journal_history_step(history, error);
+    self->result->checkpoint = history->checkpoint;
+    self->result->checkpoint.models = (filterd_bytes){0};
+    if (status != JOURNAL_END || !settle_tail(self, &history->reader, error))
         return false;
     for (named_stream *at = stream_replay_streams(history->replay); at; at = at->next)
-        if (!adopt(self, at, run->error))
+        if (!adopt(self, at, error))
             return false;
-    restore_catalog(self, &history->checkpoint, &run->used);
+    list_models(self, &history->checkpoint);
     return true;
 }
 
@@ -197,7 +194,7 @@ static void ignore_problem(void *context, const char *message)
 }
 
 /* Says what to do, where --recover would help. */
-static void advise(const storage *self, filterd_error *error)
+static void advise(const recovery *self, filterd_error *error)
 {
     journal_audit audit = {.dir = self->dir, .report = ignore_problem};
     filterd_error ignored;
@@ -208,31 +205,30 @@ static void advise(const storage *self, filterd_error *error)
                           error->message);
 }
 
-bool recovery_run(storage *self, filterd_error *error)
+bool recovery_run(server *host, stored_models *models, recovery_result *out, filterd_error *error)
 {
     int64_t began = clock_steady();
-    bool recover = self->host->config->recover;
-    if (recover && !repair(self, error))
+    recovery run = {host, models->dir, models, out, {0}};
+    bool recover = host->config->recover;
+    if (recover && !repair(&run, error))
         return false;
-    recovery run = {.self = self, .error = error};
-    journal_history_options options = {.dir = self->dir,
+    journal_history_options options = {.dir = run.dir,
                                        .from = JOURNAL_LATEST,
                                        .listener = {.context = &run},
                                        .notice = on_notice,
                                        .uses_model = on_model};
     journal_history *history = journal_history_open(&options, error);
-    bool ok = history && replay(&run, history);
+    bool ok = history && replay(&run, history, error);
     journal_history_close(history);
     filterd_bytes_free(&run.used);
     if (!ok) {
         if (!recover)
-            advise(self, error);
+            advise(&run, error);
         return false;
     }
-    self->recovery_seconds = (double)(clock_steady() - began) / DURATION_SECOND;
+    out->seconds = (double)(clock_steady() - began) / DURATION_SECOND;
     log_info("storage: %zu streams are back from %s in %.2f s, with %" PRIu64
              " bytes of journal replayed",
-             self->host->stats.streams, self->dir, self->recovery_seconds,
-             self->end - self->checkpoint_begin);
+             host->stats.streams, run.dir, out->seconds, out->end - out->checkpoint.begin);
     return true;
 }

@@ -1,17 +1,16 @@
-/* `subscribe` with `from`. A worker recomputes the estimates from the data directory, a few blocks
+/* A worker recomputes the estimates from the data directory, a few blocks
  * at a time and no faster than the subscriber reads them.
  *
  * When it has reached the end of what is written, the loop marks the journal's position and starts
  * to keep the live estimates from there on. The worker goes on to that mark, the kept ones follow,
  * and when none is left the subscription is live. */
+#include "daemon/storage/replays.h"
+
 #include <inttypes.h>
-#include <stdlib.h>
 #include <utlist.h>
 
-#include "core/base/memory.h"
 #include "daemon/base/log.h"
 #include "daemon/hub/spool.h"
-#include "daemon/storage/internal.h"
 #include "proto/journal/history.h"
 #include "proto/rpc/names.h"
 
@@ -20,12 +19,12 @@
 #define MAX_KEPT_BYTES (16 << 20) /* of live estimates; past it, the join is tried again later */
 #define MAX_WAIT_MS 64            /* between looks at a full subscriber; the wait doubles to this */
 
-typedef struct storage_replay {
-    storage *owner;
+typedef struct replay {
+    replay_set *owner;
     pubsub_subscription *subscription; /* NULL once it has ended */
     uv_timer_t timer;
     uint64_t wait_ms;
-    struct storage_replay *prev, *next;
+    struct replay *prev, *next;
 
     pubsub_subscription *live; /* while joining: fills `kept` from position `mark` on */
     spool kept;
@@ -40,20 +39,19 @@ typedef struct storage_replay {
     spool replayed;
     journal_status status;
     filterd_error error;
-} storage_replay;
+} replay;
 
 static void on_closed(uv_handle_t *timer)
 {
-    storage_replay *self = timer->data;
+    replay *self = timer->data;
     journal_history_close(self->history);
     spool_free(&self->replayed);
     spool_free(&self->kept);
     free(self->pattern);
-    storage_release(self->owner);
     free(self);
 }
 
-static void stop_keeping(storage_replay *self)
+static void stop_keeping(replay *self)
 {
     if (self->live)
         pubsub_unsubscribe(hub_pubsub(self->owner->host->hub), self->live);
@@ -64,17 +62,17 @@ static void stop_keeping(storage_replay *self)
 
 static void end(void *context)
 {
-    storage_replay *self = context;
+    replay *self = context;
     self->subscription = NULL;
     stop_keeping(self);
-    DL_DELETE(self->owner->replays, self);
+    DL_DELETE(self->owner->first, self);
     uv_timer_stop(&self->timer);
     if (!self->working)
         uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
 /* The subscription stays held, and so silent, until its owner ends it. */
-static void fail(storage_replay *self, const char *cause)
+static void fail(replay *self, const char *cause)
 {
     pubsub_subscription *subscription = self->subscription;
     const pubsub_subscriber *subscriber = pubsub_subscriber_of(subscription);
@@ -85,13 +83,13 @@ static void fail(storage_replay *self, const char *cause)
 
 static bool wants(void *context, const char *name)
 {
-    return names_match(((const storage_replay *)context)->pattern, name);
+    return names_match(((const replay *)context)->pattern, name);
 }
 
 static void on_replayed(void *context, const char *name, const filterd_model *model,
                         const filterd_estimate *estimate)
 {
-    spool_add(&((storage_replay *)context)->replayed, name, model, estimate);
+    spool_add(&((replay *)context)->replayed, name, model, estimate);
 }
 
 static void on_notice(void *context, const char *message)
@@ -102,9 +100,9 @@ static void on_notice(void *context, const char *message)
 
 static void work(uv_work_t *request)
 {
-    storage_replay *self = request->data;
+    replay *self = request->data;
     if (!self->history) {
-        journal_history_options options = {.dir = self->owner->dir,
+        journal_history_options options = {.dir = self->owner->host->config->data,
                                            .from = self->from,
                                            .listener = {wants, on_replayed, self},
                                            .notice = on_notice};
@@ -126,7 +124,7 @@ static void work(uv_work_t *request)
 
 static void on_live(void *context, const hub_update *update)
 {
-    storage_replay *self = context;
+    replay *self = context;
     if (self->overflowed && !self->sending_kept)
         return;
     spool_add(&self->kept, update->stream, update->model, update->estimate);
@@ -137,11 +135,11 @@ static void on_live(void *context, const hub_update *update)
         spool_send(&self->kept, pubsub_subscriber_of(self->subscription), true);
 }
 
-static void start_keeping(storage_replay *self)
+static void start_keeping(replay *self)
 {
     hub *served = self->owner->host->hub;
     hub_flush(served);
-    self->mark = storage_seal(self->owner);
+    self->mark = recorder_seal(self->owner->journal);
     pubsub_subscriber keeper = {.pattern = self->pattern, .context = self, .estimate = on_live};
     self->live = pubsub_subscribe(hub_pubsub(served), &keeper, &self->error);
 }
@@ -149,13 +147,13 @@ static void start_keeping(storage_replay *self)
 static void on_timer(uv_timer_t *timer);
 static void after_work(uv_work_t *request, int status);
 
-static void look_again(storage_replay *self, bool progressed)
+static void look_again(replay *self, bool progressed)
 {
     self->wait_ms = progressed ? 1 : self->wait_ms < MAX_WAIT_MS ? 2 * self->wait_ms : MAX_WAIT_MS;
     uv_timer_start(&self->timer, on_timer, self->wait_ms, 0);
 }
 
-static void join(storage_replay *self)
+static void join(replay *self)
 {
     self->sending_kept = true;
     hub_flush(self->owner->host->hub);
@@ -169,7 +167,7 @@ static void join(storage_replay *self)
     pubsub_release(subscription);
 }
 
-static void proceed(storage_replay *self)
+static void proceed(replay *self)
 {
     bool progressed = spool_send(&self->replayed, pubsub_subscriber_of(self->subscription), false);
     if (spool_bytes(&self->replayed)) {
@@ -178,7 +176,7 @@ static void proceed(storage_replay *self)
     }
     uint64_t position = self->history ? self->history->reader.position : 0;
     if (self->status == JOURNAL_DAMAGED || self->status == JOURNAL_FAILED) {
-        fail(self, self->history && position < self->owner->oldest
+        fail(self, self->history && position < retention_status_of(self->owner->retention).oldest
                        ? "the replay fell so far behind that its part of the journal was deleted"
                        : self->error.message);
         return;
@@ -208,7 +206,7 @@ static void on_timer(uv_timer_t *timer)
 
 static void after_work(uv_work_t *request, int status)
 {
-    storage_replay *self = request->data;
+    replay *self = request->data;
     (void)status;
     self->working = false;
     if (self->subscription)
@@ -217,49 +215,48 @@ static void after_work(uv_work_t *request, int status)
         uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
-rpc_code replays_begin(backend *store, pubsub_subscription *subscription, uint64_t cursor,
+rpc_code replays_begin(replay_set *all, pubsub_subscription *subscription, uint64_t cursor,
                        filterd_error *error)
 {
-    storage *owner = store->context;
-    if (cursor > storage_seal(owner))
+    uint64_t last = recorder_seal(all->journal);
+    if (cursor > last)
         return rpc_fail(error, RPC_BAD_PARAMS,
                         "cursor %" PRIu64 " is past the journal's end, which is at %" PRIu64,
-                        cursor, owner->end);
-    if (cursor && cursor < owner->oldest)
+                        cursor, last);
+    if (cursor && cursor < retention_status_of(all->retention).oldest)
         return rpc_fail(error, RPC_BAD_PARAMS,
                         "the journal no longer reaches back to cursor %" PRIu64
                         "; cursor 0 starts at the oldest tick that is kept",
                         cursor);
-    if (cursor == owner->end)
+    if (cursor == last)
         return RPC_OK; /* nothing to replay, so it is live at once */
-    if (replays_count(owner) >= MAX_REPLAYS)
+    if (replays_count(all) >= MAX_REPLAYS)
         return rpc_fail(error, RPC_LIMIT, "%d replays are under way, which is the most at one time",
                         MAX_REPLAYS);
-    storage_replay *self = memory_new(1, sizeof *self);
-    self->owner = owner;
+    replay *self = memory_new(1, sizeof *self);
+    self->owner = all;
     self->subscription = subscription;
     self->pattern = memory_strdup(pubsub_subscriber_of(subscription)->pattern);
     self->from = cursor;
     self->mark = UINT64_MAX;
-    uv_timer_init(owner->host->loop, &self->timer);
+    uv_timer_init(all->host->loop, &self->timer);
     self->timer.data = self->work.data = self;
-    storage_hold(owner);
-    DL_APPEND(owner->replays, self);
+    DL_APPEND(all->first, self);
     pubsub_hold(subscription, end, self);
     look_again(self, true);
     return RPC_OK;
 }
 
-void replays_end_all(storage *self)
+void replays_end_all(replay_set *all)
 {
-    while (self->replays)
-        fail(self->replays, "the daemon is stopping");
+    while (all->first)
+        fail(all->first, "the daemon is stopping");
 }
 
-size_t replays_count(const storage *self)
+size_t replays_count(const replay_set *all)
 {
     size_t count;
-    const storage_replay *replay;
-    DL_COUNT(self->replays, replay, count);
+    const replay *at;
+    DL_COUNT(all->first, at, count);
     return count;
 }

@@ -1,26 +1,31 @@
-/* Keeps the data directory within retain_size and retain_age, and checks its older files. */
-#include <stdlib.h>
+#include "daemon/storage/retention.h"
+
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/storage/internal.h"
 #include "proto/journal/audit.h"
 
 /* Besides after each checkpoint: files also grow old while nothing happens. */
-#define TIDY_EVERY (10 * DURATION_SECOND)
+#define PRUNE_EVERY (10 * DURATION_SECOND)
 
-typedef struct {
-    storage *owner; /* the worker reads only what never changes */
+struct retention {
+    server *host;
+    stored_models *models;
+    retention_status status;
+    bool working;
+    int64_t pruned;       /* by the steady clock */
+    uint64_t checkpoints; /* that had been written by then */
+    atomic_bool stopping;
+
+    /* The worker's, while it runs. */
     uv_work_t work;
-    uint64_t until; /* of an audit */
-
+    uint64_t until; /* of the audit */
     uint64_t oldest, disk_bytes, problems;
     bool ok;
     filterd_error error;
-} chore;
+};
 
 typedef struct {
     uint64_t position, size;
@@ -31,49 +36,49 @@ typedef struct {
     journal_series series;
     stored_file *files;
     size_t count;
-} shelf;
+} file_list;
 
-static bool read_shelf(chore *job, shelf *out)
+static bool list_files(retention *self, file_list *out)
 {
     journal_listing listing = {0};
-    if (!journal_list(job->owner->dir, out->series, &listing, &job->error))
+    if (!journal_list(self->models->dir, out->series, &listing, &self->error))
         return false;
     out->files = memory_new(listing.count + 1, sizeof *out->files);
     for (size_t i = 0; i < listing.count; i++) {
-        journal_path path = journal_series_path(job->owner->dir, out->series, listing.items[i]);
+        journal_path path = journal_series_path(self->models->dir, out->series, listing.items[i]);
         struct stat status;
         if (stat(path.text, &status) != 0)
             continue;
         int64_t time = status.st_mtim.tv_sec * DURATION_SECOND + status.st_mtim.tv_nsec;
         out->files[out->count++] = (stored_file){listing.items[i], (uint64_t)status.st_size, time};
-        job->disk_bytes += (uint64_t)status.st_size;
+        self->disk_bytes += (uint64_t)status.st_size;
     }
     free(listing.items);
     return true;
 }
 
-static bool delete_file(chore *job, shelf *from, size_t index)
+static bool delete_file(retention *self, file_list *from, size_t index)
 {
     stored_file *file = &from->files[index];
-    journal_path path = journal_series_path(job->owner->dir, from->series, file->position);
+    journal_path path = journal_series_path(self->models->dir, from->series, file->position);
     if (unlink(path.text) != 0)
-        return journal_io_failed(&job->error, "delete", path.text);
-    job->disk_bytes -= file->size;
+        return journal_io_failed(&self->error, "delete", path.text);
+    self->disk_bytes -= file->size;
     memmove(file, file + 1, (--from->count - index) * sizeof *file);
     /* In order on disk too, or a power cut could leave a hole among the segments. */
-    return from->series != JOURNAL_SEGMENTS || journal_sync_parent(path.text, &job->error);
+    return from->series != JOURNAL_SEGMENTS || journal_sync_parent(path.text, &self->error);
 }
 
 /* Older checkpoints only serve as places for a replay to start, and a few of those are enough. */
-static bool thin_checkpoints(chore *job, shelf *checkpoints)
+static bool thin_checkpoints(retention *self, file_list *checkpoints)
 {
-    const config *settings = job->owner->host->config;
+    const config *settings = self->host->config;
     for (size_t i = 1; i + 2 < checkpoints->count;) {
         const stored_file *kept = &checkpoints->files[i - 1], *file = kept + 1;
-        if (file->position - kept->position >= settings->retain_size / STORAGE_STEPS ||
-            file->time - kept->time >= settings->retain_age / STORAGE_STEPS)
+        if (file->position - kept->position >= settings->retain_size / RETENTION_STEPS ||
+            file->time - kept->time >= settings->retain_age / RETENTION_STEPS)
             i++;
-        else if (!delete_file(job, checkpoints, i))
+        else if (!delete_file(self, checkpoints, i))
             return false;
     }
     return true;
@@ -81,27 +86,28 @@ static bool thin_checkpoints(chore *job, shelf *checkpoints)
 
 /* For size, the journal is kept from the last checkpoint but one, which can stand in for a damaged
  * last. Age is a promise, so it spares only what the last needs. */
-static bool oldest_may_go(const chore *job, const shelf *segments, const shelf *checkpoints)
+static bool oldest_may_go(const retention *self, const file_list *segments,
+                          const file_list *checkpoints)
 {
-    const config *settings = job->owner->host->config;
+    const config *settings = self->host->config;
     if (segments->count < 2 || checkpoints->count == 0)
         return false;
     uint64_t end = segments->files[1].position;
     const stored_file *last = &checkpoints->files[checkpoints->count - 1];
     if (clock_wall() - segments->files[0].time > settings->retain_age)
         return end <= last->position;
-    return job->disk_bytes > settings->retain_size && checkpoints->count > 1 &&
+    return self->disk_bytes > settings->retain_size && checkpoints->count > 1 &&
            end <= last[-1].position;
 }
 
-static bool drop_oldest(chore *job, shelf *segments, shelf *checkpoints)
+static bool drop_oldest(retention *self, file_list *segments, file_list *checkpoints)
 {
     while (segments->count) {
-        job->oldest = segments->files[0].position;
-        bool stranded = checkpoints->count > 1 && checkpoints->files[0].position < job->oldest;
-        if (!stranded && !oldest_may_go(job, segments, checkpoints))
+        self->oldest = segments->files[0].position;
+        bool stranded = checkpoints->count > 1 && checkpoints->files[0].position < self->oldest;
+        if (!stranded && !oldest_may_go(self, segments, checkpoints))
             break;
-        if (!delete_file(job, stranded ? checkpoints : segments, 0))
+        if (!delete_file(self, stranded ? checkpoints : segments, 0))
             return false;
     }
     return true;
@@ -109,10 +115,12 @@ static bool drop_oldest(chore *job, shelf *segments, shelf *checkpoints)
 
 static void prune(uv_work_t *work)
 {
-    chore *job = work->data;
-    shelf segments = {.series = JOURNAL_SEGMENTS}, checkpoints = {.series = JOURNAL_CHECKPOINTS};
-    job->ok = read_shelf(job, &checkpoints) && read_shelf(job, &segments) &&
-              thin_checkpoints(job, &checkpoints) && drop_oldest(job, &segments, &checkpoints);
+    retention *self = work->data;
+    file_list segments = {.series = JOURNAL_SEGMENTS},
+              checkpoints = {.series = JOURNAL_CHECKPOINTS};
+    self->disk_bytes = 0;
+    self->ok = list_files(self, &checkpoints) && list_files(self, &segments) &&
+               thin_checkpoints(self, &checkpoints) && drop_oldest(self, &segments, &checkpoints);
     free(segments.files);
     free(checkpoints.files);
 }
@@ -125,61 +133,66 @@ static void log_problem(void *context, const char *message)
 
 static void audit(uv_work_t *work)
 {
-    chore *job = work->data;
-    journal_audit check = {.dir = job->owner->dir,
+    retention *self = work->data;
+    journal_audit check = {.dir = self->models->dir,
                            .mode = JOURNAL_AUDIT_TIDY,
-                           .until = job->until,
-                           .cancel = &job->owner->stopping,
+                           .until = self->until,
+                           .cancel = &self->stopping,
                            .report = log_problem};
-    job->ok = journal_audit_run(&check, &job->error);
-    job->problems = check.problems;
+    self->ok = journal_audit_run(&check, &self->error);
+    self->problems = check.problems;
     if (check.problems)
         log_error("storage: streams are unharmed by that damage, but a replay stops where the "
                   "journal has any, until a start with --recover");
-    if (job->ok && !job->owner->stopping)
+    if (self->ok && !self->stopping)
         prune(work);
 }
 
-static void after_chore(uv_work_t *work, int status)
+static void after_work(uv_work_t *work, int status)
 {
-    chore *job = work->data;
-    storage *self = job->owner;
+    retention *self = work->data;
     (void)status;
-    self->damaged += job->problems;
-    self->tidying = false;
-    self->tidied = clock_steady();
-    if (job->ok) {
-        self->oldest = job->oldest;
-        self->disk_bytes = job->disk_bytes;
-        catalog_collect(self);
+    self->status.damaged = self->problems;
+    self->working = false;
+    self->pruned = clock_steady();
+    if (self->ok) {
+        self->status.oldest = self->oldest;
+        self->status.disk_bytes = self->disk_bytes;
+        stored_models_collect(self->models, self->oldest);
     } else {
-        log_limited("storage: %s", job->error.message);
+        log_limited("storage: %s", self->error.message);
     }
-    free(job);
-    storage_release(self);
 }
 
-static void queue_chore(storage *self, uv_work_cb run)
+retention *retention_start(server *host, stored_models *models, uint64_t position)
 {
-    chore *job = memory_new(1, sizeof *job);
-    job->owner = self;
-    job->work.data = job;
-    job->until = self->end;
-    self->tidying = true;
-    self->tidy_now = false;
-    storage_hold(self);
-    uv_queue_work(self->host->loop, &job->work, run, after_chore);
+    retention *self = memory_new(1, sizeof *self);
+    self->host = host;
+    self->models = models;
+    self->until = position;
+    self->work.data = self;
+    self->working = true;
+    uv_queue_work(host->loop, &self->work, position ? audit : prune, after_work);
+    return self;
 }
 
-void retention_audit(storage *self)
+void retention_stop(retention *self)
 {
-    queue_chore(self, self->end ? audit : prune);
+    self->stopping = true;
 }
 
-void retention_consider(storage *self)
+void retention_consider(retention *self, uint64_t checkpoints_written)
 {
-    int64_t step = self->host->config->retain_age / STORAGE_STEPS;
-    int64_t waited = clock_steady() - self->tidied;
-    if (!self->tidying && (self->tidy_now || waited >= TIDY_EVERY || waited >= step))
-        queue_chore(self, prune);
+    int64_t waited = clock_steady() - self->pruned;
+    if (self->working || (checkpoints_written == self->checkpoints && waited < PRUNE_EVERY &&
+                          waited < self->host->config->retain_age / RETENTION_STEPS))
+        return;
+    self->checkpoints = checkpoints_written;
+    self->working = true;
+    uv_queue_work(self->host->loop, &self->work, prune, after_work);
+}
+
+retention_status retention_status_of(const retention *self)
+{
+    return self->status;
 }

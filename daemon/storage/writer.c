@@ -39,7 +39,7 @@ struct writer {
     job *jobs;
     filterd_bytes spares[MAX_SPARES];
     size_t spare_count;
-    uint64_t end, sync_wanted; /* positions */
+    uint64_t sync_wanted; /* position */
     bool roll_wanted, stopping;
     writer_status status;
 };
@@ -203,7 +203,7 @@ writer *writer_start(const char *dir, uint64_t position, size_t segment_size, uv
     self->segment_size = segment_size;
     self->news = news;
     self->fd = -1;
-    self->written = self->end = self->status.synced = position;
+    self->written = self->status.end = self->status.synced = position;
     uv_mutex_init(&self->lock);
     uv_cond_init(&self->wake);
     if (open_segment(self, error)) {
@@ -226,7 +226,7 @@ writer_status writer_stop(writer *self)
 {
     uv_mutex_lock(&self->lock);
     self->stopping = true;
-    self->sync_wanted = self->end;
+    self->sync_wanted = self->status.end;
     signal_and_unlock(self);
     uv_thread_join(&self->thread);
     writer_status status = self->status;
@@ -242,7 +242,7 @@ void writer_add_block(writer *self, filterd_bytes *bytes)
     added->time = journal_clock();
     uv_mutex_lock(&self->lock);
     DL_APPEND(self->jobs, added);
-    self->end += bytes->size;
+    self->status.end += bytes->size;
     self->status.queued += bytes->size;
     *bytes = self->spare_count ? self->spares[--self->spare_count] : (filterd_bytes){0};
     signal_and_unlock(self);
@@ -267,7 +267,7 @@ void writer_add_model(writer *self, const filterd_source *source, const char *ha
 void writer_sync(writer *self)
 {
     uv_mutex_lock(&self->lock);
-    self->sync_wanted = self->end;
+    self->sync_wanted = self->status.end;
     signal_and_unlock(self);
 }
 

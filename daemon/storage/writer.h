@@ -8,8 +8,8 @@
 typedef struct writer writer;
 
 typedef struct {
-    uint64_t synced; /* position */
-    size_t queued;   /* bytes not yet written */
+    uint64_t synced, end; /* positions: of what is safe, and of what was queued */
+    size_t queued;        /* bytes not yet written */
     uint64_t syncs;
     /* A failed write is tried again until it succeeds, so nothing that was queued is lost. A failed
      * sync is final, since the kernel may have dropped the pages. */

@@ -28,7 +28,6 @@ typedef struct http {
     uv_timer_t due;
     http_request *suspended;
     bool stopping;
-    int closing; /* handles that the loop has yet to close */
     filterd_bytes certificate, key;
 } http;
 
@@ -150,9 +149,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 static void on_accept(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
 {
     http *self = context;
-    if (self->host->stats.connections >= self->host->config->max_connections) {
-        self->host->stats.connections_refused++;
-        log_limited("http: refused a connection: max_connections is reached");
+    if (!server_admit_connection(self->host, "http")) {
         close(fd);
         return;
     }
@@ -200,8 +197,9 @@ static bool start_daemon(http *self, filterd_error *error)
     return self->daemon || filterd_fail(error, 0, "--http: libmicrohttpd did not start");
 }
 
-static void release(http *self)
+static void free_http(void *state)
 {
+    http *self = state;
     filterd_bytes_free(&self->certificate);
     filterd_bytes_free(&self->key);
     free(self);
@@ -223,7 +221,7 @@ static bool start(server *host, void **state, filterd_error *error)
     const config *settings = host->config;
     if (!settings->http && !listener_inherited("http"))
         return true;
-    http *self = memory_new(1, sizeof *self);
+    http *self = *state = memory_new(1, sizeof *self);
     self->host = host;
     listener_options options = {.name = "http",
                                 .address = settings->http,
@@ -233,22 +231,13 @@ static bool start(server *host, void **state, filterd_error *error)
     if (!start_daemon(self, error) || !(self->port = listener_open(host->loop, &options, error))) {
         if (self->daemon)
             MHD_stop_daemon(self->daemon);
-        release(self);
         return false;
     }
     hub_recent(host->hub)->spare = RECENT_STREAMS;
     join_loop(self);
     log_info("http: the dashboard is at http%s://%s/", settings->tls_cert ? "s" : "",
              listener_address(self->port));
-    *state = self;
     return true;
-}
-
-static void on_closed(uv_handle_t *handle)
-{
-    http *self = handle->data;
-    if (--self->closing == 0)
-        release(self);
 }
 
 static void stop(void *state)
@@ -261,11 +250,11 @@ static void stop(void *state)
         http_resume(self->suspended);
     for (int i = 0; i < STOP_RUNS; i++)
         MHD_run(self->daemon);
-    self->closing = 3;
-    uv_close((uv_handle_t *)&self->soon, on_closed);
-    uv_close((uv_handle_t *)&self->poll, on_closed);
-    uv_close((uv_handle_t *)&self->due, on_closed);
+    uv_idle_stop(&self->soon);
+    uv_timer_stop(&self->due);
+    uv_close((uv_handle_t *)&self->poll, NULL);
     MHD_stop_daemon(self->daemon);
 }
 
-const server_service http_service = {.start = start, .stop = stop, .routes = routes_builtin};
+const server_service http_service = {
+    .start = start, .stop = stop, .free = free_http, .routes = routes_builtin};

@@ -3,8 +3,11 @@
 fuzz_lib = static_library('fuzz', 'fuzz.c', dependencies: proto)
 fuzz_main = get_option('fuzz') ? [] : static_library('fuzz_main', 'replay_main.c', dependencies: proto)
 
-foreach name : ['frames', 'journal', 'line', 'model', 'recording', 'stream', 'weights']
-  target = executable('fuzz_' + name, name + '.c', link_with: [fuzz_main, fuzz_lib],
+from_daemon = {'body': files('../../daemon/web/body.c')}
+
+foreach name : ['body', 'frames', 'journal', 'line', 'model', 'recording', 'stream', 'weights']
+  target = executable('fuzz_' + name, name + '.c', from_daemon.get(name, []),
+                      link_with: [fuzz_main, fuzz_lib],
                       link_args: get_option('fuzz') ? ['-fsanitize=fuzzer'] : [],
                       dependencies: [proto, dependency('zlib')])
   if not get_option('fuzz')

@@ -2,22 +2,19 @@
  * again one that was too large or was cut off. It is then submitted a slice in each turn of the
  * loop. */
 #include <stdlib.h>
-#include <strings.h>
 #include <utlist.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 #include "core/base/memory.h"
 #include "daemon/inputs/line/points.h"
 #include "daemon/inputs/line/service.h"
+#include "daemon/web/body.h"
 #include "daemon/web/http.h"
 
 #define SLICE 65536 /* about a millisecond's work */
-#define GZIP_WINDOW (MAX_WBITS + 16)
 
 typedef enum {
     UPLOAD_ARRIVING,
-    UPLOAD_FILTERING,
+    UPLOAD_SUBMITTING,
     UPLOAD_SYNCING,
     UPLOAD_DONE
 } upload_phase;
@@ -30,10 +27,9 @@ typedef struct upload {
     http_request *request; /* NULL once it is over, while a sync still points here */
     upload_phase phase;
     line_reader *reader;
-    filterd_bytes body;
-    size_t taken;
-    bool gzip, gzip_ended;
-    z_stream inflater;
+    http_body *body; /* NULL once it is of no more use */
+    size_t held;     /* its share of the owner's */
+    size_t taken;    /* bytes of its text */
 
     size_t refused; /* ticks; `first` is the one with the lowest line */
     rpc_code first_code;
@@ -64,9 +60,29 @@ static void fail(upload *job, unsigned status, rpc_code code, const char *cause)
 
 static void drop_body(upload *job)
 {
-    job->owner->held -= job->body.size;
-    filterd_bytes_free(&job->body);
-    job->body = (filterd_bytes){0};
+    if (job->body)
+        body_free(job->body);
+    job->body = NULL;
+    job->owner->held -= job->held;
+    job->held = 0;
+}
+
+/* Takes the result of a call on the body, and counts what that holds now. */
+static void check_body(upload *job, rpc_code code, const filterd_error *error)
+{
+    uploads *all = job->owner;
+    if (code)
+        fail(job,
+             code == RPC_LIMIT         ? MHD_HTTP_CONTENT_TOO_LARGE
+             : code == RPC_UNSUPPORTED ? MHD_HTTP_UNSUPPORTED_MEDIA_TYPE
+             : code == RPC_MALFORMED   ? MHD_HTTP_BAD_REQUEST
+                                       : MHD_HTTP_SERVICE_UNAVAILABLE,
+             code, error->message);
+    else if (all->held - job->held > all->host->config->max_queue_total)
+        fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_LIMIT,
+             "other writes in progress have passed max_queue_total");
+    all->held += body_held(job->body) - job->held;
+    job->held = body_held(job->body);
 }
 
 static void on_refused(point_sink *sink, int line, rpc_code code, const char *cause)
@@ -80,54 +96,15 @@ static void on_refused(point_sink *sink, int line, rpc_code code, const char *ca
     }
 }
 
-static void keep(upload *job, const void *data, size_t size)
-{
-    const config *settings = job->owner->host->config;
-    if (job->body.size + size > settings->max_body) {
-        filterd_error error;
-        filterd_error_set(&error, 0, "the body is larger than max_body, %zu bytes",
-                          settings->max_body);
-        fail(job, MHD_HTTP_CONTENT_TOO_LARGE, RPC_LIMIT, error.message);
-    } else if (job->owner->held - job->body.size > settings->max_queue_total ||
-               !filterd_bytes_reserve(&job->body, size)) {
-        fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_LIMIT,
-             "other writes in progress have passed max_queue_total");
-    } else {
-        filterd_bytes_append(&job->body, data, size);
-        job->owner->held += size;
-    }
-}
-
-static void keep_inflated(upload *job, const char *data, size_t size)
-{
-    z_stream *zip = &job->inflater;
-    zip->next_in = (const Bytef *)data;
-    zip->avail_in = (uInt)size;
-    do {
-        Bytef plain[SLICE];
-        if (job->gzip_ended) /* gzip members may follow one another */
-            inflateReset(zip);
-        zip->next_out = plain;
-        zip->avail_out = sizeof plain;
-        int status = inflate(zip, Z_NO_FLUSH);
-        job->gzip_ended = status == Z_STREAM_END;
-        if (status == Z_OK || status == Z_STREAM_END)
-            keep(job, plain, sizeof plain - zip->avail_out);
-        else if (status != Z_BUF_ERROR)
-            fail(job, MHD_HTTP_BAD_REQUEST, RPC_MALFORMED, "the body is not valid gzip");
-    } while (!job->status && (zip->avail_in > 0 || (zip->avail_out == 0 && !job->gzip_ended)));
-}
-
 /* After a failure the rest is read and thrown away, since clients listen only once it is sent. */
 static void on_body(http_request *request, const char *data, size_t size)
 {
     upload *job = request->state;
+    filterd_error error;
     if (job->status)
         drop_body(job);
-    else if (job->gzip)
-        keep_inflated(job, data, size);
     else
-        keep(job, data, size);
+        check_body(job, body_add(job->body, data, size, &error), &error);
 }
 
 static void on_synced(void *context, rpc_code code, const char *cause, uint64_t cursor)
@@ -144,15 +121,25 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
     http_resume(job->request);
 }
 
-static void filter_slice(upload *job)
+/* Returns whether it was the last. */
+static bool submit_slice(upload *job, const filterd_bytes *text)
 {
-    size_t left = job->body.size - job->taken, size = left < SLICE ? left : SLICE;
-    if (size > 0 && !line_reader_push(job->reader, job->body.data + job->taken, size))
+    size_t left = text->size - job->taken, size = left < SLICE ? left : SLICE;
+    if (size > 0 && !line_reader_push(job->reader, text->data + job->taken, size))
         fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_MEMORY, "out of memory");
     else
         points_submit(&job->sink, job->reader, size == left ? LINE_ENDED : LINE_FLOWING);
     job->taken += size;
-    if (size < left && !job->status)
+    return size == left;
+}
+
+static void advance(upload *job)
+{
+    filterd_error error;
+    if (!body_text(job->body))
+        check_body(job, body_decode(job->body, SLICE, &error), &error);
+    bool ended = !job->status && body_text(job->body) && submit_slice(job, body_text(job->body));
+    if (!ended && !job->status)
         return;
     drop_body(job);
     job->phase = UPLOAD_SYNCING;
@@ -168,8 +155,8 @@ static void on_idle(uv_idle_t *idle)
     uploads *self = idle->data;
     uv_idle_stop(idle);
     for (upload *job = self->all; job && !server_paused(self->host); job = job->next)
-        if (job->phase == UPLOAD_FILTERING) {
-            filter_slice(job);
+        if (job->phase == UPLOAD_SUBMITTING) {
+            advance(job);
             uv_idle_start(idle, on_idle);
         }
 }
@@ -196,15 +183,13 @@ static void reply(http_request *request, const upload *job)
 static void on_complete(http_request *request)
 {
     upload *job = request->state;
-    if (job->phase == UPLOAD_ARRIVING && job->gzip && !job->gzip_ended)
-        fail(job, MHD_HTTP_BAD_REQUEST, RPC_MALFORMED, "the gzip body ends too soon");
     if (job->phase != UPLOAD_DONE && job->owner->ending)
         fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_UNAVAILABLE, "the daemon is stopping");
     if (job->status || job->phase == UPLOAD_DONE) {
         reply(request, job);
         return;
     }
-    job->phase = UPLOAD_FILTERING;
+    job->phase = UPLOAD_SUBMITTING;
     http_suspend(request);
     uv_idle_start(&job->owner->idle, on_idle);
 }
@@ -215,25 +200,10 @@ static void on_release(http_request *request)
     points_finish(&job->sink);
     drop_body(job);
     line_reader_free(job->reader);
-    if (job->gzip)
-        inflateEnd(&job->inflater);
     DL_DELETE(job->owner->all, job);
     job->request = NULL;
     if (job->phase != UPLOAD_SYNCING)
         free(job);
-}
-
-static void choose_decoding(upload *job, const char *encoding)
-{
-    if (!encoding || strcasecmp(encoding, "identity") == 0)
-        return;
-    if (strcasecmp(encoding, "gzip") != 0)
-        fail(job, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE, RPC_UNSUPPORTED,
-             "Content-Encoding must be gzip or identity");
-    else if (inflateInit2(&job->inflater, GZIP_WINDOW) != Z_OK)
-        fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_MEMORY, "out of memory");
-    else
-        job->gzip = true;
 }
 
 static void serve(http_request *request)
@@ -254,7 +224,10 @@ static void serve(http_request *request)
     if (unit == 0)
         fail(job, MHD_HTTP_BAD_REQUEST, RPC_BAD_PARAMS,
              "precision must be one of n, ns, u, us, ms, s, m and h");
-    choose_decoding(job, http_header(request, "Content-Encoding"));
+    filterd_error error;
+    job->body = body_new(request->host->config->max_body);
+    check_body(job, body_set_encoding(job->body, http_header(request, "Content-Encoding"), &error),
+               &error);
 }
 
 static bool start(server *host, void **state, filterd_error *error)
@@ -269,22 +242,16 @@ static bool start(server *host, void **state, filterd_error *error)
     return true;
 }
 
-/* By now the port has stopped, and so has released every request. */
-static void on_closed(uv_handle_t *idle)
-{
-    free(idle->data);
-}
-
 /* Bodies that have arrived still count. */
 static void stop(void *state)
 {
     uploads *self = state;
     self->ending = true;
     for (upload *job = self->all; job; job = job->next)
-        while (job->phase == UPLOAD_FILTERING)
-            filter_slice(job);
+        while (job->phase == UPLOAD_SUBMITTING)
+            advance(job);
     server_detach(self->host, &self->hooks);
-    uv_close((uv_handle_t *)&self->idle, on_closed);
+    uv_idle_stop(&self->idle);
 }
 
 static const http_route routes[] = {
@@ -293,4 +260,5 @@ static const http_route routes[] = {
     {0},
 };
 
-const server_service line_http_input = {.start = start, .stop = stop, .routes = routes};
+const server_service line_http_input = {
+    .start = start, .stop = stop, .free = free, .routes = routes};

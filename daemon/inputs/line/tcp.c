@@ -127,9 +127,7 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
 {
     line_in *self = context;
     stats *counters = &self->host->stats;
-    if (counters->connections >= self->host->config->max_connections) {
-        counters->connections_refused++;
-        log_limited("line: refused a connection: max_connections is reached");
+    if (!server_admit_connection(self->host, "line")) {
         close(fd);
         return;
     }
@@ -185,7 +183,7 @@ static bool start(server *host, void **state, filterd_error *error)
     const config *settings = host->config;
     if (!settings->line && !listener_inherited("line"))
         return true;
-    line_in *self = memory_new(1, sizeof *self);
+    line_in *self = *state = memory_new(1, sizeof *self);
     listener_options options = {.name = "line",
                                 .address = settings->line,
                                 .may_be_public = settings->insecure,
@@ -193,10 +191,8 @@ static bool start(server *host, void **state, filterd_error *error)
                                 .context = self};
     self->host = host;
     self->port = listener_open(host->loop, &options, error);
-    if (!self->port) {
-        free(self);
+    if (!self->port)
         return false;
-    }
     if (host->tokens)
         log_warning("line: tokens cannot travel on this socket: whoever reaches it may write");
     self->hooks = (server_hooks){.context = self, .pressure = on_pressure};
@@ -204,7 +200,6 @@ static bool start(server *host, void **state, filterd_error *error)
     uv_timer_init(host->loop, &self->sweep);
     self->sweep.data = self;
     uv_timer_start(&self->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
-    *state = self;
     return true;
 }
 
@@ -232,7 +227,7 @@ static void stop(void *state)
         take_the_rest(from);
         close_sender(from, NULL);
     }
-    uv_close((uv_handle_t *)&self->sweep, free_owner);
+    uv_timer_stop(&self->sweep);
 }
 
-const server_service line_tcp_input = {.start = start, .stop = stop};
+const server_service line_tcp_input = {.start = start, .stop = stop, .free = free};

@@ -221,11 +221,10 @@ static bool start(server *host, void **state, filterd_error *error)
     return true;
 }
 
-/* By now the port has stopped, and so has released every client. */
-static void on_closed(uv_handle_t *timer)
+static void free_events(void *state)
 {
-    remove_deserted(timer->data, INT64_MAX);
-    free(timer->data);
+    remove_deserted(state, INT64_MAX);
+    free(state);
 }
 
 /* As the port stops, each client gets what is left and then the end. */
@@ -234,9 +233,10 @@ static void stop(void *state)
     events *self = state;
     self->ending = true;
     server_detach(self->host, &self->hooks);
-    uv_close((uv_handle_t *)&self->heartbeat, on_closed);
+    uv_timer_stop(&self->heartbeat);
 }
 
 static const http_route routes[] = {{"/events", false, ACCESS_READ, serve}, {0}};
 
-const server_service events_output = {.start = start, .stop = stop, .routes = routes};
+const server_service events_output = {
+    .start = start, .stop = stop, .free = free_events, .routes = routes};

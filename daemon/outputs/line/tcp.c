@@ -213,9 +213,9 @@ static void on_retry(uv_timer_t *timer)
         on_resolved(&self->lookup, status, NULL);
 }
 
-static void on_finished(uv_handle_t *timer)
+static void free_output(void *state)
 {
-    line_out *self = timer->data;
+    line_out *self = state;
     if (backlog(self) > 0)
         log_warning("line-out: stopped with %zu bytes unsent", backlog(self));
     uv_freeaddrinfo(self->found);
@@ -229,7 +229,7 @@ static void on_finished(uv_handle_t *timer)
 static void advance(line_out *self)
 {
     if (self->stopping) {
-        uv_close((uv_handle_t *)&self->timer, on_finished);
+        uv_timer_stop(&self->timer);
     } else if (!self->untried) {
         uv_timer_start(&self->timer, on_retry, self->retry_ms, 0);
         self->retry_ms =
@@ -271,16 +271,13 @@ static bool start(server *host, void **state, filterd_error *error)
 {
     if (!host->config->line_out)
         return true;
-    line_out *self = memory_new(1, sizeof *self);
+    line_out *self = *state = memory_new(1, sizeof *self);
     self->host = host;
     self->address = memory_strdup(host->config->line_out);
     pubsub_subscriber everything = {.pattern = ">", .context = self, .estimate = on_estimate};
     if (!listener_split(self->address, &self->name, &self->port, error) ||
-        !(self->subscription = pubsub_subscribe(hub_pubsub(host->hub), &everything, error))) {
-        free(self->address);
-        free(self);
+        !(self->subscription = pubsub_subscribe(hub_pubsub(host->hub), &everything, error)))
         return filterd_fail(error, 0, "--line-out: %s", error->message);
-    }
     self->hooks = (server_hooks){.context = self,
                                  .turn = on_turn,
                                  .stats_key = "line_out",
@@ -291,7 +288,6 @@ static bool start(server *host, void **state, filterd_error *error)
     uv_timer_init(host->loop, &self->timer);
     self->timer.data = self;
     uv_timer_start(&self->timer, on_retry, 0, 0);
-    *state = self;
     return true;
 }
 
@@ -311,4 +307,4 @@ static void stop(void *state)
     }
 }
 
-const server_service line_output = {.start = start, .stop = stop};
+const server_service line_output = {.start = start, .stop = stop, .free = free_output};
