@@ -25,9 +25,9 @@
  * none, of its size. */
 #define COLLAPSED_STEP 1e-6
 #define COLLAPSED_SIZE 1e-12
-#define COLLAPSED_GAIN                                                                             \
-    7.0 /* nats of that tick since the start: the model did not come that way                      \
-         */
+
+/* Nats by which that reading must have grown sharper, or the model was written to be that exact. */
+#define COLLAPSED_GAIN 7.0
 
 /* What one run over the ticks shows. */
 typedef struct {

@@ -9,9 +9,8 @@
 #include "core/base/arena.h"
 #include "core/engine/engine.h"
 
-#define ABREAST                                                                                    \
-    32 /* streams that take their ticks in turn, which fills one block of the engine               \
-        */
+/* Streams that take their ticks in turn, which fills one block of the engine. */
+#define ABREAST 32
 
 /* Larger systems have one SIMD lane, and run faster with their parameters compiled in. */
 #define MOST_STATES_ABREAST 16
