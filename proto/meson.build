@@ -7,7 +7,7 @@ proto_deps = [
   cc.find_library('csv'),
 ]
 
-foreach format : ['text', 'model', 'weights', 'rpc', 'line', 'journal']
+foreach format : ['text', 'model', 'weights', 'rpc', 'line', 'journal', 'cluster']
   subdir(format)
 endforeach
 

@@ -1,79 +1,63 @@
 #include "daemon/cluster/members.h"
 
-#include <math.h>
 #include <utlist.h>
 
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
-#include "daemon/cluster/partition.h"
 
-/* A lease is counted in a daemon's own beats as NATS returns them, not by a clock. So one that was
- * frozen or cut off does not take everybody else for dead. */
+/* A lease is counted in a daemon's own heartbeats as NATS returns them, not by a clock. So one that
+ * was frozen or cut off does not take everybody else for dead. */
 #define BEATS_A_LEASE 5
 
-/* A newcomer waits for so many, by which time all have answered its first. */
+/* A newcomer waits for so many, by which time all others have answered its first. */
 #define BEATS_TO_JOIN 3
-#define JOINING_MS 50
 
-typedef enum {
-    BEAT_REGULAR,
-    BEAT_GREETING,
-    BEAT_FAREWELL
-} beat_kind;
+typedef struct {
+    members_holding held;
+    bool assigned; /* to this daemon */
+} slot;
 
 struct members {
-    cluster *owner;
-    bus_ear ear;
-    char subject[BUS_SUBJECT_SIZE];
-    member *all, *me;
-    bool *mine;
+    cluster *node;
+    nats_subscription beats;
+    member *all; /* this daemon is the first */
     uint64_t echoes, next_beat;
     uint64_t last_beat, last_ticks;
     unsigned unanswered;
+    bool claims_changed;
+    slot slots[]; /* for each partition */
 };
 
 static uint64_t beat_ms(const members *self)
 {
-    return self->owner->lease_ms / BEATS_A_LEASE;
+    return self->node->lease_ms / BEATS_A_LEASE;
 }
 
-static void note_claims(members *self)
+static void beat(members *self, heartbeat_kind kind)
 {
-    filterd_bytes *claims = &self->me->claims;
-    claims->size = 0;
-    for (size_t i = 0; i < self->owner->shelf.partitions; i++) {
-        members_claim claim;
-        if (self->owner->partitions[i] && partition_claim(self->owner->partitions[i], &claim))
-            filterd_bytes_append(claims, &claim, sizeof claim);
-    }
-}
-
-static void beat(members *self, beat_kind kind)
-{
+    heartbeat_claim *claims = memory_new(self->node->store.partitions, sizeof *claims);
+    heartbeat own = {self->node->session, kind, self->all->name, claims, 0, self->all->rate};
+    for (size_t i = 0; i < self->node->store.partitions; i++)
+        if (self->slots[i].held.owner == self->all)
+            claims[own.claim_count++] = self->slots[i].held.claim;
+    self->claims_changed = false;
     filterd_bytes message = {0};
-    note_claims(self);
-    filterd_bytes_u64(&message, WIRE_FORMAT);
-    filterd_bytes_u64(&message, self->owner->session);
-    filterd_bytes_u64(&message, kind);
-    wire_put_text(&message, self->me->name);
-    wire_put_blob(&message, self->me->claims.data, self->me->claims.size);
-    filterd_bytes_u64(&message, self->me->format);
-    filterd_bytes_u64(&message, self->me->rate);
-    wire_require(&message);
-    bus_send(self->owner->bus, self->subject, NULL, message.data, message.size);
+    heartbeat_encode(&own, &message);
+    nats_client_publish(self->node->client, self->beats.subject, NULL, message.data, message.size);
     filterd_bytes_free(&message);
+    free(claims);
 }
 
 /* Rendezvous hashing with even shares: most partitions stay where they are when daemons change. */
 static void assign(members *self)
 {
-    size_t partitions = self->owner->shelf.partitions, count = 0;
+    size_t partitions = self->node->store.partitions, count = 0;
     for (member *at = self->all; at; at = at->next, count++)
         at->load = 0;
     for (size_t i = 0; i < partitions; i++) {
         size_t share = partitions / count; // NOLINT(clang-analyzer-core.DivideZero): it has itself
         share += i >= share * count;
-        member *best = self->me;
+        member *best = self->all;
         uint64_t highest = 0;
         for (member *at = self->all; at; at = at->next) {
             uint64_t pair[] = {at->session, i}, score = wire_digest(pair, sizeof pair);
@@ -83,7 +67,7 @@ static void assign(members *self)
             }
         }
         best->load++;
-        self->mine[i] = best == self->me;
+        self->slots[i].assigned = best == self->all;
     }
 }
 
@@ -92,21 +76,24 @@ static member *add(members *self, uint64_t session, const char *name)
     member *added = memory_new(1, sizeof *added);
     *added = (member){.session = session, .name = memory_strdup(name)};
     DL_APPEND(self->all, added);
+    assign(self);
     return added;
 }
 
-static void drop(members *self, member *gone)
+static void drop_claims(members *self, const member *owner)
 {
-    DL_DELETE(self->all, gone);
-    filterd_bytes_free(&gone->claims);
-    free(gone->name);
-    free(gone);
+    for (size_t i = 0; i < self->node->store.partitions; i++)
+        if (self->slots[i].held.owner == owner)
+            self->slots[i].held = (members_holding){0};
 }
 
-static void part(members *self, member *gone, const char *how)
+static void drop(members *self, member *gone, const char *how)
 {
     log_info("cluster: %s %s", gone->name, how);
-    drop(self, gone);
+    drop_claims(self, gone);
+    DL_DELETE(self->all, gone);
+    free(gone->name);
+    free(gone);
     assign(self);
 }
 
@@ -121,94 +108,107 @@ static void take_echo(members *self)
 {
     self->echoes++;
     self->unanswered = 0;
-    for (member *at = self->all, *next; at; at = next) {
+    for (member *at = self->all->next, *next; at; at = next) {
         next = at->next;
-        if (at != self->me && ++at->missed > BEATS_A_LEASE)
-            part(self, at, "has been silent for a lease");
+        if (++at->missed > BEATS_A_LEASE)
+            drop(self, at, "has been silent for a lease");
     }
 }
 
-static void take_beat(members *self, bytes_reader in)
+static void take_beat(members *self, const heartbeat *heard)
 {
-    uint64_t format = bytes_read_u64(&in), session = bytes_read_u64(&in);
-    uint64_t kind = bytes_read_u64(&in);
-    const char *name = wire_text(&in);
-    bytes_reader claims = wire_blob(&in);
-    if (format != WIRE_FORMAT || in.failed)
-        return;
-    member *sender = find(self, session);
-    if (sender == self->me) {
-        if (kind == BEAT_REGULAR)
+    member *sender = find(self, heard->session);
+    if (sender == self->all) {
+        if (heard->kind == HEARTBEAT_REGULAR)
             take_echo(self);
-    } else if (kind == BEAT_FAREWELL) {
-        if (sender)
-            part(self, sender, "has left");
-    } else {
-        if (!sender) {
-            log_info("cluster: %s is here", name);
-            sender = add(self, session, name);
-            assign(self);
-            beat(self, BEAT_GREETING);
-        }
-        sender->format = in.size ? bytes_read_u64(&in) : WIRE_FORMAT;
-        sender->rate = bytes_read_u64(&in);
-        sender->missed = 0;
-        sender->claims.size = 0;
-        filterd_bytes_append(&sender->claims, claims.data, claims.size);
+        return;
     }
+    if (heard->kind == HEARTBEAT_FAREWELL) {
+        if (sender)
+            drop(self, sender, "has left");
+        return;
+    }
+    if (!sender) {
+        log_info("cluster: %s is here", heard->name);
+        sender = add(self, heard->session, heard->name);
+        beat(self, HEARTBEAT_EXTRA);
+    }
+    sender->rate = heard->rate;
+    sender->missed = 0;
+    drop_claims(self, sender);
+    for (const heartbeat_claim *at = heard->claims; at < heard->claims + heard->claim_count; at++)
+        if (at->partition < self->node->store.partitions &&
+            self->slots[at->partition].held.owner != self->all)
+            self->slots[at->partition].held = (members_holding){sender, *at};
 }
 
 static void on_message(void *context, natsMsg *message)
 {
-    take_beat(context, (bytes_reader){(const uint8_t *)natsMsg_GetData(message),
-                                      (size_t)natsMsg_GetDataLength(message), false});
-    bus_discard(message);
+    heartbeat heard;
+    if (heartbeat_decode(nats_client_payload(message), &heard))
+        take_beat(context, &heard);
+    natsMsg_Destroy(message);
 }
 
-static void on_chore(void *context)
+static void on_poll(void *context)
 {
     members *self = context;
-    uint64_t now = bus_now(self->owner->bus);
-    if (now < self->next_beat)
+    uint64_t now = cluster_now(self->node), ticks = self->node->host->stats.ticks;
+    if (now < self->next_beat) {
+        if (self->claims_changed)
+            beat(self, HEARTBEAT_EXTRA);
         return;
-    bool hurry = self->echoes + self->unanswered < BEATS_TO_JOIN;
-    self->next_beat = now + (hurry ? JOINING_MS : beat_ms(self));
+    }
+    bool joining = self->echoes + self->unanswered < BEATS_TO_JOIN;
+    self->next_beat = now + (joining ? 1 : beat_ms(self));
     self->unanswered++;
-    uint64_t ticks = self->owner->host->stats.ticks;
-    self->me->rate = (uint64_t)llround(1e3 * (double)(ticks - self->last_ticks) /
-                                       (double)(now - self->last_beat));
+    self->all->rate = 1000 * (ticks - self->last_ticks) / (now - self->last_beat);
     self->last_ticks = ticks;
     self->last_beat = now;
-    beat(self, BEAT_REGULAR);
+    beat(self, HEARTBEAT_REGULAR);
 }
 
-members *members_new(cluster *owner)
+members *members_new(cluster *node)
 {
-    members *self = memory_new(1, sizeof *self);
-    self->owner = owner;
-    self->mine = memory_new(owner->shelf.partitions, sizeof *self->mine);
-    self->me = add(self, owner->session, owner->node);
-    self->me->format = WIRE_SEQUELS;
-    assign(self);
-    self->ear = (bus_ear){.context = self, .hear = on_message, .chore = on_chore};
-    bus_listen(owner->bus, &self->ear, shelf_name(&owner->shelf, self->subject, '.', "beat"));
+    members *self = memory_new(1, sizeof *self + node->store.partitions * sizeof(slot));
+    self->node = node;
+    self->beats =
+        (nats_subscription){.context = self, .on_message = on_message, .on_poll = on_poll};
+    add(self, node->session, node->name);
     return self;
+}
+
+void members_join(members *self)
+{
+    char subject[NATS_SUBJECT_SIZE];
+    nats_client_subscribe(self->node->client, &self->beats,
+                          jetstream_subject(&self->node->store, subject, "beat"));
 }
 
 void members_free(members *self)
 {
-    beat(self, BEAT_FAREWELL);
-    bus_unlisten(self->owner->bus, &self->ear);
-    while (self->all)
-        drop(self, self->all);
-    free(self->mine);
+    if (self->beats.id)
+        beat(self, HEARTBEAT_FAREWELL);
+    nats_client_unsubscribe(self->node->client, &self->beats);
+    for (member *at = self->all, *next; at; at = next) {
+        next = at->next;
+        free(at->name);
+        free(at);
+    }
     free(self);
 }
 
-const member *members_list(members *self)
+const member *members_list(const members *self)
 {
-    note_claims(self);
     return self->all;
+}
+
+size_t members_count(const members *self)
+{
+    size_t count;
+    const member *at;
+    DL_COUNT(self->all, at, count);
+    return count;
 }
 
 bool members_has(const members *self, uint64_t session)
@@ -216,23 +216,24 @@ bool members_has(const members *self, uint64_t session)
     return find(self, session) != NULL;
 }
 
-uint64_t members_format_of(const members *self, uint64_t session)
+bool members_should_own(const members *self, size_t partition)
 {
-    const member *found = find(self, session);
-    return found ? found->format : WIRE_FORMAT;
+    return self->echoes >= BEATS_TO_JOIN && self->slots[partition].assigned;
 }
 
-uint64_t members_format(const members *self)
+void members_claim(members *self, size_t partition, const heartbeat_claim *claim)
 {
-    uint64_t format = self->echoes >= BEATS_TO_JOIN ? WIRE_SEQUELS : WIRE_FORMAT;
-    for (const member *at = self->all; at; at = at->next)
-        format = at->format < format ? at->format : format;
-    return format;
+    slot *at = &self->slots[partition];
+    self->claims_changed |= (at->held.owner == self->all) != (claim != NULL);
+    if (claim)
+        at->held = (members_holding){self->all, *claim};
+    else if (at->held.owner == self->all)
+        at->held = (members_holding){0};
 }
 
-bool members_is_mine(const members *self, size_t number)
+const members_holding *members_holding_of(const members *self, size_t partition)
 {
-    return self->echoes >= BEATS_TO_JOIN && self->mine[number];
+    return &self->slots[partition].held;
 }
 
 bool members_are_cut_off(const members *self)

@@ -2,11 +2,13 @@ nats = dependency('libnats', required: get_option('nats'))
 if nats.found()
   daemon_deps += nats
   daemon_sources += files(
-    'appender.c', 'bookmarks.c', 'bus.c', 'catalog.c', 'checkpoints.c', 'couriers.c', 'cursor.c',
-    'delivery.c', 'dial.c', 'draft.c', 'estimates.c', 'intake.c', 'interest.c', 'ledger.c',
-    'machine.c', 'members.c', 'mirror.c', 'saved.c',
-    'partition.c', 'questions.c', 'records.c', 'reruns.c', 'service.c',
-    'sessions.c', 'shelf.c', 'snapshot.c', 'status.c', 'stubs.c', 'trunk.c', 'wire.c',
+    'nats/client.c', 'nats/consumer.c', 'nats/dial.c', 'nats/jetstream.c', 'nats/object_store.c',
+    'nats/publisher.c',
+    'gateway/catalog.c', 'gateway/cursors.c', 'gateway/delivery.c', 'gateway/mirror.c',
+    'gateway/model_log.c', 'gateway/patterns.c', 'gateway/queries.c', 'gateway/router.c',
+    'partition/checkpoints.c', 'partition/reporter.c', 'partition/owner.c', 'partition/sessions.c',
+    'partition/snapshot.c', 'partition/state.c',
+    'members.c', 'replays.c', 'service.c', 'status.c',
   )
 else
   daemon_sources += files('absent.c')

@@ -1,26 +1,26 @@
 #include "daemon/cluster/service.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/cluster/bookmarks.h"
-#include "daemon/cluster/catalog.h"
-#include "daemon/cluster/couriers.h"
-#include "daemon/cluster/delivery.h"
-#include "daemon/cluster/intake.h"
-#include "daemon/cluster/interest.h"
-#include "daemon/cluster/partition.h"
-#include "daemon/cluster/questions.h"
-#include "daemon/cluster/reruns.h"
+#include "daemon/cluster/gateway/catalog.h"
+#include "daemon/cluster/gateway/cursors.h"
+#include "daemon/cluster/gateway/delivery.h"
+#include "daemon/cluster/gateway/patterns.h"
+#include "daemon/cluster/gateway/queries.h"
+#include "daemon/cluster/gateway/router.h"
+#include "daemon/cluster/members.h"
+#include "daemon/cluster/partition/owner.h"
+#include "daemon/cluster/partition/reporter.h"
+#include "daemon/cluster/replays.h"
+#include "daemon/cluster/status.h"
 #include "daemon/local.h"
 #include "proto/rpc/names.h"
 
-#define CHORES_MS 50
-#define KEPT_MEMORY (32 << 20) /* that the allocator holds on to */
+#define POLL_MS 50
 #define MIN_LEASE_MS 250
 #define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
 
@@ -31,26 +31,26 @@
 typedef struct {
     cluster cluster; /* first, so that it can be cast back */
     server_hooks hooks;
-    uv_timer_t chores, alarm;
+    uv_timer_t poll, wakeup;
     size_t next_partition;
-} node;
+} service;
 
-static void on_alarm(uv_timer_t *timer)
+static void on_wakeup(uv_timer_t *timer)
 {
     (void)timer; /* it only ends the loop's sleep */
 }
 
 /* A batch of each partition in turn. True if there is more to do. */
-static bool work(node *self)
+static bool work(service *self)
 {
-    cluster *all = &self->cluster;
-    size_t count = all->shelf.partitions;
+    cluster *node = &self->cluster;
+    size_t count = node->store.partitions;
     int64_t deadline = clock_steady() + TURN_TIME;
-    while (delivery_step(all->delivery))
+    while (delivery_step(node->delivery))
         if (clock_steady() > deadline)
             return true;
     for (size_t idle = 0; idle < count; idle++) {
-        partition *next = all->partitions[self->next_partition++ % count];
+        partition *next = node->partitions[self->next_partition++ % count];
         if (!next || !partition_step(next))
             continue;
         if (clock_steady() > deadline)
@@ -62,17 +62,15 @@ static bool work(node *self)
 
 static void on_turn(void *context)
 {
-    node *self = context;
-    cluster *all = &self->cluster;
+    service *self = context;
+    cluster *node = &self->cluster;
     bool busy = work(self);
-    interest_turn(all->interest);
-    intake_turn(all->intake);
-    busy |= all->reruns && reruns_turn(all->reruns);
-    couriers_turn(all->couriers);
-    bus_flush(all->bus);
-    uint64_t linger = intake_linger(all->intake);
-    if (busy || linger)
-        uv_timer_start(&self->alarm, on_alarm, busy ? 0 : linger, 0);
+    patterns_turn(node->patterns);
+    router_turn(node->router);
+    busy |= node->replays && cluster_replays_turn(node->replays);
+    reporter_turn(node->reporter);
+    if (busy)
+        uv_timer_start(&self->wakeup, on_wakeup, 0, 0);
 }
 
 static void check_health(cluster *self)
@@ -80,7 +78,7 @@ static void check_health(cluster *self)
     const char *trouble = NULL;
     if (members_are_cut_off(self->members))
         trouble = "NATS is unreachable";
-    else if (intake_delay(self->intake) > CLUSTER_PATIENCE_MS / 2)
+    else if (router_backlog_of(self->router).delay_ms > CLUSTER_PATIENCE_MS / 2)
         trouble = "JetStream does not store ticks";
     if (trouble && trouble != self->host->backend.trouble)
         log_error("cluster: %s; ticks are kept, and senders paused when there are many", trouble);
@@ -93,8 +91,8 @@ static void rebalance(cluster *self)
 {
     size_t owned = 0;
     bool changed = false;
-    for (size_t i = 0; i < self->shelf.partitions; i++) {
-        bool mine = members_is_mine(self->members, i);
+    for (size_t i = 0; i < self->store.partitions; i++) {
+        bool mine = members_should_own(self->members, i);
         owned += mine;
         if (mine == (self->partitions[i] != NULL))
             continue;
@@ -104,89 +102,93 @@ static void rebalance(cluster *self)
         changed = true;
     }
     if (changed)
-        log_info("cluster: owning %zu of %zu partitions", owned, self->shelf.partitions);
+        log_info("cluster: owning %zu of %zu partitions", owned, self->store.partitions);
 }
 
-static void on_chores(uv_timer_t *timer)
+static void on_poll(uv_timer_t *timer)
 {
     cluster *self = timer->data;
-    bus_chores(self->bus);
+    nats_client_poll(self->client);
     check_health(self);
     rebalance(self);
-    catalog_chore(self->catalog);
-    if (self->bookmarks)
-        bookmarks_chore(self->bookmarks);
-    intake_chore(self->intake);
-    couriers_chore(self->couriers);
-    for (size_t i = 0; i < self->shelf.partitions; i++)
+    catalog_poll(self->catalog);
+    if (self->cursors)
+        cursors_poll(self->cursors);
+    router_poll(self->router);
+    for (size_t i = 0; i < self->store.partitions; i++)
         if (self->partitions[i])
-            partition_chore(self->partitions[i]);
+            partition_poll(self->partitions[i]);
 }
 
-static void remote_ask(backend *store, const char *method, msgpack_object_array params,
-                       backend_answered *done, void *done_context)
+/* The back end. */
+
+static cluster *node_of(const backend *self)
 {
-    questions_ask(((cluster *)store->context)->questions, method, params, done, done_context);
+    return self->context;
 }
 
-static void remote_settle(backend *store, const char *stream, size_t size, backend_synced *done,
-                          void *done_context)
+static void submit(backend *self, const hub_tick *ticks, size_t count)
 {
-    cluster *self = store->context;
-    intake_wait(self->intake,
-                stream ? cluster_partition_of(self, wire_digest(stream, size)) : INTAKE_ALL, done,
-                done_context);
+    router_submit(node_of(self)->router, ticks, count);
 }
 
-static void remote_sync(backend *store, backend_synced *done, void *done_context)
+static void forget(backend *self, hub_sender *sender)
 {
-    cluster *self = store->context;
-    if (self->bookmarks)
-        bookmarks_sync(self->bookmarks, done, done_context);
+    router_forget(node_of(self)->router, sender);
+}
+
+static void settle(backend *self, const char *stream, size_t size, backend_synced *done,
+                   void *context)
+{
+    cluster *node = node_of(self);
+    router_wait(node->router, stream ? cluster_partition_of(node, stream, size) : ROUTER_ALL, done,
+                context);
+}
+
+static void sync_all(backend *self, backend_synced *done, void *context)
+{
+    if (node_of(self)->cursors)
+        cursors_sync(node_of(self)->cursors, done, context);
     else
-        remote_settle(store, NULL, 0, done, done_context);
+        settle(self, NULL, 0, done, context);
 }
 
-static rpc_code remote_replay(backend *store, pubsub_subscription *subscription, uint64_t position,
-                              filterd_error *error)
+static rpc_code replay(backend *self, pubsub_subscription *subscription, uint64_t cursor,
+                       filterd_error *error)
 {
-    return reruns_begin(((cluster *)store->context)->reruns, subscription, position, error);
+    return cluster_replays_begin(node_of(self)->replays, subscription, cursor, error);
 }
 
-static void remote_watch(backend *store, const char *pattern, bool survey)
+static void ask(backend *self, const char *method, msgpack_object_array params,
+                backend_answered *done, void *context)
 {
-    (survey ? interest_survey : interest_want)(((cluster *)store->context)->interest, pattern);
+    queries_ask(node_of(self)->queries, method, params, done, context);
 }
 
-static void remote_submit(backend *store, const hub_tick *ticks, size_t count)
+static void watch(backend *self, const char *pattern, bool survey)
 {
-    intake_submit(((cluster *)store->context)->intake, ticks, count);
+    patterns_watch(node_of(self)->patterns, pattern, survey);
 }
 
-static void remote_forget(backend *store, hub_sender *sender)
+static void offer(backend *self, const char *name, const filterd_model *version,
+                  filterd_source *source)
 {
-    intake_forget(((cluster *)store->context)->intake, sender);
+    catalog_offer(node_of(self)->catalog, name, version, source);
 }
 
-static void remote_offer(backend *store, const char *name, const filterd_model *version,
-                         filterd_source *source)
+static void settle_models(backend *self, backend_synced *done, void *context)
 {
-    catalog_offer(((cluster *)store->context)->catalog, name, version, source);
-}
-
-static void remote_spread(backend *store, backend_synced *done, void *done_context)
-{
-    catalog_spread(((cluster *)store->context)->catalog, done, done_context);
+    catalog_settle(node_of(self)->catalog, done, context);
 }
 
 static bool check_settings(const config *settings, filterd_error *error)
 {
     const char *prefix = settings->nats_prefix, *subject = settings->nats_publish;
     size_t length = strlen(prefix);
-    if (!length || length > SHELF_MAX_PREFIX ||
+    if (!length || length > JETSTREAM_MAX_PREFIX ||
         strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_") < length)
         return filterd_fail(error, 0, "nats_prefix takes 1 to %d letters, digits, '-' and '_'",
-                            SHELF_MAX_PREFIX);
+                            JETSTREAM_MAX_PREFIX);
     if (subject &&
         (strpbrk(subject, " *>$") || !names_check_pattern(subject, strlen(subject), NULL)))
         return filterd_fail(error, 0, "nats_publish must be a subject without wildcards or spaces");
@@ -207,43 +209,42 @@ static void name_node(cluster *self, const char *given)
     char machine[HOST_NAME_MAX + 1] = "";
     gethostname(machine, HOST_NAME_MAX);
     if (given)
-        snprintf(self->node, sizeof self->node, "%s", given);
+        snprintf(self->name, sizeof self->name, "%s", given);
     else
-        snprintf(self->node, sizeof self->node, "%s-%d", machine, (int)getpid());
+        snprintf(self->name, sizeof self->name, "%s-%d", machine, (int)getpid());
 }
 
 static void on_closed(uv_handle_t *handle)
 {
-    node *self = handle->data;
-    if (handle == (uv_handle_t *)&self->chores)
-        uv_close((uv_handle_t *)&self->alarm, on_closed);
+    service *self = handle->data;
+    if (handle == (uv_handle_t *)&self->poll)
+        uv_close((uv_handle_t *)&self->wakeup, on_closed);
     else
         free(self);
 }
 
 static void stop(void *state)
 {
-    node *self = state;
-    cluster *all = &self->cluster;
-    if (all->members)
-        members_free(all->members);
-    for (size_t i = 0; i < all->shelf.partitions; i++)
-        if (all->partitions[i])
-            partition_free(all->partitions[i]);
-    if (all->reruns)
-        reruns_free(all->reruns);
-    couriers_free(all->couriers);
-    delivery_free(all->delivery);
-    interest_free(all->interest);
-    catalog_free(all->catalog);
-    intake_free(all->intake);
-    if (all->bookmarks)
-        bookmarks_free(all->bookmarks);
-    questions_free(all->questions);
-    free(all->partitions);
-    bus_close(all->bus);
-    all->host->backend = local_backend;
-    uv_close((uv_handle_t *)&self->chores, on_closed);
+    service *self = state;
+    cluster *node = &self->cluster;
+    for (size_t i = 0; i < node->store.partitions; i++)
+        if (node->partitions[i])
+            partition_free(node->partitions[i]);
+    if (node->replays)
+        cluster_replays_free(node->replays);
+    reporter_free(node->reporter);
+    delivery_free(node->delivery);
+    patterns_free(node->patterns);
+    catalog_free(node->catalog);
+    router_free(node->router);
+    if (node->cursors)
+        cursors_free(node->cursors);
+    free(node->queries);
+    members_free(node->members);
+    free(node->partitions);
+    nats_client_close(node->client);
+    node->host->backend = local_backend;
+    uv_close((uv_handle_t *)&self->poll, on_closed);
 }
 
 static void tell_of_directory(const char *data)
@@ -257,36 +258,37 @@ static void tell_of_directory(const char *data)
                     data);
 }
 
-static void assemble(node *self, uint64_t last_report)
+static void assemble(service *self)
 {
-    cluster *all = &self->cluster;
-    server *host = all->host;
-    all->partitions = memory_new(all->shelf.partitions, sizeof(partition *));
-    all->catalog = catalog_new(all);
-    all->intake = intake_new(all);
-    all->interest = interest_new(all);
-    all->questions = questions_new(all);
-    all->delivery = delivery_new(all, last_report);
-    all->couriers = couriers_new(all);
-    host->backend = (backend){.context = all,
+    cluster *node = &self->cluster;
+    server *host = node->host;
+    node->partitions = memory_new(node->store.partitions, sizeof(partition *));
+    node->members = members_new(node);
+    node->router = router_new(node);
+    node->catalog = catalog_new(node);
+    node->patterns = patterns_new(node);
+    node->queries = queries_new(node);
+    node->delivery = delivery_new(node);
+    node->reporter = reporter_new(node);
+    host->backend = (backend){.context = node,
                               .remote = true,
-                              .submit = remote_submit,
-                              .forget = remote_forget,
-                              .settle = remote_settle,
-                              .sync = remote_sync,
-                              .ask = remote_ask,
-                              .watch = remote_watch,
-                              .offer = remote_offer,
-                              .settle_models = remote_spread};
+                              .submit = submit,
+                              .forget = forget,
+                              .settle = settle,
+                              .sync = sync_all,
+                              .ask = ask,
+                              .watch = watch,
+                              .offer = offer,
+                              .settle_models = settle_models};
     if (host->config->data) {
-        all->bookmarks = bookmarks_new(all);
-        all->reruns = reruns_new(all);
-        host->backend.replay = remote_replay;
+        node->cursors = cursors_new(node);
+        node->replays = cluster_replays_new(node);
+        host->backend.replay = replay;
         tell_of_directory(host->config->data);
     }
-    uv_timer_init(host->loop, &self->chores);
-    uv_timer_init(host->loop, &self->alarm);
-    self->chores.data = self->alarm.data = self;
+    uv_timer_init(host->loop, &self->poll);
+    uv_timer_init(host->loop, &self->wakeup);
+    self->poll.data = self->wakeup.data = self;
 }
 
 static bool start(server *host, void **state, filterd_error *error)
@@ -296,28 +298,22 @@ static bool start(server *host, void **state, filterd_error *error)
         return !settings->nats_publish || filterd_fail(error, 0, "nats_publish needs --nats");
     if (!check_settings(settings, error))
         return false;
-    /* Messages come and go all the time, and fresh pages for each would cost more than its ticks.
-     */
-    mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 8);
-    mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
-    mallopt(M_MXFAST, 0); /* or each large block would have the small ones sorted out */
-    node *self = memory_new(1, sizeof *self);
-    cluster *all = &self->cluster;
-    *all = (cluster){
-        .host = host, .session = wire_random(), .lease_ms = (uint64_t)settings->lease / 1000000};
-    name_node(all, settings->node);
-    uint64_t last_report;
-    all->bus = bus_open(host->loop, settings, all->node, error);
-    if (!all->bus || !shelf_open(&all->shelf, all->bus, settings, error) ||
-        !shelf_last(&all->shelf, "reports", &last_report, error)) {
-        if (all->bus)
-            bus_close(all->bus);
+    service *self = memory_new(1, sizeof *self);
+    cluster *node = &self->cluster;
+    *node = (cluster){.host = host,
+                      .session = nats_client_random(),
+                      .lease_ms = (uint64_t)settings->lease / 1000000};
+    name_node(node, settings->node);
+    node->client = nats_client_open(host->loop, settings, node->name, error);
+    if (!node->client || !jetstream_open(&node->store, node->client, settings, error)) {
+        if (node->client)
+            nats_client_close(node->client);
         free(self);
         return false;
     }
     uv_update_time(host->loop);
-    assemble(self, last_report);
-    if (!catalog_load(all->catalog, error)) {
+    assemble(self);
+    if (!catalog_load(node->catalog, error)) {
         stop(self);
         return false;
     }
@@ -327,25 +323,25 @@ static bool start(server *host, void **state, filterd_error *error)
 
 static bool join(server *host, void **state, filterd_error *error)
 {
-    node *self = host->backend.remote ? host->backend.context : NULL;
-    if (!self)
+    if (!host->backend.remote)
         return true;
-    cluster *all = &self->cluster;
-    if (!catalog_load(all->catalog, error))
+    service *self = host->backend.context;
+    cluster *node = &self->cluster;
+    if (!catalog_load(node->catalog, error))
         return false;
-    catalog_started(all->catalog);
+    catalog_started(node->catalog);
     uv_update_time(host->loop);
-    all->members = members_new(all);
+    members_join(node->members);
     self->hooks = (server_hooks){.context = self,
                                  .turn = on_turn,
                                  .stats_key = "cluster",
                                  .stats = cluster_stats,
                                  .metrics = cluster_metrics};
     server_attach(host, &self->hooks);
-    uv_timer_start(&self->chores, on_chores, 0, CHORES_MS);
+    uv_timer_start(&self->poll, on_poll, 0, POLL_MS);
     log_info("cluster: joining %s as %s; it has %zu partitions and %zu replica%s",
-             all->shelf.prefix, all->node, all->shelf.partitions, all->shelf.replicas,
-             all->shelf.replicas == 1 ? "" : "s");
+             node->store.prefix, node->name, node->store.partitions, node->store.replicas,
+             node->store.replicas == 1 ? "" : "s");
     *state = self;
     return true;
 }
@@ -353,26 +349,26 @@ static bool join(server *host, void **state, filterd_error *error)
 /* The loop is not running its course any more, so this drives the cluster by hand. */
 static void leave(void *state)
 {
-    node *self = state;
-    cluster *all = &self->cluster;
-    interest_withdraw(all->interest);
-    uint64_t deadline = bus_now(all->bus) + FAREWELL_MS;
-    while (!intake_is_idle(all->intake) && bus_now(all->bus) < deadline &&
-           !members_are_cut_off(all->members)) {
-        bus_chores(all->bus);
-        intake_chore(all->intake);
-        on_turn(self);
-        if (intake_is_stored(all->intake) && bus_now(all->bus) + FAREWELL_MS > deadline + ANSWER_MS)
-            break;
+    service *self = state;
+    cluster *node = &self->cluster;
+    patterns_withdraw(node->patterns);
+    uint64_t began = cluster_now(node);
+    router_backlog left = router_backlog_of(node->router);
+    while (left.unanswered && !members_are_cut_off(node->members) &&
+           cluster_now(node) < began + (left.unstored ? FAREWELL_MS : ANSWER_MS)) {
         uv_sleep(1);
-        uv_update_time(all->host->loop);
+        uv_update_time(node->host->loop);
+        nats_client_poll(node->client);
+        router_poll(node->router);
+        on_turn(self);
+        left = router_backlog_of(node->router);
     }
-    if (!intake_is_stored(all->intake) && intake_pending(all->intake))
+    if (left.unstored && left.ticks)
         log_error("cluster: stopping with up to %" PRIu64 " ticks that JetStream has not "
                   "acknowledged",
-                  intake_pending(all->intake));
-    server_detach(all->host, &self->hooks);
-    uv_timer_stop(&self->chores);
+                  left.ticks);
+    server_detach(node->host, &self->hooks);
+    uv_timer_stop(&self->poll);
 }
 
 const server_service cluster_service = {.start = start, .stop = stop},

@@ -1,80 +1,55 @@
-/* The cluster in `stats` and /metrics, as this daemon has last heard of it. */
-#include "core/base/memory.h"
+#include "daemon/cluster/status.h"
+
 #include "daemon/base/prometheus.h"
-#include "daemon/cluster/intake.h"
+#include "daemon/cluster/gateway/router.h"
 #include "daemon/cluster/members.h"
-#include "daemon/cluster/reruns.h"
+#include "daemon/cluster/replays.h"
 #include "proto/rpc/pack.h"
 
-typedef struct {
-    const member *owner; /* or NULL */
-    members_claim claim;
-} holding;
-
-/* One for each partition; the caller frees them. Of two claims the one heard last counts. */
-static holding *survey(const cluster *self, size_t *nodes)
+static void pack_member(const cluster *node, const member *daemon, filterd_bytes *out)
 {
-    holding *all = memory_new(self->shelf.partitions, sizeof *all);
-    *nodes = 0;
-    for (const member *at = members_list(self->members); at; at = at->next, ++*nodes) {
-        for (size_t i = 0; i < at->claims.size / sizeof(members_claim); i++) {
-            members_claim claim = ((const members_claim *)at->claims.data)[i];
-            if (claim.partition >= self->shelf.partitions)
-                continue;
-            holding *held = &all[claim.partition];
-            if (!held->owner || at->missed < held->owner->missed)
-                *held = (holding){at, claim};
-        }
+    uint64_t partitions = 0, streams = 0;
+    for (size_t i = 0; i < node->store.partitions; i++) {
+        const members_holding *held = members_holding_of(node->members, i);
+        partitions += held->owner == daemon;
+        streams += held->owner == daemon ? held->claim.streams : 0;
     }
-    return all;
-}
-
-static void pack_nodes(const cluster *self, const holding *all, size_t count, filterd_bytes *out)
-{
-    pack_array(out, count);
-    for (const member *at = members_list(self->members); at; at = at->next) {
-        uint64_t partitions = 0, streams = 0;
-        for (size_t i = 0; i < self->shelf.partitions; i++) {
-            partitions += all[i].owner == at;
-            streams += all[i].owner == at ? all[i].claim.streams : 0;
-        }
-        pack_map(out, 4);
-        pack_key_text(out, "name", at->name);
-        pack_key_uint(out, "partitions", partitions);
-        pack_key_uint(out, "streams", streams);
-        pack_key_uint(out, "rate", at->rate);
-    }
+    pack_map(out, 4);
+    pack_key_text(out, "name", daemon->name);
+    pack_key_uint(out, "partitions", partitions);
+    pack_key_uint(out, "streams", streams);
+    pack_key_uint(out, "rate", daemon->rate);
 }
 
 void cluster_stats(void *context, filterd_bytes *out)
 {
-    const cluster *self = context;
-    size_t nodes;
-    holding *all = survey(self, &nodes);
-    uint64_t streams = 0;
+    const cluster *node = context;
     pack_map(out, 10);
-    pack_key_text(out, "node", self->node);
-    pack_key_bool(out, "connected", bus_is_connected(self->bus));
-    pack_key_text(out, "trouble", self->host->backend.trouble);
-    pack_key_uint(out, "pending", intake_pending(self->intake));
-    pack_key_uint(out, "checkpoints", self->checkpoints);
-    pack_key_uint(out, "repeats", self->repeats);
-    pack_key_uint(out, "replays", self->reruns ? reruns_count(self->reruns) : 0);
+    pack_key_text(out, "node", node->name);
+    pack_key_bool(out, "connected", nats_client_connection(node->client));
+    pack_key_text(out, "trouble", node->host->backend.trouble);
+    pack_key_uint(out, "pending", router_backlog_of(node->router).ticks);
+    pack_key_uint(out, "checkpoints", node->checkpoints);
+    pack_key_uint(out, "repeats", node->repeats);
+    pack_key_uint(out, "replays", node->replays ? cluster_replays_count(node->replays) : 0);
     pack_text(out, "nodes");
-    pack_nodes(self, all, nodes, out);
+    pack_array(out, members_count(node->members));
+    for (const member *at = members_list(node->members); at; at = at->next)
+        pack_member(node, at, out);
     pack_text(out, "partitions");
-    pack_array(out, self->shelf.partitions);
-    for (size_t i = 0; i < self->shelf.partitions; i++) {
+    pack_array(out, node->store.partitions);
+    uint64_t streams = 0;
+    for (size_t i = 0; i < node->store.partitions; i++) {
+        const members_holding *held = members_holding_of(node->members, i);
         pack_map(out, 5);
         pack_key_uint(out, "partition", i);
-        pack_key_text(out, "owner", all[i].owner ? all[i].owner->name : NULL);
-        pack_key_uint(out, "position", all[i].claim.position);
-        pack_key_uint(out, "lag", all[i].claim.lag);
-        pack_key_uint(out, "streams", all[i].claim.streams);
-        streams += all[i].claim.streams;
+        pack_key_text(out, "owner", held->owner ? held->owner->name : NULL);
+        pack_key_uint(out, "position", held->claim.position);
+        pack_key_uint(out, "lag", held->claim.lag);
+        pack_key_uint(out, "streams", held->claim.streams);
+        streams += held->claim.streams;
     }
     pack_key_uint(out, "streams", streams);
-    free(all);
 }
 
 void cluster_metrics(void *context, filterd_bytes *out)
@@ -83,32 +58,31 @@ void cluster_metrics(void *context, filterd_bytes *out)
         {"partition_lag", "Batches that are stored but not yet filtered."},
         {"partition_position", "The last batch that was filtered."},
         {"partition_streams", "Streams in the partition."}};
-    const cluster *self = context;
-    size_t nodes, unowned = 0;
-    holding *all = survey(self, &nodes);
+    const cluster *node = context;
+    size_t unowned = 0;
     for (size_t family = 0; family < COUNT_OF(families); family++) {
         prometheus_family(out, families[family][0], families[family][1]);
-        for (size_t i = 0; i < self->shelf.partitions; i++) {
-            const uint64_t values[] = {all[i].claim.lag, all[i].claim.position,
-                                       all[i].claim.streams};
+        for (size_t i = 0; i < node->store.partitions; i++) {
+            const members_holding *held = members_holding_of(node->members, i);
+            const uint64_t values[] = {held->claim.lag, held->claim.position, held->claim.streams};
             char number[24];
             snprintf(number, sizeof number, "%zu", i);
-            if (all[i].owner)
+            if (held->owner)
                 prometheus_sample(out, families[family][0], (double)values[family], "partition",
-                                  number, "owner", all[i].owner->name, NULL);
-            unowned += !family && !all[i].owner;
+                                  number, "owner", held->owner->name, NULL);
+            unowned += !family && !held->owner;
         }
     }
-    free(all);
     prometheus_single(out, "cluster_connected", "1 while connected to NATS.",
-                      bus_is_connected(self->bus));
-    prometheus_single(out, "cluster_nodes", "Daemons heard within a lease.", (double)nodes);
+                      nats_client_connection(node->client) != NULL);
+    prometheus_single(out, "cluster_nodes", "Daemons heard within a lease.",
+                      (double)members_count(node->members));
     prometheus_single(out, "cluster_unowned_partitions", "Partitions that no daemon filters.",
                       (double)unowned);
     prometheus_single(out, "cluster_pending_ticks", "Ticks taken here and not yet answered.",
-                      (double)intake_pending(self->intake));
+                      (double)router_backlog_of(node->router).ticks);
     prometheus_single(out, "cluster_checkpoints_total", "Checkpoints stored by this daemon.",
-                      (double)self->checkpoints);
+                      (double)node->checkpoints);
     prometheus_single(out, "cluster_repeats_total", "Reports dropped as repeats.",
-                      (double)self->repeats);
+                      (double)node->repeats);
 }

@@ -172,16 +172,6 @@ def test_each_of_two_overlapping_resets_is_told(pair):
         "reset", "reset"]
 
 
-def test_without_http_no_figure_stays_at_a_streams_first_estimate(tmp_path):
-    with Cluster(tmp_path) as cluster:
-        client = cluster.add(MODELS).client
-        client.call("subscribe", "walk.*")
-        for k, (value, alarms) in enumerate([(1000.0, 1), (-1000.0, 0), (1000.0, 1)]):
-            client.call("tick", "walk.a", k * SECOND, [value])
-            assert client.call("stats")["alarms"] == alarms
-        assert {model["nis"] for model in client.call("models")} == {None}
-
-
 def test_without_http_an_alarm_counts_if_an_event_comes_first(tmp_path):
     with Cluster(tmp_path) as cluster:
         client = cluster.add(MODELS).client

@@ -54,19 +54,18 @@ class Replica(contextlib.AbstractContextManager):
                 if words[0] == b"MSG" and words[3].startswith(b"$JS.ACK."):
                     _, _, stream, _, _, position, *_ = words[3].decode().split(".")
                     place = stream.removeprefix("filterd_"), int(position)
+                    if place not in self.seen and (place[0], "next") in self.wrong:
+                        self.wrong[place] = self.wrong.pop((place[0], "next"))
                     self.seen[place] = body
                     if self.wrong.get(place):
                         body = self.wrong[place].pop()
                         line = b" ".join([*words[:-1], b"%d\r\n" % (len(body) - 2)])
                 daemon.sendall(line + body)
 
-    def last(self, stream):
-        return max(place for place in list(self.seen) if place[0] == stream)
-
     def repeat_last(self, stream, readings):
         """The next message is read as the last one."""
-        last = self.last(stream)
-        self.wrong[stream, last[1] + 1] = left = [self.seen[last]] * readings
+        last = max(place for place in list(self.seen) if place[0] == stream)
+        self.wrong[stream, "next"] = left = [self.seen[last]] * readings
         return left
 
 
@@ -107,19 +106,15 @@ def test_a_subscribers_daemon_looks_for_missing_reports(tmp_path, readings, step
         owner, watcher = cluster.add({"walk": WALK}), cluster.add(nats=replica.url)
         wait_for_owners(owner, watcher)
         watcher.client.call("subscribe", "walk.*")
-        for key in range(99):  # until one is the other daemon's
-            before = replica.last("reports")
-            owner.client.call("tick", f"walk.{key}", 0, [0])
-            told = [("estimate", watcher.client.take("estimate"))]
-            if replica.last("reports") != before:
-                break
+        owner.client.call("tick", "walk.a", 0, [0])
+        told = [("estimate", watcher.client.take("estimate"))]
         left = replica.repeat_last("reports", readings)
         for step in 1, 2:
-            owner.client.call("tick", f"walk.{key}", step * SECOND, [step])
+            owner.client.call("tick", "walk.a", step * SECOND, [step])
             wait_for(lambda: len(left) < readings, "the wrong report")
         watcher.client.call("streams")
         told += watcher.client.drain()
-        whole = estimates(tmp_path, key, range(3))
+        whole = estimates(tmp_path, "a", range(3))
         assert [params[0] for name, params in told if name == "estimate"] == [
             whole[k] for k in steps]
         assert sum(name == "error" for name, _ in told) == 3 - len(steps)

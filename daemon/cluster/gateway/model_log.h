@@ -1,0 +1,17 @@
+/* Models in JetStream: a log of changes, whose positions are their revisions, and each version's
+ * files as an object. The calls block. */
+#pragma once
+
+#include "daemon/cluster/nats/jetstream.h"
+
+/* `files` is what journal_encode_model gives, or empty for a removal. */
+bool model_log_add(const jetstream *store, const wire_model *change, const filterd_bytes *files,
+                   filterd_error *error);
+
+/* Appends a wire_model struct for each change past that revision. */
+bool model_log_read(const jetstream *store, uint64_t after, filterd_bytes *out,
+                    filterd_error *error);
+
+/* Fetches and compiles a version. NULL, with an error, on failure. */
+const filterd_model *model_log_fetch(const jetstream *store, const wire_model *wanted,
+                                     filterd_error *error);

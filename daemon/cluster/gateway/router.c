@@ -1,0 +1,393 @@
+#include "daemon/cluster/gateway/router.h"
+
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/members.h"
+#include "daemon/cluster/nats/publisher.h"
+
+/* Unanswered bytes at which senders are paused: some hundred thousand ticks. They go on at half. */
+#define MAX_PENDING (8 << 20)
+
+/* Whom to tell how a tick ended. */
+typedef struct {
+    hub_sender *sender; /* NULL once it has gone */
+    hub_model *model;   /* NULL once the tick has been refused */
+    uint64_t tag;
+} receipt;
+
+typedef struct sent_batch {
+    uint64_t number;
+    size_t size;
+    int64_t sent; /* steady clock */
+    filterd_bytes receipts;
+    struct sent_batch *prev, *next;
+} sent_batch;
+
+/* The way to one partition. */
+typedef struct {
+    uint64_t sealed, answered; /* the last batches' numbers */
+    uint64_t heard;            /* when the last answer came */
+    bool urgent;               /* the open batch should not wait for earlier ones' answers */
+    sent_batch *unanswered;
+    publisher *log;
+    filterd_bytes receipts; /* of the open batch */
+    log_batch_writer open;
+} route;
+
+/* The version that ticks are checked against. */
+typedef struct {
+    wire_model version;
+    UT_hash_handle hh;
+    uint64_t named[]; /* for each partition, the last batch that names it */
+} routed_model;
+
+typedef struct waiter {
+    backend_synced *done;
+    void *context;
+    uint64_t deadline;
+    size_t first, end; /* the partitions that it still waits for */
+    bool lost;
+    uint64_t *positions; /* to fill in with those of the batches; or NULL */
+    struct waiter *prev, *next;
+    uint64_t needs[]; /* a batch for each partition */
+} waiter;
+
+struct router {
+    cluster *node;
+    routed_model *models;
+    waiter *waiters;
+    size_t pending_size;
+    bool paused, progressed;
+    size_t count;
+    route routes[];
+};
+
+static bool is_open(const route *to)
+{
+    return to->open.records.size > 0;
+}
+
+static receipt *receipts_end(const filterd_bytes *receipts)
+{
+    return receipts->size ? (receipt *)(receipts->data + receipts->size)
+                          : (receipt *)receipts->data;
+}
+
+static void seal(router *self, route *to)
+{
+    log_batch_head head = {.session = self->node->session,
+                           .number = ++to->sealed,
+                           .time = clock_wall(),
+                           .max_streams = self->node->host->config->max_streams};
+    filterd_bytes message = log_batch_finish(&to->open, head);
+    sent_batch *sent = memory_new(1, sizeof *sent);
+    *sent = (sent_batch){head.number, message.size, clock_steady(), .receipts = to->receipts};
+    to->receipts = (filterd_bytes){0};
+    if (!to->unanswered)
+        to->heard = cluster_now(self->node);
+    DL_APPEND(to->unanswered, sent);
+    publisher_add(to->log, message, head.number);
+    to->urgent = false;
+
+    self->pending_size += sent->size;
+    if (self->pending_size > MAX_PENDING && !self->paused) {
+        self->paused = true;
+        server_pause(self->node->host);
+    }
+}
+
+static log_batch_writer *make_room(router *self, size_t partition)
+{
+    route *to = &self->routes[partition];
+    if (log_batch_is_full(&to->open))
+        seal(self, to);
+    return &to->open;
+}
+
+void router_add(router *self, size_t partition, const wire_record *record)
+{
+    bool all = partition == ROUTER_ALL;
+    for (size_t i = all ? 0 : partition; i < (all ? self->count : partition + 1); i++) {
+        if (record)
+            log_batch_add(make_room(self, i), record);
+        else
+            log_batch_begin(&self->routes[i].open);
+    }
+}
+
+static routed_model *model_named(router *self, const char *name)
+{
+    routed_model *found;
+    HASH_FIND_STR(self->models, name, found);
+    if (!found) {
+        found = memory_new(1, sizeof *found + self->count * sizeof *found->named);
+        snprintf(found->version.name, sizeof found->version.name, "%s", name);
+        HASH_ADD_STR(self->models, version.name, found);
+    }
+    return found;
+}
+
+static void name_model(router *self, size_t partition, routed_model *model)
+{
+    log_batch_add_model(make_room(self, partition), &model->version);
+    model->named[partition] = self->routes[partition].sealed + 1;
+}
+
+/* A batch's models take over at its start, so what came before goes in a batch of its own. */
+void router_switch(router *self, const wire_model *model)
+{
+    routed_model *known = model_named(self, model->name);
+    known->version = *model;
+    for (size_t i = 0; i < self->count; i++) {
+        if (self->routes[i].open.records.size > sizeof(log_batch_head))
+            seal(self, &self->routes[i]);
+        name_model(self, i, known);
+    }
+}
+
+static void add_tick(router *self, routed_model *version, hub_model *model, const hub_tick *tick)
+{
+    uint64_t digest = wire_digest(tick->stream, tick->stream_size);
+    size_t partition = wire_partition(digest, self->count);
+    route *to = &self->routes[partition];
+    if (log_batch_is_full(&to->open) || version->named[partition] <= to->sealed)
+        name_model(self, partition, version);
+    wire_tick added = {.stream = tick->stream,
+                       .stream_size = tick->stream_size,
+                       .values = tick->values,
+                       .value_count = tick->value_count,
+                       .t = tick->t == RPC_NOW ? clock_wall() : tick->t,
+                       .flags = (tick->id ? TICK_HAS_ID : 0) | (tick->t == RPC_NOW ? TICK_NOW : 0) |
+                                (tick->confirm ? TICK_CONFIRM : 0)};
+    if (tick->id) {
+        added.source = tick->id->source;
+        added.source_size = tick->id->source_size;
+        added.id = tick->id->number;
+    }
+    log_batch_add_tick(&to->open, &added, digest);
+    *(receipt *)wire_add(&to->receipts, sizeof(receipt)) =
+        (receipt){tick->sender, model, tick->tag};
+}
+
+void router_submit(router *self, const hub_tick *ticks, size_t count)
+{
+    const hub_model *last = NULL;
+    routed_model *version = NULL;
+    for (size_t i = 0; i < count; i++) {
+        hub_model *model = hub_admit(self->node->host->hub, &ticks[i]);
+        if (!model)
+            continue;
+        if (model != last)
+            version = model_named(self, model->name);
+        last = model;
+        add_tick(self, version, model, &ticks[i]);
+    }
+}
+
+static void forget_sender(const filterd_bytes *receipts, const hub_sender *sender)
+{
+    for (receipt *at = (receipt *)receipts->data; at != receipts_end(receipts); at++)
+        if (at->sender == sender)
+            at->sender = NULL;
+}
+
+void router_forget(router *self, const hub_sender *sender)
+{
+    for (route *to = self->routes; to < self->routes + self->count; to++) {
+        forget_sender(&to->receipts, sender);
+        for (const sent_batch *at = to->unanswered; at; at = at->next)
+            forget_sender(&at->receipts, sender);
+    }
+}
+
+void router_outcome(router *self, size_t partition, uint64_t number, uint32_t tick,
+                    hub_outcome *outcome)
+{
+    sent_batch *batch;
+    DL_SEARCH_SCALAR(self->routes[partition].unanswered, batch, number, number);
+    if (!batch || tick >= batch->receipts.size / sizeof(receipt))
+        return;
+    receipt *of = (receipt *)batch->receipts.data + tick;
+    if (outcome->code && of->model) {
+        self->node->host->stats.refused[outcome->code]++;
+        of->model->refused += outcome->code != RPC_DUPLICATE && outcome->code != RPC_BAD_NAME;
+        of->model = NULL;
+    }
+    outcome->tag = of->tag;
+    if (of->sender)
+        of->sender->done(of->sender, outcome);
+}
+
+static void count_accepted(const sent_batch *batch, stats *counters)
+{
+    uint64_t accepted = 0;
+    const receipt *end = receipts_end(&batch->receipts);
+    for (const receipt *at = (const receipt *)batch->receipts.data; at != end; at++) {
+        if (at->model) {
+            at->model->ticks++;
+            accepted++;
+        }
+    }
+    counters->ticks += accepted;
+    counters->batches += accepted > 0;
+    stats_add_latency(counters, clock_steady() - batch->sent, accepted);
+}
+
+static void drop_first(router *self, route *from)
+{
+    sent_batch *first = from->unanswered;
+    DL_DELETE(from->unanswered, first);
+    self->pending_size -= first->size;
+    filterd_bytes_free(&first->receipts);
+    free(first);
+}
+
+void router_answered(router *self, size_t partition, uint64_t number, uint64_t position)
+{
+    route *from = &self->routes[partition];
+    for (waiter *at = self->node->cursors ? self->waiters : NULL; at; at = at->next)
+        if (at->positions && at->needs[partition] == number)
+            at->positions[partition] = position;
+    for (; from->unanswered && from->unanswered->number <= number; drop_first(self, from)) {
+        if (from->unanswered->number == number) {
+            count_accepted(from->unanswered, &self->node->host->stats);
+            continue;
+        }
+        log_limited("partition %zu: the answer to a batch was lost in NATS", partition);
+        for (waiter *at = self->waiters; at; at = at->next)
+            at->lost |= at->needs[partition] >= from->unanswered->number;
+    }
+    from->answered = number;
+    from->heard = cluster_now(self->node);
+    self->progressed = true;
+}
+
+static bool is_met(const router *self, waiter *wait)
+{
+    while (wait->first < wait->end &&
+           self->routes[wait->first].answered >= wait->needs[wait->first])
+        wait->first++;
+    return wait->first == wait->end;
+}
+
+static void end_wait(router *self, waiter *wait, const char *cause)
+{
+    DL_DELETE(self->waiters, wait);
+    wait->done(wait->context, cause ? RPC_UNAVAILABLE : RPC_OK, cause, 0);
+    free(wait);
+}
+
+void router_wait(router *self, size_t partition, backend_synced *done, void *context)
+{
+    waiter *wait = memory_new(1, sizeof *wait + self->count * sizeof *wait->needs);
+    *wait = (waiter){.done = done,
+                     .context = context,
+                     .deadline = cluster_now(self->node) + CLUSTER_PATIENCE_MS,
+                     .first = partition == ROUTER_ALL ? 0 : partition,
+                     .end = partition == ROUTER_ALL ? self->count : partition + 1};
+    for (size_t i = wait->first; i < wait->end; i++) {
+        route *to = &self->routes[i];
+        to->urgent = is_open(to);
+        wait->needs[i] = to->sealed + to->urgent;
+    }
+    DL_APPEND(self->waiters, wait);
+    if (is_met(self, wait))
+        end_wait(self, wait, NULL);
+}
+
+void router_mark(router *self, uint64_t *positions, backend_synced *done, void *context)
+{
+    for (size_t i = 0; i < self->count; i++)
+        seal(self, &self->routes[i]);
+    router_wait(self, ROUTER_ALL, done, context);
+    self->waiters->prev->positions = positions;
+}
+
+/* A batch fills while the one before it is on its round, unless somebody waits for it. */
+void router_turn(router *self)
+{
+    for (route *to = self->routes; to < self->routes + self->count; to++)
+        if (is_open(to) && !publisher_backlog(to->log) && (!to->unanswered || to->urgent))
+            seal(self, to);
+    if (!self->progressed)
+        return;
+    self->progressed = false;
+    for (waiter *at = self->waiters, *next; at; at = next) {
+        next = at->next;
+        if (is_met(self, at))
+            end_wait(self, at, at->lost ? "NATS lost the answer; send again, with ids" : NULL);
+    }
+    if (self->paused && self->pending_size < MAX_PENDING / 2) {
+        self->paused = false;
+        server_resume(self->node->host);
+    }
+}
+
+void router_poll(router *self)
+{
+    uint64_t now = cluster_now(self->node);
+    for (route *to = self->routes; to < self->routes + self->count; to++) {
+        /* Should an answer have been lost, the next one shows it. */
+        if (to->unanswered && !publisher_backlog(to->log) &&
+            now > to->heard + self->node->lease_ms) {
+            to->heard = now;
+            log_batch_begin(&to->open);
+        }
+        to->urgent = is_open(to); /* ticks are stored even while they have no owner */
+    }
+    bool cut_off = members_are_cut_off(self->node->members);
+    while (self->waiters && (cut_off || now > self->waiters->deadline))
+        end_wait(self, self->waiters,
+                 cut_off ? "NATS is unreachable; what was sent is kept until it is back"
+                         : "the cluster has not answered in 30 s; what was sent is kept");
+}
+
+router_backlog router_backlog_of(const router *self)
+{
+    router_backlog all = {0};
+    for (const route *to = self->routes; to < self->routes + self->count; to++) {
+        all.ticks += to->receipts.size / sizeof(receipt);
+        for (const sent_batch *at = to->unanswered; at; at = at->next)
+            all.ticks += at->receipts.size / sizeof(receipt);
+        if (publisher_delay(to->log) > all.delay_ms)
+            all.delay_ms = publisher_delay(to->log);
+        all.unstored |= is_open(to) || publisher_backlog(to->log);
+        all.unanswered |= is_open(to) || to->unanswered;
+    }
+    return all;
+}
+
+router *router_new(cluster *node)
+{
+    router *self = memory_new(1, sizeof *self + node->store.partitions * sizeof(route));
+    self->node = node;
+    self->count = node->store.partitions;
+    char subject[NATS_SUBJECT_SIZE];
+    for (size_t i = 0; i < self->count; i++)
+        self->routes[i].log = publisher_new(
+            node->client, jetstream_subject(&node->store, subject, "log.%zu", i), NULL, NULL);
+    return self;
+}
+
+void router_free(router *self)
+{
+    while (self->waiters)
+        end_wait(self, self->waiters, "the daemon is stopping");
+    for (route *to = self->routes; to < self->routes + self->count; to++) {
+        while (to->unanswered)
+            drop_first(self, to);
+        publisher_free(to->log);
+        filterd_bytes_free(&to->receipts);
+        log_batch_writer_free(&to->open);
+    }
+    routed_model *model = self->models;
+    HASH_CLEAR(hh, self->models);
+    for (routed_model *next; model; model = next) {
+        next = model->hh.next;
+        free(model);
+    }
+    free(self);
+}

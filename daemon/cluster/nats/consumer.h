@@ -1,0 +1,40 @@
+/* Reads a subject of a JetStream stream in order, with no repeat, and no gap but what the stream
+ * has dropped.
+ *
+ * It is an ordered consumer: nothing is acknowledged or redelivered, and at a missing delivery or
+ * heartbeat a new one starts after the last message. It is written here because nats.c's own
+ * blocks, and because the loop has to decide when flow control lets more come. */
+#pragma once
+
+#include "daemon/cluster/nats/client.h"
+
+typedef struct consumer consumer;
+
+consumer *consumer_new(nats_client *client, const char *stream, const char *subject,
+                       uint64_t after);
+void consumer_free(consumer *self);
+
+/* The next message and its place in the stream, valid until consumer_advance. False if none has
+ * come. */
+bool consumer_peek(consumer *self, bytes_reader *message, uint64_t *position);
+void consumer_advance(consumer *self);
+
+/* Goes back, with a new consumer on the server. */
+void consumer_rewind(consumer *self, uint64_t after);
+
+/* How many messages are stored and have not been passed, as far as it has heard. */
+uint64_t consumer_lag(const consumer *self);
+
+/* After a NATS server has been away, its replica may hold other messages in place of some. NATS
+ * puts each consumer on any replica, so a reader that misses something first reads again. */
+#define CONSUMER_REREADS 16
+
+/* Starts as {0}. */
+typedef struct {
+    uint64_t position; /* the furthest at which something was missed */
+    unsigned tries;
+    uint64_t given_up; /* the last at which the tries ran out */
+} consumer_rereads;
+
+/* False once the stream itself must be taken to lack it. */
+bool consumer_may_reread(consumer_rereads *rereads, uint64_t position);

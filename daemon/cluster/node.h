@@ -1,0 +1,47 @@
+/* Several daemons as one, on NATS JetStream. docs/cluster.md gives the design.
+ *
+ * A tick goes from the gateway's router to its partition's log. The partition's owner filters it,
+ * and sends a report through its reporter to the delivery of each daemon that wants one. State and
+ * reports follow from the log alone, so any daemon may compute them, even two at once.
+ *
+ * Each part uses only those before it in the struct below. */
+#pragma once
+
+#include "daemon/cluster/nats/jetstream.h"
+#include "daemon/server.h"
+
+/* How long a request waits for the cluster: twice what a failover or an election may take. */
+#define CLUSTER_PATIENCE_MS 30000
+
+/* This daemon's share of the cluster. */
+typedef struct {
+    server *host;
+    uint64_t session; /* random, for each run of a daemon */
+    char name[128];
+    uint64_t lease_ms;
+    uint64_t checkpoints, repeats; /* counts, for `stats` */
+
+    nats_client *client;
+    jetstream store;
+    struct members *members;
+    struct router *router;
+    struct catalog *catalog;
+    struct patterns *patterns;
+    struct queries *queries;
+    struct delivery *delivery;
+    struct cursors *cursors; /* NULL without a history, like `replays` */
+    struct reporter *reporter;
+    struct partition **partitions; /* NULL where another daemon owns it */
+    struct cluster_replays *replays;
+} cluster;
+
+static inline size_t cluster_partition_of(const cluster *node, const char *stream, size_t size)
+{
+    return wire_partition(wire_digest(stream, size), node->store.partitions);
+}
+
+/* The loop's time in milliseconds. */
+static inline uint64_t cluster_now(const cluster *node)
+{
+    return nats_client_now(node->client);
+}

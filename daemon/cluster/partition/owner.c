@@ -1,0 +1,326 @@
+#include "daemon/cluster/partition/owner.h"
+
+#include <inttypes.h>
+
+#include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/cluster/gateway/router.h"
+#include "daemon/cluster/members.h"
+#include "daemon/cluster/partition/checkpoints.h"
+#include "daemon/cluster/partition/snapshot.h"
+#include "proto/text/json.h"
+
+#define RELOAD_MS 500
+#define SWEEP_MS 500
+
+/* A checkpoint is due when a successor would have this much to filter or to read again, or at this
+ * age; but saving gets at most a tenth of the time and half of the bytes. */
+#define REPLAY_TIME (DURATION_SECOND / 4)
+#define REPLAY_SIZE (16 << 20)
+#define CHECKPOINT_MS 30000
+
+/* Estimates are kept coming for a silent daemon so long, should it only be frozen or cut off. */
+#define FORGET_MS 120000
+
+/* Loads a checkpoint or stores one. */
+typedef struct {
+    jetstream_task task;
+    size_t partition;
+    uint64_t position;
+    filterd_bytes saved;
+} transfer;
+
+struct partition {
+    cluster *node;
+    size_t number;
+    partition_state *state; /* NULL until the checkpoint has come */
+    consumer *log;          /* NULL until it is restored */
+    transfer *transfer;
+    filterd_bytes saved; /* a checkpoint that waits for its models, or for its reports */
+    bool broken;         /* it is to start over at the next poll */
+    consumer_rereads rereads;
+    uint64_t next_load, next_sweep;
+
+    /* Of the last checkpoint: its place, its time, the reporter's count, and what it cost. */
+    uint64_t saved_position, saved_at, saved_reports;
+    int64_t save_work;
+    size_t save_size;
+
+    /* Since then: nanoseconds of filtering, and bytes of the log. */
+    int64_t work;
+    size_t read;
+
+    pubsub_subscription *published; /* with nats_publish */
+    filterd_bytes subject, json;
+};
+
+static void unload(partition *self)
+{
+    members_claim(self->node->members, self->number, NULL);
+    if (self->transfer)
+        self->transfer->task.owner = NULL;
+    if (self->log)
+        consumer_free(self->log);
+    if (self->state && self->published)
+        pubsub_unsubscribe(hub_pubsub(self->state->hub), self->published);
+    if (self->state)
+        state_free(self->state);
+    filterd_bytes_free(&self->saved);
+    filterd_bytes_free(&self->subject);
+    filterd_bytes_free(&self->json);
+    *self = (partition){.node = self->node, .number = self->number, .rereads = self->rereads};
+}
+
+static void start_over(partition *self, const char *cause)
+{
+    if (cause)
+        log_limited("partition %zu: %s; trying again", self->number, cause);
+    unload(self);
+    self->next_load = cluster_now(self->node) + RELOAD_MS;
+}
+
+static void publish_estimate(void *context, const hub_update *update)
+{
+    partition *self = context;
+    self->subject.size = self->json.size = 0;
+    filterd_bytes_printf(&self->subject, "%s.", self->node->host->config->nats_publish);
+    for (const char *at = update->stream; *at; at++)
+        filterd_bytes_append(&self->subject, *at == ' ' ? "%20" : at, *at == ' ' ? 3 : 1);
+    wire_put_byte(&self->subject, 0);
+    filterd_json_estimate(&self->json, filterd_model_describe(update->model), update->stream,
+                          update->estimate);
+    wire_require(&self->subject);
+    wire_require(&self->json);
+    nats_client_publish(self->node->client, (const char *)self->subject.data, NULL, self->json.data,
+                        self->json.size);
+}
+
+static void claim(const partition *self)
+{
+    members_claim(self->node->members, self->number,
+                  &(heartbeat_claim){self->number, self->state->position, consumer_lag(self->log),
+                                     self->state->stats.streams});
+}
+
+static void restore(partition *self)
+{
+    cluster *node = self->node;
+    filterd_error error;
+    state_result result = snapshot_load(self->state, wire_reader(&self->saved), &error);
+    if (result == STATE_FAILED)
+        start_over(self, error.message);
+    if (result != STATE_DONE)
+        return;
+    self->save_size = self->saved.size;
+    filterd_bytes_free(&self->saved);
+    self->saved_position = self->state->position;
+    self->saved_at = cluster_now(node);
+    self->state->holes = self->rereads.given_up;
+    /* A daemon that has had another owner's reports that far drops the warning as a repeat. */
+    if (self->rereads.position > self->saved_position)
+        self->state->warn_at = self->rereads.position;
+    if (node->host->config->nats_publish)
+        self->published = pubsub_subscribe(
+            hub_pubsub(self->state->hub),
+            &(pubsub_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
+            NULL);
+    self->log = state_read_log(self->state);
+    claim(self);
+    log_debug("partition %zu: owned, from position %" PRIu64, self->number, self->saved_position);
+}
+
+static bool run_load(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    return checkpoints_get_newest(&task->store, job->partition, &job->saved, &task->error);
+}
+
+static void on_loaded(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    partition *self = task->owner;
+    if (self) {
+        self->transfer = NULL;
+        self->saved = job->saved;
+        if (task->ok) {
+            self->state = state_new(self->node, self->number, NULL);
+            restore(self);
+        } else {
+            start_over(self, task->error.message);
+        }
+    } else {
+        filterd_bytes_free(&job->saved);
+    }
+    free(job);
+}
+
+static bool run_store(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    return checkpoints_put(&task->store, job->partition, job->position, &job->saved, &task->error);
+}
+
+static void on_stored(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    partition *self = task->owner;
+    if (self) {
+        self->transfer = NULL;
+        self->node->checkpoints += task->ok;
+        if (!task->ok) {
+            log_limited("partition %zu: no checkpoint: %s", self->number, task->error.message);
+            self->saved_position = 0;
+        }
+    }
+    filterd_bytes_free(&job->saved);
+    free(job);
+}
+
+static void start_transfer(partition *self, bool (*run)(jetstream_task *),
+                           void (*done)(jetstream_task *))
+{
+    self->transfer = memory_new(1, sizeof *self->transfer);
+    *self->transfer = (transfer){.task = {.owner = self, .run = run, .done = done},
+                                 .partition = self->number,
+                                 .position = self->saved_position,
+                                 .saved = self->saved};
+    self->saved = (filterd_bytes){0};
+    jetstream_start_task(&self->node->store, self->node->client, &self->transfer->task);
+}
+
+static bool is_checkpoint_due(const partition *self, uint64_t now)
+{
+    uint64_t age = now - self->saved_at;
+    if (self->state->position == self->saved_position)
+        return false;
+    return age >= CHECKPOINT_MS ||
+           age >= (uint64_t)self->node->host->config->checkpoint_every / 1000000 ||
+           (self->work > REPLAY_TIME && self->work > 10 * self->save_work) ||
+           (self->read > REPLAY_SIZE && self->read > self->save_size);
+}
+
+/* A successor reports only what follows the checkpoint, so all before must be stored first. */
+static void checkpoint(partition *self, uint64_t now)
+{
+    if (!self->saved.size && is_checkpoint_due(self, now)) {
+        int64_t began = clock_steady();
+        snapshot_save(self->state, &self->saved);
+        self->saved_position = self->state->position;
+        self->saved_at = now;
+        self->saved_reports = reporter_count(self->node->reporter);
+        self->save_work = clock_steady() - began;
+        self->save_size = self->saved.size;
+        self->work = 0;
+        self->read = 0;
+    }
+    if (self->saved.failed) {
+        log_limited("partition %zu: no checkpoint: out of memory", self->number);
+        filterd_bytes_free(&self->saved);
+        self->saved.failed = false;
+    }
+    if (self->saved.size && reporter_has_stored(self->node->reporter, self->saved_reports))
+        start_transfer(self, run_store, on_stored);
+}
+
+/* What depends on a clock goes through the log, so that a successor repeats it. */
+static void keep_time(partition *self)
+{
+    cluster *node = self->node;
+    if (consumer_lag(self->log) < 2 && !node->host->backend.trouble &&
+        state_needs_sweeps(self->state))
+        router_add(node->router, self->number, &(wire_record){.kind = RECORD_SWEEP});
+    uint64_t clock = members_clock(node->members);
+    for (session *at = self->state->sessions.list; at; at = at->next) {
+        if (!at->patterns.size || !at->missing_since || members_has(node->members, at->id)) {
+            at->missing_since = clock;
+        } else if (clock > at->missing_since + FORGET_MS) {
+            at->missing_since = clock;
+            router_add(node->router, self->number,
+                       &(wire_record){.kind = RECORD_FORGET, .number = at->id});
+        }
+    }
+}
+
+void partition_poll(partition *self)
+{
+    uint64_t now = cluster_now(self->node);
+    if (self->broken) {
+        start_over(self, NULL);
+    } else if (!self->state) {
+        if (!self->transfer && now >= self->next_load && nats_client_connection(self->node->client))
+            start_transfer(self, run_load, on_loaded);
+    } else if (!self->log) {
+        restore(self);
+    } else {
+        claim(self); /* its lag grows even while it cannot step */
+        if (!self->transfer && nats_client_connection(self->node->client))
+            checkpoint(self, now);
+        if (now >= self->next_sweep) {
+            self->next_sweep = now + SWEEP_MS;
+            keep_time(self);
+        }
+    }
+}
+
+static void meet_hole(partition *self, uint64_t position)
+{
+    if (consumer_may_reread(&self->rereads, position)) {
+        if (self->rereads.tries == 1)
+            log_warning("partition %zu: a batch is missing before %" PRIu64
+                        " in this copy of the log; trying the others",
+                        self->number, position);
+        unload(self);
+    } else {
+        log_error("partition %zu: JetStream has lost a batch before %" PRIu64
+                  "; going on without it",
+                  self->number, position);
+        self->state->holes = position;
+    }
+}
+
+bool partition_step(partition *self)
+{
+    bytes_reader batch;
+    uint64_t position;
+    if (!self->log || self->broken || reporter_is_full(self->node->reporter) ||
+        !consumer_peek(self->log, &batch, &position))
+        return false;
+    if (position != self->state->position + 1) {
+        /* As a rule another owner has got further, and left a checkpoint. */
+        log_limited("partition %zu: the log goes on at %" PRIu64 ", not %" PRIu64
+                    "; looking for a later checkpoint",
+                    self->number, position, self->state->position + 1);
+        self->broken = true;
+        return false;
+    }
+    int64_t began = clock_steady();
+    state_result result = state_apply(self->state, batch);
+    if (result == STATE_FAILED) {
+        log_limited("partition %zu: a later release writes to it; upgrade this daemon",
+                    self->number);
+        self->broken = true;
+    }
+    if (result == STATE_HOLE)
+        meet_hole(self, position);
+    if (result != STATE_DONE)
+        return false;
+    self->work += clock_steady() - began;
+    self->read += batch.size;
+    consumer_advance(self->log);
+    claim(self);
+    return true;
+}
+
+partition *partition_new(cluster *node, size_t number)
+{
+    partition *self = memory_new(1, sizeof *self);
+    *self = (partition){.node = node, .number = number};
+    return self;
+}
+
+void partition_free(partition *self)
+{
+    unload(self);
+    free(self);
+}

@@ -1,0 +1,118 @@
+#include "daemon/cluster/partition/reporter.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "daemon/cluster/members.h"
+#include "daemon/cluster/nats/publisher.h"
+#include "proto/cluster/fragments.h"
+
+#define MAX_BACKLOG (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
+
+typedef struct queue {
+    filterd_bytes parcel; /* first, so that it can be cast back */
+    uint64_t first;       /* the count of the parcel's first report */
+    uint64_t session, sender, parcels;
+    publisher *out;
+    struct queue *next;
+} queue;
+
+struct reporter {
+    cluster *node;
+    queue *queues;
+    uint64_t reports;
+};
+
+reporter *reporter_new(cluster *node)
+{
+    reporter *self = memory_new(1, sizeof *self);
+    self->node = node;
+    return self;
+}
+
+static void drop(queue **link)
+{
+    queue *gone = *link;
+    *link = gone->next;
+    publisher_free(gone->out);
+    filterd_bytes_free(&gone->parcel);
+    free(gone);
+}
+
+void reporter_free(reporter *self)
+{
+    while (self->queues)
+        drop(&self->queues);
+    free(self);
+}
+
+filterd_bytes *reporter_begin(reporter *self, uint64_t session)
+{
+    queue *to;
+    LL_SEARCH_SCALAR(self->queues, to, session, session);
+    if (!to) {
+        char subject[NATS_SUBJECT_SIZE];
+        jetstream_subject(&self->node->store, subject, "report.%" PRIx64, session);
+        to = memory_new(1, sizeof *to);
+        *to = (queue){.session = session,
+                      .sender = nats_client_random(),
+                      .out = publisher_new(self->node->client, subject, NULL, NULL)};
+        LL_PREPEND(self->queues, to);
+    }
+    self->reports++;
+    if (!to->parcel.size)
+        to->first = self->reports;
+    return &to->parcel;
+}
+
+static void send_parcel(queue *to)
+{
+    to->parcels++;
+    for (size_t at = 0; at < to->parcel.size; at += FRAGMENT_SIZE)
+        publisher_add(to->out, fragments_cut(to->sender, to->parcels, wire_reader(&to->parcel), at),
+                      to->first);
+    if (to->parcel.size > MAX_BACKLOG) /* a large answer's memory is not kept */
+        filterd_bytes_free(&to->parcel);
+    to->parcel.size = 0;
+}
+
+void reporter_end(filterd_bytes *parcel)
+{
+    wire_require(parcel);
+    if (parcel->size > FRAGMENT_SIZE / 2) /* another report like it might not fit the message */
+        send_parcel((queue *)parcel);
+}
+
+void reporter_turn(reporter *self)
+{
+    for (queue **link = &self->queues, *at; (at = *link);) {
+        if (at->parcel.size && !publisher_backlog(at->out))
+            send_parcel(at);
+        if (publisher_backlog(at->out) || members_has(self->node->members, at->session))
+            link = &at->next;
+        else
+            drop(link);
+    }
+}
+
+bool reporter_is_full(const reporter *self)
+{
+    for (const queue *at = self->queues; at; at = at->next)
+        if (publisher_backlog(at->out) > MAX_BACKLOG)
+            return true;
+    return false;
+}
+
+uint64_t reporter_count(const reporter *self)
+{
+    return self->reports;
+}
+
+bool reporter_has_stored(const reporter *self, uint64_t count)
+{
+    for (const queue *at = self->queues; at; at = at->next)
+        if ((at->parcel.size && at->first <= count) || publisher_first_tag(at->out) <= count)
+            return false;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* Takes the reports of this daemon's partitions to their sessions, each session's in order. Those
+ * of all partitions share parcels, which JetStream stores. */
+#pragma once
+
+#include "daemon/cluster/node.h"
+
+typedef struct reporter reporter;
+
+reporter *reporter_new(cluster *node);
+void reporter_free(reporter *self);
+
+/* Where to append one whole report for the session. It stays valid until reporter_end. */
+filterd_bytes *reporter_begin(reporter *self, uint64_t session);
+void reporter_end(filterd_bytes *parcel);
+
+/* Sends what has gathered for each session whose last parcel is stored, and drops the queues of
+ * sessions that have gone. */
+void reporter_turn(reporter *self);
+
+/* Whether so much waits that the partitions should. */
+bool reporter_is_full(const reporter *self);
+
+/* How many reports there have been, and whether JetStream has the first so many. */
+uint64_t reporter_count(const reporter *self);
+bool reporter_has_stored(const reporter *self, uint64_t count);

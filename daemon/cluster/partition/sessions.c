@@ -1,0 +1,227 @@
+#include "daemon/cluster/partition/sessions.h"
+
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "proto/rpc/names.h"
+
+/* So many are kept, that a batch which is sent again after a long freeze is known for a repeat. */
+#define MAX_SESSIONS 4096
+
+static void drop(sessions *self, session *gone)
+{
+    session_subscribe(gone, (bytes_reader){0});
+    DL_DELETE(self->list, gone);
+    self->count--;
+    filterd_bytes_free(&gone->patterns);
+    filterd_bytes_free(&gone->subscriptions);
+    filterd_bytes_free(&gone->models);
+    filterd_bytes_free(&gone->forms);
+    free(gone);
+}
+
+void sessions_free(sessions *self)
+{
+    while (self->list)
+        drop(self, self->list);
+    for (partition_model *at = self->models, *next; at; at = next) {
+        next = at->next;
+        free(at);
+    }
+}
+
+session *sessions_find(const sessions *self, uint64_t id)
+{
+    session *first = self->list;
+    for (session *at = first ? first->prev : NULL; at; at = at == first ? NULL : at->prev)
+        if (at->id == id)
+            return at;
+    return NULL;
+}
+
+session *sessions_hear(sessions *self, uint64_t id)
+{
+    session *heard = sessions_find(self, id);
+    if (heard) {
+        DL_DELETE(self->list, heard);
+    } else {
+        session *oldest = self->list;
+        while (oldest && oldest->patterns.size)
+            oldest = oldest->next;
+        if (oldest && self->count >= MAX_SESSIONS)
+            drop(self, oldest);
+        heard = memory_new(1, sizeof *heard);
+        *heard = (session){.all = self, .id = id};
+        self->count++;
+    }
+    DL_APPEND(self->list, heard);
+    return heard;
+}
+
+static filterd_bytes *begin_report(session *self)
+{
+    if (!self->parcel) {
+        self->parcel = reporter_begin(self->all->reporter, self->id);
+        self->start = self->parcel->size;
+        wire_add(self->parcel, sizeof(report_head));
+        LL_PREPEND2(self->all->reporting, self, next_reporting);
+    }
+    return self->parcel;
+}
+
+void session_add_item(session *self, const report_item *item)
+{
+    report_put_item(begin_report(self), item);
+}
+
+/* A form belongs to one model of the hub, and none changes within a batch. */
+static uint16_t place_model(session *self, const rpc_template *form)
+{
+    size_t count = self->forms.size / sizeof(void *);
+    for (size_t i = 0; i < count; i++)
+        if (((const void **)self->forms.data)[i] == form)
+            return (uint16_t)i;
+    *(const void **)wire_add(&self->forms, sizeof(void *)) = form;
+    for (const partition_model *at = self->all->models; at; at = at->next)
+        if (at->model->form == form)
+            wire_put_model(&self->models, &at->named);
+    return (uint16_t)count;
+}
+
+static bytes_reader values_of(const filterd_model *model, const filterd_estimate *estimate)
+{
+    size_t count = estimate->values ? filterd_model_describe(model)->layout.size : 0;
+    return (bytes_reader){(const uint8_t *)estimate->values, count * sizeof(double), false};
+}
+
+static void add_estimate(session *self, uint8_t kind, uint32_t tick, const hub_update *update)
+{
+    const filterd_estimate *estimate = update->estimate;
+    session_add_item(self, &(report_item){.estimate = {.kind = kind,
+                                                       .engines = (uint8_t)estimate->engines,
+                                                       .name_size = (uint16_t)update->stream_size,
+                                                       .model = place_model(self, update->form),
+                                                       .tick = tick,
+                                                       .flags = estimate->flags,
+                                                       .seq = estimate->seq,
+                                                       .alarms = estimate->alarms,
+                                                       .t = estimate->t},
+                                          .stream = update->stream,
+                                          .data = values_of(update->model, estimate)});
+}
+
+static void on_estimate(void *context, const hub_update *update)
+{
+    session *self = context;
+    if (self->last_stream == update->stream && self->last_seq == update->estimate->seq)
+        return;
+    self->last_stream = update->stream;
+    self->last_seq = update->estimate->seq;
+    add_estimate(self, REPORT_ESTIMATE, 0, update);
+}
+
+static void on_event(void *context, const pubsub_event *event)
+{
+    session *self = context;
+    const pubsub_event *last = &self->last_event;
+    if (!event->stream ||
+        (last->stream == event->stream && last->kind == event->kind && last->seq == event->seq &&
+         last->alarm == event->alarm && last->on == event->on))
+        return;
+    self->last_event = *event;
+    report_event head = {REPORT_EVENT, (uint8_t)event->kind, event->on, event->seq, event->t};
+    session_add_item(self, &(report_item){.event = head,
+                                          .stream = event->stream,
+                                          .text = event->alarm ? event->alarm : ""});
+    if (event->kind == PUBSUB_EXPIRED)
+        self->last_stream = NULL; /* a new stream may get its address */
+}
+
+void session_subscribe(session *self, bytes_reader patterns)
+{
+    pubsub *subscribers = hub_pubsub(self->all->hub);
+    for (size_t i = 0; i < self->subscriptions.size / sizeof(void *); i++)
+        pubsub_unsubscribe(subscribers, ((void **)self->subscriptions.data)[i]);
+    self->subscriptions.size = self->patterns.size = 0;
+    self->last_stream = NULL;
+    if (!self->all->reporter || !patterns.size || patterns.data[patterns.size - 1])
+        return;
+    memcpy(wire_add(&self->patterns, patterns.size), patterns.data, patterns.size);
+    pubsub_subscriber subscriber = {.context = self, .estimate = on_estimate, .event = on_event};
+    for (size_t at = 0; at < patterns.size; at += strlen(subscriber.pattern) + 1) {
+        subscriber.pattern = (const char *)patterns.data + at;
+        void *added = pubsub_subscribe(subscribers, &subscriber, NULL);
+        if (added)
+            *(void **)wire_add(&self->subscriptions, sizeof added) = added;
+    }
+}
+
+static void add_status(session *self, const hub_stream *stream)
+{
+    filterd_estimate last;
+    if (!filterd_stream_last(stream->named.state, &last))
+        last = (filterd_estimate){.t = filterd_stream_time(stream->named.state)};
+    session_add_item(self,
+                     &(report_item){.status = {.kind = REPORT_STATUS,
+                                               .engines = (uint8_t)last.engines,
+                                               .silent = stream->silent,
+                                               .model = place_model(self, stream->model->form),
+                                               .flags = last.flags,
+                                               .seq = filterd_stream_seq(stream->named.state),
+                                               .alarms = last.alarms,
+                                               .t = last.t,
+                                               .seen = stream->named.seen,
+                                               .nis = stream->health.nis,
+                                               .w2 = stream->health.w2},
+                                    .stream = stream->named.name,
+                                    .data = values_of(stream->model->model, &last)});
+}
+
+void session_add_statuses(session *self, const char *pattern)
+{
+    if (!names_check_pattern(pattern, strlen(pattern), NULL))
+        return;
+    for (const partition_model *at = self->all->models; at; at = at->next)
+        for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream))
+            if (at->model->serving && names_match(pattern, stream->named.name))
+                add_status(self, stream);
+}
+
+void session_add_outcome(session *self, const hub_outcome *outcome)
+{
+    if (outcome->update) {
+        add_estimate(self, REPORT_CONFIRMATION, (uint32_t)outcome->tag, outcome->update);
+        return;
+    }
+    session_add_item(self, &(report_item){.refusal = {.kind = REPORT_REFUSAL,
+                                                      .code = (uint8_t)outcome->code,
+                                                      .has_id = outcome->id != NULL,
+                                                      .tick = (uint32_t)outcome->tag,
+                                                      .t = outcome->t,
+                                                      .id = outcome->id ? outcome->id->number : 0},
+                                          .stream = outcome->stream,
+                                          .text = outcome->cause});
+}
+
+void sessions_report(sessions *self, session *origin, size_t partition, uint64_t position)
+{
+    begin_report(origin);
+    for (session *at = self->reporting; at; at = at->next_reporting) {
+        wire_require(at->parcel);
+        wire_require(&at->models);
+        report_head head = {.partition = (uint32_t)partition,
+                            .models_size = (uint32_t)at->models.size,
+                            .items_size = at->parcel->size - at->start - sizeof head,
+                            .position = position,
+                            .previous = at->reported,
+                            .batch = at == origin ? origin->batch : 0};
+        memcpy(at->parcel->data + at->start, &head, sizeof head);
+        filterd_bytes_append(at->parcel, at->models.data, at->models.size);
+        reporter_end(at->parcel);
+        at->reported = position;
+        at->models.size = at->forms.size = 0;
+        at->last_stream = at->last_event.stream = NULL;
+        at->parcel = NULL;
+    }
+    self->reporting = NULL;
+}

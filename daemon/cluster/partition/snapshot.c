@@ -1,0 +1,91 @@
+#include "daemon/cluster/partition/snapshot.h"
+
+#include "proto/rpc/names.h"
+
+#define STREAM_FORMAT 1
+
+static void save_stream(const hub_stream *stream, filterd_bytes *out)
+{
+    filterd_bytes_u64(out, STREAM_FORMAT);
+    filterd_bytes_u64(out, (uint64_t)stream->named.seen);
+    filterd_bytes_u64(out, stream->silent);
+    named_stream_save(&stream->named, out);
+}
+
+void snapshot_save(const partition_state *state, filterd_bytes *out)
+{
+    filterd_bytes part = {0};
+    filterd_bytes_u64(out, WIRE_FORMAT);
+    filterd_bytes_u64(out, state->position);
+    for (const partition_model *at = state->sessions.models; at; at = at->next)
+        wire_put_model(&part, &at->named);
+    wire_put_blob(out, part.data, part.size);
+
+    filterd_bytes_u64(out, state->sessions.count);
+    for (const session *at = state->sessions.list; at; at = at->next) {
+        filterd_bytes_u64(out, at->id);
+        filterd_bytes_u64(out, at->batch);
+        filterd_bytes_u64(out, at->reported);
+        wire_put_blob(out, at->patterns.data, at->patterns.size);
+    }
+
+    for (const partition_model *at = state->sessions.models; at; at = at->next) {
+        for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream)) {
+            part.size = 0;
+            save_stream(stream, &part);
+            wire_put_text(out, stream->named.name);
+            wire_put_blob(out, part.data, part.size);
+        }
+    }
+    out->failed |= part.failed;
+    filterd_bytes_free(&part);
+}
+
+static bool load_stream(hub *streams, const char *name, bytes_reader in, filterd_error *error)
+{
+    hub_model *model = hub_find_model(streams, name, strcspn(name, "."));
+    if (!model || !names_check_stream(name, strlen(name), NULL) ||
+        bytes_read_u64(&in) != STREAM_FORMAT)
+        return filterd_fail(error, 0, "%s was saved in a layout that this release does not know",
+                            name);
+    hub_stream *stream = hub_add(streams, model, name, strlen(name));
+    if (!stream)
+        return filterd_fail(error, 0, "out of memory");
+    stream->named.seen = (int64_t)bytes_read_u64(&in);
+    bool silent = bytes_read_u64(&in);
+    if (!named_stream_load(&stream->named, in, error))
+        return false;
+    hub_restore_alarms(stream, silent);
+    return true;
+}
+
+state_result snapshot_load(partition_state *state, bytes_reader in, filterd_error *error)
+{
+    if (!in.size)
+        return STATE_DONE;
+    filterd_error_set(error, 0, "its checkpoint is in a format that this release does not know");
+    if (bytes_read_u64(&in) != WIRE_FORMAT)
+        return STATE_FAILED;
+    uint64_t position = bytes_read_u64(&in);
+    bytes_reader models = wire_blob(&in);
+    if (!state_has_models(state, models))
+        return STATE_WAITING;
+    state->position = position;
+    state_take_models(state, models);
+
+    for (uint64_t left = bytes_read_u64(&in); left && !in.failed; left--) {
+        session *heard = sessions_hear(&state->sessions, bytes_read_u64(&in));
+        heard->batch = bytes_read_u64(&in);
+        heard->reported = bytes_read_u64(&in);
+        session_subscribe(heard, wire_blob(&in));
+    }
+    while (in.size && !in.failed) {
+        const char *name = wire_text(&in);
+        bytes_reader saved = wire_blob(&in);
+        if (state->pattern && !names_match(state->pattern, name))
+            state->skipped++;
+        else if (!load_stream(state->hub, name, saved, error))
+            return STATE_FAILED;
+    }
+    return in.failed ? STATE_FAILED : STATE_DONE;
+}
