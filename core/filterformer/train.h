@@ -16,6 +16,26 @@ typedef struct {
     const learn_progress *progress; /* may be NULL */
 } filterformer_training;
 
+/* Weights that are further from the exact filter than this many of its deviations fail. */
+#define FILTERFORMER_MOST_ERROR 0.25
+
+/* The mean W2 distance to the exact filter, over that filter's deviation. */
+typedef struct {
+    size_t ticks; /* 0 if there were none to score */
+    double all;   /* of the states together, which the one in the largest units dominates */
+    double worst; /* of any one state, in its own deviations */
+    size_t worst_state;
+} filterformer_error;
+
+/* What a new recording can expect, from labels that the network which was scored never saw. */
+typedef struct {
+    size_t parts;       /* that were scored; 0 without labels */
+    bool recordings;    /* the parts are made of whole recordings, and not of stretches */
+    double independent; /* the errors are worth this many independent ones, for the worst state */
+    double rmse;
+    double coverage, least_coverage; /* of the 95% intervals: in all parts, and in the worst */
+} filterformer_outlook;
+
 typedef struct {
     bool horizon;
     double span, gap; /* in the model's time unit */
@@ -24,12 +44,13 @@ typedef struct {
     double rounding; /* what 16-bit products change, in deviations; NaN if they were not tried */
     bool rounded;    /* they will be used */
 
-    /* Held-out scores; NaN where they do not apply. */
-    double simulated_error, recorded_error; /* mean W2 over the reference's deviation */
-    double rmse, loglik, coverage;          /* against labels */
+    filterformer_error simulated, recorded; /* on held-out ticks */
+    filterformer_outlook labels;
+    bool passed;         /* the held-out check */
+    filterd_error fault; /* why not */
 } filterformer_summary;
 
-/* The weights, the same for the same arguments on one machine; or NULL. Any engines that the model
- * has are ignored. */
+/* The weights, the same for the same arguments on one machine; or NULL. They must not be served
+ * unless they have passed. Any engines that the model has are ignored. */
 tensors *filterformer_train(const filterd_model *model, const filterformer_training *training,
                             filterformer_summary *summary, filterd_error *error);

@@ -10,8 +10,7 @@
 #include "core/filterformer/rounded.h"
 #include "core/filterformer/settings.h"
 
-/* Of the tensors, and of the inputs that the encoder makes. The second only adds the hardswish,
- * which a reader of the first would take for the swish. */
+/* The version of the tensors and of the encoder's inputs. The first lacks the hardswish. */
 #define FIRST_LAYOUT "1"
 #define LAYOUT "2"
 #define SIGNAL_COLUMNS 6
@@ -224,7 +223,7 @@ tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *
     tensors *set = tensors_new();
     nn_activation activation = weights->net->shape.activation;
     tensors_add_note(set, "engine", "filterformer");
-    tensors_add_note(set, "layout", activation == NN_HARDSWISH ? LAYOUT : FIRST_LAYOUT);
+    tensors_add_note(set, "layout", LAYOUT);
     tensors_add_note(set, "system", arena_printf(set->pool, "%016" PRIx64, weights->system_hash));
     tensors_add_note(set, "mode", weights->encoder->horizon ? "horizon" : "window");
     tensors_add_note(set, "activation", nn_activation_names[activation]);

@@ -1,6 +1,5 @@
 #include "core/learn/quantile.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 static int ascending(const void *a, const void *b)
@@ -14,5 +13,5 @@ double learn_quantile(double *values, size_t count, double share)
     if (!count)
         return NAN;
     qsort(values, count, sizeof *values, ascending);
-    return values[(size_t)lround(share * (double)(count - 1))];
+    return learn_sorted_quantile(values, count, share);
 }

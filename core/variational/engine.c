@@ -9,10 +9,8 @@
 #include "core/variational/smoother.h"
 #include "core/variational/weights.h"
 
-#define WARMING_TICKS                                                                              \
-    16               /* after which a filter that joined late has mostly forgotten its prior       \
-                      */
-#define FAMILIAR 1.0 /* deviations past the training range that a reading may lie unflagged */
+#define WARMING_TICKS 16 /* in which a filter that joins a running stream forgets its prior */
+#define FAMILIAR 1.0     /* deviations past the training range that a reading may lie unflagged */
 
 typedef struct {
     learned_engine base;

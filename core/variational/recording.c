@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/learn/quantile.h"
 
 #define TAIL 0.01       /* the bulk of a sample leaves out this share at each end */
 #define SPIKE_REACH 3   /* a spike lies this many widths of the bulk outside it */
@@ -40,17 +41,6 @@ variational_recording variational_recording_slice(const variational_recording *r
                                    .values = recording->values + first * recording->channels};
 }
 
-static int ascending(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double quantile(const double *sorted, size_t count, double share)
-{
-    return sorted[(size_t)round(share * (double)(count - 1))];
-}
-
 /* Gathers the values that a channel has, in order. */
 static size_t column(const variational_recording *recording, size_t k, double *out)
 {
@@ -76,8 +66,8 @@ variational_recording variational_recording_despike(const variational_recording 
         size_t count = column(recording, k, sorted);
         if (!count)
             continue;
-        qsort(sorted, count, sizeof *sorted, ascending);
-        double low = quantile(sorted, count, TAIL), high = quantile(sorted, count, 1 - TAIL);
+        double low = learn_quantile(sorted, count, TAIL),
+               high = learn_sorted_quantile(sorted, count, 1 - TAIL);
         double reach = SPIKE_REACH * (high - low);
         for (size_t t = 0; t < clean.count && reach > 0; t++) {
             double *value = &clean.values[t * m + k];
@@ -103,15 +93,15 @@ static double typical_gap(const variational_recording *recording, double *sorted
     }
     if (!count)
         return 1;
-    qsort(sorted, count, sizeof *sorted, ascending);
-    double longest = PAUSE * quantile(sorted, count, 0.9), total = 0;
+    double longest = PAUSE * learn_quantile(sorted, count, 0.9), total = 0;
     size_t used = 0;
     while (used < count && sorted[used] <= longest)
         total += sorted[used++];
-    double mean = total / (double)(used + equal), median = quantile(sorted, count, 0.5);
+    double mean = total / (double)(used + equal),
+           median = learn_sorted_quantile(sorted, count, 0.5);
     /* A regular feed that drops some ticks keeps its period. */
-    return !equal && quantile(sorted, count, 0.1) > 0.99 * median &&
-                   quantile(sorted, count, 0.75) < 1.01 * median
+    return !equal && learn_sorted_quantile(sorted, count, 0.1) > 0.99 * median &&
+                   learn_sorted_quantile(sorted, count, 0.75) < 1.01 * median
                ? median
                : mean;
 }
@@ -153,8 +143,7 @@ static double measure_steps(double *values, size_t count, double *floor)
     double step = fmax(sqrt(square / (double)count), LEAST_STEP);
     *floor = FLOOR * step * step;
     if (moves && (double)moves < (1 - REPEATS) * (double)(count - 1)) {
-        qsort(values, moves, sizeof *values, ascending);
-        double grid = quantile(values, moves, 0.25);
+        double grid = learn_quantile(values, moves, 0.25);
         *floor = fmax(*floor, grid * grid / 12);
     }
     return step;

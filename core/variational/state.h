@@ -11,8 +11,7 @@
  * or, per channel, how many readings in a row were surprises (negative for those below). */
 enum {
     STATE_STARTED,
-    STATE_GAP, /* before the last tick, in typical gaps; infinite if x does not depend on the past
-                */
+    STATE_GAP, /* before the last tick, in typical gaps; infinite if x started afresh there */
     STATE_MEAN
 };
 

@@ -10,9 +10,10 @@
 
 #define DEFAULT_HIDDEN 32
 #define MOST_HELD_OUT 8192 /* ticks: more would slow each check, and decide no better */
-#define LEAD_IN 64         /* ticks that settle the filter before the held-out ones */
-#define SEARCH_STEPS 1000  /* enough to rank shapes */
-#define TICKS_A_STEP 3.5   /* a full run then sees each tick about 150 times */
+#define TESTED 3   /* the last third of them choose nothing, so that they can judge the result */
+#define LEAD_IN 64 /* ticks that settle the filter before the held-out ones */
+#define SEARCH_STEPS 1000 /* enough to rank shapes */
+#define TICKS_A_STEP 3.5  /* a full run then sees each tick about 150 times */
 #define LEAST_STEPS 2000
 #define MOST_STEPS 12000
 #define WORTHWHILE 0.01 /* nats a tick that each added state, or the networks, must gain */
@@ -133,7 +134,8 @@ bool variational_train(const variational_recording *recording, const char *const
                        filterd_error *error)
 {
     size_t held = (size_t)fmin(ceil(settings->holdout * (double)recording->count), MOST_HELD_OUT);
-    *out = (variational_outcome){.trained = recording->count - held, .held_out = held};
+    *out = (variational_outcome){.trained = recording->count - held,
+                                 .validated = held - held / TESTED};
     variational_recording clean = variational_recording_despike(recording, &out->spikes);
     variational_recording part = variational_recording_slice(&clean, 0, out->trained);
     if (!check(&part, recording->count, channel_names, error)) {
@@ -143,8 +145,8 @@ bool variational_train(const variational_recording *recording, const char *const
 
     trial_data data = {.window = settings->window, .seed = seed, .progress = progress};
     data.lead_in = part.count < LEAD_IN ? part.count : LEAD_IN;
-    data.held_out =
-        variational_recording_slice(&clean, part.count - data.lead_in, data.lead_in + held);
+    data.held_out = variational_recording_slice(&clean, part.count - data.lead_in,
+                                                data.lead_in + out->validated);
     variational_recording_measure(&part, &data.units, data.steps);
     data.series = variational_series(&part, &data.units, settings->window / 2);
 

@@ -13,7 +13,7 @@
 typedef struct {
     variational_model *model;
     variational_model *linear; /* the best one without networks, to compare with */
-    size_t trained, held_out;  /* ticks: the first of the recording, and the rest */
+    size_t trained, validated; /* ticks: the first, and the next, which chose the model */
     size_t spikes;             /* values that were left out */
     size_t best_step, steps;   /* the weights kept are from the first of these */
 } variational_outcome;

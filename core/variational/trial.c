@@ -11,9 +11,8 @@
 #include "core/variational/series.h"
 #include "core/variational/start.h"
 
-#define WEIGHT_DECAY                                                                               \
-    0.1                /* on what hidden units add, which pulls the model towards a linear one     \
-                        */
+/* The decay acts on what hidden units add, which pulls the model towards a linear one. */
+#define WEIGHT_DECAY 0.1
 #define WARMUP 50      /* steps, while Adam's second moment settles */
 #define AVERAGING 0.02 /* what is scored is a running mean of the weights, which is less noisy */
 #define CHECKS 20      /* of the held-out score, in a whole run */

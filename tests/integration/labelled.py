@@ -1,5 +1,6 @@
 """Systems that have no exact Gaussian filter, as recordings with their true states."""
 import numpy as np
+import pandas as pd
 
 GAP = 0.02
 
@@ -87,3 +88,19 @@ def particle_loglik(y, x, particles, seed=0):
         chosen = np.searchsorted((np.cumsum(weights, axis=1) + rows).ravel(), marks + rows)
         cloud = cloud.ravel()[np.minimum(chosen, cloud.size - 1)]
     return total / ticks
+
+
+BATTERY_MODEL = "format: 1\nfields: [volts, amps]\nstate: [charge]\n"
+
+
+def batteries(seed, cells, ticks):
+    """One discharge of each cell. Cells differ in resistance, and their meters in offset."""
+    random, tables = np.random.default_rng(seed), []
+    for cell in range(cells):
+        amps = np.repeat(random.uniform(0, 2, ticks // 50), 50)
+        charge = 1 - random.uniform(0.8, 0.95) * amps.cumsum() / amps.sum()
+        volts = (3.3 + 0.8 * charge - 0.3 * np.exp(-10 * charge) + random.normal(0, 0.01)
+                 - random.normal(0.05, 0.005) * amps + random.normal(0, 0.01, ticks))
+        tables.append(pd.DataFrame({"cell": cell, "t": np.arange(ticks), "volts": volts,
+                                    "amps": amps, "charge": charge}))
+    return pd.concat(tables)

@@ -82,13 +82,12 @@ def error(filterctl, path, *args, table=None):
 def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows,
                                                     precision, tolerance):
     path = model(text + f"filterformer: {{{settings}, dt: 0.05, precision: {precision}}}\n")
-    filterctl("train", path, "--steps", 30)
+    filterctl("train", path, "--steps", 30, "--force")
     table = simulate(filterctl, path, 120, 0.05)
     table.loc[[3, 4, 5, 30, 77], "a"] = table.loc[[5, 9, 31, 100], "b"] = np.nan
     estimates = run(filterctl, path, table)
     notes, w = weights_numpy.read(weights_of(path))
     assert list(w["signals"][:, 4]) == [0, follows]
-    assert notes["layout"] == ("1" if "activation" in settings else "2")
     assert ("rounding.centre" in w) == (precision == "auto")
 
     t = (table.t - table.t[0]).to_numpy()
@@ -120,19 +119,19 @@ def test_rounding_is_as_small_as_train_says(filterctl, model):
 
 def test_a_seed_gives_the_same_weights_and_damaged_ones_can_be_replaced(filterctl, model):
     path = model(WALK)
-    filterctl("train", path, "--steps", 10, "--seed", 5)
+    filterctl("train", path, "--steps", 10, "--force", "--seed", 5)
     first = weights_of(path).read_bytes()
     weights_of(path).write_bytes(first[:-1])
     assert "m.filterformer.safetensors: the checksum" in filterctl("eval", path, status=1).stderr
-    filterctl("train", path, "--steps", 10, "--seed", 5)
+    filterctl("train", path, "--steps", 10, "--force", "--seed", 5)
     assert weights_of(path).read_bytes() == first
-    filterctl("train", path, "--steps", 10, "--seed", 6)
+    filterctl("train", path, "--steps", 10, "--force", "--seed", 6)
     assert weights_of(path).read_bytes() != first
 
 
 def test_weights_for_another_system_are_stale(filterctl, model):
     path = model(WALK)
-    filterctl("train", path, "--steps", 10)
+    filterctl("train", path, "--steps", 10, "--force")
     ticks = pd.DataFrame({"t": [0, 1], "y": [1, 2]})
     assert "stale" not in run(filterctl, path, ticks)[1]["flags"]
     model(WALK.replace("noise: 1", "noise: 2"))
@@ -213,9 +212,74 @@ def test_a_cheap_sensor_is_calibrated_from_sparse_labels(filterctl, model, tmp_p
     assert got["filterformer"]["labels"]["coverage"] > 0.85
 
 
+def test_weights_that_fail_their_check_replace_nothing(filterctl, model):
+    path = model(case("oscillator"))
+    weights_of(path).write_bytes(b"the weights in service")
+    done = filterctl("train", path, "--steps", 2, status=1)
+    assert "nothing was written" in done.stderr and "deviations from the exact" in done.stderr
+    assert weights_of(path).read_bytes() == b"the weights in service"
+    assert "fail their check" in filterctl("train", path, "--steps", 2, "--force").stdout
+    assert error(filterctl, path, "--ticks", 1000) > 0.25
+
+
+def test_a_state_in_small_units_cannot_hide_behind_a_large_one(filterctl, model):
+    path = model("""format: 1
+fields: [a, b]
+state: [large, small]
+signal: {a1: {diag: [-5, -0.0001]}, b1: {diag: [1000, 1e-6]}}
+samples: {H: [[0, 0], [0, 1]], R: {diag: [1, 1e-6]}}
+prior: stationary
+filterformer: {window: 20, level: no}
+""")
+    done = filterctl("train", path, "--steps", 100, "--dt", 1, status=1)
+    assert float(re.search(r"simulated paths: (\S+)", done.stdout)[1]) < 0.25
+    assert "`small`" in done.stderr
+
+
+def test_labels_that_the_readings_do_not_tell_fail(filterctl, model):
+    random = np.random.default_rng(1)
+    table = pd.DataFrame({"t": np.arange(1200), "y": random.normal(size=1200),
+                          "x": np.repeat([1, 5, 2], 400) + random.normal(size=1200),
+                          "key": np.repeat(list("abc"), 400)})
+    path = model("format: 1\nfields: [y]\nstate: [x]\n")
+    done = filterctl("train", path, "-", "--labels", "--key", "key", "--steps", 20, status=1,
+                     stdin=table.to_csv(index=False))
+    assert "and a constant by" in done.stderr and not weights_of(path).exists()
+
+
+@pytest.mark.heavy
+def test_a_slow_state_is_covered_on_new_recordings_as_train_says(filterctl, model):
+    path = model(labelled.BATTERY_MODEL)
+    said = filterctl("train", path, "-", "--labels", "--key", "cell", "--steps", 150,
+                     stdin=labelled.batteries(1, 4, 2000).to_csv(index=False)).stdout
+    rmse, coverage = map(float, re.search(r"new recording: RMSE (\S+), coverage (\S+)%", said).groups())
+    got = scores(filterctl, path, "--key", "cell", table=labelled.batteries(2, 30, 2000))
+    assert got["filterformer"]["labels"]["coverage"] == pytest.approx(coverage / 100, abs=0.06)
+    assert rmse / 2 < got["filterformer"]["labels"]["rmse"] < min(2 * rmse, 0.05)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("sensors", ["a", "ab"])
+def test_a_constant_added_to_readings_and_labels_changes_nothing(filterctl, model, sensors):
+    def record(seed, shift=0):
+        random = np.random.default_rng(seed)
+        x = shift + random.normal(0, 0.5, 6000).cumsum()
+        return pd.DataFrame({"t": np.arange(6000), "x": x}
+                            | {name: x + random.normal(0, 2, 6000) for name in sensors})
+
+    path = model(f"format: 1\nfields: [{', '.join(sensors)}]\nstate: [x]\n")
+    filterctl("train", path, "-", "--labels", "--steps", 100, stdin=record(1).to_csv(index=False))
+    near, far = (scores(filterctl, path, table=record(2, shift))["filterformer"]["labels"]
+                 for shift in (0, 1e6))
+    assert far == pytest.approx(near, rel=1e-3)
+    noise = 4 / len(sensors)
+    steady = np.sqrt(0.125**2 + 0.25 * noise) - 0.125  # the Kalman filter's variance
+    assert near["rmse"] < 1.1 * np.sqrt(steady) and 0.93 < near["coverage"] < 0.98
+
+
 def test_eval_agrees_with_scores_computed_from_run(filterctl, model, tmp_path):
     path = model(RICH + "filterformer: {window: 3}\n")
-    filterctl("train", path, "--steps", 10)
+    filterctl("train", path, "--steps", 10, "--force")
     table = simulate(filterctl, path, 500, 0.05)
     got = scores(filterctl, path, "--skip", 100, "--plot", tmp_path / "p.svg", table=table)
     estimates, truth = run(filterctl, path, table)[100:], table[["level", "slope"]].to_numpy()[100:]

@@ -70,7 +70,7 @@ def address(prefix, tmp_path):
 
 def test_it_does_the_main_job(prefix, address, tmp_path):
     filterctl, model = prefix / "bin" / "filterctl", tmp_path / "models" / "market.yaml"
-    run(filterctl, "train", model, "--dt", 0.2, "--steps", 20)
+    run(filterctl, "train", model, "--dt", 0.2, "--steps", 20, "--force")
     run(filterctl, "reload", "-c", address)
     ticks = run(filterctl, "simulate", model, "--ticks", 200, "--dt", 0.2, "--seed", 1)
     run(filterctl, "feed", "market.a", "-", "-c", address, stdin=ticks)

@@ -94,7 +94,7 @@ def test_weights_come_break_and_go_under_a_running_stream(tmp_path, filterctl):
             return client.call("tick", "path-volatility.a", None, [0])
 
         assert "filterformer" not in tick()
-        filterctl("train", models / "path-volatility.yaml", "--steps", 5)
+        filterctl("train", models / "path-volatility.yaml", "--steps", 5, "--force")
         wait_for(lambda: "filterformer" in listed(client)["path-volatility"]["engines"])
         joined = tick()
         assert "filterformer" in joined and "warming" in joined["flags"]

@@ -84,7 +84,7 @@ def case_models(filterctl, tmp_path_factory):
     """Every case's model, two of them with a Filterformer."""
     models = models_from(tmp_path_factory.mktemp("cases"), *CASE_NAMES)
     for case in ("path-volatility", "oscillator"):
-        filterctl("train", models / f"{case}.yaml", "--steps", 5)
+        filterctl("train", models / f"{case}.yaml", "--steps", 5, "--force")
     return models
 
 

@@ -86,7 +86,7 @@ def test_it_learns_lorenz_and_is_calibrated(filterctl, tmp_path):
 
 def test_eval_on_the_training_file_scores_only_what_was_held_out(filterctl, trained):
     text = filterctl("eval", trained, trained.parent / "train.csv").stdout
-    assert "the last 60 ticks of the training recording" in text
+    assert "the last 20 ticks of the training recording" in text
     assert "its -ELBO" in text and "model wins" in text
 
 
@@ -129,6 +129,15 @@ def test_it_says_when_the_linear_model_wins(filterctl, tmp_path):
     assert "The linear model wins" in filterctl("eval", model, ticks).stdout
     result = held_out(filterctl, model, ticks)
     assert (result["winner"], result["linear"]["best"]) == ("linear", "init")
+
+
+def test_weights_far_worse_than_a_linear_model_replace_nothing(filterctl, tmp_path):
+    t = np.arange(600)
+    ticks = write_ticks(tmp_path / "ticks.csv", t, np.sin(t) + 0.05 * wave(600)[0])
+    model = write_model(tmp_path, "a", "states: 1, hidden: 0, steps: 20")
+    (tmp_path / WEIGHTS).write_bytes(b"in service")
+    assert "worse than a linear model" in filterctl("train", model, ticks, *TRAIN, status=1).stderr
+    assert (tmp_path / WEIGHTS).read_bytes() == b"in service"
 
 
 @pytest.mark.heavy

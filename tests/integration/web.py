@@ -35,7 +35,7 @@ def train_all_engines(filterctl, folder):
     models = models_from(folder, all=TEMP.replace("diffuse", "{mean: 20, cov: 1}") + settings,
                          learned="format: 1\nfields: [c]\n" + settings)
     recording = filterctl("simulate", models / "all.yaml", "--ticks", 200, "--dt", 1).stdout
-    filterctl("train", models / "all.yaml", "--steps", 5, "--dt", 1)
+    filterctl("train", models / "all.yaml", "--steps", 5, "--force", "--dt", 1)
     for name in ("all", "learned"):
         filterctl("train", models / f"{name}.yaml", "-", "--engine", "variational", stdin=recording)
 

@@ -9,9 +9,8 @@
 #include "core/base/rng.h"
 #include "core/simulate/simulator.h"
 
-#define SIMULATION_BRANCH                                                                          \
-    1 /* training draws from 0, so one seed never gives both the same path                         \
-       */
+/* Training draws from branch 0, so that one seed never gives both the same path. */
+#define SIMULATION_BRANCH 1
 
 static filterd_series *add_series(stream_set *set)
 {

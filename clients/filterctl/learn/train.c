@@ -11,14 +11,14 @@
 #include "proto/text/file.h"
 #include "proto/weights/weights.h"
 
-#define POOR_ERROR 0.25 /* of a standard deviation */
+#define FEW_ERRORS 30 /* below this, intervals are widened by more than 4% */
 #define BAR_WIDTH 30
 #define BAR_UPDATES 200 /* in a stage */
 
 typedef struct {
     const char *model, *engine, *output, *dt;
     uint64_t seed, steps;
-    bool labels, variational;
+    bool labels, variational, force;
     filterd_recording_options reading;
 } request;
 
@@ -52,6 +52,24 @@ static filterd_model *load_untrained(const char *path, filterd_error *error)
     return model;
 }
 
+static void print_outlook(const filterformer_outlook *s, filterd_bytes *out)
+{
+    filterd_bytes_printf(out,
+                         "expect on %s: RMSE %.4g, coverage %.1f%% (at least %.1f%% in each of %zu "
+                         "held-out parts)\n",
+                         s->recordings ? "a new recording" : "more of this recording", s->rmse,
+                         100 * s->coverage, 100 * s->least_coverage, s->parts);
+    if (s->independent < FEW_ERRORS)
+        filterd_bytes_printf(
+            out,
+            "the held-out errors are worth %.1f independent ones, so the intervals are "
+            "widened; more recordings would narrow them\n",
+            s->independent);
+    if (!s->recordings)
+        filterd_bytes_printf(out, "one recording cannot show how recordings differ: give several "
+                                  "of like length to allow for that\n");
+}
+
 static void summarise(const filterformer_summary *s, const filterd_spec *spec, filterd_bytes *out)
 {
     double seconds = (double)spec->time_unit / (double)DURATION_SECOND;
@@ -62,32 +80,29 @@ static void summarise(const filterformer_summary *s, const filterd_spec *spec, f
     if (s->gap_guessed)
         filterd_bytes_printf(
             out, "that tick rate is a guess: if yours differs, give --dt or a recording\n");
-    if (!isnan(s->simulated_error))
-        filterd_bytes_printf(out, "held-out error on simulated paths: %.3g\n", s->simulated_error);
-    if (!isnan(s->recorded_error))
-        filterd_bytes_printf(out, "held-out error on the recordings:  %.3g\n", s->recorded_error);
-    if ((isnan(s->recorded_error) ? s->simulated_error : s->recorded_error) > POOR_ERROR)
-        filterd_bytes_printf(out, "that is far from the exact filter: try more --steps, another "
-                                  "window, or a recording of real ticks\n");
-    if (!isnan(s->rmse))
-        filterd_bytes_printf(out,
-                             "held-out labels: RMSE %.4g, log-likelihood %.4g, coverage %.1f%%\n",
-                             s->rmse, s->loglik, 100 * s->coverage);
+    if (s->simulated.ticks)
+        filterd_bytes_printf(out, "held-out error on simulated paths: %.3g\n", s->simulated.all);
+    if (s->recorded.ticks)
+        filterd_bytes_printf(out, "held-out error on the recordings:  %.3g\n", s->recorded.all);
+    if (s->labels.parts)
+        print_outlook(&s->labels, out);
     if (!isnan(s->rounding))
         filterd_bytes_printf(out,
                              "16-bit products move an estimate by %.2g of a deviation, so %s\n",
                              s->rounding, s->rounded ? "they are used" : "it runs in float32");
 }
 
+/* Weights that fail their held-out check are returned too, with the reason in `fault`. */
 static tensors *train_engine(const request *r, const filterd_model *model,
-                             const stream_set *streams, filterd_bytes *text, filterd_error *error)
+                             const stream_set *streams, filterd_bytes *text, filterd_error *fault,
+                             filterd_error *error)
 {
     const filterd_spec *spec = filterd_model_describe(model)->spec;
     size_t shown = SIZE_MAX;
     learn_progress progress = {isatty(STDERR_FILENO) ? draw_bar : NULL, &shown};
     if (r->variational)
         return variational_command_train(model, streams->series, streams->count, r->seed, r->steps,
-                                         &progress, text, error);
+                                         &progress, text, fault, error);
     filterformer_training training = {.recordings = streams->series,
                                       .count = streams->count,
                                       .labels = r->labels,
@@ -97,10 +112,12 @@ static tensors *train_engine(const request *r, const filterd_model *model,
                                       .progress = &progress};
     filterformer_summary summary;
     tensors *weights = filterformer_train(model, &training, &summary, error);
-    if (weights)
-        summarise(&summary, spec, text);
-    else
+    if (!weights) {
         filterd_error_locate(error, r->model);
+        return NULL;
+    }
+    summarise(&summary, spec, text);
+    *fault = summary.fault;
     return weights;
 }
 
@@ -125,13 +142,20 @@ static bool train(const request *r, const filterd_model *model, cli_arguments fi
 {
     stream_set streams = {0};
     filterd_bytes text = {0};
+    filterd_error fault = {0};
     tensors *weights = NULL;
     if (streams_read(&streams, filterd_model_describe(model)->spec, files.items, files.count,
                      &r->reading, r->labels ? LABELS_NEEDED : LABELS_NONE, error))
-        weights = train_engine(r, model, &streams, &text, error);
+        weights = train_engine(r, model, &streams, &text, &fault, error);
     if (text.size)
         fwrite(text.data, 1, text.size, stdout);
-    bool done = weights && save(r, weights, error);
+    bool done = weights != NULL;
+    if (fault.message[0] && r->force)
+        printf("these weights fail their check: %s\n", fault.message);
+    else if (fault.message[0])
+        done = filterd_fail(error, 0, "nothing was written, since the weights fail their check: %s",
+                            fault.message);
+    done = done && save(r, weights, error);
     tensors_free(weights);
     filterd_bytes_free(&text);
     streams_free(&streams);
@@ -148,6 +172,7 @@ static int run(const cli_command *self, int argc, char **argv)
         {"dt", CLI_TEXT, &r.dt, "MEAN", "the usual gap between ticks, such as 0.02 or 250ms"},
         {"steps", CLI_COUNT, &r.steps, "N", "train for this many steps"},
         {"output,o", CLI_TEXT, &r.output, "FILE", "write here, and not beside the model"},
+        {"force", CLI_FLAG, &r.force, NULL, "write even weights that fail their held-out check"},
         {0},
     };
     cli_arguments given = cli_parse(self, argc, argv, options, &r.reading, 1, SIZE_MAX);
@@ -181,6 +206,7 @@ const cli_command train_command = {
     .details = "The Filterformer learns the model's exact filter, on simulated paths and on any\n"
                "FILEs, which also tell it the tick rate. With --labels it learns the true states\n"
                "that the FILEs hold, and the model needs no equations. Its error is the mean W2\n"
-               "distance to the exact filter, in that filter's standard deviations.\n",
+               "distance to the exact filter, in that filter's standard deviations.\n"
+               "Weights that fail their check on held-out ticks are not written.\n",
     .run = run,
 };

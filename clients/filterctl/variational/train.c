@@ -9,7 +9,8 @@
 #include "core/variational/train.h"
 #include "core/variational/weights.h"
 
-#define FEW_TICKS 2000 /* below it, networks often overfit */
+#define MOST_BEHIND 0.5 /* nats a channel: as if each error were 65% larger */
+#define FEW_TICKS 2000  /* below it, networks often overfit */
 
 static void describe(const variational_outcome *outcome, size_t refused, filterd_bytes *out)
 {
@@ -23,9 +24,23 @@ static void describe(const variational_outcome *outcome, size_t refused, filterd
         filterd_bytes_printf(out, "That is few: below %d ticks networks may overfit.\n", FEW_TICKS);
 }
 
+/* Where nothing is held out, there is nothing to check. */
+static void check(const variational_comparison *result, filterd_error *fault)
+{
+    double behind = result->loss - result->linear[result->best].loss;
+    double allowed = MOST_BEHIND * (double)result->shape.channels;
+    if (result->ticks && !(behind <= fmax(allowed, 2 * result->linear[result->best].error)))
+        filterd_error_set(
+            fault, 0,
+            "they predict held-out ticks %.3g nats worse than a linear model, where %g "
+            "is allowed; use the linear model, or try more ticks or --steps",
+            behind, allowed);
+}
+
 static tensors *train(const filterd_model_info *info, const variational_recording *recording,
                       const variational_settings *settings, size_t refused, uint64_t seed,
-                      const learn_progress *progress, filterd_bytes *summary, filterd_error *error)
+                      const learn_progress *progress, filterd_bytes *summary, filterd_error *fault,
+                      filterd_error *error)
 {
     variational_outcome outcome;
     if (!variational_train(recording, info->channel_names, settings, seed, progress, &outcome,
@@ -34,7 +49,7 @@ static tensors *train(const filterd_model_info *info, const variational_recordin
     tensors *weights = variational_weights_new(outcome.model, outcome.linear, info);
     free(outcome.model);
     free(outcome.linear);
-    variational_comparison_note(weights, recording, outcome.trained);
+    variational_comparison_note(weights, recording, outcome.trained + outcome.validated);
 
     describe(&outcome, refused, summary);
     variational_recording part = variational_recording_slice(recording, 0, outcome.trained);
@@ -52,13 +67,14 @@ static tensors *train(const filterd_model_info *info, const variational_recordin
         return NULL;
     }
     variational_comparison_text(&result, summary);
+    check(&result, fault);
     return weights;
 }
 
 tensors *variational_command_train(const filterd_model *model, const filterd_series *streams,
                                    size_t count, uint64_t seed, size_t steps,
                                    const learn_progress *progress, filterd_bytes *summary,
-                                   filterd_error *error)
+                                   filterd_error *fault, filterd_error *error)
 {
     const filterd_model_info *info = filterd_model_describe(model);
     variational_settings settings;
@@ -70,7 +86,8 @@ tensors *variational_command_train(const filterd_model *model, const filterd_ser
     size_t refused;
     tensors *weights = NULL;
     if (variational_collect(model, streams, count, &recording, &refused, error))
-        weights = train(info, &recording, &settings, refused, seed, progress, summary, error);
+        weights =
+            train(info, &recording, &settings, refused, seed, progress, summary, fault, error);
     variational_recording_free(&recording);
     return weights;
 }

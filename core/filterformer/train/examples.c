@@ -10,15 +10,16 @@
 #define USUAL_EXAMPLES 400000
 #define MOST_FLOATS 80000000 /* in the default set: 320 MB */
 #define EXAMPLES_PER_STEP 40 /* a short training needs fewer */
+#define LABELS_PER_STEP 256
 #define HELD_OUT 20000
 #define MOST_HELD_OUT 50000
-#define FEWEST_LABELS 50
+#define FEWEST_EXAMPLES 30
 #define PATH_WINDOWS 6
 #define KEPT_OF_PATH 400 /* about: neighbouring ticks say much the same */
 #define KEPT_OF_HORIZON 40
-#define EARLY_TICKS 8    /* of a stream: rare and unlike the rest, so all are kept */
-#define RESTARTED 0.04   /* shares of labelled ticks that are shown again as a new stream's, */
-#define HOLED 0.08       /* and with values missing */
+#define EARLY_TICKS 8  /* of a stream: rare and unlike the rest, so all are kept */
+#define RESTARTED 0.15 /* of labelled ticks are shown again in a new stream, half with holes */
+#define FEWEST_STARTS 100
 #define BARREN_PATHS 200 /* in a row without an example, after which there will be none */
 #define RANGE_SAMPLE 20000
 #define RANGE_TAIL 2e-4  /* of the examples lie beyond each end of an input's range, */
@@ -26,7 +27,7 @@
 #define RANGE_SLACK 0.05 /* and by this, for an input that never varied */
 
 typedef struct {
-    course *c;
+    corpus *c;
     const ff_weights *weights;
     void *state;
     float *row;
@@ -93,11 +94,11 @@ static void collect(collector *k, const filterd_series *series, examples *set, s
     learn_replay(k->c->engine, k->c->model, series, &(replay_listener){collect_tick, NULL, k});
 }
 
-static void draw_path(course *c, const ff_encoder *e, path_style style)
+static void draw_path(corpus *c, const ff_encoder *e, path_style style)
 {
     if (c->labels)
-        course_excerpt(c, PATH_USUAL, (size_t)fmin(2 * e->span / e->gap + 2, COURSE_LONGEST_PATH));
-    else if (!course_draw(c, style, e->horizon ? 1 : PATH_WINDOWS))
+        corpus_excerpt(c, PATH_USUAL, (size_t)fmin(2 * e->span / e->gap + 2, CORPUS_LONGEST_PATH));
+    else if (!corpus_draw(c, style, e->horizon ? 1 : PATH_WINDOWS))
         c->path.count = 0;
 }
 
@@ -118,7 +119,7 @@ static void draw_references(collector *k, ff_encoder *e)
 
 static void collect_reference(collector *k, const learn_progress *progress, example_sets *out)
 {
-    course *c = k->c;
+    corpus *c = k->c;
     const ff_encoder *e = k->weights->encoder;
     double kept = e->horizon ? KEPT_OF_HORIZON : KEPT_OF_PATH;
     examples *taught = &out->taught, *simulated = &out->simulated;
@@ -133,7 +134,7 @@ static void collect_reference(collector *k, const learn_progress *progress, exam
     k->keep_early = false;
     for (size_t paths = 0;
          c->simulates && simulated->count < simulated->capacity && paths < HELD_OUT &&
-         course_simulate(c, PATH_USUAL, e->horizon ? 1 : 4 * PATH_WINDOWS);
+         corpus_simulate(c, PATH_USUAL, e->horizon ? 1 : 4 * PATH_WINDOWS);
          paths++)
         collect(k, &c->path, simulated, SIZE_MAX, NULL,
                 (e->horizon ? 1 : 4) * kept / (double)c->path.count);
@@ -142,41 +143,41 @@ static void collect_reference(collector *k, const learn_progress *progress, exam
     learn_report(progress, "examples", taught->capacity, taught->capacity, NAN);
 }
 
-static void collect_labelled(collector *k, size_t labelled, example_sets *out)
-{
-    course *c = k->c;
-    const ff_encoder *e = k->weights->encoder;
-    examples *taught = &out->taught;
-    double share = (double)taught->capacity / ((1 + RESTARTED + HOLED) * (double)labelled);
-    for (size_t r = 0; r < c->recording_count; r++)
-        collect(k, &c->recordings[r], taught, c->taught[r], &out->recorded, share);
-
-    /* A label depends on the stream's start in horizon mode, and may in no other. */
-    size_t window = (size_t)fmin(e->span / e->gap + 1, COURSE_LONGEST_PATH), ticks = 0;
-    while (!e->horizon && (double)ticks < (RESTARTED + HOLED) * (double)c->taught_total) {
-        bool holed = (double)ticks >= RESTARTED * (double)c->taught_total;
-        course_excerpt(c, holed ? PATH_MIXED : PATH_USUAL,
-                       holed ? 2 * window : 1 + rng_below(&c->random, window));
-        collect(k, &c->path, taught, SIZE_MAX, NULL, share);
-        ticks += c->path.count;
-    }
-}
-
-static size_t count_labelled(const course *c)
+static size_t count_labelled(const corpus *c, const filterd_series *recordings)
 {
     size_t count = 0;
     for (size_t r = 0; r < c->recording_count; r++)
-        for (size_t i = 0; i < c->taught[r]; i++) {
-            const double *row = c->recordings[r].values + i * c->recordings[r].width;
-            bool any = false;
-            for (size_t j = c->info->fields; j < c->path.width; j++)
-                any |= isfinite(row[j]);
-            count += any;
-        }
+        for (size_t i = 0; i < recordings[r].count; i++)
+            count += corpus_is_labelled(c, &recordings[r], i);
     return count;
 }
 
-static void set_ranges(course *c, const examples *set, ff_weights *w)
+static void collect_labelled(collector *k, size_t labelled, example_sets *out)
+{
+    corpus *c = k->c;
+    const ff_encoder *e = k->weights->encoder;
+    examples *taught = &out->taught;
+    double share = (double)taught->capacity /
+                   ((1 + RESTARTED) * (double)labelled + FEWEST_STARTS * EARLY_TICKS);
+    double held_share = (double)out->recorded.capacity / (double)count_labelled(c, c->validation);
+    for (size_t r = 0; r < c->recording_count; r++) {
+        collect(k, &c->recordings[r], taught, SIZE_MAX, NULL, share);
+        collect(k, &c->validation[r], &out->recorded, SIZE_MAX, NULL, held_share);
+    }
+
+    /* A label depends on the stream's start in horizon mode, and may in no other. Starts differ
+     * more than the ticks after each, so small recordings give many, thinned. */
+    double ticks = fmin(2 * e->span / e->gap + 2, CORPUS_LONGEST_PATH);
+    double wanted = RESTARTED * (double)c->taught_total / ticks,
+           starts = fmax(wanted, FEWEST_STARTS);
+    k->keep_early = true;
+    for (size_t i = 0; !e->horizon && (double)i < starts; i++) {
+        corpus_excerpt(c, i % 2 ? PATH_MIXED : PATH_USUAL, (size_t)ticks);
+        collect(k, &c->path, taught, SIZE_MAX, NULL, fmin(share, 1) * wanted / starts);
+    }
+}
+
+static void set_ranges(corpus *c, const examples *set, ff_weights *w)
 {
     size_t count = set->count < RANGE_SAMPLE ? set->count : RANGE_SAMPLE;
     size_t inputs = w->net->shape.inputs, tail = (size_t)(RANGE_TAIL * (double)count);
@@ -206,23 +207,25 @@ static bool reserve(examples *set, const collector *k, size_t capacity)
     return set->data != NULL;
 }
 
-static size_t wanted_examples(const course *c, const ff_network *net)
+static size_t wanted_examples(const corpus *c, const ff_network *net, size_t steps)
 {
     size_t n = net->shape.states, wanted = MOST_FLOATS / (net->encoding_at + n * (n + 3) / 2);
-    if (c->settings.examples || c->labels)
-        return c->settings.examples ? c->settings.examples : wanted;
-    wanted = wanted < USUAL_EXAMPLES ? wanted : USUAL_EXAMPLES;
-    size_t enough = c->settings.steps * EXAMPLES_PER_STEP + HELD_OUT / 4;
-    return c->settings.steps && enough < wanted ? enough : wanted;
+    if (c->settings.examples)
+        return c->settings.examples;
+    wanted = c->labels || wanted < USUAL_EXAMPLES ? wanted : USUAL_EXAMPLES;
+    /* Labels are noisy, so a new one is worth more than one that is seen again. */
+    size_t enough = steps * (c->labels ? LABELS_PER_STEP : EXAMPLES_PER_STEP) + HELD_OUT / 4;
+    return steps && enough < wanted ? enough : wanted;
 }
 
-bool examples_collect(course *c, ff_weights *weights, const learn_progress *progress,
+bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_progress *progress,
                       example_sets *out, filterd_error *error)
 {
     collector k = {.c = c, .weights = weights};
-    size_t wanted = wanted_examples(c, weights->net), labelled = c->labels ? count_labelled(c) : 0;
-    if (c->labels && wanted > 2 * labelled + COURSE_LONGEST_PATH)
-        wanted = 2 * labelled + COURSE_LONGEST_PATH;
+    size_t wanted = wanted_examples(c, weights->net, steps),
+           labelled = c->labels ? count_labelled(c, c->recordings) : 0;
+    if (c->labels && wanted > 2 * labelled + CORPUS_LONGEST_PATH)
+        wanted = 2 * labelled + CORPUS_LONGEST_PATH;
     *out = (example_sets){0};
     if (!reserve(&out->taught, &k, wanted) ||
         !reserve(&out->simulated, &k, wanted / 4 < HELD_OUT ? wanted / 4 : HELD_OUT) ||
@@ -239,15 +242,9 @@ bool examples_collect(course *c, ff_weights *weights, const learn_progress *prog
     free(k.state);
     free(k.row);
 
-    if (c->labels && (labelled < FEWEST_LABELS || out->taught.count < FEWEST_LABELS))
-        return filterd_fail(error, 0,
-                            "too few labelled ticks: training needs %d, and more to hold out",
-                            FEWEST_LABELS);
-    if (c->labels && !out->recorded.count)
-        return filterd_fail(error, 0,
-                            "the last part of the recordings, which is held out, has no "
-                            "labels; cut it off");
-    if (out->taught.count < FEWEST_LABELS)
+    if (c->labels && (out->taught.count < FEWEST_EXAMPLES || !out->recorded.count))
+        return filterd_fail(error, 0, "too few of the labelled ticks have readings to learn from");
+    if (out->taught.count < FEWEST_EXAMPLES)
         return filterd_fail(error, 0, "the reference gives no estimate on the training paths");
     set_ranges(c, &out->taught, weights);
     return true;

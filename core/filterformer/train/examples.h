@@ -1,7 +1,7 @@
 /* Rows of the network, each with the answer that it should give. */
 #pragma once
 
-#include "core/filterformer/train/course.h"
+#include "core/filterformer/train/corpus.h"
 
 /* An example is a row up to its encoding, then the target in the network's own units: the mean
  * and the covariance's lower triangle, or the labels, with NaN for those that are missing. */
@@ -21,7 +21,8 @@ static inline float *example_at(const examples *set, size_t i)
     return set->data + i * set->width;
 }
 
-/* Also draws the reference paths, and sets the range of familiar inputs. */
-bool examples_collect(course *c, ff_weights *weights, const learn_progress *progress,
+/* Collects as many as that many steps can use; 0 steps stands for a full training. It also draws
+ * the reference paths, and sets the range of familiar inputs. */
+bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_progress *progress,
                       example_sets *out, filterd_error *error);
 void examples_free(example_sets *sets);

@@ -4,19 +4,27 @@
 #include <stdlib.h>
 
 #include "core/base/memory.h"
-#include "core/filterformer/train/course.h"
+#include "core/filterformer/train/corpus.h"
 #include "core/learn/moments.h"
 
 /* A window spans this many ticks, whatever the labels say. */
 #define FEWEST_TICKS 32
 #define MOST_TICKS 512
-#define INFORMATIVE 0.03 /* the share of a label's remaining variance that a level must explain */
+
+/* A slope is taken to be 0, or another whole number, if that adds less than these shares to the
+ * variance that the regression leaves. */
+#define UNINFORMATIVE 0.03
+#define NEARLY_WHOLE 0.1
+
+#define AVERAGES                                                                                   \
+    4 /* of each channel in that regression: over a half of the window, an eighth, ... */
+
 #define BOUNCE 0.1 /* successive moves that undo this share of each other show noisy readings */
 #define UNEVEN 0.1 /* gaps that vary by less are regular, and then sums of moves serve as well */
 #define RIDGE 1e-9
 
 /* The correlation of a state's labels with those about `lag` ticks later, from their variogram. */
-static double persistence(const course *c, size_t state, size_t lag)
+static double persistence(const corpus *c, size_t state, size_t lag)
 {
     running_moments values = {0}, changes = {0};
     for (size_t r = 0; r < c->recording_count; r++) {
@@ -35,7 +43,7 @@ static double persistence(const course *c, size_t state, size_t lag)
 }
 
 /* Readings cannot say much about a state that has since been forgotten. */
-double labels_memory(const course *c)
+double labels_memory(const corpus *c)
 {
     size_t ticks = FEWEST_TICKS;
     for (size_t i = 0; i < c->info->spec->state.count; i++)
@@ -44,12 +52,16 @@ double labels_memory(const course *c)
     return (double)ticks * c->gap;
 }
 
+/* Sums for the regression of one state's labels on each channel's level, and then on each level's
+ * distance from its fading averages. The latter take up what a filter would get from the moves, so
+ * a level's slope says how far the state goes when the whole path is shifted. */
 typedef struct {
-    const course *c;
+    const corpus *c;
     const filterd_series *series;
-    size_t size; /* the channels, then one label */
+    size_t size; /* the regressors, then the label */
     size_t state;
     double count, *mean, *products;
+    double averages[FILTERD_MAX_CHANNELS][AVERAGES];
     double age, marked[FILTERD_MAX_CHANNELS];
     running_moments drift[FILTERD_MAX_CHANNELS]; /* of each channel over a window */
 } level_survey;
@@ -59,7 +71,7 @@ static void take_tick(void *context, size_t index, const learned_view *view,
 {
     (void)estimate;
     level_survey *s = context;
-    size_t channels = s->size - 1;
+    size_t channels = s->c->info->channels;
     if (view->first || view->age - s->age >= s->c->span) {
         for (size_t j = 0; j < channels; j++) {
             moments_add(&s->drift[j], view->first ? NAN : view->last[j] - s->marked[j]);
@@ -67,45 +79,123 @@ static void take_tick(void *context, size_t index, const learned_view *view,
         }
         s->age = view->age;
     }
-    double off[FILTERD_MAX_CHANNELS + 1];
-    for (size_t j = 0; j < s->size; j++) {
-        const double *row = s->series->values + index * s->series->width;
-        off[j] = (j < channels ? view->last[j] : row[s->c->info->fields + s->state]) - s->mean[j];
-        if (!isfinite(off[j]))
-            return;
+    double x[FILTERD_MAX_CHANNELS * (1 + AVERAGES) + 1];
+    for (size_t k = 0; k < AVERAGES; k++) {
+        double share = -expm1(-ldexp(view->dt / s->c->span, 1 + 2 * (int)k));
+        for (size_t j = 0; j < channels; j++) {
+            double *average = &s->averages[j][k], level = x[j] = view->last[j];
+            *average =
+                view->first || isnan(*average) ? level : *average + share * (level - *average);
+            x[(1 + k) * channels + j] = level - *average;
+        }
     }
+    x[s->size - 1] = s->series->values[index * s->series->width + s->c->info->fields + s->state];
+    for (size_t j = 0; j < s->size; j++)
+        if (!isfinite(x[j] -= s->mean[j]))
+            return;
     s->count++;
     for (size_t j = 0; j < s->size; j++) {
-        s->mean[j] += off[j] / s->count;
+        s->mean[j] += x[j] / s->count;
         for (size_t k = 0; k <= j; k++)
-            s->products[j * s->size + k] += off[j] * off[k] * (s->count - 1) / s->count;
+            s->products[j * s->size + k] += x[j] * x[k] * (s->count - 1) / s->count;
     }
 }
 
-/* Marks the channels that stay in one range, and those that help to predict the state's label. */
-static void mark_useful(course *c, size_t state, bool *useful)
+/* The levels' slopes, their block of the regressors' inverse sums of products, and the sum of the
+ * squared residuals. */
+typedef struct {
+    size_t count;
+    double slope[FILTERD_MAX_CHANNELS], inverse[FILTERD_MAX_CHANNELS][FILTERD_MAX_CHANNELS];
+    double residual;
+} level_fit;
+
+static bool solve_levels(level_survey *s, level_fit *fit)
 {
-    size_t channels = c->info->channels, size = channels + 1;
+    size_t size = s->size, k = size - 1;
+    double *p = s->products, *label = p + k * size;
+    for (size_t j = 0; j < size; j++)
+        p[j * size + j] = p[j * size + j] > 0 ? p[j * size + j] * (1 + RIDGE) : 1;
+    if (LAPACKE_dpotrf(LAPACK_ROW_MAJOR, 'L', (int)size, p, (int)size) != 0 ||
+        LAPACKE_dpotri(LAPACK_ROW_MAJOR, 'L', (int)size, p, (int)size) != 0)
+        return false;
+    fit->residual = 1 / label[k];
+    for (size_t i = 0; i < fit->count; i++) {
+        fit->slope[i] = -label[i] / label[k];
+        for (size_t j = 0; j <= i; j++)
+            fit->inverse[i][j] = fit->inverse[j][i] =
+                p[i * size + j] - label[i] * label[j] / label[k];
+    }
+    return true;
+}
+
+/* Constrains the sum of the slopes that are not `fixed`, from `first` to `end`, to zero or the
+ * nearest whole number, unless the fit would suffer. The other slopes are fitted again. */
+static bool round_slopes(level_fit *fit, const bool *fixed, size_t first, size_t end)
+{
+    double sum = 0, variance = 0, pull[FILTERD_MAX_CHANNELS] = {0};
+    for (size_t j = first; j < end; j++)
+        for (size_t i = 0; !fixed[j] && i < fit->count; i++)
+            pull[i] += fit->inverse[i][j];
+    for (size_t j = first; j < end; j++) {
+        sum += fixed[j] ? 0 : fit->slope[j];
+        variance += fixed[j] ? 0 : pull[j];
+    }
+    /* Zero comes first: where the moves of a smooth path give its level, any slope fits. */
+    bool zero = sum * sum < UNINFORMATIVE * fit->residual * variance;
+    double off = zero ? sum : sum - round(sum);
+    if (!zero && !(round(sum) != 0 && off * off < NEARLY_WHOLE * fit->residual * variance))
+        return false;
+    for (size_t i = 0; i < fit->count; i++) {
+        fit->slope[i] -= pull[i] * off / variance;
+        for (size_t j = 0; j < fit->count; j++)
+            fit->inverse[i][j] -= pull[i] * pull[j] / variance;
+    }
+    return true;
+}
+
+/* Writes the state's slope in each level, and marks the levels that the network must read. */
+static void fit_levels(corpus *c, size_t state, double *slopes, bool *steady, bool *needed)
+{
+    size_t channels = c->info->channels, size = channels * (1 + AVERAGES) + 1;
     level_survey s = {.c = c, .size = size, .state = state};
     s.mean = memory_new(size + size * size, sizeof(double));
-    double *p = s.products = s.mean + size;
+    s.products = s.mean + size;
     for (size_t r = 0; r < c->recording_count; r++) {
         s.series = &c->recordings[r];
-        course_replay_taught(c, r, take_tick, &s);
+        corpus_replay_taught(c, r, take_tick, &s);
     }
-    for (size_t j = 0; j < size; j++) {
-        if (j < channels)
-            useful[j] |= sqrt(p[j * size + j] / s.count) < moments_deviation(&s.drift[j]);
-        p[j * size + j] = p[j * size + j] > 0 ? p[j * size + j] * (1 + RIDGE) : 1;
-    }
-    /* The inverse covariance holds the partial correlations. */
-    bool inverted = LAPACKE_dpotrf(LAPACK_ROW_MAJOR, 'L', (int)size, p, (int)size) == 0 &&
-                    LAPACKE_dpotri(LAPACK_ROW_MAJOR, 'L', (int)size, p, (int)size) == 0;
-    const double *label = p + channels * size;
     for (size_t j = 0; j < channels; j++)
-        useful[j] |=
-            !inverted || label[j] * label[j] > INFORMATIVE * label[channels] * p[j * size + j];
+        steady[j] |= sqrt(s.products[j * size + j] / s.count) < moments_deviation(&s.drift[j]);
+    level_fit fit = {.count = channels};
+    bool solved = solve_levels(&s, &fit), whole[FILTERD_MAX_CHANNELS] = {0};
+    for (size_t j = 0; solved && j < channels; j++)
+        whole[j] = round_slopes(&fit, whole, j, j + 1);
+    /* Several sensors of one level share its slope. */
+    bool shared = solved && round_slopes(&fit, whole, 0, channels);
+    for (size_t j = 0; j < channels; j++) {
+        slopes[j] = whole[j] ? round(fit.slope[j]) : fit.slope[j];
+        /* In a level that keeps to one range, another slope is a pull towards its mean. */
+        needed[j] |= !solved || (steady[j] && !whole[j] && !shared);
+    }
     free(s.mean);
+}
+
+void labels_levels(corpus *c, ff_encoder *encoder, double *anchor)
+{
+    bool steady[FILTERD_MAX_CHANNELS] = {0}, needed[FILTERD_MAX_CHANNELS] = {0};
+    size_t states = c->info->spec->state.count;
+    for (size_t i = 0; i < states; i++)
+        fit_levels(c, i, anchor + i * encoder->signal_count, steady, needed);
+    for (size_t j = 0; j < c->info->channels; j++) {
+        bool shifts = false;
+        for (size_t i = 0; i < states; i++)
+            shifts |= anchor[i * encoder->signal_count + j] != 0;
+        /* A level that wanders off and says nothing of the labels would only be learned by heart.
+         */
+        bool read = needed[j] || (shifts ? c->reads_level : steady[j]);
+        c->level_free |= shifts && !read;
+        encoder->signals[j].level = read ? FF_LEVEL_READ : FF_LEVEL_IGNORED;
+    }
 }
 
 typedef struct {
@@ -137,22 +227,12 @@ static void take_move(void *context, size_t index, const learned_view *view,
     }
 }
 
-void labels_sampling(course *c, ff_encoder *encoder)
+void labels_sampling(corpus *c, ff_encoder *encoder)
 {
     move_survey s = {.channels = c->info->channels};
     for (size_t r = 0; r < c->recording_count; r++)
-        course_replay_taught(c, r, take_move, &s);
+        corpus_replay_taught(c, r, take_move, &s);
     for (size_t j = 0; j < s.channels; j++)
         encoder->signals[j].sampled = s.of[j].products.mean < -BOUNCE * s.of[j].squares.mean &&
                                       moments_deviation(&s.of[j].gaps) > UNEVEN * s.of[j].gaps.mean;
-}
-
-/* A level that wanders off and says nothing of the labels would only be learned by heart. */
-void labels_levels(course *c, ff_encoder *encoder)
-{
-    bool useful[FILTERD_MAX_CHANNELS] = {0};
-    for (size_t i = 0; i < c->info->spec->state.count; i++)
-        mark_useful(c, i, useful);
-    for (size_t j = 0; j < c->info->channels; j++)
-        encoder->signals[j].level = useful[j] ? FF_LEVEL_READ : FF_LEVEL_IGNORED;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
-#include "core/filterformer/train/course.h"
+#include "core/filterformer/train/corpus.h"
 #include "core/learn/moments.h"
 #include "core/learn/quantile.h"
 
@@ -35,7 +35,7 @@ static void record(void *context, size_t index, const learned_view *view,
     }
 }
 
-static trace follow(course *c, const filterd_series *path)
+static trace follow(corpus *c, const filterd_series *path)
 {
     trace t = {.info = c->info, .width = c->info->channels + 2 * c->info->states};
     t.rows = memory_new(path->count * t.width, sizeof(double));
@@ -68,7 +68,7 @@ static double usual_move(const filterd_series *path, size_t field)
     return moves.mean;
 }
 
-static double memory_once(course *c)
+static double memory_once(corpus *c)
 {
     filterd_series *path = &c->path;
     size_t changed = path->count / 3, last = changed;
@@ -91,12 +91,12 @@ static double memory_once(course *c)
     return (double)(path->t[last + 1] - path->t[changed]) / (double)c->info->spec->time_unit;
 }
 
-double probe_memory(course *c)
+double probe_memory(corpus *c)
 {
     double memories[TRIALS];
     c->span = PROBE_TICKS * c->gap;
     for (size_t i = 0; i < TRIALS; i++) {
-        if (!course_draw(c, PATH_PROBE, 1))
+        if (!corpus_draw(c, PATH_PROBE, 1))
             return NAN;
         memories[i] = memory_once(c);
     }
@@ -147,7 +147,7 @@ static response compare(const trace *a, const trace *b, size_t ticks)
 }
 
 /* Moves the fields from first to end by a sum or, for channels that are logarithms, a factor. */
-static response move_fields(course *c, const trace *before, size_t first, size_t end)
+static response move_fields(corpus *c, const trace *before, size_t first, size_t end)
 {
     filterd_series copy = c->path;
     size_t count = copy.count * copy.width;
@@ -172,17 +172,17 @@ static response move_fields(course *c, const trace *before, size_t first, size_t
     return r;
 }
 
-static void adopt(const course *c, const response *r, ff_encoder *encoder, double *anchor)
+static void adopt(const corpus *c, const response *r, ff_encoder *encoder, double *anchor)
 {
     encoder->signals[r->channel].level = r->level;
     for (size_t i = 0; i < c->info->states; i++)
         anchor[i * encoder->signal_count + r->channel] = r->slope[i];
 }
 
-void probe_levels(course *c, ff_encoder *encoder, double *anchor)
+void probe_levels(corpus *c, ff_encoder *encoder, double *anchor)
 {
     size_t channels = c->info->channels, freed = 0;
-    if (!course_draw(c, PATH_PROBE, 4))
+    if (!corpus_draw(c, PATH_PROBE, 4))
         return;
     trace before = follow(c, &c->path);
     for (size_t f = 0; f < c->info->fields; f++) {

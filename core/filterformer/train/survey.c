@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
-#include "core/filterformer/train/course.h"
+#include "core/filterformer/train/corpus.h"
 #include "core/learn/moments.h"
 #include "core/learn/quantile.h"
 
@@ -19,7 +19,7 @@
 #define LARGEST_GAINS 256 /* numbers in an atom's gains; more would outweigh the MLP */
 
 /* The mean gap, without the longest hundredth: nights and outages. */
-static double recorded_gap(const course *c)
+static double recorded_gap(const corpus *c)
 {
     double *gaps = memory_new(c->taught_total, sizeof *gaps);
     size_t count = 0;
@@ -36,7 +36,7 @@ static double recorded_gap(const course *c)
 
 /* A path has a memory of its own, which ticks should resolve. A sensor's depends on its rate, so
  * that stays at one tick a time unit unless the memory is then next to nothing or out of sight. */
-static double search_gap(course *c)
+static double search_gap(corpus *c)
 {
     const filterd_spec *spec = c->info->spec;
     c->gap = 1;
@@ -57,7 +57,7 @@ static double search_gap(course *c)
     return 1;
 }
 
-bool survey_timing(course *c, filterd_error *error)
+bool survey_timing(corpus *c, filterd_error *error)
 {
     double span = c->settings.window + c->settings.horizon;
     double gap = c->settings.dt > 0 ? c->settings.dt : c->taught_total ? recorded_gap(c) : 0;
@@ -76,7 +76,7 @@ bool survey_timing(course *c, filterd_error *error)
     return true;
 }
 
-static size_t list_signals(const course *c, ff_signal *out)
+static size_t list_signals(const corpus *c, ff_signal *out)
 {
     const filterd_model_info *info = c->info;
     size_t count = 0;
@@ -89,7 +89,7 @@ static size_t list_signals(const course *c, ff_signal *out)
     return count;
 }
 
-static size_t list_contexts(const course *c, ff_context *out)
+static size_t list_contexts(const corpus *c, ff_context *out)
 {
     const filterd_model_info *info = c->info;
     size_t count = 0;
@@ -122,7 +122,7 @@ static size_t or_else(size_t given, size_t usual)
     return given ? given : usual;
 }
 
-static ff_encoder *lay_out_encoder(const course *c)
+static ff_encoder *lay_out_encoder(const corpus *c)
 {
     const filterd_model_info *info = c->info;
     ff_encoder *e = ff_encoder_new(info->channels + info->fields,
@@ -152,7 +152,7 @@ static void sample_add(sample *s, double x)
 }
 
 typedef struct {
-    const course *c;
+    const corpus *c;
     const filterd_series *series;
     const ff_encoder *encoder;
     const double *anchor;
@@ -190,16 +190,16 @@ static void count_tick(void *context, size_t index, const learned_view *view,
     }
 }
 
-static bool take_census(course *c, census *s)
+static bool take_census(corpus *c, census *s)
 {
     replay_listener listener = {.tap = count_tick, .context = s};
     for (size_t r = 0; c->labels && r < c->recording_count; r++) {
         s->series = &c->recordings[r];
-        course_replay_taught(c, r, count_tick, s);
+        corpus_replay_taught(c, r, count_tick, s);
     }
     bool drawn = true;
     for (size_t i = 0; !c->labels && drawn && i < SURVEY_PATHS; i++) {
-        drawn = course_draw(c, PATH_USUAL, s->encoder->horizon ? 1 : 4);
+        drawn = corpus_draw(c, PATH_USUAL, s->encoder->horizon ? 1 : 4);
         learn_replay(c->engine, c->model, &c->path, &listener);
     }
     return drawn;
@@ -232,7 +232,7 @@ static void scale_encoder(const census *s, ff_encoder *e)
     }
 }
 
-static ff_shape choose_shape(const course *c, const ff_encoder *e)
+static ff_shape choose_shape(const corpus *c, const ff_encoder *e)
 {
     const ff_settings *given = &c->settings;
     size_t n = c->info->spec->state.count, scores = or_else(given->scores, e->horizon ? 48 : 16);
@@ -256,7 +256,7 @@ static ff_shape choose_shape(const course *c, const ff_encoder *e)
     };
 }
 
-static ff_weights *scale_states(const course *c, const census *s, ff_encoder *e)
+static ff_weights *scale_states(const corpus *c, const census *s, ff_encoder *e)
 {
     ff_weights *w = ff_weights_new(e, choose_shape(c, e));
     size_t n = w->net->shape.states;
@@ -273,17 +273,17 @@ static ff_weights *scale_states(const course *c, const census *s, ff_encoder *e)
     return w;
 }
 
-static void choose_levels(course *c, ff_encoder *e, double *anchor)
+static void choose_levels(corpus *c, ff_encoder *e, double *anchor)
 {
     if (c->settings.level == FF_AUTOMATIC && c->labels)
-        labels_levels(c, e);
+        labels_levels(c, e, anchor);
     else if (c->settings.level != FF_YES && !c->labels)
         probe_levels(c, e, anchor);
     for (size_t j = 0; c->settings.level == FF_NO && j < c->info->channels; j++)
         e->signals[j].level = FF_LEVEL_IGNORED;
 }
 
-ff_weights *survey_scales(course *c, filterd_error *error)
+ff_weights *survey_scales(corpus *c, filterd_error *error)
 {
     ff_encoder *e = lay_out_encoder(c);
     size_t n = c->info->spec->state.count, signals = e->signal_count;

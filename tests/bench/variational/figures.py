@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measures the accuracy figures of docs/variational.md, through filterctl's train and eval."""
+"""Measures the variational figures of docs/accuracy.md, through filterctl's train and eval."""
 import argparse
 import json
 import os

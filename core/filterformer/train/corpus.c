@@ -1,4 +1,4 @@
-#include "core/filterformer/train/course.h"
+#include "core/filterformer/train/corpus.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,11 +8,9 @@
 #include "core/base/memory.h"
 #include "core/simulate/simulator.h"
 
-#define HELD_OUT_LABELS 0.15    /* stops the training and calibrates it, so it must be ample */
-#define HELD_OUT_REFERENCE 0.05 /* only gives a score */
-#define WHOLE_RECORDINGS 7      /* with so many, whole ones are held out */
-#define SHORTEST_PATH 100       /* ticks, in window mode */
-#define ATTEMPTS 20             /* failures in a row, after which the simulator is given up */
+#define HELD_OUT 0.05     /* of each recording, to score the imitation of the reference */
+#define SHORTEST_PATH 100 /* ticks, in window mode */
+#define ATTEMPTS 20       /* failures in a row, after which the simulator is given up */
 
 /* Shares of mixed paths. */
 #define OTHER_RATE 0.2
@@ -27,29 +25,11 @@
 #define SPLICE_CHANCE 0.1 /* of a tick in a variation, to go on from elsewhere */
 #define VARIATION 2.5     /* the most by which a variation scales gaps and moves */
 
-static void hold_out(course *c)
-{
-    size_t total = 0;
-    for (size_t i = 0; i < c->recording_count; i++)
-        total += c->recordings[i].count;
-    double share = 1 - (c->labels ? HELD_OUT_LABELS : HELD_OUT_REFERENCE);
-    bool whole = c->labels && c->recording_count >= WHOLE_RECORDINGS;
-    for (size_t i = 0; i < c->recording_count; i++) {
-        size_t count = c->recordings[i].count;
-        double left = share * (double)total - (double)c->taught_total;
-        if (!whole)
-            c->taught[i] = (size_t)ceil(share * (double)count);
-        else /* but one that is much longer than the rest is cut */
-            c->taught[i] = (size_t)fmin((double)count, fmax(0, ceil(left)));
-        c->taught_total += c->taught[i];
-    }
-}
-
-bool course_open(course *c, const filterd_model *model, const filterformer_training *training,
+bool corpus_open(corpus *c, const filterd_model *model, const filterformer_training *training,
                  filterd_error *error)
 {
     const filterd_model_info *info = filterd_model_describe(model);
-    *c = (course){.labels = training->labels,
+    *c = (corpus){.labels = training->labels,
                   .recordings = training->recordings,
                   .recording_count = training->count,
                   .random = rng_new(training->seed, 0),
@@ -72,14 +52,17 @@ bool course_open(course *c, const filterd_model *model, const filterformer_train
     c->info = filterd_model_describe(c->model);
     c->engine = filterd_engine_new(c->model);
     c->taught = memory_new(training->count, sizeof *c->taught);
-    hold_out(c);
+    for (size_t i = 0; i < training->count; i++) {
+        double share = c->labels ? 1 : 1 - HELD_OUT;
+        c->taught_total += c->taught[i] = (size_t)ceil(share * (double)c->recordings[i].count);
+    }
     c->path.width = info->fields + (c->labels ? info->spec->state.count : 0);
-    c->path.t = memory_new(COURSE_LONGEST_PATH, sizeof(int64_t));
-    c->path.values = memory_new(COURSE_LONGEST_PATH * c->path.width, sizeof(double));
+    c->path.t = memory_new(CORPUS_LONGEST_PATH, sizeof(int64_t));
+    c->path.values = memory_new(CORPUS_LONGEST_PATH * c->path.width, sizeof(double));
     return true;
 }
 
-void course_close(course *c)
+void corpus_close(corpus *c)
 {
     filterd_engine_free(c->engine);
     filterd_model_release(c->model);
@@ -88,13 +71,13 @@ void course_close(course *c)
     free(c->path.values);
 }
 
-static bool chance(course *c, double share)
+static bool chance(corpus *c, double share)
 {
     return rng_uniform(&c->random) < share;
 }
 
 /* Between 1 / most and most, evenly in its logarithm. */
-static double factor(course *c, double most)
+static double factor(corpus *c, double most)
 {
     return pow(most, 2 * rng_uniform(&c->random) - 1);
 }
@@ -103,23 +86,23 @@ static double factor(course *c, double most)
 typedef struct {
     const filterd_series *series;
     size_t at, end;
-} cursor;
+} place;
 
-static cursor pick_tick(course *c)
+static place pick_tick(corpus *c)
 {
     size_t at = rng_below(&c->random, c->taught_total), i = 0;
     for (; at >= c->taught[i]; i++)
         at -= c->taught[i];
-    return (cursor){&c->recordings[i], at, c->taught[i]};
+    return (place){&c->recordings[i], at, c->taught[i]};
 }
 
-static const double *row_at(const cursor *from)
+static const double *row_at(const place *from)
 {
     return from->series->values + from->at * from->series->width;
 }
 
 /* Moves on a tick, going round at the end, and returns the gap in time units. */
-static double step_on(const course *c, cursor *from)
+static double step_on(const corpus *c, place *from)
 {
     from->at = (from->at + 1) % from->end;
     if (!from->at)
@@ -132,13 +115,13 @@ static double step_on(const course *c, cursor *from)
 
 /* How one path's gaps come about. */
 typedef struct {
-    cursor from; /* of the gaps, if `recorded`, and of the inputs; no series without recordings */
+    place from; /* of the gaps, if `recorded`, and of the inputs; no series without recordings */
     bool recorded, regular, bursty, pausing;
     double stretch, length, elapsed;
     int64_t start;
 } rhythm;
 
-static rhythm pick_rhythm(course *c, path_style style, double windows)
+static rhythm pick_rhythm(corpus *c, path_style style, double windows)
 {
     rhythm r = {.stretch = 1, .length = windows * c->span};
     if (c->taught_total) {
@@ -160,7 +143,7 @@ static rhythm pick_rhythm(course *c, path_style style, double windows)
 }
 
 /* Appends the next tick's time; false where the path ends. */
-static bool next_time(course *c, rhythm *r, double recorded_gap)
+static bool next_time(corpus *c, rhythm *r, double recorded_gap)
 {
     size_t count = c->path.count;
     double gap = r->regular    ? c->gap
@@ -174,7 +157,7 @@ static bool next_time(course *c, rhythm *r, double recorded_gap)
     r->elapsed += count ? gap : 0;
     double offset = r->elapsed * (double)c->info->spec->time_unit;
     bool long_enough = c->settings.horizon > 0 || count >= SHORTEST_PATH;
-    if (count == COURSE_LONGEST_PATH || (r->elapsed > r->length && long_enough) ||
+    if (count == CORPUS_LONGEST_PATH || (r->elapsed > r->length && long_enough) ||
         fabs((double)r->start) + offset > 0x1p62 * 1.9)
         return false;
     c->path.t[count] = r->start + (int64_t)offset;
@@ -182,7 +165,7 @@ static bool next_time(course *c, rhythm *r, double recorded_gap)
 }
 
 /* Each field is missing at its own rate, in runs of its own length. */
-static void make_holes(course *c)
+static void make_holes(corpus *c)
 {
     size_t fields = c->info->fields;
     for (size_t f = 0; f < fields; f++) {
@@ -199,14 +182,14 @@ static void make_holes(course *c)
     }
 }
 
-static void maybe_make_holes(course *c, path_style style)
+static void maybe_make_holes(corpus *c, path_style style)
 {
     if (style == PATH_MIXED && chance(c, c->info->channels > 1 ? HOLED : HOLED / 5))
         make_holes(c);
 }
 
 /* Any stream's own parameters, or none. */
-static char *pick_key(course *c, const cursor *from)
+static char *pick_key(corpus *c, const place *from)
 {
     const filterd_param_table *own = &c->info->spec->own_params;
     if (from->series && (!own->rows || chance(c, 0.5)))
@@ -215,7 +198,7 @@ static char *pick_key(course *c, const cursor *from)
     return row < own->rows ? (char *)own->keys[row] : NULL;
 }
 
-static void simulate_once(course *c, path_style style, double windows)
+static void simulate_once(corpus *c, path_style style, double windows)
 {
     rhythm r = pick_rhythm(c, style, windows);
     filterd_series *path = &c->path;
@@ -233,7 +216,7 @@ static void simulate_once(course *c, path_style style, double windows)
         simulator_free(sim);
 }
 
-bool course_simulate(course *c, path_style style, double windows)
+bool corpus_simulate(corpus *c, path_style style, double windows)
 {
     for (size_t attempt = 0; attempt < ATTEMPTS; attempt++) {
         simulate_once(c, style, windows);
@@ -245,8 +228,8 @@ bool course_simulate(course *c, path_style style, double windows)
     return false;
 }
 
-/* The nearest value of a field before the cursor; NaN if there is none close by. */
-static double value_before(const cursor *from, size_t field)
+/* The nearest value of a field before this place; NaN if there is none close by. */
+static double value_before(const place *from, size_t field)
 {
     double value = NAN;
     for (size_t back = 1; isnan(value) && back <= from->at && back <= SHORTEST_PATH; back++)
@@ -256,7 +239,7 @@ static double value_before(const cursor *from, size_t field)
 
 /* The reference can answer any path, so recordings are varied without limit: their moves and gaps
  * are scaled and, where the level does not matter, mirrored and spliced. */
-static void replay(course *c, path_style style, double windows)
+static void replay(corpus *c, path_style style, double windows)
 {
     rhythm r = pick_rhythm(c, style, windows);
     bool varied = style == PATH_MIXED && !chance(c, UNCHANGED);
@@ -291,10 +274,10 @@ static void replay(course *c, path_style style, double windows)
     maybe_make_holes(c, style);
 }
 
-bool course_draw(course *c, path_style style, double windows)
+bool corpus_draw(corpus *c, path_style style, double windows)
 {
     bool replays = c->taught_total && style != PATH_PROBE && chance(c, REPLAYED);
-    if (!replays && c->simulates && course_simulate(c, style, windows))
+    if (!replays && c->simulates && corpus_simulate(c, style, windows))
         return true;
     if (!c->taught_total)
         return false;
@@ -303,12 +286,12 @@ bool course_draw(course *c, path_style style, double windows)
     return true;
 }
 
-void course_excerpt(course *c, path_style style, size_t ticks)
+void corpus_excerpt(corpus *c, path_style style, size_t ticks)
 {
-    cursor from = pick_tick(c);
+    place from = pick_tick(c);
     filterd_series *path = &c->path;
     path->key = from.series->key;
-    ticks = ticks < COURSE_LONGEST_PATH ? ticks : COURSE_LONGEST_PATH;
+    ticks = ticks < CORPUS_LONGEST_PATH ? ticks : CORPUS_LONGEST_PATH;
     for (path->count = 0; path->count < ticks && from.at < from.end; path->count++, from.at++) {
         path->t[path->count] = from.series->t[from.at];
         memcpy(path->values + path->count * path->width, row_at(&from),
@@ -318,7 +301,15 @@ void course_excerpt(course *c, path_style style, size_t ticks)
         make_holes(c);
 }
 
-void course_replay_taught(course *c, size_t recording, engine_tap *tap, void *context)
+bool corpus_is_labelled(const corpus *c, const filterd_series *series, size_t tick)
+{
+    for (size_t j = c->info->fields; j < series->width; j++)
+        if (isfinite(series->values[tick * series->width + j]))
+            return true;
+    return false;
+}
+
+void corpus_replay_taught(corpus *c, size_t recording, engine_tap *tap, void *context)
 {
     filterd_series taught = c->recordings[recording];
     taught.count = c->taught[recording];

@@ -7,7 +7,7 @@
 #include "core/filterformer/weights.h"
 #include "core/learn/replay.h"
 
-#define COURSE_LONGEST_PATH 12000 /* ticks */
+#define CORPUS_LONGEST_PATH 12000 /* ticks */
 
 typedef struct {
     filterd_model *model; /* with no learned engine */
@@ -17,17 +17,21 @@ typedef struct {
     bool labels;
     const filterd_series *recordings;
     size_t recording_count;
-    size_t *taught; /* per recording: how many ticks come before those held out */
+    /* Per recording: how many ticks come before those held out. With labels that is all of them:
+     * `recordings` then lack the labels that are held out, and `validation` has only those. */
+    size_t *taught;
+    const filterd_series *validation;
     size_t taught_total;
     rng random;
 
     double span, gap;
     double rate_spread;  /* other paths tick up to this many times faster or slower */
-    bool level_free;     /* the reference does not mind where a path lies */
+    bool level_free;     /* the state shifts with the path, so it does not matter where that lies */
+    bool reads_level;    /* with labels: even where the state shifts with it */
     bool simulates;      /* false once the simulator has given up on the model */
     filterd_error cause; /* of its last failure */
     filterd_series path; /* the latest one drawn */
-} course;
+} corpus;
 
 typedef enum {
     PATH_PROBE, /* exponential gaps, nothing missing */
@@ -36,33 +40,35 @@ typedef enum {
 } path_style;
 
 /* Fails, with nothing to close, if the settings are wrong or there is nothing to learn from. */
-bool course_open(course *c, const filterd_model *model, const filterformer_training *training,
+bool corpus_open(corpus *c, const filterd_model *model, const filterformer_training *training,
                  filterd_error *error);
-void course_close(course *c);
+void corpus_close(corpus *c);
 
 /* Draws c->path, about `windows` times the span long. False, with c->cause, if none can be had. */
-bool course_draw(course *c, path_style style, double windows);
-bool course_simulate(course *c, path_style style, double windows);
+bool corpus_draw(corpus *c, path_style style, double windows);
+bool corpus_simulate(corpus *c, path_style style, double windows);
 
 /* A stretch of the taught ticks with its labels; with PATH_MIXED, some values go missing. */
-void course_excerpt(course *c, path_style style, size_t ticks);
+void corpus_excerpt(corpus *c, path_style style, size_t ticks);
 
-void course_replay_taught(course *c, size_t recording, engine_tap *tap, void *context);
+bool corpus_is_labelled(const corpus *c, const filterd_series *series, size_t tick);
+
+void corpus_replay_taught(corpus *c, size_t recording, engine_tap *tap, void *context);
 
 /* survey.c: settles the gap and the span, and then how ticks and states are scaled. */
-bool survey_timing(course *c, filterd_error *error);
-ff_weights *survey_scales(course *c, filterd_error *error);
+bool survey_timing(corpus *c, filterd_error *error);
+ff_weights *survey_scales(corpus *c, filterd_error *error);
 
 /* probe.c: how long the reference remembers a tick, in time units. Infinite if that is longer than
  * could be seen; NaN if no path could be drawn. */
-double probe_memory(course *c);
+double probe_memory(corpus *c);
 
 /* Sets each channel's `level` and `follows`, and the anchor: states x signal_count. */
-void probe_levels(course *c, ff_encoder *encoder, double *anchor);
+void probe_levels(corpus *c, ff_encoder *encoder, double *anchor);
 
 /* labels.c: the same two questions, put to labelled recordings. */
-double labels_memory(const course *c);
-void labels_levels(course *c, ff_encoder *encoder);
+double labels_memory(const corpus *c);
+void labels_levels(corpus *c, ff_encoder *encoder, double *anchor);
 
 /* Sets `sampled` for channels that look like noisy readings at uneven times. */
-void labels_sampling(course *c, ff_encoder *encoder);
+void labels_sampling(corpus *c, ff_encoder *encoder);
