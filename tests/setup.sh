@@ -7,7 +7,7 @@ export OPENBLAS_NUM_THREADS=1
 
 BUILD_PACKAGES=(
     build-essential meson ninja-build pkg-config check libuv1-dev libopenblas-pthread-dev
-    liblapacke-dev libmsgpack-dev libyaml-dev libmuparser-dev libjansson-dev libcsv-dev uthash-dev
+    liblapacke-dev libmsgpack-dev libyaml-dev libjansson-dev libcsv-dev uthash-dev
     libnlopt-dev liblmdb-dev libmicrohttpd-dev libgnutls28-dev libjs-dygraphs libxxhash-dev
     zlib1g-dev libsystemd-dev help2man
 )

@@ -21,16 +21,19 @@ ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
 JOB_TIMEOUT = 1200  # seconds; only a hung job gets this far
 TIDY_FILES_PER_JOB = 12  # small enough that the last jobs end together
+PYTEST_JOBS = 4 * CORES  # of a stage: each pays a second to import NumPy, SciPy and pandas
 STAGES = {
     "unit": "the Check suites",
     "integration": "the pytest suites, against real processes and sockets",
     "asan": "both again under AddressSanitizer and UBSan, without the `heavy` tests",
-    "tsan": "the `threads` tests under ThreadSanitizer",
+    "tsan": "the `threads` tests under ThreadSanitizer; by default only with --long",
     "format": "clang-format on all C",
+    "includes": "the direction of includes, and their cycles",
     "tidy": "clang-tidy on all C",
     "scripts": "flake8 on all Python, mypy on all but its tests, and shellcheck",
 }
-SANITIZED = ["-Doptimization=1", "-Ddebug=false", "-Dc_args=-g1"]
+# With a sanitizer's checks in it, code compiles twice as fast at -Og as at -O1.
+SANITIZED = ["-Doptimization=g", "-Ddebug=false", "-Dc_args=-g1 -fno-sanitize-recover=undefined"]
 BUILD_OPTIONS: dict[str, list[str]] = {
     "build": ["-Ddebug=false"],
     "build-asan": ["-Db_sanitize=address,undefined", *SANITIZED],
@@ -103,7 +106,8 @@ def build(folder: str) -> Result:
 def execute_tests(folder: str, scratch: str, *command: object) -> Result:
     """Fails on any sanitizer's report, even from a process whose exit no test looks at."""
     log = f"log_path={scratch}/report:exitcode=66"
-    env = {"FILTERD_BUILD": str(ROOT / folder), "ASAN_OPTIONS": log,
+    env = {"FILTERD_BUILD": str(ROOT / folder), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+           "ASAN_OPTIONS": log,
            "TSAN_OPTIONS": f"{log}:suppressions={ROOT}/tests/tsan.supp",
            "UBSAN_OPTIONS": f"{log}:halt_on_error=1:print_stacktrace=1"}
     # GCC 12's sanitizers crash under the wide address randomisation of recent kernels.
@@ -131,12 +135,12 @@ def unit_tests(folder: str) -> Result:
     return result
 
 
-def integration_tests(folder: str, file: Path, marks: str) -> Result:
+def integration_tests(folder: str, files: list[Path], marks: str) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "junit.xml")
         result = execute_tests(folder, scratch, sys.executable, "-m", "pytest", "-q", "-m", marks,
                                "-p", "no:cacheprovider", f"--junitxml={report}",
-                               f"--basetemp={scratch}/t", file)
+                               f"--basetemp={scratch}/t", *files)
         if not report.exists():
             return result
         cases = list(ElementTree.parse(report).iter("testcase"))
@@ -212,16 +216,20 @@ class Runner:
 def plan_tests(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
     suites = sorted(Path("tests/integration").glob("test_*.py"))
     threaded = [file for file in suites if "mark.threads" in file.read_text()]
-    for stage, folder, files, marks in (("unit", "build", [], ""),
-                                        ("integration", "build", suites, ""),
-                                        ("asan", "build-asan", suites, "not heavy"),
-                                        ("tsan", "build-tsan", threaded, "threads")):
+    plans: list[tuple[str, str, list[Path], str]] = [
+        ("unit", "build", [], ""),
+        ("integration", "build", suites, ""),
+        ("asan", "build-asan", suites, "not heavy"),
+        ("tsan", "build-tsan", threaded, "threads"),
+    ]
+    for stage, folder, files, marks in plans:
         if stage not in stages:
             continue
         if stage in ("unit", "asan"):
             runner.add("tests", f"{stage}: Check suites", unit_tests, folder, after=built[folder])
-        for file in files:
-            runner.add("tests", f"{stage}: {file.name}", integration_tests, folder, file, marks,
+        for some in (files[first::PYTEST_JOBS] for first in range(min(PYTEST_JOBS, len(files)))):
+            names = ", ".join(file.stem.removeprefix("test_") for file in some)
+            runner.add("tests", f"{stage}: {names}", integration_tests, folder, some, marks,
                        after=built[folder])
 
 
@@ -230,6 +238,8 @@ def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Res
     if "format" in stages:
         lint("format", check, "clang-format", "--dry-run", "--Werror",
              *sources("*.c", "*.h", "*.cpp"))
+    if "includes" in stages:
+        lint("includes", check, sys.executable, "tests/includes.py")
     if "scripts" in stages:
         python = sources("*.py")
         typed = [file for file in python if file.parts[:2] != ("tests", "integration")]
@@ -256,7 +266,8 @@ def main() -> int:
     options = parser.parse_args()
     if options.long:
         os.environ["FILTERD_LONG"] = "1"
-    stages = options.stages or list(STAGES)
+    left_out = ["includes"] if os.environ.get("FILTERD_LONG") == "1" else ["includes", "tsan"]
+    stages = options.stages or [stage for stage in STAGES if stage not in left_out]
     for unknown in set(stages) - set(STAGES):
         parser.error(f"no stage {unknown!r}; there are {', '.join(STAGES)}")
 
