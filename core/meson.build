@@ -1,4 +1,4 @@
-core_sources = []
+core_sources = files('filters.c')
 core_kernels = []  # static libraries, one for each instruction set
 cpu_kernels = {}  # name: [sources, compiler arguments], built for each instruction set
 core_deps = [
@@ -6,6 +6,7 @@ core_deps = [
   dependency('threads'),
   dependency('openblas'),
   dependency('lapacke'),
+  dependency('mpfr'),
   dependency('libxxhash'),
   dependency('nlopt'),
 ]

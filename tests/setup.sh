@@ -7,14 +7,14 @@ export OPENBLAS_NUM_THREADS=1
 
 BUILD_PACKAGES=(
     build-essential meson ninja-build pkg-config check libuv1-dev libopenblas-pthread-dev
-    liblapacke-dev libmsgpack-dev libyaml-dev libjansson-dev libcsv-dev uthash-dev
+    liblapacke-dev libmsgpack-dev libyaml-dev libmpfr-dev libjansson-dev libcsv-dev uthash-dev
     libnlopt-dev liblmdb-dev libmicrohttpd-dev libgnutls28-dev libjs-dygraphs libxxhash-dev
     zlib1g-dev libsystemd-dev help2man
 )
 TEST_PACKAGES=(
     ccache git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8
     mypy shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
-    python3-mpmath python3-venv python3-pip python3-setuptools python3-wheel
+    python3-venv python3-pip python3-setuptools python3-wheel
 )
 BENCH_PACKAGES=(libeigen3-dev redis-tools)
 

@@ -1,6 +1,7 @@
-/* Writes accepted ticks to their streams, and hands them to the learned engines. */
+/* Writes accepted ticks to their streams, and has each filter commit them. */
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/engine/work.h"
 #include "core/path/feature.h"
@@ -38,14 +39,14 @@ static void keep_inputs(const filterd_engine *engine, size_t from, size_t to)
     for (size_t i = 0; i < engine->model->info.fields; i++)
         for (size_t k = from; k < to; k++)
             if (!isnan(engine->ticks[k].values[i]))
-                engine->data[k][i] = engine->ticks[k].values[i];
+                engine->block.data[k][i] = engine->ticks[k].values[i];
 }
 
 void commit_waiting(filterd_engine *engine)
 {
     const filterd_model *model = engine->model;
     const filterd_tick *tick = engine->ticks;
-    filterd_estimate *out = engine->out;
+    filterd_estimate *out = engine->block.out;
     filterd_stream *stream = tick->stream;
     add_to_history(engine, tick);
     keep_inputs(engine, 0, 1);
@@ -69,8 +70,8 @@ static void restart_path(filterd_stream *stream, int64_t t)
     fill_nil(stream->data, model->path.features, model->path.own);
     for (size_t i = 0; i < model->lags; i++)
         lag_clear(&stream->lags[i]);
-    memset(stream->data + model->stream.learned[0], 0,
-           (model->stream.last - model->stream.learned[0]) * sizeof(double));
+    memset(stream->data + model->stream.filters, 0,
+           (model->stream.last - model->stream.filters) * sizeof(double));
 }
 
 static void advance_lag(const filterd_engine *engine, size_t k, const model_feature *feature,
@@ -80,12 +81,12 @@ static void advance_lag(const filterd_engine *engine, size_t k, const model_feat
     lag_line *line = &engine->ticks[k].stream->lags[feature->line];
     int64_t by = llround(fmin(scale * model->unit, 0x1p62));
     if (!isnan(y))
-        lag_push(line, engine->age[k], y, by, model->tick_limit);
+        lag_push(line, engine->block.age[k], y, by, model->tick_limit);
     bool thinned = false;
     if (line->end > line->first)
-        *value = lag_read(line, engine->age[k] - by, &thinned);
+        *value = lag_read(line, engine->block.age[k] - by, &thinned);
     if (thinned)
-        engine->out[k].flags |= FILTERD_FLAG_THINNED;
+        engine->block.out[k].flags |= FILTERD_FLAG_THINNED;
 }
 
 /* A scale that reads the stream's own parameters. */
@@ -103,16 +104,17 @@ static void advance_feature(filterd_engine *engine, size_t i, size_t from, size_
     const model_feature *feature = &model->features[i];
     const filterd_feature_kind kind = feature->kind;
     const size_t j = feature->channel, at = model->path.features + i, last = model->path.last + j;
-    double *dt = engine->feature_work, *scale = dt + LANES_BLOCK, *decay = scale + LANES_BLOCK;
+    double *dt = engine->feature_work, *scale = dt + FILTER_BLOCK, *decay = scale + FILTER_BLOCK;
     for (size_t k = from; k < to; k++) {
-        int64_t read_at = ((stream_time *)engine->data[k])[model->stream.read_at + j];
-        dt[k] = (double)(engine->age[k] - (read_at < 0 ? 0 : read_at)) / model->unit;
-        scale[k] = feature->scale.code ? own_scale(engine, &feature->scale, engine->data[k])
+        int64_t read_at = ((stream_time *)engine->block.data[k])[model->stream.read_at + j];
+        dt[k] = (double)(engine->block.age[k] - (read_at < 0 ? 0 : read_at)) / model->unit;
+        scale[k] = feature->scale.code ? own_scale(engine, &feature->scale, engine->block.data[k])
                                        : feature->scale.value;
     }
     feature_decays(kind, to - from, dt + from, scale + from, decay + from);
     for (size_t k = from; k < to; k++) {
-        double *value = engine->data[k] + at, before = engine->data[k][last], y = engine->y[k][j];
+        double *value = engine->block.data[k] + at, before = engine->block.data[k][last],
+               y = engine->block.y[k][j];
         bool begins = isnan(*value);
         if (begins && isnan(y))
             y = before;
@@ -130,18 +132,18 @@ static void keep_ticks(const filterd_engine *engine, size_t from, size_t to)
     const filterd_model *model = engine->model;
     const size_t m = model->info.channels, last_at = model->path.last,
                  read_at = model->stream.read_at;
-    const uint32_t engines = engine->lanes ? 1U << FILTERD_REFERENCE : 0;
-    const bool complete = engine->complete;
+    const uint32_t engines = model->info.has_reference ? 1U << FILTERD_REFERENCE : 0;
+    const bool complete = engine->block.complete;
     const filterd_tick *tick = engine->ticks + from;
-    filterd_estimate *out = engine->out + from;
+    filterd_estimate *out = engine->block.out + from;
     if (!complete)
         keep_inputs(engine, from, to);
     for (size_t k = from; k < to; k++, tick++, out++) {
         stream_head *head = &tick->stream->head;
         double *inputs = tick->stream->data, *last = inputs + last_at;
         stream_time *read = (stream_time *)(inputs + read_at);
-        const double *y = engine->y[k];
-        const int64_t age = engine->age[k];
+        const double *y = engine->block.y[k];
+        const int64_t age = engine->block.age[k];
         out->engines = engines;
         count_tick(tick, out);
         head->filtered_at = head->newest;
@@ -158,122 +160,85 @@ static void keep_ticks(const filterd_engine *engine, size_t from, size_t to)
     }
 }
 
-static void keep_diffuse_part(const filterd_engine *engine)
-{
-    filterd_stream *stream = engine->ticks->stream;
-    const filterd_model *model = engine->model;
-    const filterd_engine_layout *at = &model->info.layout.engine[FILTERD_REFERENCE];
-    const belief *law = &engine->law;
-    filterd_estimate *out = engine->out;
-    stream->head.rank = (uint16_t)law->rank;
-    if (model->diffuse_prior) {
-        memset(stream->data + model->stream.diffuse, 0, law->n * law->n * sizeof(double));
-        memcpy(stream->data + model->stream.diffuse, law->A, law->rank * law->n * sizeof(double));
-    }
-    belief_hide_diffuse(law, at->states, out->values + at->mean, out->values + at->cov);
-    if (law->rank)
-        out->flags |= FILTERD_FLAG_DIFFUSE;
-}
-
 void commit_flush(filterd_engine *engine)
 {
     for (size_t kind = 0; engine->unflushed && kind < FILTERD_ENGINES; kind++)
-        if (engine->learned[kind])
-            engine->model->learned[kind]->methods->flush(engine->learned[kind]);
+        if (engine->work[kind] && engine_methods(engine, kind)->flush)
+            engine_methods(engine, kind)->flush(engine->work[kind]);
     engine->unflushed = 0;
 }
 
-static void show_to_learners(filterd_engine *engine, size_t from, size_t to)
+/* Moves on the paths of seats that were all accepted. */
+static void commit_paths(filterd_engine *engine, size_t from, size_t to)
 {
-    const filterd_model *model = engine->model;
-    if (engine->unflushed + (to - from) > FILTERD_MAX_BATCH)
-        commit_flush(engine);
-    engine->unflushed += to - from;
-    learned_view views[LANES_BLOCK];
-    for (size_t k = from; k < to; k++) {
-        const double *data = engine->data[k];
-        views[k] = (learned_view){.first = engine->starts,
-                                  .age = (double)engine->age[k] / model->unit,
-                                  .dt = engine->dt[k],
-                                  .t = engine->ticks[k].t,
-                                  .y = engine->y[k],
-                                  .last = data + model->path.last,
-                                  .inputs = data,
-                                  .features = data + model->path.features,
-                                  .own = data + model->path.own};
+    const filterd_model_info *info = &engine->model->info;
+    for (size_t k = from; info->history && k < to; k++)
+        add_to_history(engine, &engine->ticks[k]);
+    if (engine->block.starts)
+        restart_path(engine->ticks->stream, engine->ticks->t);
+    for (size_t i = 0; i < info->features; i++)
+        advance_feature(engine, i, from, to);
+    keep_ticks(engine, from, to);
+    size_t filled =
+        info->has_reference ? info->layout.engine[FILTERD_REFERENCE].loglik + 1 : info->channels;
+    for (size_t k = from; filled < info->layout.size && k < to; k++)
+        fill_nil(engine->block.values[k], filled, info->layout.size);
+}
+
+/* The rank and the spill that a careful tick leaves. */
+static void keep_rare_parts(filter_block *block, filterd_stream *stream)
+{
+    if (block->refused) {
+        free(block->next_spill);
+    } else {
+        stream->head.rank = (uint16_t)block->rank;
+        stream_set_spill(stream, block->next_spill);
+        block->spill = stream->spill;
     }
-    for (size_t k = from; engine->tap && engine->mode == RUN_LIVE && k < to; k++)
-        engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &views[k],
-                    &engine->out[k]);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        for (size_t k = from; engine->learned[kind] && k < to; k++)
-            model->learned[kind]->methods->step(
-                engine->learned[kind], engine->data[k] + model->stream.learned[kind], &views[k],
-                engine->mode == RUN_REPLAY_QUIET ? NULL : &engine->out[k]);
+    block->next_spill = NULL;
 }
 
 static void derive(filterd_engine *engine, filterd_stream *stream, filterd_estimate *out)
 {
-    if (!engine->lanes) /* the mean is a learned engine's */
+    if (!engine->model->info.has_reference) /* the mean is a learned filter's */
         commit_flush(engine);
-    coefficients_load_variables(engine, stream);
-    outputs_evaluate(engine, out);
-    out->alarms = outputs_alarms(engine, out, stream->head.alarms);
+    variables_load(engine, stream);
+    outputs_evaluate(engine, out, stream->head.spilled);
+    out->alarms = outputs_alarms(engine, out, stream->head.spilled, stream->head.alarms);
     out->alarms_changed = out->alarms ^ stream->head.alarms;
     stream->head.alarms = out->alarms;
 }
 
-/* The lanes' laws go to the streams, and their results to the estimates. */
-static void empty_lanes(filterd_engine *engine)
-{
-    const filterd_model *model = engine->model;
-    const reference_lanes *lanes = engine->lanes;
-    for (seat_set left = engine->refused; left; left &= left - 1)
-        engine->data[__builtin_ctz(left)] = engine->nowhere;
-    lanes->kernel->scatter(lanes, system_law_size(model->system.n), lanes->law, engine->data,
-                           model->stream.law);
-    lanes->kernel->scatter(lanes, lanes_result_size(&model->system), lanes->result, engine->values,
-                           model->info.channels);
-    if (!engine->refused && (engine->starts || engine->ticks->stream->head.rank))
-        keep_diffuse_part(engine);
-}
-
-static void commit_seats(filterd_engine *engine, size_t from, size_t to)
-{
-    const filterd_model *model = engine->model;
-    const filterd_model_info *info = &model->info;
-    const filterd_tick *ticks = engine->ticks;
-    filterd_estimate *out = engine->out;
-    size_t m = info->channels;
-    if (engine->starts)
-        restart_path(ticks->stream, ticks->t);
-    for (size_t i = 0; i < info->features; i++)
-        advance_feature(engine, i, from, to);
-    keep_ticks(engine, from, to);
-    for (size_t k = from; engine->lanes && engine->lanes->wants_spread && k < to; k++)
-        memcpy(engine->data[k] + model->stream.strikes, engine->strikes + k * m,
-               m * sizeof(double));
-
-    size_t filled = engine->lanes ? info->layout.engine[FILTERD_REFERENCE].loglik + 1 : m;
-    for (size_t k = from; filled < info->layout.size && k < to; k++)
-        fill_nil(engine->values[k], filled, info->layout.size);
-    if (engine->has_learned || engine->tap)
-        show_to_learners(engine, from, to);
-    for (size_t k = from; (info->outputs || info->alarms) && k < to; k++)
-        derive(engine, ticks[k].stream, &out[k]);
-}
-
 void commit_block(filterd_engine *engine)
 {
-    for (size_t k = 0; engine->model->info.history && k < engine->seated; k++)
-        if (!(engine->refused >> k & 1))
-            add_to_history(engine, &engine->ticks[k]);
-    if (engine->lanes)
-        empty_lanes(engine);
-    for (size_t from = 0, to; from < engine->seated; from = to + 1) {
-        seat_set ahead = engine->refused >> from;
-        to = ahead ? from + (size_t)__builtin_ctz(ahead) : engine->seated;
+    const filterd_model_info *info = &engine->model->info;
+    filter_block *block = &engine->block;
+    for (size_t from = 0, to; from < block->count; from = to + 1) {
+        seat_set ahead = block->refused >> from;
+        to = ahead ? from + (size_t)__builtin_ctz(ahead) : block->count;
         if (from < to)
-            commit_seats(engine, from, to);
+            commit_paths(engine, from, to);
+    }
+    if (block->careful)
+        keep_rare_parts(block, engine->ticks->stream);
+
+    if (engine->unflushed + block->count > FILTERD_MAX_BATCH)
+        commit_flush(engine);
+    engine->unflushed += engine->defers ? block->count : 0;
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        if (engine->work[kind])
+            engine_methods(engine, kind)->commit(engine->work[kind], block);
+
+    bool taps = engine->tap && engine->mode == RUN_LIVE, derives = info->outputs || info->alarms;
+    for (size_t k = 0; (taps || derives) && k < block->count; k++) {
+        if (block->refused >> k & 1)
+            continue;
+        if (taps) {
+            learned_view view = learned_view_of(block, k);
+            engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &view,
+                        &block->out[k]);
+        }
+        if (derives)
+            derive(engine, engine->ticks[k].stream, &block->out[k]);
     }
 }

@@ -4,73 +4,37 @@
 #include "core/engine/work.h"
 #include "core/linalg/gaussian.h"
 
-/* A stage's formulas leave their values in one row each, and use the rows after it meanwhile. */
-static size_t stack_rows(const filterd_model *model)
-{
-    size_t most = 0;
-    for (const model_stage *stage = model->stages; stage < model->stages + STAGES; stage++)
-        for (size_t i = 0; i < stage->formula_count; i++) {
-            size_t rows = i + program_depth(stage->formulas[i].program);
-            most = rows > most ? rows : most;
-        }
-    return most;
-}
-
-static void add_reference(filterd_engine *engine, const lanes_kernel *kernel)
-{
-    const filterd_model *model = engine->model;
-    const reference_system *sys = &model->system;
-    arena *pool = engine->pool;
-    engine->lanes = lanes_new(sys, kernel);
-    engine->lanes->wants_spread = model->info.spec->gate.line != 0;
-    engine->capacity = engine->lanes->capacity;
-    engine->lanes->from = engine->data;
-    engine->lanes->from_at = model->stream.law;
-    engine->dt = engine->lanes->dt;
-    engine->law = belief_new(sys->n, pool);
-    engine->column_stride = memory_round_up(engine->capacity, 2);
-    engine->columns = arena_alloc(pool, model->mean_slot * engine->column_stride, sizeof(double));
-    engine->stack = arena_alloc(pool, stack_rows(model) * engine->column_stride, sizeof(double));
-    engine->scratch = arena_alloc(pool, sys->size + 3 * system_step_size(sys->n), sizeof(double));
-    engine->nowhere = arena_alloc(pool, model->stream.size, sizeof(double));
-    engine->widened = arena_alloc(pool, sys->n, sizeof(double));
-}
-
-filterd_engine *engine_new_with(const filterd_model *model, const lanes_kernel *kernel)
+filterd_engine *filterd_engine_new(const filterd_model *model)
 {
     const filterd_model_info *info = &model->info;
     arena *pool = arena_new();
     filterd_engine *engine = arena_alloc(pool, 1, sizeof *engine);
     *engine = (filterd_engine){
+        .block = {.model = model,
+                  .load = variables_load_column,
+                  .own_y = arena_alloc(pool, FILTER_BLOCK * info->channels, sizeof(double))},
         .model = filterd_model_retain(model),
         .pool = pool,
-        .capacity = LANES_BLOCK,
-        .dt = arena_alloc(pool, LANES_BLOCK, sizeof(double)),
-        .own_y = arena_alloc(pool, LANES_BLOCK * info->channels, sizeof(double)),
-        .strikes = arena_alloc(pool, LANES_BLOCK * info->channels, sizeof(double)),
+        .capacity = FILTER_BLOCK,
         .variables = arena_alloc(pool, model->slots, sizeof(double)),
+        .w2_work = arena_alloc(pool, GAUSSIAN_W2_WORK(info->states), sizeof(double)),
     };
-    if (info->has_reference)
-        add_reference(engine, kernel);
-    if (info->spec->prior.kind == FILTERD_PRIOR_STATIONARY && !model->constant_prior)
-        engine->stationary = prior_work_new(&model->system);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        if (model->learned[kind]) {
-            engine->learned[kind] =
-                model->learned[kind]->methods->work_new(model->learned[kind], info);
-            engine->has_learned = true;
-        }
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        const filter *each = model->filters[kind];
+        if (!each)
+            continue;
+        engine->work[kind] = each->methods->work_new(each, model);
+        engine->defers |= each->methods->flush != NULL;
+        if (each->capacity && each->capacity < engine->capacity)
+            engine->capacity = each->capacity;
+    }
 
-    engine->results = arena_alloc(pool, FILTERD_MAX_BATCH + 1, sizeof *engine->results);
-    double *values = arena_alloc(pool, (FILTERD_MAX_BATCH + 1) * info->layout.size, sizeof *values);
-    for (size_t i = 0; i <= FILTERD_MAX_BATCH; i++)
+    size_t results = FILTERD_MAX_BATCH + 2;
+    engine->results = arena_alloc(pool, results, sizeof *engine->results);
+    double *values = arena_alloc(pool, results * info->layout.size, sizeof *values);
+    for (size_t i = 0; i < results; i++)
         engine->results[i].values = values + i * info->layout.size;
     return engine;
-}
-
-filterd_engine *filterd_engine_new(const filterd_model *model)
-{
-    return engine_new_with(model, lanes_kernel_for(&model->system, cpu_best()));
 }
 
 void filterd_engine_free(filterd_engine *engine)
@@ -78,10 +42,8 @@ void filterd_engine_free(filterd_engine *engine)
     if (!engine)
         return;
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        if (engine->learned[kind])
-            engine->model->learned[kind]->methods->work_free(engine->learned[kind]);
-    lanes_free(engine->lanes);
-    prior_work_free(engine->stationary);
+        if (engine->work[kind])
+            engine_methods(engine, kind)->work_free(engine->work[kind]);
     filterd_bytes_free(&engine->undo);
     filterd_bytes_free(&engine->before_late);
     filterd_model_release(engine->model);
@@ -110,7 +72,7 @@ static void finish(filterd_engine *engine, const filterd_tick *ticks, size_t cou
         if (w2)
             values[w2] =
                 gaussian_w2(exact->states, values + exact->mean, values + exact->cov,
-                            values + learned->mean, values + learned->cov, engine->scratch);
+                            values + learned->mean, values + learned->cov, engine->w2_work);
         if (out->seq != stream->head.seq)
             continue;
         stream->last = (stream_last){.t = out->t,
@@ -128,7 +90,7 @@ static size_t run_some(filterd_engine *engine, const filterd_tick *ticks, size_t
                        filterd_estimate *results)
 {
     admit_block(engine, ticks, count, results);
-    size_t seated = engine->seated;
+    size_t seated = engine->block.count;
     if (seated)
         block_run(engine);
     else if (ticks->t >= ticks->stream->head.newest)
@@ -147,8 +109,9 @@ void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, 
         stream_prefetch(ticks[i].stream);
     for (size_t ran = 0, finished = 0; ran < count;) {
         ran += run_some(engine, ticks + ran, count - ran, results + ran);
-        /* Learned engines gain from large batches; without them, finish while the data is near. */
-        if (ran == count || !engine->has_learned) {
+        /* A filter that defers gains from large batches; without one, finish while the data is
+         * near. */
+        if (ran == count || !engine->defers) {
             commit_flush(engine);
             finish(engine, ticks + finished, ran - finished, results + finished);
             finished = ran;

@@ -44,26 +44,55 @@ void late_replay(filterd_engine *engine, filterd_stream *stream, const history_t
     block_run_alone(engine, &tick, out);
 }
 
-/* Leaves in out the newest tick's new estimate, or a refusal. */
+/* Leaves in out the newest tick's new estimate, or a refusal, and in own the late tick's. */
 static void recompute(filterd_engine *engine, const filterd_tick *tick, size_t position,
-                      filterd_estimate *out)
+                      filterd_estimate *own, filterd_estimate *out)
 {
     filterd_stream *stream = tick->stream;
+    const filterd_model_info *info = &engine->model->info;
     const history_snapshot *snapshot = history_before(stream, position);
+    filterd_estimate *unwanted = &engine->results[FILTERD_MAX_BATCH];
     size_t newest = history_count(stream) - 1;
+    /* Alarms on a learned filter's mean need its estimates all the way. */
+    engine_mode between = info->alarms && !info->has_reference ? RUN_REPLAY : RUN_REPLAY_QUIET;
     if (!restore(stream, &snapshot->state))
         return;
+    engine->mode = between;
     for (size_t i = snapshot->position; i < position; i++)
-        late_replay(engine, stream, history_at(stream, i), &engine->results[FILTERD_MAX_BATCH]);
+        late_replay(engine, stream, history_at(stream, i), unwanted);
     if (!save(stream, &engine->before_late))
         return;
-    block_run_alone(engine, tick, out);
-    if (out->status != FILTERD_ACCEPTED)
+    engine->mode = RUN_REPLAY;
+    block_run_alone(engine, tick, own);
+    commit_flush(engine);
+    admit_refuse(out, own->status, own->cause);
+    if (own->status != FILTERD_ACCEPTED)
         return;
+    engine->mode = between;
     for (size_t i = position; i < newest; i++)
-        late_replay(engine, stream, history_at(stream, i), out);
+        late_replay(engine, stream, history_at(stream, i), unwanted);
     engine->mode = RUN_REPLAY;
     late_replay(engine, stream, history_at(stream, newest), out);
+    commit_flush(engine);
+}
+
+/* The laws are the newest tick's, but the readings, their scores and their flags the late one's. So
+ * every reading is reported once, and alarms on `nis` see it. */
+static void show_own_readings(filterd_engine *engine, const filterd_estimate *own,
+                              filterd_estimate *out, filterd_stream *stream)
+{
+    const filterd_model_info *info = &engine->model->info;
+    const uint32_t flags = FILTERD_FLAG_OUTLIER | FILTERD_FLAG_SHIFT | FILTERD_FLAG_SAME_TIME;
+    out->flags = (out->flags & ~flags) | (own->flags & flags) | FILTERD_FLAG_LATE;
+    memcpy(out->values, own->values, info->channels * sizeof(double));
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        size_t at = info->layout.engine[kind].innovation;
+        if (at)
+            memcpy(out->values + at, own->values + at, (info->channels + 2) * sizeof(double));
+    }
+    if (info->alarms && !(out->flags & FILTERD_FLAG_WAITING))
+        out->alarms = stream->head.alarms =
+            outputs_alarms(engine, out, stream->head.spilled, stream->head.alarms);
 }
 
 void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out)
@@ -79,16 +108,15 @@ void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estim
         return;
     stream_head before = stream->head;
     size_t position = position_for(stream, tick->t);
-    /* Alarms on a learned engine's mean need its estimates all the way. */
-    engine->mode = engine->model->info.alarms && !engine->lanes ? RUN_REPLAY : RUN_REPLAY_QUIET;
-    recompute(engine, tick, position, out);
+    filterd_estimate *own = &engine->results[FILTERD_MAX_BATCH + 1];
+    recompute(engine, tick, position, own, out);
     engine->mode = RUN_LIVE;
     if (out->status != FILTERD_ACCEPTED) {
         restore(stream, &engine->undo);
         return;
     }
+    show_own_readings(engine, own, out, stream);
     out->seq = stream->head.seq = before.seq + 1;
     out->alarms_changed = out->alarms ^ before.alarms;
-    out->flags |= FILTERD_FLAG_LATE;
     history_insert(stream, position, tick->t, tick->values, &engine->before_late);
 }

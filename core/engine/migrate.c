@@ -85,11 +85,11 @@ static bool carry_marginal(filterd_stream *to, const filterd_stream *from)
     belief old = belief_new(from->model->system.n, pool),
            new = belief_new(to->model->system.n, pool);
     double *cov = arena_alloc(pool, old.n * old.n, sizeof *cov);
-    stream_belief(from, &old);
+    memcpy(old.law, from->data + from->model->stream.law, system_law_size(old.n) * sizeof(double));
     belief_covariance(&old, cov);
     for (size_t i = 1; i < states; i++)
         memmove(cov + i * states, cov + i * old.n, states * sizeof *cov);
-    bool carried = !old.rank && belief_set(&new, states, old.law, cov);
+    bool carried = !from->head.rank && belief_set(&new, states, old.law, cov);
     memcpy(to->data + to->model->stream.law, new.law, system_law_size(new.n) * sizeof(double));
     arena_free(pool);
     return carried;
@@ -105,6 +105,12 @@ static bool carry_law(filterd_stream *to, const filterd_stream *from)
     }
     if (!old->info.has_reference || (from->head.rank && !new->diffuse_prior))
         return false;
+    /* A law that doubles cannot hold goes on whole, or not at all. */
+    const filter_methods *methods = new->filters[FILTERD_REFERENCE]->methods;
+    if (from->spill && old->system.n == n && methods == old->filters[FILTERD_REFERENCE]->methods)
+        stream_set_spill(to, filter_spill_new(from->spill->data, from->spill->size));
+    if (from->spill && !to->spill)
+        return false;
     if (old->system.n != n)
         return carry_marginal(to, from);
     memcpy(to->data + new->stream.law, from->data + old->stream.law,
@@ -114,14 +120,13 @@ static bool carry_law(filterd_stream *to, const filterd_stream *from)
     return true;
 }
 
-static void carry_learned(filterd_stream *to, const filterd_stream *from)
+static void carry_filters(filterd_stream *to, const filterd_stream *from)
 {
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
-        const learned_engine *old = from->model->learned[kind], *new = to->model->learned[kind];
+        const filter *old = from->model->filters[kind], *new = to->model->filters[kind];
         if (old && new && old->state_layout == new->state_layout &&
             old->state_bytes == new->state_bytes)
-            memcpy(to->data + to->model->stream.learned[kind],
-                   from->data + from->model->stream.learned[kind], new->state_bytes);
+            memcpy(to->data + new->state_at, from->data + old->state_at, new->state_bytes);
     }
 }
 
@@ -178,6 +183,7 @@ filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filte
         return NULL;
     const filterd_model *old = stream->model;
     next->head = stream->head;
+    next->head.spilled = false;
     carry_inputs(next, stream);
     carry_alarms(next, stream);
     if (!same_names(&old->info, &model->info)) {
@@ -201,7 +207,7 @@ filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filte
             filterd_stream_free(next);
             return NULL;
         }
-    carry_learned(next, stream);
+    carry_filters(next, stream);
     next->head.phase = lacks_a_value(next) ? PHASE_RESUMING : PHASE_RUNNING;
     return next;
 }

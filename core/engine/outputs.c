@@ -5,16 +5,24 @@
 #include "core/engine/work.h"
 
 /* A formula of something nil is nil, even where a comparison would hide that. */
-static double value_or_nil(const filterd_engine *engine, const formula *f)
+static double value_or_nil(const filterd_engine *engine, const formula *f, bool spilled)
 {
-    for (size_t k = 0; k < f->slot_count; k++)
-        if (isnan(engine->variables[f->slots[k]]))
+    const filterd_model *model = engine->model;
+    spilled = spilled && formula_reads(f, model->mean_slot, model->info.states);
+    for (size_t k = 0; k < f->slot_count; k++) {
+        /* The reference knows better: a sum of states may be determined before they are. */
+        bool left_to_it = spilled && f->slots[k] - model->mean_slot < model->info.states;
+        if (!left_to_it && isnan(engine->variables[f->slots[k]]))
             return NAN;
-    double value = formula_value(f, engine->variables);
+    }
+    double value =
+        spilled ? engine_methods(engine, FILTERD_REFERENCE)
+                      ->evaluate(engine->work[FILTERD_REFERENCE], f->program, engine->variables)
+                : formula_value(f, engine->variables);
     return isfinite(value) ? value : NAN;
 }
 
-void outputs_evaluate(filterd_engine *engine, filterd_estimate *out)
+void outputs_evaluate(filterd_engine *engine, filterd_estimate *out, bool spilled)
 {
     const filterd_model_info *info = &engine->model->info;
     /* The variational model's states are its own, and not those that `state` names. */
@@ -24,10 +32,12 @@ void outputs_evaluate(filterd_engine *engine, filterd_estimate *out)
         engine->variables[engine->model->mean_slot + i] =
             i < at->states ? out->values[at->mean + i] : NAN;
     for (size_t i = 0; i < info->outputs; i++)
-        out->values[info->layout.out + i] = value_or_nil(engine, &engine->model->outputs[i]);
+        out->values[info->layout.out + i] =
+            value_or_nil(engine, &engine->model->outputs[i], spilled);
 }
 
-uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uint64_t before)
+uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, bool spilled,
+                        uint64_t before)
 {
     const filterd_model_info *info = &engine->model->info;
     size_t nis =
@@ -35,7 +45,7 @@ uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, uin
     engine->variables[SLOT_NIS] = nis ? out->values[nis] : NAN;
     uint64_t on = 0;
     for (size_t i = 0; i < info->alarms; i++) {
-        double value = value_or_nil(engine, &engine->model->alarms[i]);
+        double value = value_or_nil(engine, &engine->model->alarms[i], spilled);
         on |= (isnan(value) ? before >> i & 1 : value != 0) << i;
     }
     return on;

@@ -4,124 +4,79 @@
 #include <stdlib.h>
 
 #include "core/engine/work.h"
-#include "core/linalg/packed.h"
-#include "core/reference/smoother.h"
 
-/* What is noted of a tick, in 8-byte words: the stream's head and its data up to the learned
- * states, then the step that led to it and what was then taken off Z. */
+/* What the engine itself notes of a tick. */
 typedef struct {
     stream_head head;
     bool starts;
-    double words[];
-} note;
+    size_t note_at[FILTERD_ENGINES]; /* in each filter's notes */
+    double path[];
+} tick_record;
 
 typedef struct {
     filterd_engine *engine;
     filterd_stream *copy;
     filterd_estimate *estimates;
     size_t count;
-    size_t kept_words, note_size;
-    char *notes;
-    char *states; /* of the variational engine, for the ticks that it ran on */
-    size_t state_bytes, state_count;
+    size_t first; /* of the run that is being smoothed */
+    char *records;
+    size_t record_size;
+    filterd_bytes notes[FILTERD_ENGINES];
 } replay;
 
-static note *note_at(const replay *r, size_t i)
+static tick_record *record_at(const replay *r, size_t i)
 {
-    return (note *)(r->notes + i * r->note_size);
+    return (tick_record *)(r->records + i * r->record_size);
 }
 
-static void note_step(const filterd_engine *engine, double *step)
+static bool smooths(const filterd_engine *engine, size_t kind)
 {
-    const reference_lanes *lanes = engine->lanes;
-    const reference_system *sys = lanes->sys;
-    size_t n = sys->n;
-    double *moved = step + system_step_size(n);
-    lanes_read(lanes, lanes->step, 0, system_step_size(n), step);
-    for (size_t i = 0; i < n; i++) {
-        step[n * n + n + packed_at(i, i)] += engine->widened[i];
-        double move = i < sys->states ? NAN : lanes->y[(i - sys->states) * LANES_BLOCK];
-        moved[i] = isnan(move) ? 0 : move;
-    }
+    return engine->work[kind] && engine_methods(engine, kind)->smooth;
 }
 
 static void replay_and_note(replay *r, const history_tick *kept)
 {
     filterd_engine *engine = r->engine;
-    const filterd_model *model = engine->model;
     filterd_estimate *out = &r->estimates[r->count];
-    for (size_t i = 0; i < model->system.n; i++)
-        engine->widened[i] = 0;
     late_replay(engine, r->copy, kept, out);
     if (out->status != FILTERD_ACCEPTED)
         return;
     out->seq = kept->seq;
-    note *noted = note_at(r, r->count++);
-    noted->head = r->copy->head;
-    noted->starts = engine->starts;
-    memcpy(noted->words, r->copy->data, r->kept_words * sizeof(double));
-    if (out->flags & FILTERD_FLAG_WAITING)
-        return;
-    if (engine->lanes)
-        note_step(engine, noted->words + r->kept_words);
-    memcpy(r->states + r->state_count++ * r->state_bytes,
-           r->copy->data + model->stream.learned[FILTERD_VARIATIONAL], r->state_bytes);
-}
-
-static void return_to(const replay *r, size_t i)
-{
-    r->copy->head = note_at(r, i)->head;
-    memcpy(r->copy->data, note_at(r, i)->words, r->kept_words * sizeof(double));
-}
-
-static void smooth_reference(const replay *r)
-{
-    const filterd_model *model = r->engine->model;
-    const filterd_engine_layout *at = &model->info.layout.engine[FILTERD_REFERENCE];
-    size_t n = model->system.n;
-    arena *pool = arena_new();
-    smoother *back = smoother_new(n, pool);
-    belief *filtered = &r->engine->law;
-    const note *next = NULL;
-    for (size_t i = r->count; i-- > 0;) {
-        filterd_estimate *out = &r->estimates[i];
-        if (out->flags & FILTERD_FLAG_WAITING)
-            continue;
-        return_to(r, i);
-        stream_belief(r->copy, filtered);
-        if (!next || next->starts) {
-            smoother_begin(back, filtered);
-        } else {
-            const double *step = next->words + r->kept_words;
-            smoother_back(back, filtered, step, step + system_step_size(n));
-            smoother_report(back, at->states, out->values + at->mean, out->values + at->cov);
-        }
-        next = note_at(r, i);
-
-        out->flags &= ~(uint32_t)FILTERD_FLAG_DIFFUSE;
-        for (size_t k = 0; k < at->states; k++)
-            if (isnan(out->values[at->mean + k]))
-                out->flags |= FILTERD_FLAG_DIFFUSE;
-        coefficients_load_variables(r->engine, r->copy);
-        outputs_evaluate(r->engine, out);
+    tick_record *record = record_at(r, r->count++);
+    record->head = r->copy->head;
+    record->starts = engine->block.starts;
+    memcpy(record->path, r->copy->data, engine->model->path.size * sizeof(double));
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        record->note_at[kind] = r->notes[kind].size;
+        if (smooths(engine, kind) && !(out->flags & FILTERD_FLAG_WAITING))
+            engine_methods(engine, kind)->note(engine->work[kind], &engine->block, &r->notes[kind]);
     }
-    arena_free(pool);
 }
 
-/* Each run of ticks from a start is smoothed by itself. */
-static void smooth_variational(const replay *r)
+static void evaluate_outputs(void *context, size_t index, bool spilled)
 {
-    const learned_engine *learned = r->engine->model->learned[FILTERD_VARIATIONAL];
-    const char *states = r->states;
+    const replay *r = context;
+    const tick_record *record = record_at(r, r->first + index);
+    r->copy->head = record->head;
+    memcpy(r->copy->data, record->path, r->engine->model->path.size * sizeof(double));
+    variables_load(r->engine, r->copy);
+    outputs_evaluate(r->engine, &r->estimates[r->first + index], spilled);
+}
+
+/* Each run of ticks from a start is smoothed by itself. notes has room for a pointer to each. */
+static void smooth_runs(replay *r, size_t kind, const void **notes)
+{
     for (size_t first = 0, end = 1; first < r->count; first = end++) {
         if (r->estimates[first].flags & FILTERD_FLAG_WAITING)
             continue;
         while (end < r->count && !(r->estimates[end].flags & FILTERD_FLAG_WAITING) &&
-               !note_at(r, end)->starts)
+               !record_at(r, end)->starts)
             end++;
-        learned->methods->smooth(r->engine->learned[FILTERD_VARIATIONAL], end - first, states,
-                                 r->estimates + first);
-        states += (end - first) * r->state_bytes;
+        for (size_t i = first; i < end; i++)
+            notes[i - first] = r->notes[kind].data + record_at(r, i)->note_at[kind];
+        r->first = first;
+        filter_run run = {end - first, notes, r->estimates + first, evaluate_outputs, r};
+        engine_methods(r->engine, kind)->smooth(r->engine->work[kind], &run);
     }
 }
 
@@ -129,19 +84,16 @@ static bool smooth_history(filterd_engine *engine, const filterd_stream *stream,
                            filterd_estimate *estimates, size_t *count)
 {
     const filterd_model *model = engine->model;
-    const learned_engine *variational = model->learned[FILTERD_VARIATIONAL];
-    size_t end = history_count(stream), n = model->system.n;
+    size_t end = history_count(stream);
     replay r = {.engine = engine,
                 .copy = filterd_stream_new(model, NULL),
                 .estimates = estimates,
-                .kept_words = model->stream.learned[0],
-                .state_bytes = variational ? variational->state_bytes : 0};
-    r.note_size = sizeof(note) + (r.kept_words + system_step_size(n) + n) * sizeof(double);
-    r.notes = calloc(end - first, r.note_size);
-    r.states = calloc(end - first, r.state_bytes + 1);
+                .record_size = sizeof(tick_record) + model->path.size * sizeof(double)};
+    r.records = calloc(end - first, r.record_size);
+    const void **notes = calloc(end - first, sizeof *notes);
     const history_snapshot *snapshot = history_before(stream, first);
     bytes_reader in = {snapshot->state.data, snapshot->state.size, false};
-    bool ready = r.copy && r.notes && r.states && stream_load_live(r.copy, &in);
+    bool ready = r.copy && r.records && notes && stream_load_live(r.copy, &in);
     if (ready) {
         engine->mode = RUN_REPLAY_QUIET;
         for (size_t i = snapshot->position; i < first; i++)
@@ -151,15 +103,17 @@ static bool smooth_history(filterd_engine *engine, const filterd_stream *stream,
             replay_and_note(&r, history_at(stream, i));
         commit_flush(engine);
         engine->mode = RUN_LIVE;
-        if (engine->lanes)
-            smooth_reference(&r);
-        if (variational && variational->methods->smooth)
-            smooth_variational(&r);
+    }
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        ready = ready && !r.notes[kind].failed;
+        if (ready && smooths(engine, kind))
+            smooth_runs(&r, kind, notes);
+        filterd_bytes_free(&r.notes[kind]);
     }
     *count = r.count;
     filterd_stream_free(r.copy);
-    free(r.notes);
-    free(r.states);
+    free(r.records);
+    free(notes);
     return ready;
 }
 
@@ -176,7 +130,7 @@ filterd_estimate *filterd_engine_smooth(filterd_engine *engine, const filterd_st
                                         size_t wanted, size_t *count, filterd_error *error)
 {
     const filterd_model_info *info = &engine->model->info;
-    if (!info->has_reference && !engine->learned[FILTERD_VARIATIONAL]) {
+    if (!smooths(engine, FILTERD_REFERENCE) && !smooths(engine, FILTERD_VARIATIONAL)) {
         filterd_error_set(error, 0,
                           "the model has no engine that smooths: the Filterformer only filters");
         return NULL;

@@ -21,8 +21,9 @@ typedef struct {
     int64_t age;         /* the stream's own clock: the sum of its gaps, each cut to max_gap */
     uint64_t alarms;
     uint32_t owed_flags; /* for the next estimate */
-    uint16_t phase;
-    uint16_t rank; /* of the law's diffuse part */
+    uint8_t phase;
+    uint8_t spilled; /* the stream has a spill */
+    uint16_t rank;   /* of the law's diffuse part */
 } stream_head;
 
 typedef struct {
@@ -38,7 +39,8 @@ struct filterd_stream {
     const filterd_model *model;
     lag_line *lags;
     struct history *history; /* NULL until it keeps a tick */
-    uint64_t block;          /* the engine's count of blocks when it last had a seat */
+    filter_spill *spill;
+    uint64_t block; /* the engine's count of blocks when it last had a seat */
     stream_last last;
     stream_head head;
     double data[]; /* as model->stream lays it out */
@@ -67,5 +69,5 @@ static inline void stream_prefetch(const filterd_stream *stream)
 void stream_save_live(const filterd_stream *stream, filterd_bytes *out);
 bool stream_load_live(filterd_stream *stream, bytes_reader *in);
 
-/* The stream's law, into a belief of the system's size. */
-void stream_belief(const filterd_stream *stream, belief *out);
+/* Takes the spill over, and frees the one before. It may be NULL. */
+void stream_set_spill(filterd_stream *stream, filter_spill *spill);

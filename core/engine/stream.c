@@ -4,9 +4,9 @@
 #include "core/engine/history.h"
 
 /* Of saved streams. A change to stream_head, stream_last, stream_layout or history needs a new one,
- * and a way to read the old. */
+ * and a way to read the old. Format 1 is format 2 in which no stream has a spill. */
 enum {
-    SAVE_FORMAT = 1
+    SAVE_FORMAT = 2
 };
 
 _Static_assert(sizeof(stream_head) == 56 && sizeof(stream_last) == 48, "stored without padding");
@@ -50,6 +50,7 @@ void filterd_stream_free(filterd_stream *stream)
     for (size_t i = 0; i < stream->model->lags; i++)
         lag_free(&stream->lags[i]);
     history_drop(stream);
+    free(stream->spill);
     filterd_model_release(stream->model);
     free(stream);
 }
@@ -105,6 +106,7 @@ int64_t filterd_stream_time(const filterd_stream *stream)
 void filterd_stream_reset(filterd_stream *stream)
 {
     const filterd_model *model = stream->model;
+    stream_set_spill(stream, NULL);
     /* Alarms stay on until a tick turns them off, so that every event has its pair. */
     stream->head = (stream_head){.seq = stream->head.seq,
                                  .newest = INT64_MIN,
@@ -118,12 +120,11 @@ void filterd_stream_reset(filterd_stream *stream)
     history_drop(stream);
 }
 
-void stream_belief(const filterd_stream *stream, belief *out)
+void stream_set_spill(filterd_stream *stream, filter_spill *spill)
 {
-    const stream_layout *at = &stream->model->stream;
-    out->rank = stream->head.rank;
-    memcpy(out->law, stream->data + at->law, system_law_size(out->n) * sizeof(double));
-    memcpy(out->A, stream->data + at->diffuse, out->rank * out->n * sizeof(double));
+    free(stream->spill);
+    stream->spill = spill;
+    stream->head.spilled = spill != NULL;
 }
 
 void stream_save_live(const filterd_stream *stream, filterd_bytes *out)
@@ -132,6 +133,21 @@ void stream_save_live(const filterd_stream *stream, filterd_bytes *out)
     filterd_bytes_append(out, stream->data, stream->model->stream.last * sizeof(double));
     for (size_t i = 0; i < stream->model->lags; i++)
         lag_save(&stream->lags[i], out);
+    if (stream->spill) {
+        filterd_bytes_u64(out, stream->spill->size);
+        filterd_bytes_append(out, stream->spill->data, stream->spill->size);
+    }
+}
+
+static bool load_spill(filterd_stream *stream, bytes_reader *in)
+{
+    const filter *reference = stream->model->filters[FILTERD_REFERENCE];
+    bool spilled = stream->head.spilled;
+    uint64_t size = spilled ? bytes_read_u64(in) : 0;
+    const uint8_t *data = spilled ? bytes_take(in, size) : NULL;
+    stream_set_spill(stream, data ? filter_spill_new(data, size) : NULL);
+    return !spilled || (stream->spill && reference && reference->methods->accepts_spill &&
+                        reference->methods->accepts_spill(stream->model, stream->spill));
 }
 
 bool stream_load_live(filterd_stream *stream, bytes_reader *in)
@@ -146,7 +162,8 @@ bool stream_load_live(filterd_stream *stream, bytes_reader *in)
     for (size_t j = 0; j < model->info.channels; j++)
         if (stream_read_at(stream)[j] < -1 || stream_read_at(stream)[j] > head->age)
             return false;
-    return !in->failed && head->age >= 0 && head->phase <= PHASE_RUNNING &&
+    return load_spill(stream, in) && !in->failed && head->age >= 0 &&
+           head->phase <= PHASE_RUNNING &&
            head->rank <= (model->diffuse_prior ? model->system.n : 0);
 }
 
@@ -182,9 +199,9 @@ filterd_stream *filterd_stream_load(const filterd_model *model, const void *data
     filterd_stream *stream = filterd_stream_new(model, NULL);
     if (!stream)
         filterd_error_set(error, 0, "out of memory");
-    else if (!in.failed && format != SAVE_FORMAT)
+    else if (!in.failed && (format < 1 || format > SAVE_FORMAT))
         filterd_error_set(error, 0,
-                          "the stream was saved in format %llu; this release reads format %d",
+                          "the stream was saved in format %llu; this release reads up to %d",
                           (unsigned long long)format, SAVE_FORMAT);
     else if (!in.failed && words != model->stream.size)
         filterd_error_set(error, 0, "the stream was saved under another model");

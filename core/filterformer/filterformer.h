@@ -7,5 +7,5 @@
 /* Checks the model's `filterformer` section. The error has a line but no file. */
 bool filterformer_check_settings(const filterd_spec *spec, filterd_error *error);
 
-/* Gives the model the engine that these weights describe, as learned_attach does. */
+/* Gives the model the engine that these weights describe, as filter_attach does. */
 bool filterformer_attach(filterd_model *model, const tensors *set, filterd_error *error);

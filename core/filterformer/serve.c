@@ -11,24 +11,26 @@
 #define DIAGONAL_MARGIN 0x1p-20
 
 typedef struct {
-    learned_engine base;
+    filter base;
     ff_weights *weights;
 } engine;
 
 typedef struct {
     const ff_weights *weights;
     filterd_engine_layout layout;
+    size_t state_at;
     ff_pass *pass;
     size_t count;
     filterd_estimate *waiting[FF_BLOCK];
     float *rows;
 } work;
 
-static void *work_new(const learned_engine *base, const filterd_model_info *info)
+static void *work_new(const filter *base, const filterd_model *model)
 {
     work *w = memory_new(1, sizeof *w);
     w->weights = ((const engine *)base)->weights;
-    w->layout = info->layout.engine[FILTERD_FILTERFORMER];
+    w->layout = filterd_model_describe(model)->layout.engine[FILTERD_FILTERFORMER];
+    w->state_at = base->state_at;
     w->pass = ff_pass_new(w->weights->net, FF_BLOCK, false);
     w->rows = memory_new(FF_BLOCK * w->weights->net->stride, sizeof(float));
     return w;
@@ -83,9 +85,8 @@ static void flush(void *scratch)
     w->count = 0;
 }
 
-static void step(void *scratch, void *state, const learned_view *view, filterd_estimate *out)
+static void step(work *w, void *state, const learned_view *view, filterd_estimate *out)
 {
-    work *w = scratch;
     const ff_weights *weights = w->weights;
     uint32_t flags = ff_encoder_step(weights->encoder, weights->net, state, view,
                                      w->rows + w->count * weights->net->stride);
@@ -100,7 +101,17 @@ static void step(void *scratch, void *state, const learned_view *view, filterd_e
         flush(w);
 }
 
-static void engine_free(learned_engine *base)
+static void commit(void *scratch, filter_block *block)
+{
+    work *w = scratch;
+    for (size_t k = 0; k < block->count; k++)
+        if (!(block->refused >> k & 1)) {
+            learned_view view = learned_view_of(block, k);
+            step(w, block->data[k] + w->state_at, &view, block->quiet ? NULL : &block->out[k]);
+        }
+}
+
+static void engine_free(filter *base)
 {
     ff_weights_free(((engine *)base)->weights);
     free(base);
@@ -128,20 +139,20 @@ static uint64_t state_layout(const ff_encoder *e)
                                 e->references * e->signal_count * e->knots * sizeof(float), hash);
 }
 
-learned_engine *ff_engine_new(ff_weights *weights)
+filter *ff_engine_new(ff_weights *weights)
 {
-    static const learned_methods methods = {.free = engine_free,
-                                            .work_new = work_new,
-                                            .work_free = work_free,
-                                            .step = step,
-                                            .flush = flush};
+    static const filter_methods methods = {.free = engine_free,
+                                           .work_new = work_new,
+                                           .work_free = work_free,
+                                           .commit = commit,
+                                           .flush = flush};
     engine *made = memory_new(1, sizeof *made);
     made->weights = weights;
-    made->base = (learned_engine){.methods = &methods,
-                                  .states = weights->net->shape.states,
-                                  .state_bytes = weights->encoder->state_bytes,
-                                  .state_layout = state_layout(weights->encoder),
-                                  .system_hash = weights->system_hash};
+    made->base = (filter){.methods = &methods,
+                          .states = weights->net->shape.states,
+                          .state_bytes = weights->encoder->state_bytes,
+                          .state_layout = state_layout(weights->encoder),
+                          .system_hash = weights->system_hash};
     return &made->base;
 }
 
@@ -150,6 +161,6 @@ bool filterformer_attach(filterd_model *model, const tensors *set, filterd_error
     bool foreign;
     ff_weights *weights = ff_weights_import(set, filterd_model_describe(model), &foreign, error);
     if (weights || foreign)
-        learned_attach(model, FILTERD_FILTERFORMER, weights ? ff_engine_new(weights) : NULL);
+        filter_attach(model, FILTERD_FILTERFORMER, weights ? ff_engine_new(weights) : NULL);
     return weights || foreign;
 }

@@ -8,4 +8,4 @@
 #define FF_BLOCK 48
 
 /* Takes the weights. */
-learned_engine *ff_engine_new(ff_weights *weights);
+filter *ff_engine_new(ff_weights *weights);

@@ -1,1 +1,1 @@
-core_sources += files('gaussian.c')
+core_sources += files('belief.c', 'gaussian.c', 'wide.c')

@@ -124,10 +124,16 @@ LANE_INLINE lane *ud_right_half(size_t n, lane *rows, size_t i)
     return rows + n * n + packed_size(n - 1 - i);
 }
 
+/* The n weights, which are the old D, and then the n variances removed. */
+LANE_INLINE lane *ud_weights(size_t n, lane *rows)
+{
+    return rows + n * n + packed_size(n);
+}
+
 LANE_INLINE void ud_propagate_begin(size_t n, const lane *restrict ud, const lane *restrict A,
                                     lane *restrict rows)
 {
-    lane *weight = rows + n * n + packed_size(n), *removed = weight + n;
+    lane *weight = ud_weights(n, rows), *removed = weight + n;
     for (size_t i = 0; i < n; i++) {
         ud_project(n, ud, A + i * n, rows + i * n);
         weight[i] = ud[packed_at(i, i)];
@@ -141,7 +147,7 @@ LANE_INLINE void ud_propagate_column(size_t n, size_t j, lane *restrict ud,
                                      const lane *restrict noise, lane *restrict rows,
                                      lane *restrict work)
 {
-    lane *weight = rows + n * n + packed_size(n), *removed = weight + n;
+    lane *weight = ud_weights(n, rows), *removed = weight + n;
     lane *left_scaled = work, *right_scaled = work + n;
     const lane *l = rows + j * n;
     const lane *r = ud_right_half(n, rows, j);

@@ -3,10 +3,10 @@
 
 #include <stdatomic.h>
 
+#include "core/linalg/belief.h"
+#include "core/model/filter.h"
 #include "core/model/formula.h"
-#include "core/model/learned.h"
-#include "core/reference/belief.h"
-#include "core/reference/system.h"
+#include "core/model/system.h"
 
 /* Formulas read one array of variables. After these come the path (inputs, channels, features and
  * own parameters, as a stream keeps them), the state's mean, and a tick's fields. */
@@ -25,11 +25,11 @@ typedef struct {
 
 /* Offsets in a stream's data, in 8-byte words. The path lies at 0. */
 typedef struct {
-    size_t read_at; /* per channel, an int64: the stream's age at its last reading, or -1 */
-    size_t strikes; /* per channel, with a gate: outliers in a row */
-    size_t law, diffuse;
-    size_t learned[FILTERD_ENGINES];
-    size_t last; /* the latest estimate's values; all before it is what filtering needs */
+    size_t read_at;      /* per channel, an int64: the stream's age at its last reading, or -1 */
+    size_t strikes;      /* per channel, with a gate: outliers in a row */
+    size_t law, diffuse; /* the reference's, as a belief has them */
+    size_t filters;      /* each one's own state, in turn */
+    size_t last;         /* the latest estimate's values; all before it is what filtering needs */
     size_t size;
 } stream_layout;
 
@@ -85,6 +85,10 @@ struct filterd_model {
     bool constant_prior, diffuse_prior;
     belief prior; /* if constant */
 
-    learned_engine *learned[FILTERD_ENGINES];
+    filter *filters[FILTERD_ENGINES];
     uint32_t flags; /* of every estimate */
 };
+
+/* All of filterd_model_new but for the reference filter. */
+filterd_model *model_compile(const filterd_spec *spec, const filterd_model_options *options,
+                             filterd_error *error);

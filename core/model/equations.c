@@ -6,7 +6,6 @@
 
 #include "core/base/memory.h"
 #include "core/model/build.h"
-#include "core/reference/prior.h"
 
 /* Where a block goes among the coefficients. A vector has no stride. */
 typedef struct {
@@ -209,46 +208,22 @@ static bool check_covariance(const model_build *build, const filterd_block *bloc
                         name);
 }
 
-static bool compile_stationary(const model_build *build)
+static bool check_prior(const model_build *build)
 {
     filterd_model *model = build->model;
-    const reference_system *sys = &model->system;
+    reference_system *sys = &model->system;
     const model_stage *steps = &model->stages[STAGE_STEP];
-    for (size_t i = 0; i < steps->formula_count; i++)
+    filterd_prior_kind kind = build->spec->prior.kind;
+    size_t x = sys->states;
+    for (size_t i = 0; kind == FILTERD_PRIOR_STATIONARY && i < steps->formula_count; i++)
         if (formula_reads(&steps->formulas[i], SLOT_DT, 1))
             return filterd_fail(build->error, build->spec->prior.line,
                                 "steps that read `dt` have no one stationary law; give the "
                                 "prior's mean and cov");
-    size_t x = sys->states, drivers = sys->steps ? sys->n : sys->noises;
-    bool constant_rates = !system_varies(sys, sys->F, x * sys->n);
-    model->constant_prior = constant_rates && !system_varies(sys, sys->c, x) &&
-                            !system_varies(sys, sys->G, x * drivers);
-    if (!constant_rates)
-        return true;
-    prior_work *work = prior_work_new(sys);
-    bool stable = prior_stationary(work, sys->value, &model->prior);
-    prior_work_free(work);
-    return stable || filterd_fail(build->error, build->spec->prior.line,
-                                  "there is no stationary law, since %s is not stable; use "
-                                  "`diffuse`, or give the mean and cov",
-                                  sys->steps ? "steps.F" : "signal.a1");
-}
-
-static bool compile_prior(const model_build *build)
-{
-    filterd_model *model = build->model;
-    reference_system *sys = &model->system;
-    size_t x = sys->states;
-    model->prior = belief_new(sys->n, model->pool);
-    if (build->spec->prior.kind == FILTERD_PRIOR_STATIONARY)
-        return compile_stationary(build);
-    for (size_t i = 0; build->spec->prior.kind == FILTERD_PRIOR_DIFFUSE && i < x; i++) {
+    for (size_t i = 0; kind == FILTERD_PRIOR_DIFFUSE && i < x; i++) {
         sys->value[sys->prior_cov + i * x + i] = INFINITY;
         model->diffuse_prior = true;
     }
-    model->constant_prior = !model->stages[STAGE_PRIOR].entry_count;
-    if (model->constant_prior)
-        belief_set(&model->prior, x, sys->value + sys->prior_mean, sys->value + sys->prior_cov);
     return check_covariance(build, &build->spec->prior.cov, "prior.cov", sys->prior_cov, x);
 }
 
@@ -282,5 +257,5 @@ bool equations_compile(const model_build *build)
         return false;
     system_plan(sys, model->pool);
     model->info.has_reference = true;
-    return compile_prior(build);
+    return check_prior(build);
 }

@@ -89,10 +89,11 @@ static void lay_out_stream(filterd_model *model)
     at->strikes = take(&at->size, model->info.spec->gate.line ? m : 0);
     at->law = take(&at->size, system_law_size(n));
     at->diffuse = take(&at->size, model->diffuse_prior ? n * n : 0);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
-        size_t bytes = model->learned[kind] ? model->learned[kind]->state_bytes : 0;
-        at->learned[kind] = take(&at->size, (bytes + sizeof(double) - 1) / sizeof(double));
-    }
+    at->filters = at->size;
+    for (filter **each = model->filters; each < model->filters + FILTERD_ENGINES; each++)
+        if (*each)
+            (*each)->state_at =
+                take(&at->size, ((*each)->state_bytes + sizeof(double) - 1) / sizeof(double));
     at->last = take(&at->size, model->info.layout.size);
 }
 
@@ -102,9 +103,7 @@ static void lay_out(filterd_model *model)
     filterd_layout *layout = &model->info.layout;
     *layout = (filterd_layout){.size = m};
     for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++) {
-        size_t n = kind == FILTERD_REFERENCE ? model->system.states
-                   : model->learned[kind]    ? model->learned[kind]->states
-                                             : 0;
+        size_t n = model->filters[kind] ? model->filters[kind]->states : 0;
         if (!n)
             continue;
         filterd_engine_layout *part = &layout->engine[kind];
@@ -142,8 +141,8 @@ static bool choose_history(const model_build *build, size_t asked)
     return true;
 }
 
-filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_options *options,
-                                 filterd_error *error)
+filterd_model *model_compile(const filterd_spec *spec, const filterd_model_options *options,
+                             filterd_error *error)
 {
     static const filterd_model_options defaults;
     options = options ? options : &defaults;
@@ -154,8 +153,7 @@ filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_o
     atomic_init(&model->references, 1);
     describe(model, options);
 
-    filterd_error unwanted;
-    model_build build = {model, spec, error ? error : &unwanted};
+    model_build build = {model, spec, error};
     bool compiled = names_check(&build) && observed_compile(&build) && equations_compile(&build) &&
                     choose_history(&build, options->history);
     if (!compiled) {
@@ -168,19 +166,19 @@ filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_o
     return model;
 }
 
-void learned_attach(filterd_model *model, filterd_engine_kind kind, learned_engine *engine)
+void filter_attach(filterd_model *model, filterd_engine_kind kind, filter *made)
 {
-    model->learned[kind] = engine;
+    model->filters[kind] = made;
     lay_out(model);
-    if (engine && engine->system_hash == model->info.system_hash)
+    if (made && made->system_hash == model->info.system_hash)
         return;
     const char *before = model->info.warning;
     model->flags |= FILTERD_FLAG_STALE;
     model->info.warning =
         arena_printf(model->pool, "%s%sthe %s weights were trained for %s; train them again",
                      before ? before : "", before ? "; " : "", filterd_engine_name(kind),
-                     engine ? "another system, so they are stale"
-                            : "other channels or states, so they are left out");
+                     made ? "another system, so they are stale"
+                          : "other channels or states, so they are left out");
 }
 
 const filterd_model *filterd_model_retain(const filterd_model *model)
@@ -194,8 +192,8 @@ void filterd_model_release(const filterd_model *model)
     if (!model || atomic_fetch_sub(&((filterd_model *)model)->references, 1) != 1)
         return;
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        if (model->learned[kind])
-            model->learned[kind]->methods->free(model->learned[kind]);
+        if (model->filters[kind])
+            model->filters[kind]->methods->free(model->filters[kind]);
     filterd_spec_release(model->info.spec);
     arena_free(model->pool);
 }

@@ -20,6 +20,14 @@
 
 #define LOG_2PI 1.8378770664093454836
 
+/* A factored variance may fall this far within a tick, which costs its root 24 of its 53 bits. Q is
+ * not found as a factor, so it loses as much when it falls by the root of this. */
+#define DEEPEST_FALL 0x1p48
+#define DEEPEST_FALL_OF_Q 0x1p24
+
+/* The most by which doublings may multiply a step's roundings. */
+#define MOST_STRETCH 0x1p22
+
 /* The largest size that is compiled as a constant. */
 #ifndef LANES_UNROLLED
 #define LANES_UNROLLED (LANES == 1 ? 0 : 4)
@@ -35,26 +43,30 @@
 
 LANE_INLINE lane *readings(const reference_lanes *lanes, size_t g, size_t channel)
 {
-    return (lane *)(lanes->y + channel * LANES_BLOCK) + g;
+    return (lane *)(lanes->y + channel * FILTER_BLOCK) + g;
 }
 
-LANE_INLINE void add_fault(reference_lanes *lanes, size_t g, lane_mask where, unsigned fault)
+LANE_INLINE void mark_unusual(reference_lanes *lanes, size_t g, lane_mask where)
 {
     if (__builtin_expect(!lane_any(where), true))
         return;
-    lanes->faulty = true;
-    ((lane_bits *)lanes->faults)[g] |=
-        lane_to_bits(lane_where(where, lane_from_bits((lane_bits){0} + fault)));
+    int64_t each[LANES];
+    memcpy(each, &where, sizeof each);
+    for (size_t k = 0; k < LANES; k++)
+        lanes->unusual |= (seat_set)(each[k] != 0) << (g * LANES + k);
 }
 
-LANE_INLINE void given_step(size_t n, reference_lanes *lanes, size_t g)
+/* Whether the group's step is for another gap or other coefficients, which it now notes. */
+LANE_INLINE bool step_is_stale(reference_lanes *lanes, size_t g)
 {
-    const lane *coefficients = GROUP(coefficients);
-    lane *step = GROUP(step), *Q = step + n * n + n;
-    memcpy(step, coefficients + lanes->sys->F, n * n * sizeof(lane));
-    memcpy(step + n * n, coefficients + lanes->sys->c, n * sizeof(lane));
-    lane_mask bad = ud_pack(n, coefficients + lanes->sys->G, Q);
-    add_fault(lanes, g, bad | ud_factor(n, Q, GROUP(noise), true), LANES_BAD_Q);
+    lane *kept = GROUP(step_of), dt = ((const lane *)lanes->dt)[g];
+    lane_mask differs = dt != kept[0];
+    kept[0] = dt;
+    for (size_t i = 0; i < lanes->varying_count; i++) {
+        differs |= GROUP(coefficients)[lanes->varying[i]] != kept[1 + i];
+        kept[1 + i] = GROUP(coefficients)[lanes->varying[i]];
+    }
+    return lane_any(differs);
 }
 
 LANE_INLINE void find_steps(size_t n, reference_lanes *lanes)
@@ -62,17 +74,19 @@ LANE_INLINE void find_steps(size_t n, reference_lanes *lanes)
     const reference_system *sys = lanes->sys;
     uint64_t unfactored = 0;
     for (size_t g = 0; g < lanes->groups; g++) {
-        lane dt = ((lane *)lanes->dt)[g], *step_dt = (lane *)lanes->step_dt + g;
-        /* Regular ticks find the step of the last ones still there. */
-        if (sys->constant_dynamics && !lane_any(dt != *step_dt))
+        if (!step_is_stale(lanes, g))
             continue;
-        *step_dt = dt;
+        lane_mask unusual;
         if (sys->steps) {
-            given_step(n, lanes, g);
+            unusual = transition_given(n, sys, GROUP(coefficients), GROUP(step), GROUP(noise));
         } else {
-            transition_over(n, sys, GROUP(coefficients), dt, GROUP(step), (lane *)lanes->work);
+            unusual = transition_over(n, sys, GROUP(coefficients), *GROUP(step_of), GROUP(step),
+                                      (lane *)lanes->work) > MOST_STRETCH;
             unfactored |= UINT64_C(1) << g;
         }
+        mark_unusual(lanes, g, unusual);
+        /* It must be found unusual again next time. */
+        *GROUP(step_of) = lane_select(unusual, lane_of(NAN), *GROUP(step_of));
     }
     for (; unfactored; unfactored &= unfactored - 1) {
         size_t g = (size_t)__builtin_ctzll(unfactored);
@@ -82,12 +96,15 @@ LANE_INLINE void find_steps(size_t n, reference_lanes *lanes)
 
 /* Up to the factor's last column, which is found first. */
 LANE_INLINE void begin_step(size_t n, lane *restrict law, const lane *restrict step,
-                            const lane *restrict noise, lane *restrict rows, lane *restrict work)
+                            const lane *restrict noise, lane *restrict rows, lane *restrict means,
+                            lane *restrict work)
 {
     for (size_t i = 0; i < n; i++)
         work[i] = ud_dot_onto(step[n * n + i], n, step + i * n, law);
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++) {
+        means[i] = law[i] * law[i] + work[i] * work[i];
         law[i] = work[i];
+    }
     ud_propagate_begin(n, law + n, step, rows);
     ud_propagate_columns(n, n - 1, n, law + n, noise, rows, work);
 }
@@ -95,27 +112,17 @@ LANE_INLINE void begin_step(size_t n, lane *restrict law, const lane *restrict s
 LANE_INLINE void predict_sized(size_t n, reference_lanes *lanes)
 {
     SCRATCH(work, n, lanes);
-    if (lanes->faulty)
-        memset(lanes->faults, 0, LANES_BLOCK * sizeof *lanes->faults);
-    lanes->faulty = false;
+    lanes->unusual = 0;
     find_steps(n, lanes);
     for (size_t g = 0; g < lanes->groups; g++) {
         transpose(true, system_law_size(n), lanes->from + g * LANES, lanes->from_at, GROUP(law));
-        begin_step(n, GROUP(law), GROUP(step), GROUP(noise), GROUP(held), work);
+        begin_step(n, GROUP(law), GROUP(step), GROUP(noise), GROUP(held), GROUP(before) + n, work);
     }
-    for (size_t g = 0; g < lanes->groups; g++)
+    for (size_t g = 0; g < lanes->groups; g++) {
         ud_propagate_columns(n, 0, n - 1, GROUP(law) + n, GROUP(noise), GROUP(held), work);
-}
-
-static void settle(reference_lanes *lanes)
-{
-    size_t n = lanes->sys->n;
-    lane *step = (lane *)lanes->step;
-    transition_add_identity(n, step, -1);
-    for (int i = 0; i < LANES_SETTLE; i++)
-        transition_double(n, lane_of(0) < 1, step, (lane *)lanes->work);
-    transition_add_identity(n, step, 1);
-    *(lane *)lanes->step_dt = lane_of(NAN);
+        for (size_t i = 0; i < n; i++)
+            GROUP(before)[i] = GROUP(law)[n + packed_at(i, i)];
+    }
 }
 
 LANE_INLINE void innovate_sized(size_t n, reference_lanes *lanes)
@@ -129,13 +136,13 @@ LANE_INLINE void innovate_sized(size_t n, reference_lanes *lanes)
             GROUP(result)
         [v] = *readings(lanes, g, j) - GROUP(coefficients)[h0] -
               ud_dot(n, GROUP(coefficients) + h, GROUP(law));
-        for (size_t g = 0; lanes->wants_spread && g < lanes->groups; g++) {
+        for (size_t g = 0; lanes->gate > 0 && g < lanes->groups; g++) {
             const lane *ud = GROUP(law) + n;
             lane spread = GROUP(coefficients)[sys->R + j * m + j];
             ud_project(n, ud, GROUP(coefficients) + h, f);
             for (size_t k = 0; k < n; k++)
                 spread += ud[packed_at(k, k)] * f[k] * f[k];
-            GROUP(spread)[j] = spread;
+            mark_unusual(lanes, g, GROUP(result)[v] * GROUP(result)[v] > lanes->gate * spread);
         }
     }
 }
@@ -156,7 +163,7 @@ static void decorrelate_rows(reference_lanes *lanes, size_t g)
         for (size_t i = 0; i <= j; i++)
             R[packed_at(i, j)] = lane_where(read & lane_finite(innovation[i]), R[packed_at(i, j)]);
     }
-    add_fault(lanes, g, bad | ud_factor(m, R, ud, true), LANES_BAD_R);
+    mark_unusual(lanes, g, bad | ud_factor(m, R, ud, true));
     ud_decorrelate(m, ud, n, GROUP(row_h));
     ud_decorrelate(m, ud, 1, GROUP(row_v));
     for (size_t j = 0; j < m; j++)
@@ -172,7 +179,7 @@ static void check_known(reference_lanes *lanes, size_t g, size_t j, lane_mask kn
     for (size_t i = 0; i < sys->n; i++)
         terms += lane_abs(GROUP(row_h)[j * sys->n + i]) *
                  (lane_abs(GROUP(law)[i]) + lane_abs(GROUP(held)[i]));
-    add_fault(lanes, g, known & (lane_abs(v) > UD_CANCELLED * terms), LANES_CONTRADICTS);
+    mark_unusual(lanes, g, known & (lane_abs(v) > UD_CANCELLED * terms));
 }
 
 /* Takes reading j into the factor, and into the mean's shift and nis, which are held. A missing
@@ -199,22 +206,25 @@ LANE_INLINE void observe(size_t n, reference_lanes *lanes, size_t j, ud_noise no
             shift[i] += gain[i] * v;
         *nis += v * inverse * v;
         if (noise != UD_NOISY && __builtin_expect(lane_any((s == 0) | (r < 0)), false)) {
-            add_fault(lanes, g, r < 0, LANES_BAD_R);
+            mark_unusual(lanes, g, r < 0);
             check_known(lanes, g, j, s == 0, v);
             *nis = lane_select(s == 0, lane_of(NAN), *nis);
         }
     }
 }
 
-/* nis and loglik, which are nil if nothing was read or a reading was known. */
-LANE_INLINE void score(reference_lanes *lanes, size_t g, lane nis)
+/* nis and loglik, which are nil if nothing was read or a reading was known. Returns where they or
+ * an innovation overflowed. */
+LANE_INLINE lane_mask score(reference_lanes *lanes, size_t g, lane nis)
 {
     size_t m = lanes->sys->channels;
     lane *innovation = GROUP(result) + lanes_innovation_at(lanes->sys);
     /* The determinant of the innovations' covariance is det 2^power, so that it cannot overflow. */
     lane count = lane_of(0), power = count, det = lane_of(1);
+    lane_mask overflow = nis > DBL_MAX;
     for (size_t j = 0; j < m; j++) {
         lane exponent;
+        overflow |= (lane_abs(innovation[j]) > DBL_MAX) | (GROUP(spread)[j] > DBL_MAX);
         det *= lane_split(GROUP(spread)[j], &exponent);
         power += exponent;
         count += lane_where(lane_finite(innovation[j]), lane_of(1));
@@ -223,6 +233,7 @@ LANE_INLINE void score(reference_lanes *lanes, size_t g, lane nis)
     lane_mask scored = (count > 0) & (nis >= 0);
     innovation[m] = lane_select(scored, nis, lane_of(NAN));
     innovation[m + 1] = lane_select(scored, loglik, lane_of(NAN));
+    return overflow;
 }
 
 /* A channel of `path` that was read has not moved since, and that is certain. */
@@ -259,10 +270,66 @@ LANE_INLINE void update_sized(size_t n, reference_lanes *lanes)
     for (size_t g = 0; g < lanes->groups; g++) {
         for (size_t i = 0; i < n; i++)
             GROUP(law)[i] += GROUP(held)[i];
-        score(lanes, g, GROUP(held)[n]);
+        mark_unusual(lanes, g, score(lanes, g, GROUP(held)[n]));
     }
     for (size_t g = 0; sys->path && g < lanes->groups; g++)
         rebase(n, lanes, g);
+}
+
+/* Where one of these readings is so much more precise than its terms that their roundings show. One
+ * without noise is measured by its predicted variance. */
+static lane_mask resolves(const reference_lanes *lanes, size_t g, const lane *H, const lane *R,
+                          const lane *peak)
+{
+    size_t n = lanes->sys->n, m = lanes->sys->channels;
+    lane_mask sharp = {0};
+    for (size_t j = 0; j < m; j++) {
+        lane terms = lane_of(0), r = R[j * m + j];
+        for (size_t i = 0; i < n; i++)
+            terms += H[j * n + i] * H[j * n + i] * peak[i];
+        lane least = lane_select(r > 0, r, GROUP(spread)[j]);
+        sharp |= (terms > DEEPEST_FALL * least) & (least > 0);
+    }
+    return sharp;
+}
+
+/* Where doubles did not do. Each state's numbers carry roundings of the largest size that it had in
+ * the tick, its peak. That matters if it ends far smaller. It also matters if the law is thin, in
+ * that the state is far smaller given the later ones, and a reading can tell. peak holds n. */
+LANE_INLINE lane_mask is_imprecise(size_t n, size_t states, const reference_lanes *lanes, size_t g,
+                                   lane *peak)
+{
+    const reference_system *sys = lanes->sys;
+    const lane *mean = GROUP(law), *ud = mean + n, *cov = GROUP(result) + states;
+    const lane *Q = GROUP(step) + n * n + n, *predicted = GROUP(before), *means = predicted + n;
+    const lane *earlier = ud_weights(n, GROUP(held)), *removed = earlier + n;
+    const double Q_weight = sys->steps ? 0 : DEEPEST_FALL / DEEPEST_FALL_OF_Q;
+    lane_mask thin = {0}, thin_ahead = {0}, lost = {0}, vanished = {0};
+    for (size_t i = 0; i < n; i++) {
+        lane whole = predicted[i] + removed[i], q = Q_weight * Q[packed_at(i, i)];
+        /* A pivot that was 0 may stay so, unless Q's roundings hide what it has become. */
+        lane_mask flat =
+            (DEEPEST_FALL * predicted[i] < whole + q) & (predicted[i] + earlier[i] + q > 0);
+        lane pivot = ud[packed_at(i, i)];
+        peak[i] = whole + earlier[i] + lane_where(flat, q);
+        thin_ahead |= flat;
+        thin |= (DEEPEST_FALL * pivot < peak[i]) & (pivot > 0);
+        if (i >= states)
+            continue;
+        lane variance = cov[i * states + i];
+        lane_mask fell = peak[i] > DEEPEST_FALL * variance;
+        lost |=
+            (fell & (variance > 0)) | (means[i] > DEEPEST_FALL * (mean[i] * mean[i] + variance));
+        vanished |= fell;
+    }
+    /* Only a reading without noise rightly takes a variance to 0. */
+    lost |= sys->may_be_exact ? vanished & thin_ahead : vanished;
+    thin |= thin_ahead;
+    if (__builtin_expect(!lane_any(thin), true))
+        return lost;
+    const lane *given = GROUP(coefficients);
+    return lost | (thin & (resolves(lanes, g, given + sys->H, given + sys->R, peak) |
+                           resolves(lanes, g, GROUP(row_h), GROUP(row_noise), peak)));
 }
 
 LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, lane *work)
@@ -278,7 +345,7 @@ LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, 
             if (i < states)
                 result[i] = mean[i];
         }
-        add_fault(lanes, g, zero != other_zero, LANES_OVERFLOW);
+        mark_unusual(lanes, g, (zero != other_zero) | is_imprecise(n, states, lanes, g, work));
     }
 }
 
@@ -293,7 +360,7 @@ LANE_INLINE void report_sized(size_t n, reference_lanes *lanes)
 
 /* Defines `name` as name_sized, with the size a constant where it is small. */
 #define BY_SIZE(name)                                                                              \
-    static void name(reference_lanes *lanes)                                                       \
+    static __attribute__((noinline)) void name(reference_lanes *lanes)                             \
     {                                                                                              \
         size_t n = lanes->sys->n;                                                                  \
         if (!LANES_UNROLLED || n > LANES_UNROLLED)                                                 \
@@ -313,15 +380,23 @@ BY_SIZE(innovate)
 BY_SIZE(update)
 BY_SIZE(report)
 
-static void scatter(const reference_lanes *lanes, size_t count, const double *array,
-                    double *const *rows, size_t at)
+static void filter_all(reference_lanes *lanes)
+{
+    predict(lanes);
+    innovate(lanes);
+    update(lanes);
+    report(lanes);
+}
+
+static void scatter(const reference_lanes *lanes, size_t size, const double *array,
+                    double *const *rows, size_t count, size_t at)
 {
     size_t k = 0;
-    for (; k + LANES <= lanes->count; k += LANES, array += lanes->stride)
-        transpose(false, count, rows + k, at, (lane *)array);
-    for (; k < lanes->count; k++, array++)
-        for (size_t i = 0; i < count; i++)
+    for (; k + LANES <= count; k += LANES, array += lanes->stride)
+        transpose(false, size, rows + k, at, (lane *)array);
+    for (; k < count; k++, array++)
+        for (size_t i = 0; i < size; i++)
             rows[k][at + i] = array[i * LANES];
 }
 
-const lanes_kernel LANES_KERNEL = {LANES, predict, settle, innovate, update, report, scatter};
+const lanes_kernel LANES_KERNEL = {LANES, filter_all, scatter};

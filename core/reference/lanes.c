@@ -17,61 +17,77 @@ enum {
     BLOCK_BYTES = 64 * 1024
 };
 
-static void lay_out_groups(reference_lanes *lanes)
+/* Sets the stride, and with room for the groups also the arrays. */
+static void lay_out_groups(reference_lanes *lanes, double *room)
 {
     const reference_system *sys = lanes->sys;
     size_t n = sys->n, m = sys->channels, mixed = sys->diagonal_noise ? 0 : m;
+    lanes->varying_count = 0;
+    for (size_t i = 0; i < sys->h0; i++)
+        lanes->varying_count += sys->varies[i];
     const struct {
         double **array;
         size_t count;
     } parts[] = {
-        {&lanes->law, system_law_size(n)},        {&lanes->held, UD_ROWS_SIZE(n)},
-        {&lanes->step, system_step_size(n)},      {&lanes->noise, packed_size(n)},
-        {&lanes->result, lanes_result_size(sys)}, {&lanes->spread, m},
-        {&lanes->coefficients, sys->size},        {&lanes->row_h, mixed * n},
-        {&lanes->row_noise, mixed * m},           {&lanes->row_v, mixed},
+        {&lanes->law, system_law_size(n)},
+        {&lanes->held, UD_ROWS_SIZE(n)},
+        {&lanes->before, 2 * n},
+        {&lanes->step_of, 1 + lanes->varying_count},
+        {&lanes->step, system_step_size(n)},
+        {&lanes->noise, packed_size(n)},
+        {&lanes->result, lanes_result_size(sys)},
+        {&lanes->spread, m},
+        {&lanes->coefficients, sys->size},
+        {&lanes->row_h, mixed * n},
+        {&lanes->row_noise, mixed * m},
+        {&lanes->row_v, mixed},
     };
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        lanes->stride += parts[i].count * lanes->width;
-    size_t fit = BLOCK_BYTES / (lanes->stride * sizeof(double)) * lanes->width;
-    lanes->capacity = fit > LANES_BLOCK ? LANES_BLOCK : fit ? fit : lanes->width;
-    double *next =
-        arena_alloc(lanes->pool, lanes->capacity / lanes->width * lanes->stride, sizeof *next);
+    lanes->stride = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        *parts[i].array = next;
-        next += parts[i].count * lanes->width;
+        *parts[i].array = room ? room + lanes->stride : NULL;
+        lanes->stride += parts[i].count * lanes->width;
     }
-    if (sys->diagonal_noise) {
+    if (room && sys->diagonal_noise) {
         lanes->row_h = lanes->coefficients + sys->H * lanes->width;
         lanes->row_noise = lanes->coefficients + sys->R * lanes->width;
         lanes->row_v = lanes->result + lanes_innovation_at(sys) * lanes->width;
     }
 }
 
+size_t lanes_capacity(const reference_system *sys, const lanes_kernel *kernel)
+{
+    reference_lanes sized = {.sys = sys, .width = kernel->width};
+    lay_out_groups(&sized, NULL);
+    size_t fit = BLOCK_BYTES / (sized.stride * sizeof(double)) * kernel->width;
+    return fit > FILTER_BLOCK ? FILTER_BLOCK : fit ? fit : kernel->width;
+}
+
 reference_lanes *lanes_new(const reference_system *sys, const lanes_kernel *kernel)
 {
     size_t n = sys->n, m = sys->channels, width = kernel->width;
+    size_t capacity = lanes_capacity(sys, kernel);
     arena *pool = arena_new();
     reference_lanes *lanes = arena_alloc(pool, 1, sizeof *lanes);
     *lanes = (reference_lanes){
         .sys = sys,
         .kernel = kernel,
         .width = width,
-        .count = 1,
-        .groups = 1,
-        .y = arena_alloc(pool, m * LANES_BLOCK, sizeof(double)),
-        .dt = arena_alloc(pool, LANES_BLOCK, sizeof(double)),
-        .step_dt = arena_alloc(pool, LANES_BLOCK, sizeof(double)),
-        .faults = arena_alloc(pool, LANES_BLOCK, sizeof(uint64_t)),
+        .y = arena_alloc(pool, m * FILTER_BLOCK, sizeof(double)),
+        .varying = arena_alloc(pool, sys->h0, sizeof(size_t)),
         .work = arena_alloc(pool, (4 * system_step_size(n) + 2 * packed_size(m)) * width,
                             sizeof(double)),
         .pool = pool,
     };
-    lay_out_groups(lanes);
-    for (size_t k = 0; k < lanes->capacity; k++) {
+    lay_out_groups(lanes, NULL);
+    lay_out_groups(lanes, arena_alloc(pool, capacity / width * lanes->stride, sizeof(double)));
+    for (size_t i = 0, found = 0; i < sys->h0; i++)
+        if (sys->varies[i])
+            lanes->varying[found++] = i;
+    for (size_t k = 0; k < capacity; k++) {
         lanes->place[k] = k / width * lanes->stride + k % width;
-        lanes_write(lanes, lanes->coefficients, k, sys->size, sys->value);
-        lanes->step_dt[k] = NAN;
+        for (size_t i = 0; i < sys->size; i++)
+            lanes->coefficients[lanes->place[k] + i * width] = sys->value[i];
+        lanes->step_of[lanes->place[k]] = NAN;
     }
     return lanes;
 }
@@ -87,11 +103,4 @@ void lanes_read(const reference_lanes *lanes, const double *array, size_t k, siz
 {
     for (size_t i = 0; i < count; i++)
         out[i] = array[i * lanes->width + lanes->place[k]];
-}
-
-void lanes_write(const reference_lanes *lanes, double *array, size_t k, size_t count,
-                 const double *in)
-{
-    for (size_t i = 0; i < count; i++)
-        array[i * lanes->width + lanes->place[k]] = in[i];
 }

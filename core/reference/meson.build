@@ -1,4 +1,5 @@
-core_sources += files('belief.c', 'lanes.c', 'prior.c', 'smoother.c', 'system.c')
+core_sources += files('careful.c', 'draw.c', 'lanes.c', 'prior.c', 'readings.c', 'reference.c',
+                      'smoother.c', 'step.c', 'wide_formula.c', 'wide_law.c')
 
 lanes_source = files('kernel.c')
 lanes_widths = {'portable': 2, 'avx2': 4, 'avx512': 8}

@@ -1,15 +1,12 @@
 /* The law that a stream starts from. */
 #pragma once
 
-#include "core/reference/belief.h"
+#include "core/model/stage.h"
 
-#include "core/reference/lanes.h"
+/* Sets the model's prior, if it is the same for every stream. False if it should be stationary, and
+ * the signal is not stable. */
+bool prior_compile(filterd_model *model, filterd_error *error);
 
-/* Scratch for one system. */
-typedef struct prior_work prior_work;
-
-prior_work *prior_work_new(const reference_system *sys);
-void prior_work_free(prior_work *work);
-
-/* The law of X that these coefficients leave unchanged. False if X is not stable. */
-bool prior_stationary(prior_work *work, const double *coefficients, belief *out);
+/* The prior of a block that starts, which it refuses if there is none. It evaluates what it needs
+ * into the coefficients. */
+void prior_find(stage_work *stages, filter_block *block, double *coefficients, belief *out);

@@ -2,7 +2,7 @@
  * reading of it, so singular steps and diffuse starts need no case of their own. */
 #pragma once
 
-#include "core/reference/belief.h"
+#include "core/linalg/belief.h"
 
 typedef struct smoother smoother;
 

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "core/linalg/ud.h"
-#include "core/reference/system.h"
+#include "core/model/system.h"
 
 /* C = A B, for an n x n A and an n x width B. */
 LANE_INLINE void transition_multiply(size_t n, size_t width, const lane *restrict A,
@@ -143,8 +143,9 @@ LANE_INLINE lane transition_rate(size_t n, const reference_system *sys, const la
     return rate;
 }
 
-/* The step over dt >= 0. Each lane has its own number of halvings. work holds 3 steps. */
-LANE_INLINE void transition_over(size_t n, const reference_system *sys,
+/* The step over dt >= 0. Each lane has its own number s of halvings, and 2^s is returned, since the
+ * doublings multiply roundings by as much. work holds 3 steps. */
+LANE_INLINE lane transition_over(size_t n, const reference_system *sys,
                                  const lane *restrict coefficients, lane dt, lane *restrict step,
                                  lane *restrict work)
 {
@@ -160,8 +161,25 @@ LANE_INLINE void transition_over(size_t n, const reference_system *sys,
         transition_summed(n, sys, coefficients, h, step, work);
     }
 
+    lane stretch = lane_of(1);
     /* h is 0 only for no gap, or for an F so large that its rate overflowed. */
-    for (; lane_any((h < dt) & (h > 0)); h *= 2)
+    for (; lane_any((h < dt) & (h > 0)); h *= 2) {
         transition_double(n, (h < dt) & (h > 0), step, work);
+        stretch = lane_select(h < dt, 2 * stretch, stretch);
+    }
     transition_add_identity(n, step, 1);
+    return stretch;
+}
+
+/* The step that `steps` gives outright, and its noise's factor. Returns where Q is no covariance.
+ */
+LANE_INLINE lane_mask transition_given(size_t n, const reference_system *sys,
+                                       const lane *restrict coefficients, lane *restrict step,
+                                       lane *restrict noise)
+{
+    lane *Q = step + n * n + n;
+    memcpy(step, coefficients + sys->F, n * n * sizeof(lane));
+    memcpy(step + n * n, coefficients + sys->c, n * sizeof(lane));
+    lane_mask lopsided = ud_pack(n, coefficients + sys->G, Q);
+    return lopsided | ud_factor(n, Q, noise, true);
 }

@@ -4,7 +4,6 @@
 
 #include "core/base/rng.h"
 #include "core/engine/work.h"
-#include "core/linalg/packed.h"
 #include "core/simulate/invert.h"
 
 #define START_BEHIND_FORMULA 100.0 /* a price that log and sqrt accept */
@@ -26,8 +25,7 @@ struct simulator {
     bool *solved;   /* per field: it gives a channel */
     bool *supplied; /* per field: `given` has had it */
     double *fields, *wander;
-    double *Z, *next, *y;
-    belief noise; /* of a reading */
+    double *Z, *y; /* the true state, and the channels */
 };
 
 /* Each channel takes a field that no earlier one reads, so solving it leaves those as they are. */
@@ -71,8 +69,7 @@ simulator *simulator_new(const filterd_model *model, const char *key, uint64_t s
         .model = model,
         .pool = pool,
         .random = rng_new(seed, 0),
-        .engine =
-            engine_new_with(model, &lanes_single_portable), /* the same draws on any processor */
+        .engine = filterd_engine_new(model),
         .stream = filterd_stream_new(model, key),
         .solves = arena_alloc(pool, m, sizeof(size_t)),
         .solved = arena_alloc(pool, fields, sizeof(bool)),
@@ -80,12 +77,9 @@ simulator *simulator_new(const filterd_model *model, const char *key, uint64_t s
         .fields = arena_alloc(pool, fields, sizeof(double)),
         .wander = arena_alloc(pool, fields, sizeof(double)),
         .Z = arena_alloc(pool, n, sizeof(double)),
-        .next = arena_alloc(pool, n, sizeof(double)),
         .y = arena_alloc(pool, m, sizeof(double)),
-        .noise = belief_new(m, pool),
     };
     sim->engine->mode = RUN_REPLAY_QUIET;
-    sim->engine->has_learned = false;
     if (sim->stream ? assign_fields(sim, error) : filterd_fail(error, 0, "out of memory"))
         return sim;
     simulator_free(sim);
@@ -101,17 +95,6 @@ void simulator_free(simulator *sim)
     arena_free(sim->pool);
 }
 
-/* x += a draw of N(0, U D U'). */
-static void add_noise(rng *random, size_t n, const double *ud, double *x)
-{
-    for (size_t j = 0; j < n; j++) {
-        double draw = ud[packed_at(j, j)] > 0 ? sqrt(ud[packed_at(j, j)]) * rng_normal(random) : 0;
-        x[j] += draw;
-        for (size_t i = 0; i < j; i++)
-            x[i] += ud[packed_at(i, j)] * draw;
-    }
-}
-
 static void choose_inputs(simulator *sim, const double *given, bool first)
 {
     const filterd_model *model = sim->model;
@@ -125,55 +108,6 @@ static void choose_inputs(simulator *sim, const double *given, bool first)
                 isnan(model->first_path[i]) ? 1 + sim->wander[i] : model->first_path[i];
         }
     }
-}
-
-/* A diffuse part of the prior is set so that the first reading is the starting level. */
-static void draw_start(simulator *sim)
-{
-    const reference_system *sys = &sim->model->system;
-    const double *value = sim->engine->lanes->coefficients;
-    const double *y = sim->engine->y[0];
-    belief *prior = &sim->engine->law;
-    size_t n = sys->n;
-    add_noise(&sim->random, n, prior->law + n, prior->law);
-    for (size_t j = 0; j < sys->channels; j++) {
-        const double *h = value + sys->H + j * n;
-        double v = y[j] - value[sys->h0 + j];
-        for (size_t i = 0; i < n; i++)
-            v -= h[i] * prior->law[i];
-        if (belief_is_diffuse_along(prior, h))
-            belief_observe(prior, h, 0, v);
-        sim->y[j] = y[j];
-    }
-    memcpy(sim->Z, prior->law, n * sizeof *sim->Z);
-}
-
-static void draw_step(simulator *sim)
-{
-    const reference_lanes *lanes = sim->engine->lanes;
-    size_t n = lanes->sys->n;
-    for (size_t i = 0; i < n; i++) {
-        sim->next[i] = lanes->step[n * n + i];
-        for (size_t j = 0; j < lanes->sys->states; j++)
-            sim->next[i] += lanes->step[i * n + j] * sim->Z[j];
-    }
-    add_noise(&sim->random, n, lanes->noise, sim->next);
-    memcpy(sim->Z, sim->next, n * sizeof *sim->Z);
-}
-
-static bool draw_reading(simulator *sim)
-{
-    const reference_system *sys = &sim->model->system;
-    const double *value = sim->engine->lanes->coefficients;
-    for (size_t j = 0; j < sys->channels; j++) {
-        sim->y[j] = sys->path ? sim->y[j] : value[sys->h0 + j];
-        for (size_t i = 0; i < sys->n; i++)
-            sim->y[j] += value[sys->H + j * sys->n + i] * sim->Z[i];
-    }
-    if (!belief_set(&sim->noise, sys->channels, sim->y, value + sys->R))
-        return false;
-    add_noise(&sim->random, sys->channels, sim->noise.law + sys->channels, sim->y);
-    return true;
 }
 
 static bool solve_fields(simulator *sim, filterd_error *error)
@@ -201,20 +135,21 @@ bool simulator_next(simulator *sim, int64_t t, const double *given, double *valu
         return filterd_fail(error, 0, "cannot simulate backwards in time");
     choose_inputs(sim, given, first);
     filterd_tick tick = {sim->stream, t, sim->fields};
-    const char *cause = forecast_preview(sim->engine, &tick);
+    filterd_engine *engine = sim->engine;
+    filterd_estimate *result = &engine->results[0];
+    const char *cause = admit_preview(engine, &tick, result);
+    if (first)
+        memcpy(sim->y, result->values, info->channels * sizeof *sim->y);
+    if (!cause)
+        cause = engine_methods(engine, FILTERD_REFERENCE)
+                    ->draw(engine->work[FILTERD_REFERENCE], &engine->block, &sim->random, sim->Z,
+                           sim->y);
     if (cause)
         return filterd_fail(error, 0, "cannot simulate: %s", cause);
-    if (first)
-        draw_start(sim);
-    else
-        draw_step(sim);
-    if (!draw_reading(sim))
-        return filterd_fail(error, 0, "cannot simulate: samples.R is not a covariance here");
     if (!solve_fields(sim, error))
         return false;
 
-    filterd_estimate *result = &sim->engine->results[0];
-    block_run_alone(sim->engine, &tick, result);
+    block_run_alone(engine, &tick, result);
     if (result->status != FILTERD_ACCEPTED && result->status != FILTERD_REFUSED_SAME_TIME)
         return filterd_fail(error, 0, "cannot simulate: %s", result->cause);
     memcpy(values, sim->fields, info->fields * sizeof *values);

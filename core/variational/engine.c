@@ -13,7 +13,7 @@
 #define FAMILIAR 1.0     /* deviations past the training range that a reading may lie unflagged */
 
 typedef struct {
-    learned_engine base;
+    filter base;
     variational_model *model;
     variational_filter *filter;
 } engine;
@@ -22,25 +22,27 @@ typedef struct {
 typedef struct {
     const variational_filter *filter;
     filterd_engine_layout layout;
-    size_t filter_size;
+    size_t filter_size, state_at;
     double seconds;              /* in the model's time unit */
     filterd_estimate *estimates; /* while smoothing */
 } workspace;
 
-static void engine_free(learned_engine *base)
+static void engine_free(filter *base)
 {
     free(((engine *)base)->filter);
     free(((engine *)base)->model);
     free(base);
 }
 
-static void *work_new(const learned_engine *base, const filterd_model_info *info)
+static void *work_new(const filter *base, const filterd_model *model)
 {
+    const filterd_model_info *info = filterd_model_describe(model);
     const engine *self = (const engine *)base;
     workspace *work = memory_new(1, sizeof *work);
     *work = (workspace){.filter = self->filter,
                         .layout = info->layout.engine[FILTERD_VARIATIONAL],
                         .filter_size = variational_state_size(self->model),
+                        .state_at = base->state_at,
                         .seconds = (double)info->spec->time_unit / DURATION_SECOND};
     return work;
 }
@@ -67,10 +69,10 @@ static bool unfamiliar(const variational_model *model, const double *y)
     return false;
 }
 
-static void step(void *scratch, void *stream, const learned_view *view, filterd_estimate *out)
+static void step(const workspace *work, double *state, const learned_view *view,
+                 filterd_estimate *out)
 {
-    const workspace *work = scratch;
-    double *state = stream, *warming = state + work->filter_size;
+    double *warming = state + work->filter_size;
     if (view->first)
         *warming = 0;
     else if (!variational_state_started(state))
@@ -89,18 +91,31 @@ static void step(void *scratch, void *stream, const learned_view *view, filterd_
                             view->y, &result);
 }
 
-/* Each step is complete when it returns. */
-static void flush(void *scratch)
-{
-    (void)scratch;
-}
-
-static void forecast(void *scratch, const void *state, double ahead, double *mean, double *cov,
-                     double *y_mean, double *y_cov)
+static void commit(void *scratch, filter_block *block)
 {
     const workspace *work = scratch;
-    variational_filter_forecast(work->filter, state, ahead * work->seconds, mean, cov, y_mean,
-                                y_cov);
+    for (size_t k = 0; k < block->count; k++)
+        if (!(block->refused >> k & 1)) {
+            learned_view view = learned_view_of(block, k);
+            step(work, block->data[k] + work->state_at, &view,
+                 block->quiet ? NULL : &block->out[k]);
+        }
+}
+
+static const char *forecast(void *scratch, filter_block *block, filter_forecast out)
+{
+    const workspace *work = scratch;
+    variational_filter_forecast(work->filter, block->data[0] + work->state_at,
+                                block->dt[0] * work->seconds, out.mean, out.cov, out.y_mean,
+                                out.y_cov);
+    return NULL;
+}
+
+static void note(void *scratch, const filter_block *block, filterd_bytes *notes)
+{
+    const workspace *work = scratch;
+    filterd_bytes_append(notes, block->data[0] + work->state_at,
+                         work->filter_size * sizeof(double));
 }
 
 static variational_result smoothed_result(void *scratch, size_t index)
@@ -109,22 +124,23 @@ static variational_result smoothed_result(void *scratch, size_t index)
     return locate_result(&work->layout, work->estimates[index].values);
 }
 
-static void smooth(void *scratch, size_t count, const void *states, filterd_estimate *estimates)
+static void smooth(void *scratch, const filter_run *run)
 {
     workspace *work = scratch;
-    work->estimates = estimates;
-    variational_smooth(work->filter, count, states, work->filter_size + 1, smoothed_result, work);
+    work->estimates = run->estimates;
+    variational_smooth(work->filter, run->count, run->notes[0], work->filter_size, smoothed_result,
+                       work);
 }
 
-static const learned_methods methods = {.free = engine_free,
-                                        .work_new = work_new,
-                                        .work_free = free,
-                                        .step = step,
-                                        .flush = flush,
-                                        .forecast = forecast,
-                                        .smooth = smooth};
+static const filter_methods methods = {.free = engine_free,
+                                       .work_new = work_new,
+                                       .work_free = free,
+                                       .commit = commit,
+                                       .note = note,
+                                       .forecast = forecast,
+                                       .smooth = smooth};
 
-bool variational_load(const tensors *weights, const filterd_model_info *info, learned_engine **out,
+bool variational_load(const tensors *weights, const filterd_model_info *info, filter **out,
                       filterd_error *error)
 {
     *out = NULL;
@@ -138,7 +154,7 @@ bool variational_load(const tensors *weights, const filterd_model_info *info, le
     engine *self = memory_new(1, sizeof *self);
     self->model = model;
     self->filter = variational_filter_new(model);
-    self->base = (learned_engine){
+    self->base = (filter){
         .methods = &methods,
         .states = model->shape.states,
         .state_bytes = (variational_state_size(model) + 1) * sizeof(double),

@@ -11,10 +11,10 @@ typedef bool attacher(filterd_model *model, const tensors *weights, filterd_erro
 
 static bool variational_attach(filterd_model *model, const tensors *weights, filterd_error *error)
 {
-    learned_engine *engine;
+    filter *engine;
     if (!variational_load(weights, filterd_model_describe(model), &engine, error))
         return false;
-    learned_attach(model, FILTERD_VARIATIONAL, engine);
+    filter_attach(model, FILTERD_VARIATIONAL, engine);
     return true;
 }
 

@@ -183,6 +183,9 @@ def test_a_gate_ignores_a_spike(run):
     spiked[100], missing[100] = 50, np.nan
     a, b = (run(np.c_[np.arange(200), v], **TREND) for v in (spiked, missing))
     assert a[100]["flags"] == ["outlier"] and a[100]["y"] == [50]
+    spike, gap = a[100]["reference"], b[100]["reference"]
+    assert spike["nis"] == pytest.approx((50 - gap["mean"][0]) ** 2 / (1 + gap["cov"][0][0]))
+    spike.update(nis=None, loglik=None)
     assert [e["reference"] for e in a] == [e["reference"] for e in b]
 
 

@@ -6,7 +6,8 @@
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
-#include "core/engine/work.h"
+#include "core/engine/engine.h"
+#include "core/reference/work.h"
 #include "tests/unit/engine/support.h"
 #include "tests/unit/harness.h"
 
@@ -20,12 +21,13 @@ extern const lanes_kernel lanes_eight_wide;
 
 /* Runs the streams' ticks interleaved at random, in batches of up to `batch`; returns every value.
  */
-static double *run_mixed(const filterd_model *model, const lanes_kernel *kernel, size_t batch,
+static double *run_mixed(filterd_model *model, const lanes_kernel *kernel, size_t batch,
                          filterd_stream **streams)
 {
     size_t size = model->info.layout.size, next[STREAMS] = {0}, done = 0;
     double *values = memory_new((size_t)STREAMS * TICKS * size, sizeof *values);
-    filterd_engine *engine = engine_new_with(model, kernel);
+    reference_use_kernel(model, kernel);
+    filterd_engine *engine = filterd_engine_new(model);
     support_row *rows[STREAMS];
     for (size_t s = 0; s < STREAMS; s++) {
         rows[s] = support_ticks(model, TICKS, s);
@@ -60,8 +62,7 @@ static void free_streams(filterd_stream **streams)
         filterd_stream_free(streams[s]);
 }
 
-static void check_kernel(const filterd_model *model, const lanes_kernel *kernel,
-                         const double *plain)
+static void check_kernel(filterd_model *model, const lanes_kernel *kernel, const double *plain)
 {
     size_t count = (size_t)STREAMS * TICKS * model->info.layout.size;
     filterd_stream *alone[STREAMS], *together[STREAMS];

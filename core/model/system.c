@@ -1,4 +1,4 @@
-#include "core/reference/system.h"
+#include "core/model/system.h"
 
 #include <float.h>
 #include <math.h>
@@ -76,11 +76,9 @@ static void count_terms(reference_system *sys)
     }
 }
 
-/* The norm of |F|^k, to the power 1 / k: just above |F|'s spectral radius, which unlike a plain
- * norm does not depend on the states' units. */
-static double rate_of(const reference_system *sys)
+/* The norm of |F|^k, to the power 1 / k. */
+double system_rate(size_t n, const double *F)
 {
-    size_t n = sys->n;
     double *v = memory_new(2 * n, sizeof *v), *next = v + n, rate = 1;
     for (size_t i = 0; i < n; i++)
         v[i] = 1;
@@ -89,7 +87,7 @@ static double rate_of(const reference_system *sys)
         for (size_t i = 0; i < n; i++) {
             next[i] = 0;
             for (size_t j = 0; j < n; j++)
-                next[i] += fabs(sys->value[sys->F + i * n + j]) * v[j];
+                next[i] += fabs(F[i * n + j]) * v[j];
             growth = fmax(growth, next[i]);
         }
         for (size_t i = 0; i < n; i++)
@@ -191,7 +189,7 @@ static void plan_transition(reference_system *sys, arena *pool)
     double *terms = memory_new(sys->terms * size, sizeof *terms);
     sys->planned = !system_varies(sys, sys->F, n * n) && find_drivers(sys, terms);
     if (sys->planned) {
-        sys->rate = sys->finite ? 1 : rate_of(sys);
+        sys->rate = sys->finite ? 1 : system_rate(n, sys->value + sys->F);
         sys->chunks = arena_alloc(pool, (1 + sys->driver_count) * size / SYSTEM_CHUNK + 1,
                                   sizeof *sys->chunks);
         plan_series(sys, 0, terms, &planned, pool);
@@ -217,7 +215,6 @@ void system_plan(reference_system *sys, arena *pool)
     for (size_t j = 0; j < m; j++)
         sys->always_noisy &= sys->value[sys->R + j * m + j] >= DBL_MIN;
 
-    sys->constant_dynamics = !system_varies(sys, sys->c, sys->h0 - sys->c);
     if (sys->steps)
         return;
     count_terms(sys);

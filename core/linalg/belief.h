@@ -1,4 +1,4 @@
-/* One Gaussian law that may be exactly diffuse, for the work that is too rare for lanes:
+/* One Gaussian law that may be exactly diffuse, in doubles:
  *
  *     Z = mean + N(0, U D U') + A delta,     with nothing known of delta */
 #pragma once
@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "core/base/arena.h"
+#include "core/base/rng.h"
 
 typedef struct {
     size_t n;
@@ -44,3 +45,6 @@ void belief_hide_diffuse(const belief *b, size_t count, double *mean, double *co
 
 /* The mean and rows x rows covariance of H Z, with NaN where not determined. */
 void belief_project(const belief *b, size_t rows, const double *H, double *mean, double *cov);
+
+/* x += a draw of N(0, U D U'), for a packed factor. */
+void belief_add_noise(rng *random, size_t n, const double *ud, double *x);

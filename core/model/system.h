@@ -41,7 +41,7 @@ typedef struct {
     bool *varies;  /* the others come with each tick */
 
     /* Set by system_plan. */
-    bool constant_dynamics, diagonal_noise;
+    bool diagonal_noise;
     bool may_be_exact; /* with `samples`: R may be singular */
     bool always_noisy; /* R is constant, diagonal and positive */
     size_t terms;      /* of the series in dt */
@@ -60,6 +60,10 @@ void system_lay_out(reference_system *sys, arena *pool);
 void system_plan(reference_system *sys, arena *pool);
 
 bool system_varies(const reference_system *sys, size_t offset, size_t count);
+
+/* Just above the spectral radius of |F|, which unlike a norm does not depend on the states' units.
+ */
+double system_rate(size_t n, const double *F);
 
 /* A law is the mean, then the packed factor of the covariance. */
 static inline size_t system_law_size(size_t n)

@@ -1,13 +1,12 @@
-#include "core/reference/belief.h"
+#include "core/linalg/belief.h"
 
 #include "core/linalg/ud.h"
-#include "core/reference/system.h"
 
 belief belief_new(size_t n, arena *pool)
 {
     return (belief){
         .n = n,
-        .law = arena_alloc(pool, system_law_size(n), sizeof(double)),
+        .law = arena_alloc(pool, n + packed_size(n), sizeof(double)),
         .A = arena_alloc(pool, n * n, sizeof(double)),
         .gain = arena_alloc(pool, n, sizeof(double)),
         .work =
@@ -184,4 +183,14 @@ void belief_project(const belief *b, size_t rows, const double *H, double *mean,
     for (size_t i = 0; i < rows; i++)
         if (belief_is_diffuse_along(b, H + i * n))
             hide(rows, i, mean, cov);
+}
+
+void belief_add_noise(rng *random, size_t n, const double *ud, double *x)
+{
+    for (size_t j = 0; j < n; j++) {
+        double draw = ud[packed_at(j, j)] > 0 ? sqrt(ud[packed_at(j, j)]) * rng_normal(random) : 0;
+        x[j] += draw;
+        for (size_t i = 0; i < j; i++)
+            x[i] += ud[packed_at(i, j)] * draw;
+    }
 }
