@@ -6,7 +6,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
-#include "core/engine/engine.h"
+#include "core/engine/work.h"
 #include "core/reference/work.h"
 #include "tests/unit/engine/support.h"
 #include "tests/unit/harness.h"
@@ -115,11 +115,11 @@ static void assert_same_result(const filterd_estimate *a, const filterd_estimate
 START_TEST(refusals_and_restarts_leave_their_neighbours_alone)
 {
     enum {
-        MANY = 2 * LANES_BLOCK + 3,
+        MANY = 2 * FILTER_BLOCK + 3,
         ROUNDS = 60
     };
     filterd_model *model = support_model(touchy);
-    filterd_engine *wide = filterd_engine_new(model), *lone = filterd_engine_new(model);
+    filterd_engine *shared = filterd_engine_new(model), *lone = filterd_engine_new(model);
     filterd_tick together[MANY], apart[MANY];
     double values[MANY][2];
     for (size_t s = 0; s < MANY; s++) {
@@ -137,7 +137,7 @@ START_TEST(refusals_and_restarts_leave_their_neighbours_alone)
             values[s][0] = rng_below(&random, 10) ? 2 * rng_normal(&random) : NAN;
             values[s][1] = value < COUNT_OF(odd) ? odd[value] : 1;
         }
-        const filterd_estimate *out = filterd_engine_run(wide, together, MANY);
+        const filterd_estimate *out = filterd_engine_run(shared, together, MANY);
         for (size_t s = 0; s < MANY; s++) {
             assert_same_result(&out[s], filterd_engine_run(lone, &apart[s], 1),
                                model->info.layout.size);
@@ -152,7 +152,7 @@ START_TEST(refusals_and_restarts_leave_their_neighbours_alone)
         filterd_stream_free(together[s].stream);
         filterd_stream_free(apart[s].stream);
     }
-    filterd_engine_free(wide);
+    filterd_engine_free(shared);
     filterd_engine_free(lone);
     filterd_model_release(model);
 }
@@ -253,7 +253,12 @@ static void check_shuffled(const filterd_model *model)
             ck_assert_uint_eq(out[k].seq, first + k + 1);
         }
         ck_assert_mem_eq(&ordered->head, &shuffled->head, sizeof ordered->head);
-        ck_assert_mem_eq(ordered->data, shuffled->data, model->stream.size * sizeof(double));
+        ck_assert_mem_eq(ordered->data, shuffled->data, model->stream.last * sizeof(double));
+        /* The latest estimates differ only where a late tick shows its own readings. */
+        const filterd_engine_layout *at = &model->info.layout.engine[FILTERD_REFERENCE];
+        size_t law = model->stream.last + at->mean;
+        ck_assert_mem_eq(ordered->data + law, shuffled->data + law,
+                         (at->innovation - at->mean) * sizeof(double));
         shuffled = through_bytes(shuffled);
     }
     ck_assert_uint_le(history_count(shuffled), 2 * model->info.history + 64);
