@@ -39,7 +39,7 @@ rpc_code admission_check_tick(const config *settings, const hub_model *model, co
                         1e-9 * (double)(tick->t - now), 1e-9 * (double)settings->max_ahead);
     if (tick->value_count != model->info->fields)
         return rpc_fail(error, RPC_BAD_VALUES,
-                        "the tick has %zu values, and model %s has %zu fields", tick->value_count,
+                        "the tick has %u values, and model %s has %zu fields", tick->value_count,
                         model->name, model->info->fields);
     if (tick->id && tick->id->source_size > RPC_MAX_SOURCE)
         return rpc_fail(error, RPC_BAD_PARAMS, "an id's source has at most %d bytes",

@@ -17,40 +17,47 @@
 static inline double blend(double average, double value, unsigned span, uint64_t count)
 {
     if (__builtin_expect(count >= span && !isnan(average), true))
-        return average + 1.0 / span * (value - average);
+        return (1 - 1.0 / span) * average + 1.0 / span * value;
     return isnan(average) ? value : average + 1 / (double)count * (value - average);
 }
 
 /* Adds `count` items that each have this value. */
-static inline void add_to_mean(health_mean *mean, double value, size_t count)
+static inline void add_to_mean(health_mean *mean, double value, unsigned count)
 {
     mean->sum += value * (double)count;
     mean->count += count;
     mean->recent = blend(mean->recent, value, MODEL_SPAN, mean->count);
 }
 
-/* Returns the tick's nis for each channel, or NaN if it has none. */
-static inline double add_nis(health_mean *mean, const filterd_engine_layout *parts, size_t channels,
-                             const double *values)
+static inline void add_nis(health_mean *mean, float *own, const filterd_engine_layout *parts,
+                           size_t channels, const filterd_estimate *estimate)
 {
-    size_t predicted = 0;
-    for (size_t i = 0; i < channels; i++)
-        predicted += !isnan(values[parts->innovation + i]);
-    double nis = predicted > 1 ? values[parts->nis] / (double)predicted : values[parts->nis];
-    if (isnan(nis))
-        return NAN;
+    double nis = estimate->values[parts->nis];
+    unsigned predicted = 1;
+    if (channels > 1) {
+        predicted = 0;
+        for (size_t i = 0; i < channels; i++)
+            predicted += !isnan(estimate->values[parts->innovation + i]);
+        nis /= predicted ? (double)predicted : 1;
+    }
     nis = nis < MOST_NIS ? nis : MOST_NIS;
     add_to_mean(mean, nis, predicted);
-    return nis;
+    if (own)
+        *own = (float)blend(*own, nis, STREAM_SPAN, estimate->seq);
 }
 
-static double bounded_w2(const filterd_layout *layout, const double *values)
+__attribute__((noinline)) static void add_w2(model_health *model, stream_health *stream,
+                                             const filterd_layout *layout,
+                                             const filterd_estimate *estimate)
 {
+    const double *values = estimate->values;
     const filterd_engine_layout *reference = &layout->engine[FILTERD_REFERENCE];
     double w2 = values[layout->engine[FILTERD_FILTERFORMER].w2], trace = 0;
     for (size_t i = 0; i < reference->states; i++)
         trace += values[reference->cov + i * (reference->states + 1)];
-    return isfinite(w2) ? fmin(w2, MOST_W2 * sqrt(trace)) : NAN;
+    w2 = fmin(w2, MOST_W2 * sqrt(trace));
+    add_to_mean(&model->w2, w2, 1);
+    stream->w2 = (float)blend(stream->w2, w2, STREAM_SPAN, estimate->seq);
 }
 
 static void count_arrival(stream_health *self, int64_t now)
@@ -70,22 +77,17 @@ void health_add(model_health *model, stream_health *stream, const filterd_model_
                 const filterd_estimate *estimate, int64_t now)
 {
     count_arrival(stream, now);
-    double first = NAN; /* the stream shows the nis of the first engine that has one */
+    float *own = &stream->nis; /* the stream shows the nis of the first engine that has one */
     for (unsigned left = estimate->engines; left; left &= left - 1) {
         int kind = __builtin_ctz(left);
         const filterd_engine_layout *parts = &info->layout.engine[kind];
-        if (parts->nis) {
-            double nis = add_nis(&model->nis[kind], parts, info->channels, estimate->values);
-            first = isnan(first) ? nis : first;
+        if (parts->nis && !isnan(estimate->values[parts->nis])) {
+            add_nis(&model->nis[kind], own, parts, info->channels, estimate);
+            own = NULL;
         }
-        double w2 = parts->w2 ? bounded_w2(&info->layout, estimate->values) : NAN;
-        if (!isnan(w2)) {
-            add_to_mean(&model->w2, w2, 1);
-            stream->w2 = (float)blend(stream->w2, w2, STREAM_SPAN, estimate->seq);
-        }
+        if (parts->w2 && isfinite(estimate->values[parts->w2]))
+            add_w2(model, stream, &info->layout, estimate);
     }
-    if (!isnan(first))
-        stream->nis = (float)blend(stream->nis, first, STREAM_SPAN, estimate->seq);
 }
 
 double health_rate(const stream_health *self, int64_t seen, int64_t now)

@@ -41,12 +41,12 @@ typedef struct {
     size_t stream_size;
     int64_t t;          /* or RPC_NOW */
     const void *values; /* doubles in the order of the model's fields; they may be unaligned */
-    size_t value_count;
+    uint32_t value_count;
+    bool confirm;        /* the sender also hears if it is accepted */
     const stream_id *id; /* or NULL. Its source has up to RPC_MAX_SOURCE bytes */
 
     hub_sender *sender;
     uint64_t tag; /* comes back in the outcome */
-    bool confirm;
 
     struct hub_stream *known; /* the stream of that name, from hub_look_up; or NULL */
     int64_t arrived;          /* what RPC_NOW stands for; 0 for the hub's clock */

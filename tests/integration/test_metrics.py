@@ -83,3 +83,18 @@ def test_prometheus_scrapes_it_and_a_quiet_feed_gets_heartbeats(tmp_path):
                    f"--web.listen-address=127.0.0.1:{port}"], port, tmp_path / "log"):
             assert wait_for(scraped, "a scrape")[0]["value"][1] == "1"
         assert b": heartbeat\n" in iter(quiet.response.readline, b"")
+
+
+def test_a_wild_reading_adds_a_bounded_amount_to_every_figure(tmp_path):
+    total = 'model_nis_total{model="gated",engine="reference"}'
+    gated = TEMP.replace("diffuse", "{mean: 20, cov: 1}") + "gate: {sigmas: 4, recover: 5}\n"
+    with web_daemon(tmp_path, models={"gated": gated}) as daemon:
+        client = daemon.connect()
+        for model in ("temp", "gated"):
+            sent = [client.call("tick", f"{model}.a", i * 10**9,
+                                [4294967295 if i == 50 else 20 + 0.5 * (-1) ** i])["reference"]["nis"]
+                    for i in range(1500)]
+            assert metrics(daemon)[total.replace("gated", model)] == pytest.approx(
+                sum(min(nis, 100) for nis in sent if nis is not None))
+        assert all(0.5 < stream["nis"] < 2 for stream in client.call("streams"))
+        assert all(0.5 < model["nis"] < 2 for model in client.call("models"))

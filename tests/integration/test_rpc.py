@@ -98,6 +98,7 @@ def offline(filterctl, case_models):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.heavy
 def test_estimates_equal_run_however_ticks_are_split(case_models, offline, threads):
     assert "filterformer" in offline["oscillator"][-1]
     draw = random.Random(threads)

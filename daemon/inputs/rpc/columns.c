@@ -11,8 +11,7 @@ typedef struct {
     size_t count, fields;
     const char *index, *t, *values, *ids;
     bool has_ids;
-    tick_id id; /* without a column, the first tick's */
-    hub_sender *sender;
+    tick_id id;  /* without a column, the first tick's */
     bool tagged; /* with their places */
 } columns;
 
@@ -142,17 +141,14 @@ static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
     return known;
 }
 
-/* In place, since a copy would have to wait for these stores. */
+/* Sets only what differs from one tick to the next. */
 static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream_id *id)
 {
     const msgpack_object_str *name = &in->streams.ptr[stream_at(in, i)].via.str;
-    *tick = (hub_tick){.stream = name->ptr,
-                       .stream_size = name->size,
-                       .t = RPC_NOW,
-                       .values = in->values + i * in->fields * sizeof(double),
-                       .value_count = in->fields,
-                       .sender = in->sender,
-                       .tag = in->tagged ? i : 0};
+    tick->stream = name->ptr;
+    tick->stream_size = name->size;
+    tick->values = in->values + i * in->fields * sizeof(double);
+    tick->tag = in->tagged ? i : 0;
     if (in->t)
         memcpy(&tick->t, in->t + i * sizeof tick->t, sizeof tick->t);
     if (!in->has_ids)
@@ -167,11 +163,12 @@ static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream
 
 static void submit_columns(connection *client, columns in, hub_sender *sender)
 {
-    in.sender = sender;
     in.tagged = sender != &client->sender; /* a notification's errors have no index */
     hub_stream *const *known = look_up(client->port, in.streams);
     stream_id ids[HUB_MOST_TICKS];
     hub_tick ticks[HUB_MOST_TICKS];
+    for (size_t i = 0; i < HUB_MOST_TICKS && i < in.count; i++)
+        ticks[i] = (hub_tick){.t = RPC_NOW, .value_count = in.fields, .sender = sender};
     for (size_t first = 0; first < in.count; first += HUB_MOST_TICKS) {
         size_t count = in.count - first < HUB_MOST_TICKS ? in.count - first : HUB_MOST_TICKS;
         for (size_t i = 0; i < count; i++) {
