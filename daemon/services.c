@@ -59,7 +59,7 @@ void services_stop(server *host)
 
 void services_free(void)
 {
-    for (size_t i = COUNT_OF(services); i-- > 0;)
+    for (size_t i = COUNT_OF(services) - 1; i-- > 0;)
         if (states[i] && services[i]->free)
             services[i]->free(states[i]);
 }

@@ -80,9 +80,11 @@ static version *find_version(stream_replay *self, const char *hash, filterd_erro
     return added;
 }
 
-static void free_version(stream_replay *self, version *idle)
+/* Takes it out of its list. */
+static void free_version(version **link)
 {
-    LL_DELETE(self->versions, idle);
+    version *idle = *link;
+    *link = idle->next;
     filterd_engine_free(idle->engine);
     if (idle->model)
         filterd_model_release(idle->model);
@@ -94,7 +96,7 @@ void stream_replay_free(stream_replay *self)
     while (self->streams.first)
         stream_table_remove(self->table, &self->streams, self->streams.first);
     while (self->versions)
-        free_version(self, self->versions);
+        free_version(&self->versions);
     stream_table_free(self->table);
     filterd_bytes_free(&self->numbered);
     free(self);
@@ -264,10 +266,11 @@ bool stream_replay_end_block(stream_replay *self, filterd_error *error)
     if (!run_pending(self, error))
         return false;
     /* A long journal passes through many versions. A lost one stays, to be reported only once. */
-    for (version *at = self->versions, *next; at; at = next) {
-        next = at->next;
-        if (!at->streams && at->model)
-            free_version(self, at);
+    for (version **link = &self->versions; *link;) {
+        if (!(*link)->streams && (*link)->model)
+            free_version(link);
+        else
+            link = &(*link)->next;
     }
     return true;
 }

@@ -17,17 +17,12 @@ rpc_code admission_no_model(const hub_model *model, const char *stream, size_t s
                     quoted, quoted);
 }
 
-rpc_code admission_check_name(const config *settings, const hub_model *model, const hub_tick *tick,
-                              filterd_error *error)
+rpc_code admission_check_name(const config *settings, const hub_tick *tick, filterd_error *error)
 {
     if (tick->stream_size > settings->max_name)
         return rpc_fail(error, RPC_BAD_NAME, "a stream name has %zu bytes, and max_name is %zu",
                         tick->stream_size, settings->max_name);
-    if (!names_check_stream(tick->stream, tick->stream_size, error))
-        return RPC_BAD_NAME;
-    return model && model->serving
-               ? RPC_OK
-               : admission_no_model(model, tick->stream, tick->stream_size, error);
+    return names_check_stream(tick->stream, tick->stream_size, error) ? RPC_OK : RPC_BAD_NAME;
 }
 
 rpc_code admission_check_tick(const config *settings, const hub_model *model, const hub_tick *tick,

@@ -4,10 +4,8 @@
 #include "daemon/base/config.h"
 #include "daemon/hub/batch.h"
 
-/* For a stream that is new, or whose model is not served. `model` has the name's first token, and
- * may be NULL. */
-rpc_code admission_check_name(const config *settings, const hub_model *model, const hub_tick *tick,
-                              filterd_error *error);
+/* For a stream that is new. */
+rpc_code admission_check_name(const config *settings, const hub_tick *tick, filterd_error *error);
 
 /* Says why the model of this stream, which may be NULL, is not served. */
 rpc_code admission_no_model(const hub_model *model, const char *stream, size_t size,

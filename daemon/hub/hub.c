@@ -316,9 +316,11 @@ static inline rpc_code check(hub *self, const hub_stream *stream, const hub_tick
         *model = stream->model;
     } else {
         hub_model *named = model_named_in(self, tick->stream, tick->stream_size);
-        rpc_code code = admission_check_name(self->config, named, tick, error);
+        rpc_code code = admission_check_name(self->config, tick, error);
         if (code)
             return code;
+        if (!named || !named->serving)
+            return admission_no_model(named, tick->stream, tick->stream_size, error);
         *model = named;
     }
     if (self->failure)
@@ -394,11 +396,11 @@ static inline rpc_code queue_tick(hub *self, const hub_tick *tick, hub_model **m
     if (!self->queued)
         begin_batch(self, stream);
     rpc_code code = check(self, stream, tick, model, error);
-    if (!code && !stream)
+    if (!code && !stream && *model)
         code = begin_stream(self, *model, tick, &stream, error);
-    if (!code && tick->id)
+    if (!code && stream && tick->id)
         code = admission_check_id(stream, tick->id, error);
-    if (code)
+    if (code || !stream)
         return code;
 
     if (tick->t == RPC_NOW && t < filterd_stream_time(stream->named.state))

@@ -24,9 +24,9 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    access_level access;
     /* Answers through replies.h. False if the message has to wait, and is to be tried again. */
     bool (*call)(connection *client, const rpc_message *message);
+    access_level access;
     rpc_order order;
 } rpc_method;
 

@@ -149,16 +149,16 @@ static bool ask_large(connection *client, const rpc_message *message)
 }
 
 static const rpc_method methods[] = {
-    {"sync", ACCESS_READ, call_sync, RPC_PIPELINED},
-    {"get", ACCESS_READ, ask_small, RPC_PIPELINED},
-    {"forecast", ACCESS_READ, ask_large, RPC_PIPELINED},
-    {"smooth", ACCESS_READ, ask_large, RPC_PIPELINED},
-    {"streams", ACCESS_READ, ask_large, RPC_PIPELINED},
-    {"reset", ACCESS_WRITE, ask_small, RPC_PIPELINED},
-    {"models", ACCESS_READ, call_models, RPC_IN_TURN},
-    {"stats", ACCESS_READ, call_stats, RPC_IN_TURN},
-    {"reload", ACCESS_WRITE, call_reload, RPC_IN_TURN},
-    {"auth", ACCESS_NONE, call_auth, RPC_IN_TURN},
+    {"sync", call_sync, ACCESS_READ, RPC_PIPELINED},
+    {"get", ask_small, ACCESS_READ, RPC_PIPELINED},
+    {"forecast", ask_large, ACCESS_READ, RPC_PIPELINED},
+    {"smooth", ask_large, ACCESS_READ, RPC_PIPELINED},
+    {"streams", ask_large, ACCESS_READ, RPC_PIPELINED},
+    {"reset", ask_small, ACCESS_WRITE, RPC_PIPELINED},
+    {"models", call_models, ACCESS_READ, RPC_IN_TURN},
+    {"stats", call_stats, ACCESS_READ, RPC_IN_TURN},
+    {"reload", call_reload, ACCESS_WRITE, RPC_IN_TURN},
+    {"auth", call_auth, ACCESS_NONE, RPC_IN_TURN},
     {0},
 };
 

@@ -3,8 +3,8 @@
 #include "daemon/inputs/rpc/ticks.h"
 
 static const rpc_method methods[] = {
-    {"tick", ACCESS_WRITE, ticks_call_one, RPC_SUBMITS},
-    {"ticks", ACCESS_WRITE, ticks_call_packed, RPC_SUBMITS},
+    {"tick", ticks_call_one, ACCESS_WRITE, RPC_SUBMITS},
+    {"ticks", ticks_call_packed, ACCESS_WRITE, RPC_SUBMITS},
     {0},
 };
 

@@ -405,8 +405,8 @@ static bool call_unsubscribe(connection *client, const rpc_message *message)
 }
 
 static const rpc_method methods[] = {
-    {"subscribe", ACCESS_READ, call_subscribe, RPC_IN_TURN},
-    {"unsubscribe", ACCESS_READ, call_unsubscribe, RPC_IN_TURN},
+    {"subscribe", call_subscribe, ACCESS_READ, RPC_IN_TURN},
+    {"unsubscribe", call_unsubscribe, ACCESS_READ, RPC_IN_TURN},
     {0},
 };
 

@@ -1,4 +1,5 @@
 /* The decoder of HTTP bodies, against what zlib's encoder made. */
+#define ZLIB_CONST
 #include <zlib.h>
 
 #include "daemon/web/body.h"
@@ -14,7 +15,7 @@ static filterd_bytes some_text(void)
     return text;
 }
 
-static void append_gzip(filterd_bytes *out, uint8_t *data, size_t size)
+static void append_gzip(filterd_bytes *out, const uint8_t *data, size_t size)
 {
     z_stream zip = {.next_in = data, .avail_in = (uInt)size};
     ck_assert_int_eq(deflateInit2(&zip, 6, Z_DEFLATED, MAX_WBITS + 16, 8, 0), Z_OK);
