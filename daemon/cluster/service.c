@@ -1,6 +1,7 @@
 #include "daemon/cluster/service.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
@@ -21,6 +22,7 @@
 #include "proto/rpc/names.h"
 
 #define POLL_MS 50
+#define KEPT_MEMORY (32 << 20) /* that the allocator holds on to */
 #define MIN_LEASE_MS 250
 #define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
 
@@ -66,11 +68,11 @@ static void on_turn(void *context)
     cluster *node = &self->cluster;
     bool busy = work(self);
     patterns_turn(node->patterns);
-    router_turn(node->router);
+    uint64_t linger = router_turn(node->router);
     busy |= node->replays && cluster_replays_turn(node->replays);
     reporter_turn(node->reporter);
-    if (busy)
-        uv_timer_start(&self->wakeup, on_wakeup, 0, 0);
+    if (busy || linger)
+        uv_timer_start(&self->wakeup, on_wakeup, busy ? 0 : linger, 0);
 }
 
 static void check_health(cluster *self)
@@ -298,6 +300,9 @@ static bool start(server *host, void **state, filterd_error *error)
         return !settings->nats_publish || filterd_fail(error, 0, "nats_publish needs --nats");
     if (!check_settings(settings, error))
         return false;
+    /* Messages come and go all the time, and fresh pages would cost more than their ticks. */
+    mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 8);
+    mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
     service *self = memory_new(1, sizeof *self);
     cluster *node = &self->cluster;
     *node = (cluster){.host = host,

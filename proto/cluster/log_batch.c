@@ -15,8 +15,10 @@ static const uint8_t parts[] = {[RECORD_QUERY] = NUMBER | TEXT | BLOB,
 
 void log_batch_begin(log_batch_writer *self)
 {
-    if (!self->records.size)
-        wire_add(&self->records, sizeof(log_batch_head));
+    if (self->records.size)
+        return;
+    filterd_bytes_reserve(&self->records, self->last_size);
+    wire_add(&self->records, sizeof(log_batch_head));
 }
 
 static bool has_name(const log_batch_writer *self, size_t place, const wire_tick *tick)
@@ -84,6 +86,7 @@ filterd_bytes log_batch_finish(log_batch_writer *self, log_batch_head head)
     filterd_bytes_append(&message, self->models.data, self->models.size);
     wire_require(&message);
     self->records = (filterd_bytes){0};
+    self->last_size = message.size;
     self->models.size = self->name_count = 0;
     return message;
 }
@@ -156,6 +159,7 @@ bool log_batch_next(log_batch_reader *self, wire_record *out)
     if (!in->size || in->failed)
         return false;
     out->kind = *in->data == RECORD_SHORT_TICK ? RECORD_TICK : *in->data;
+    __builtin_prefetch(in->data + WIRE_AHEAD);
     if (out->kind == RECORD_TICK) {
         read_tick(self, &out->tick);
     } else if (!out->kind || out->kind >= COUNT_OF(parts)) {

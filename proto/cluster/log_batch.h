@@ -66,6 +66,7 @@ typedef struct {
 /* Starts as {0}. */
 typedef struct {
     filterd_bytes records, models; /* the first is empty until the batch is begun */
+    size_t last_size;              /* the best guess at this batch's */
     size_t name_count;
     uint32_t starts[WIRE_MAX_NAMES];     /* of the full ticks, in `records` */
     uint16_t places[4 * WIRE_MAX_NAMES]; /* by digest: a guess at a name's place in `starts` */

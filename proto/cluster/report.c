@@ -12,15 +12,59 @@ static const struct {
                [REPORT_GAP] = {.size = 1},
                [REPORT_STATUS] = {sizeof(report_status), .stream = true, .blob = true}};
 
-void report_put_item(filterd_bytes *out, const report_item *item)
+void report_begin(report_writer *self)
 {
-    if (item->kind == REPORT_ESTIMATE || item->kind == REPORT_CONFIRMATION) {
-        size_t name_size = item->estimate.name_size + 1U;
-        report_estimate *head = wire_add(out, sizeof *head + name_size + item->data.size);
-        *head = item->estimate;
-        memcpy(mempcpy(head + 1, item->stream, name_size), item->data.data, item->data.size);
+    self->start = self->parcel.size;
+    self->name_count = 0;
+    wire_add(&self->parcel, sizeof(report_head));
+}
+
+static void add_full(report_writer *self, const report_item *item)
+{
+    size_t name_size = item->estimate.name_size + 1U;
+    report_estimate *head = wire_add(&self->parcel, sizeof *head + name_size + item->data.size);
+    *head = item->estimate;
+    memcpy(mempcpy(head + 1, item->stream, name_size), item->data.data, item->data.size);
+}
+
+static bool follows(const report_writer *self, size_t place, const report_item *item)
+{
+    const report_estimate *next = &item->estimate;
+    if (place >= self->name_count || self->names[place].seq + 1 != next->seq)
+        return false;
+    const report_estimate *first = (const void *)(self->parcel.data + self->names[place].start);
+    return first->flags == next->flags && first->alarms == next->alarms &&
+           first->engines == next->engines && first->name_size == next->name_size &&
+           !memcmp(first + 1, item->stream, next->name_size);
+}
+
+/* Short estimates nearly halve what passes through the one stream that holds all reports. */
+static void add_estimate(report_writer *self, const report_item *item)
+{
+    uint64_t spread = (uintptr_t)item->stream * UINT64_C(0x9e3779b97f4a7c15); /* Fibonacci's hash */
+    uint16_t *place = &self->places[(spread >> 32) % COUNT_OF(self->places)];
+    if (follows(self, *place, item)) {
+        self->names[*place].seq++;
+        report_short_estimate *head = wire_add(&self->parcel, sizeof *head + item->data.size);
+        *head = (report_short_estimate){REPORT_SHORT_ESTIMATE, *place, item->estimate.t};
+        memcpy(head + 1, item->data.data, item->data.size);
         return;
     }
+    if (self->name_count < WIRE_MAX_NAMES) {
+        *place = (uint16_t)self->name_count++;
+        self->names[*place].start = self->parcel.size;
+        self->names[*place].seq = item->estimate.seq;
+    }
+    add_full(self, item);
+}
+
+void report_add(report_writer *self, const report_item *item)
+{
+    if (item->kind == REPORT_ESTIMATE || item->kind == REPORT_CONFIRMATION) {
+        (item->kind == REPORT_ESTIMATE ? add_estimate : add_full)(self, item);
+        return;
+    }
+    filterd_bytes *out = &self->parcel;
     filterd_bytes_append(out, item, layouts[item->kind].size);
     if (layouts[item->kind].stream)
         wire_put_text(out, item->stream);
@@ -28,6 +72,15 @@ void report_put_item(filterd_bytes *out, const report_item *item)
         wire_put_text(out, item->text);
     if (layouts[item->kind].blob)
         wire_put_blob(out, item->data.data, item->data.size);
+}
+
+void report_finish(report_writer *self, report_head head, bytes_reader models)
+{
+    head.items_size = self->parcel.size - self->start - sizeof head;
+    head.models_size = (uint32_t)models.size;
+    filterd_bytes_append(&self->parcel, models.data, models.size);
+    wire_require(&self->parcel);
+    memcpy(self->parcel.data + self->start, &head, sizeof head);
 }
 
 bool report_open(report_reader *self, bytes_reader *in)
@@ -74,6 +127,7 @@ static bool read_item(report_reader *self, report_item *out)
 {
     bytes_reader *in = &self->items;
     uint8_t kind = *in->data;
+    __builtin_prefetch(in->data + WIRE_AHEAD);
     if (kind == REPORT_ESTIMATE || kind == REPORT_CONFIRMATION)
         return read_estimate(self, out);
     if (kind == REPORT_SHORT_ESTIMATE)

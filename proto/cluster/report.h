@@ -20,7 +20,7 @@ typedef enum {
     REPORT_EVENT,          /* the stream and the alarm as text */
     REPORT_ANSWER,         /* a query's result, or with a code the cause, as a blob */
     REPORT_GAP,            /* estimates before this one may be missing or wrong */
-    REPORT_SHORT_ESTIMATE, /* format 2, and only read: the values */
+    REPORT_SHORT_ESTIMATE, /* format 2: the values */
     REPORT_STATUS          /* format 2: the stream as text, its last values, if any, as a blob */
 } report_kind;
 
@@ -80,7 +80,25 @@ typedef struct {
     bytes_reader data;         /* the values or the blob */
 } report_item;
 
-void report_put_item(filterd_bytes *out, const report_item *item);
+/* Starts as {0}. */
+typedef struct {
+    filterd_bytes parcel; /* reports, one after another */
+    size_t start;         /* of the one that is being written */
+    size_t name_count;
+    struct {
+        size_t start; /* of a full estimate in the parcel */
+        uint64_t seq; /* of the stream's last */
+    } names[WIRE_MAX_NAMES];
+    uint16_t places[4 * WIRE_MAX_NAMES]; /* by a name's address: a guess at its place in `names` */
+} report_writer;
+
+void report_begin(report_writer *self);
+
+/* An estimate is written short where it can be. */
+void report_add(report_writer *self, const report_item *item);
+
+/* Fills in the head's sizes. `models` is a run of wire_put_model. */
+void report_finish(report_writer *self, report_head head, bytes_reader models);
 
 /* Borrows the bytes. */
 typedef struct {

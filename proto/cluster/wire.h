@@ -20,6 +20,8 @@
 
 #define WIRE_MESSAGE_SIZE (256 << 10) /* the most that NATS must allow; its default is 1 MiB */
 
+#define WIRE_AHEAD 512 /* bytes to prefetch: messages are read and written in cold memory */
+
 #define WIRE_PACKED __attribute__((packed))
 
 /* What a model's name stands for from some revision on. Revisions count all of a cluster's changes,
@@ -78,5 +80,6 @@ static inline void *wire_add(filterd_bytes *out, size_t size)
     if (!filterd_bytes_reserve(out, size))
         wire_require(out);
     out->size += size;
+    __builtin_prefetch(out->data + out->size + WIRE_AHEAD, 1);
     return out->data + out->size - size;
 }

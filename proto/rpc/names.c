@@ -17,7 +17,10 @@ static size_t printable_length(const char *text, size_t size)
 
 bool names_printable(const char *text, size_t size)
 {
-    for (size_t i = 0, length; i < size; i += length) {
+    size_t i = 0;
+    while (i < size && text[i] >= ' ' && text[i] <= '~') /* most names are plain ASCII */
+        i++;
+    for (size_t length; i < size; i += length) {
         length = printable_length(text + i, size - i);
         if (!length)
             return false;

@@ -91,14 +91,11 @@ static void take_refusal(delivery *self, const report_item *item)
                                    .id = refusal->has_id ? &id : NULL});
 }
 
-static void take_item(delivery *self, const report_item *item)
+static void take_other(delivery *self, const report_item *item)
 {
     hub *front = self->node->host->hub;
     const mirror_model *models = (const mirror_model *)self->models.data;
     switch (item->kind) {
-    case REPORT_ESTIMATE:
-        mirror_publish(front, &models[item->estimate.model], item, &self->scratch);
-        break;
     case REPORT_CONFIRMATION: {
         hub_update update = mirror_unpack(&models[item->estimate.model], item, &self->scratch);
         take_outcome(
@@ -122,6 +119,30 @@ static void take_item(delivery *self, const report_item *item)
         break;
     default:
         tell_of_gap(self, self->report.head.partition);
+    }
+}
+
+/* Estimates are read a few ahead, so that their mirrors are fetched from memory side by side. */
+static void take_items(delivery *self)
+{
+    report_item items[HUB_MOST_TICKS];
+    hub_tick names[HUB_MOST_TICKS];
+    while (self->report.items.size && !self->report.items.failed) {
+        size_t count = 0;
+        bool other = false;
+        while (count < HUB_MOST_TICKS && !other && report_next(&self->report, &items[count])) {
+            other = items[count].kind != REPORT_ESTIMATE;
+            names[count].stream = items[count].stream;
+            names[count].stream_size = items[count].estimate.name_size;
+            count += !other;
+        }
+        hub_look_up(self->node->host->hub, names, count);
+        const mirror_model *models = (const mirror_model *)self->models.data;
+        for (size_t i = 0; i < count; i++)
+            mirror_publish(self->node->host->hub, names[i].known, &models[items[i].estimate.model],
+                           &items[i], &self->scratch);
+        if (other)
+            take_other(self, &items[count]);
     }
 }
 
@@ -158,8 +179,7 @@ static bool take_report(delivery *self)
     self->marks[head->partition] = self->read;
     self->scratch.wall = clock_wall();
     self->scratch.steady = clock_steady();
-    for (report_item item; report_next(&self->report, &item);)
-        take_item(self, &item);
+    take_items(self);
     if (self->report.items.failed)
         log_limited("partition %u: a report is malformed", head->partition);
     if (head->batch)

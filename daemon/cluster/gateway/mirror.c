@@ -50,11 +50,11 @@ hub_update mirror_unpack(const mirror_model *model, const report_item *item,
                         .frame = &scratch->frame};
 }
 
-void mirror_publish(hub *front, const mirror_model *model, const report_item *item,
-                    mirror_scratch *scratch)
+void mirror_publish(hub *front, hub_stream *known, const mirror_model *model,
+                    const report_item *item, mirror_scratch *scratch)
 {
     hub_model *served = model->served;
-    hub_stream *mirror = mirror_of(front, served, item->stream);
+    hub_stream *mirror = known ? known : mirror_of(front, served, item->stream);
     if (!mirror)
         return;
     hub_update update = mirror_unpack(model, item, scratch);

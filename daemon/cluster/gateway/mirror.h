@@ -24,9 +24,10 @@ typedef struct {
 hub_update mirror_unpack(const mirror_model *model, const report_item *item,
                          mirror_scratch *scratch);
 
-/* Each takes an item of its kind. Subscribers get the estimate and the event. */
-void mirror_publish(hub *front, const mirror_model *model, const report_item *item,
-                    mirror_scratch *scratch);
+/* Each takes an item of its kind. Subscribers get the estimate and the event. `known` is the
+ * mirror, or NULL to have it looked up. */
+void mirror_publish(hub *front, hub_stream *known, const mirror_model *model,
+                    const report_item *item, mirror_scratch *scratch);
 void mirror_set_status(hub *front, const mirror_model *model, const report_item *item,
                        mirror_scratch *scratch);
 void mirror_announce(hub *front, const report_item *item);

@@ -11,6 +11,13 @@
 /* Unanswered bytes at which senders are paused: some hundred thousand ticks. They go on at half. */
 #define MAX_PENDING (8 << 20)
 
+/* A batch costs NATS and the daemons as much as some hundred ticks do. So after a turn that brought
+ * many, batches wait until all earlier ones are answered, and a little for more. A quiet feed never
+ * waits, and nor does a request. */
+#define BURST_TICKS 512
+#define LINGER_MS 2
+#define MAX_LINGER_MS 12
+
 /* Whom to tell how a tick ended. */
 typedef struct {
     hub_sender *sender; /* NULL once it has gone */
@@ -60,6 +67,8 @@ struct router {
     routed_model *models;
     waiter *waiters;
     size_t pending_size;
+    size_t fresh;                     /* ticks since the last turn */
+    uint64_t burst_began, burst_last; /* when the first and the last news of it came; or 0 */
     bool paused, progressed;
     size_t count;
     route routes[];
@@ -174,6 +183,7 @@ static void add_tick(router *self, routed_model *version, hub_model *model, cons
 
 void router_submit(router *self, const hub_tick *ticks, size_t count)
 {
+    self->fresh += count;
     const hub_model *last = NULL;
     routed_model *version = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -306,14 +316,32 @@ void router_mark(router *self, uint64_t *positions, backend_synced *done, void *
     self->waiters->prev->positions = positions;
 }
 
-/* A batch fills while the one before it is on its round, unless somebody waits for it. */
-void router_turn(router *self)
+static uint64_t linger(router *self)
 {
+    uint64_t now = cluster_now(self->node);
+    if (self->fresh >= BURST_TICKS || (self->burst_began && self->progressed)) {
+        self->burst_last = now;
+        self->burst_began = self->burst_began ? self->burst_began : now;
+    }
+    self->fresh = 0;
+    uint64_t end = self->burst_began + MAX_LINGER_MS;
+    if (!self->pending_size && self->burst_last + LINGER_MS < end)
+        end = self->burst_last + LINGER_MS;
+    if (now >= end)
+        self->burst_began = 0;
+    return self->burst_began ? end - now : 0;
+}
+
+/* A batch fills while the one before it is on its round, unless somebody waits for it. */
+uint64_t router_turn(router *self)
+{
+    uint64_t lingering = linger(self);
     for (route *to = self->routes; to < self->routes + self->count; to++)
-        if (is_open(to) && !publisher_backlog(to->log) && (!to->unanswered || to->urgent))
+        if (is_open(to) && !publisher_backlog(to->log) &&
+            ((!to->unanswered && !lingering) || to->urgent))
             seal(self, to);
     if (!self->progressed)
-        return;
+        return lingering;
     self->progressed = false;
     for (waiter *at = self->waiters, *next; at; at = next) {
         next = at->next;
@@ -324,6 +352,7 @@ void router_turn(router *self)
         self->paused = false;
         server_resume(self->node->host);
     }
+    return lingering;
 }
 
 void router_poll(router *self)

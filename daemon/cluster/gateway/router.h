@@ -33,8 +33,9 @@ void router_wait(router *self, size_t partition, backend_synced *done, void *con
  * which lie after all that has been given, and before all that follows. */
 void router_mark(router *self, uint64_t *positions, backend_synced *done, void *context);
 
-/* Sends the batches that are due, and calls back those whose wait is over. */
-void router_turn(router *self);
+/* Sends the batches that are due, and calls back those whose wait is over. Returns the milliseconds
+ * for which it holds batches back, after which it needs another turn; or 0. */
+uint64_t router_turn(router *self);
 
 /* Handles timeouts. */
 void router_poll(router *self);

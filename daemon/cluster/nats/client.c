@@ -16,7 +16,7 @@ struct nats_client {
     filterd_bytes servers; /* those of the settings, and those heard of since */
     natsConnection *connection;
     nats_subscription *subscriptions;
-    uint64_t last_id, next_dial;
+    uint64_t last_id, next_dial, generation;
 
     uv_work_t work; /* while `dialling`, it owns the members after these two */
     bool dialling, closed;
@@ -121,6 +121,7 @@ static void on_redialled(uv_work_t *work, int status)
     self->dialling = false;
     self->next_dial = nats_client_now(self) + REDIAL_MS;
     self->connection = self->dialled;
+    self->generation += self->dialled != NULL;
     if (self->closed)
         finish_closing(self);
     else if (self->connection)
@@ -193,6 +194,11 @@ natsConnection *nats_client_connection(const nats_client *self)
 uv_loop_t *nats_client_loop(const nats_client *self)
 {
     return self->wakeup.loop;
+}
+
+uint64_t nats_client_generation(const nats_client *self)
+{
+    return self->generation;
 }
 
 uint64_t nats_client_now(const nats_client *self)

@@ -34,6 +34,9 @@ void nats_client_close(nats_client *self);
 natsConnection *nats_client_connection(const nats_client *self);
 uv_loop_t *nats_client_loop(const nats_client *self);
 
+/* Rises with each new connection. */
+uint64_t nats_client_generation(const nats_client *self);
+
 /* The loop's time in milliseconds. */
 uint64_t nats_client_now(const nats_client *self);
 

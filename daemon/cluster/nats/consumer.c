@@ -22,7 +22,7 @@ struct consumer {
     char stream[NATS_SUBJECT_SIZE], subject[NATS_SUBJECT_SIZE], inbox[NATS_SUBJECT_SIZE];
     uint64_t received;  /* the last position */
     uint64_t delivered; /* a count, of the present consumer on the server */
-    uint64_t deadline, tries;
+    uint64_t deadline, tries, generation;
     uint64_t queued, unsent; /* messages here, and still on the server */
     arrival *queue;
 };
@@ -31,6 +31,7 @@ struct consumer {
 static void start_consumer(consumer *self)
 {
     self->delivered = 0;
+    self->generation = nats_client_generation(self->client);
     snprintf(self->inbox, sizeof self->inbox, "_INBOX.%" PRIx64, nats_client_random());
     nats_client_subscribe(self->client, &self->subscription, self->inbox);
     char api[2 * NATS_SUBJECT_SIZE], request[5 * NATS_SUBJECT_SIZE];
@@ -111,7 +112,8 @@ static void on_message(void *context, natsMsg *message)
 static void on_poll(void *context)
 {
     consumer *self = context;
-    if (nats_client_now(self->client) >= self->deadline)
+    if (nats_client_now(self->client) >= self->deadline ||
+        self->generation != nats_client_generation(self->client))
         start_consumer(self);
 }
 

@@ -11,7 +11,7 @@
 #define MAX_BACKLOG (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
 
 typedef struct queue {
-    filterd_bytes parcel; /* first, so that it can be cast back */
+    report_writer writer; /* first, so that it can be cast back */
     uint64_t first;       /* the count of the parcel's first report */
     uint64_t session, sender, parcels;
     publisher *out;
@@ -36,7 +36,7 @@ static void drop(queue **link)
     queue *gone = *link;
     *link = gone->next;
     publisher_free(gone->out);
-    filterd_bytes_free(&gone->parcel);
+    filterd_bytes_free(&gone->writer.parcel);
     free(gone);
 }
 
@@ -47,7 +47,7 @@ void reporter_free(reporter *self)
     free(self);
 }
 
-filterd_bytes *reporter_begin(reporter *self, uint64_t session)
+report_writer *reporter_begin(reporter *self, uint64_t session)
 {
     queue *to;
     LL_SEARCH_SCALAR(self->queues, to, session, session);
@@ -55,39 +55,41 @@ filterd_bytes *reporter_begin(reporter *self, uint64_t session)
         char subject[NATS_SUBJECT_SIZE];
         jetstream_subject(&self->node->store, subject, "report.%" PRIx64, session);
         to = memory_new(1, sizeof *to);
-        *to = (queue){.session = session,
-                      .sender = nats_client_random(),
-                      .out = publisher_new(self->node->client, subject, NULL, NULL)};
+        to->session = session;
+        to->sender = nats_client_random();
+        to->out = publisher_new(self->node->client, subject, NULL, NULL);
         LL_PREPEND(self->queues, to);
     }
     self->reports++;
-    if (!to->parcel.size)
+    if (!to->writer.parcel.size)
         to->first = self->reports;
-    return &to->parcel;
+    report_begin(&to->writer);
+    return &to->writer;
 }
 
 static void send_parcel(queue *to)
 {
     to->parcels++;
-    for (size_t at = 0; at < to->parcel.size; at += FRAGMENT_SIZE)
-        publisher_add(to->out, fragments_cut(to->sender, to->parcels, wire_reader(&to->parcel), at),
+    for (size_t at = 0; at < to->writer.parcel.size; at += FRAGMENT_SIZE)
+        publisher_add(to->out,
+                      fragments_cut(to->sender, to->parcels, wire_reader(&to->writer.parcel), at),
                       to->first);
-    if (to->parcel.size > MAX_BACKLOG) /* a large answer's memory is not kept */
-        filterd_bytes_free(&to->parcel);
-    to->parcel.size = 0;
+    if (to->writer.parcel.size > MAX_BACKLOG) /* a large answer's memory is not kept */
+        filterd_bytes_free(&to->writer.parcel);
+    to->writer.parcel.size = 0;
 }
 
-void reporter_end(filterd_bytes *parcel)
+void reporter_end(report_writer *writer)
 {
-    wire_require(parcel);
-    if (parcel->size > FRAGMENT_SIZE / 2) /* another report like it might not fit the message */
-        send_parcel((queue *)parcel);
+    if (writer->parcel.size >
+        FRAGMENT_SIZE / 2) /* another report like it might not fit the message */
+        send_parcel((queue *)writer);
 }
 
 void reporter_turn(reporter *self)
 {
     for (queue **link = &self->queues, *at; (at = *link);) {
-        if (at->parcel.size && !publisher_backlog(at->out))
+        if (at->writer.parcel.size && !publisher_backlog(at->out))
             send_parcel(at);
         if (publisher_backlog(at->out) || members_has(self->node->members, at->session))
             link = &at->next;
@@ -112,7 +114,7 @@ uint64_t reporter_count(const reporter *self)
 bool reporter_has_stored(const reporter *self, uint64_t count)
 {
     for (const queue *at = self->queues; at; at = at->next)
-        if ((at->parcel.size && at->first <= count) || publisher_first_tag(at->out) <= count)
+        if ((at->writer.parcel.size && at->first <= count) || publisher_first_tag(at->out) <= count)
             return false;
     return true;
 }

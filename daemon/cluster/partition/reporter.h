@@ -3,15 +3,16 @@
 #pragma once
 
 #include "daemon/cluster/node.h"
+#include "proto/cluster/report.h"
 
 typedef struct reporter reporter;
 
 reporter *reporter_new(cluster *node);
 void reporter_free(reporter *self);
 
-/* Where to append one whole report for the session. It stays valid until reporter_end. */
-filterd_bytes *reporter_begin(reporter *self, uint64_t session);
-void reporter_end(filterd_bytes *parcel);
+/* Begins a report for the session, which the caller finishes before reporter_end. */
+report_writer *reporter_begin(reporter *self, uint64_t session);
+void reporter_end(report_writer *writer);
 
 /* Sends what has gathered for each session whose last parcel is stored, and drops the queues of
  * sessions that have gone. */

@@ -58,20 +58,18 @@ session *sessions_hear(sessions *self, uint64_t id)
     return heard;
 }
 
-static filterd_bytes *begin_report(session *self)
+static report_writer *begin_report(session *self)
 {
-    if (!self->parcel) {
-        self->parcel = reporter_begin(self->all->reporter, self->id);
-        self->start = self->parcel->size;
-        wire_add(self->parcel, sizeof(report_head));
+    if (!self->report) {
+        self->report = reporter_begin(self->all->reporter, self->id);
         LL_PREPEND2(self->all->reporting, self, next_reporting);
     }
-    return self->parcel;
+    return self->report;
 }
 
 void session_add_item(session *self, const report_item *item)
 {
-    report_put_item(begin_report(self), item);
+    report_add(begin_report(self), item);
 }
 
 /* A form belongs to one model of the hub, and none changes within a batch. */
@@ -207,21 +205,17 @@ void sessions_report(sessions *self, session *origin, size_t partition, uint64_t
 {
     begin_report(origin);
     for (session *at = self->reporting; at; at = at->next_reporting) {
-        wire_require(at->parcel);
         wire_require(&at->models);
         report_head head = {.partition = (uint32_t)partition,
-                            .models_size = (uint32_t)at->models.size,
-                            .items_size = at->parcel->size - at->start - sizeof head,
                             .position = position,
                             .previous = at->reported,
                             .batch = at == origin ? origin->batch : 0};
-        memcpy(at->parcel->data + at->start, &head, sizeof head);
-        filterd_bytes_append(at->parcel, at->models.data, at->models.size);
-        reporter_end(at->parcel);
+        report_finish(at->report, head, wire_reader(&at->models));
+        reporter_end(at->report);
         at->reported = position;
         at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;
-        at->parcel = NULL;
+        at->report = NULL;
     }
     self->reporting = NULL;
 }

@@ -21,8 +21,7 @@ typedef struct session {
     uint64_t missing_since;      /* the owner's to use */
 
     /* The report in the making. */
-    filterd_bytes *parcel;       /* or NULL */
-    size_t start;                /* in the parcel */
+    report_writer *report;       /* or NULL */
     filterd_bytes models, forms; /* those that it names, and a pointer to the form of each */
 
     /* The last estimate and event. Several of its patterns may match a stream. */
