@@ -33,7 +33,7 @@ SENDERS, TICKS = 3, 250_000  # a measurement has their product
 GAP = 200_000_000  # nanoseconds between a stream's ticks
 TURN = 250 * GAP  # between the beginnings of two measurements
 WINDOW_SECONDS = 0.4
-TARGET = 2
+TARGET = 3
 MODELS = {"reference": ROOT / "tests" / "cases" / REFERENCE / "model.yaml",  # the cheapest there is
           "both": ROOT / "examples" / "sensor.yaml"}
 

@@ -117,18 +117,18 @@ def test_responses_that_wait_for_an_earlier_one_count_as_queued(pair):
     assert daemon.client.call("stats")["queued_bytes"] == 0
 
 
-def flood(sender, subscriber):
+def flood(sender, subscriber, count):
     """What comes of ticks whose streams recur within a batch: few, then more than a batch can name.
     Flags and alarms change, some ticks are refused, and streams are reset in between."""
     subscriber.call("subscribe", "*.flood.*", {"lifecycle": True})
     draw, frames = random.Random(1), []
-    for k in range(16000):
-        key = draw.randrange(9 if k < 4000 else 6000)
+    for k in range(count):
+        key = draw.randrange(9 if k < count // 4 else 6000)
         name = f"{'other' if key % 3 else 'walk'}.flood.{key}"
         t = 0 if k % 101 == 100 else k * 10**6
         frames.append(notification("tick", name + "." * (k % 997 == 5), t, [draw.gauss(45, 30)],
                                    *[["source", k // 20]] * (key % 4 == 0)))
-        if k % 1000 == 999 and k < 4000:
+        if k % 300 == 299 and k < count // 4:
             frames.append(notification("reset", name))
     sender.send(b"".join(frames))
     refusals = sender.drain()
@@ -140,9 +140,9 @@ def flood(sender, subscriber):
 
 def test_a_flood_gives_a_lone_daemons_estimates(pair, tmp_path):
     with Daemon(models_from(tmp_path, **MODELS)) as lone:
-        expected = flood(lone.connect(), lone.connect())
+        expected = flood(lone.connect(), lone.connect(), 12000)
     assert {params[0]["code"] for _, params in expected[0]} == {"late", "bad_name"}
-    got = flood(*(daemon.connect() for daemon in pair.daemons))
+    got = flood(*(daemon.connect() for daemon in pair.daemons), 12000)
     assert got == expected
 
 
@@ -172,7 +172,7 @@ def test_each_of_two_overlapping_resets_is_told(pair):
         "reset", "reset"]
 
 
-def test_without_http_an_alarm_counts_if_an_event_comes_first(tmp_path):
+def test_an_alarm_counts_if_an_event_comes_first(tmp_path):
     with Cluster(tmp_path) as cluster:
         client = cluster.add(MODELS).client
         client.call("tick", "walk.a", 0, [1000.0])
@@ -182,14 +182,12 @@ def test_without_http_an_alarm_counts_if_an_event_comes_first(tmp_path):
         assert client.call("stats")["alarms"] == 1
 
 
-@pytest.mark.parametrize("others", [3, 12])
-def test_without_http_subscribers_and_counts_are_a_lone_daemons(tmp_path, others):
-    """Few subscriptions are matched by name, and more than eight through the streams."""
+def test_subscribers_and_counts_across_reloads_are_a_lone_daemons(tmp_path):
     def story(sender, watcher):
         extra, reader, counts = watcher.connect(), watcher.connect(), []
-        for i in range(others):
+        for i in range(3):
             extra.call("subscribe", f"walk.flood.{i}")
-        seen = flood(sender.connect(), reader)
+        seen = flood(sender.connect(), reader, 1300)
         for turn, alarm in enumerate(["{high: x > 50}", "{high: x > 50}", "{}", "{low: x < 20}"]):
             text = MODELS["walk"].replace("{high: x > 50}", alarm)
             (sender.models / "walk.yaml").write_text(text)

@@ -1,14 +1,11 @@
 """Whatever fails under load, a subscriber gets what `filterctl run` gives, once each and in order.
 
-FILTERD_SOAK=N makes the load and the quiet spells N times as large, with the default lease and
-number of partitions, and each NATS server is killed in turn. All is then done again with --data,
-and replayed. The `frozen` runs first freeze a NATS server too; on 2.9.10 they fail now and then,
-for the reason in docs/cluster.md. Run with -s to see the pauses.
+The long run has five times the load, and the default lease and partitions. It keeps a history and
+replays it, freezes a NATS server, and kills each in turn. Run with -s to see the pauses.
 """
 import gc
 import json
 import math
-import os
 import signal
 import subprocess
 import threading
@@ -17,14 +14,12 @@ import time
 import pytest
 
 from cluster import Cluster, owners, require_nats, status, wait_for_owners
-from conftest import FILTERCTL
+from conftest import FILTERCTL, LONG
 from harness import PATIENCE, WALK, freeze, notification, wait_for
 
 require_nats()
 
-SOAK = int(os.environ.get("FILTERD_SOAK", "0"))
-STREAMS = 24 * max(SOAK, 1)
-SETTINGS = {"partitions": 16} if SOAK else {"partitions": 6, "lease": "750ms"}
+STREAMS = 120 if LONG else 24
 
 # The reload changes the noise, and so every number. Written as a formula of time, the same change
 # gives `run` one model for the whole recording.
@@ -109,10 +104,11 @@ def no_collections():
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("data", [None, "unused"] if SOAK else [None])
-@pytest.mark.parametrize("nats", ["killed", "frozen"] if SOAK else ["killed"])
-def test_estimates_outlast_every_fault(tmp_path, data, nats):
-    with Cluster(tmp_path, servers=3, checkpoint_every="1s", data=data, **SETTINGS) as cluster:
+@pytest.mark.parametrize("soak", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_estimates_outlast_every_fault(tmp_path, soak):
+    settings = {"partitions": 16, "data": "unused", "checkpoint_every": "1s"} if soak else {
+        "lease": "750ms", "checkpoint_every": "300ms"}
+    with Cluster(tmp_path, servers=3, **settings) as cluster:
         # It knows only the server that is killed first, and must find the others.
         steady = cluster.add({"walk": MODEL % (0, 1)}, nats=cluster.options["nats"].split(",")[0])
         frozen, doomed = cluster.add(), cluster.add()
@@ -126,7 +122,7 @@ def test_estimates_outlast_every_fault(tmp_path, data, nats):
             subscribers[0].wait_for(load.steps + 2)
             print(f"{fault}: every stream flows after {time.monotonic() - began:.1f} s")
             wait_for_owners(*daemons)
-            time.sleep(0.2 * SOAK)
+            time.sleep(1 if soak else 0)
 
         wait_for(lambda: status(doomed)["checkpoints"], "a checkpoint")
         with load.lock:
@@ -161,17 +157,17 @@ def test_estimates_outlast_every_fault(tmp_path, data, nats):
             frozen.process.send_signal(signal.SIGCONT)
         recover("a frozen daemon resumed", time.monotonic(), steady, frozen, added)
 
-        if nats == "frozen":
+        if soak:
             with cluster.servers[0].frozen():
                 recover("a NATS server frozen", time.monotonic(), steady, frozen, added)
             time.sleep(10)
 
-        for server in cluster.servers[:3 if SOAK else 1]:
-            if data:
+        for server in cluster.servers[:3 if soak else 1]:
+            if soak:
                 subscribers.append(Subscriber(added, {"from": 0}))
             server.kill()
             recover("a NATS server killed", time.monotonic(), steady, frozen, added)
-            if SOAK:
+            if soak:
                 server.start()
                 time.sleep(10)
 

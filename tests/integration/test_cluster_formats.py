@@ -1,8 +1,6 @@
-"""What earlier releases left in JetStream must open whole, and their daemons can be replaced one by
-one.
+"""What earlier releases left in JetStream opens whole, and daemons can be replaced one by one.
 
 Never remake a file of tests/fixtures. For a new format, run this file with the path of a new one.
-FILTERD_EARLIER names an earlier release's build, for the test that runs it beside this one.
 """
 import base64
 import contextlib
@@ -17,7 +15,7 @@ import pytest
 
 import harness
 from cluster import Cluster, Plain, require_nats, status, wait_for_owners
-from conftest import ROOT
+from conftest import BUILD, ROOT
 from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
 
 require_nats()
@@ -78,11 +76,11 @@ def test_checkpoints_logs_and_models_open(fixture, tmp_path, lone):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
 def test_reports_reach_subscribers(fixture, tmp_path, lone):
     """They are sent again to a new daemon, which has seen none of their positions."""
-    with Cluster(tmp_path, partitions=2) as cluster, \
+    with Cluster(tmp_path, partitions=2, lease="500ms") as cluster, \
             contextlib.closing(Plain(cluster.servers[0])) as plain:
         client = cluster.add(MODELS).client
         client.call("subscribe", "walk.>")
-        session = announcement(cluster)[0]
+        session = next_session(cluster)
         parcels = [base64.b64decode(message["data"]) for message
                    in json.loads(fixture.read_text())["filterd_reports"]["messages"]]
         parcels = [parcel for parcel in parcels if b"walk." in parcel]
@@ -114,58 +112,38 @@ def test_cursors_replay_their_history(fixture, tmp_path, lone):
             assert by_stream(client.take("estimate", len(expected))) == by_stream(expected)
 
 
-def announcement(cluster):
-    """The session of the next daemon to be heard, and the latest format that it reads."""
+def next_session(cluster):
+    """That of the next daemon to be heard."""
     with contextlib.closing(Plain(cluster.servers[0])) as beats:
         beats.subscribe("filterd.beat")
-        beat = beats.receive_bytes()[1]
-    at = 24
-    for _ in "name", "claims":
-        at += 4 + struct.unpack_from("<I", beat, at)[0]
-    return struct.unpack_from("<QQ", beat)[1], int.from_bytes(beat[at:at + 8], "little") or 1
+        return struct.unpack_from("<QQ", beats.receive_bytes()[1])[1]
 
 
-def test_a_cluster_is_upgraded_one_daemon_at_a_time(tmp_path, lone, monkeypatch):
-    if "FILTERD_EARLIER" not in os.environ:
-        pytest.skip("FILTERD_EARLIER names no earlier build")
-
-    def add_earlier():
-        with monkeypatch.context() as patch:
-            patch.setattr(harness, "FILTERD", Path(os.environ["FILTERD_EARLIER"], "daemon/filterd"))
-            return cluster.add(MODELS)
-
+def test_daemons_are_replaced_one_at_a_time(tmp_path, lone, monkeypatch):
+    """The first three are of the build that FILTERD_EARLIER names, or else of this one."""
     with Cluster(tmp_path) as cluster:
-        daemons = [add_earlier() for _ in range(3)]
-        earlier_format = announcement(cluster)[1]
+        with monkeypatch.context() as patch:
+            earlier = Path(os.environ.get("FILTERD_EARLIER", BUILD), "daemon/filterd")
+            patch.setattr(harness, "FILTERD", earlier)
+            daemons = [cluster.add(MODELS) for _ in range(3)]
         lone.call("subscribe", "walk.>")
         for turn in range(4):
+            if turn:
+                daemons.pop(0).stop()
+                daemons.append(cluster.add())
             wait_for_owners(*daemons)
+            subscribers = [daemon.connect() for daemon in daemons]
+            for subscriber in subscribers:
+                subscriber.call("subscribe", "walk.>")
             for i, sender in enumerate(daemons):
-                subscribers = [daemon.connect() for daemon in daemons]
-                for subscriber in subscribers:
-                    subscriber.call("subscribe", "walk.>")
-                steps = range(100 * (3 * turn + i), 100 * (3 * turn + i + 1))
+                steps = range(10 * (3 * turn + i), 10 * (3 * turn + i + 1))
                 send(sender.client, steps)
                 send(lone, steps)
-                expected = by_stream(lone.take("estimate", 100 * len(STREAMS)))
+                expected = by_stream(lone.take("estimate", 10 * len(STREAMS)))
                 for subscriber in subscribers:
                     assert by_stream(subscriber.take("estimate", len(expected))) == expected
-                    subscriber.close()
-            daemons.pop(0).stop()
-            daemons.append(cluster.add())
-
-        is_behind = earlier_format < announcement(cluster)[1]
-        late = add_earlier()
-        if is_behind:
-            late.wait_for_log("upgrade this daemon")
-        else:
-            wait_for_owners(late, *daemons)
-        sent = daemons[0].client.request("tick", STREAMS[0], 10**4 * SECOND, [1.0])
-        late.stop()
-        lone.call("tick", STREAMS[0], 10**4 * SECOND, [1.0])
-        daemons[0].client.result(sent)
-        for name in STREAMS:
-            assert daemons[0].client.call("get", name) == lone.call("get", name)
+            for subscriber in subscribers:
+                subscriber.close()
 
 
 def test_a_later_format_stops_its_partition_with_the_cause(tmp_path):

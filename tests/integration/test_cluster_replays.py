@@ -180,7 +180,6 @@ def test_a_reader_that_retention_overtakes_is_told(tmp_path):
                  retain_size="2M") as cluster, \
             contextlib.closing(Plain(cluster.servers[0])) as plain:
         daemon = cluster.add({"m": WALK + "outputs: {%s: x}\n" % ("long" * 15)})
-        wait_for_owners(daemon)  # until then each tick has its name, and these would not be kept
         reader = daemon.connect()
         reader.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         names, index = [f"m.{i:0>200}" for i in range(20)], struct.pack("20I", *range(20)) * 2000

@@ -3,7 +3,7 @@ unit_tests = {}
 unit_libraries = {}  # for a test's sources that need flags of their own
 unit_deps = [proto, dependency('check')]
 
-foreach area : ['engine', 'filterformer', 'variational', 'files', 'wire', 'storage', 'line', 'web', 'client']
+foreach area : ['engine', 'filterformer', 'variational', 'files', 'wire', 'cluster', 'storage', 'line', 'web', 'client']
   subdir(area)
 endforeach
 

@@ -1,0 +1,1 @@
+unit_tests += {'cluster': files('test_messages.c')}
