@@ -293,27 +293,37 @@ static lane_mask resolves(const reference_lanes *lanes, size_t g, const lane *H,
     return sharp;
 }
 
+/* `steps` gives Q outright, so its factor is as good as exact. */
+LANE_INLINE double weight_of_Q(const reference_system *sys)
+{
+    return sys->steps ? 0 : DEEPEST_FALL / DEEPEST_FALL_OF_Q;
+}
+
 /* Where doubles did not do. Each state's numbers carry roundings of the largest size that it had in
  * the tick, its peak. That matters if it ends far smaller. It also matters if the law is thin, in
- * that the state is far smaller given the later ones, and a reading can tell. peak holds n. */
-LANE_INLINE lane_mask is_imprecise(size_t n, size_t states, const reference_lanes *lanes, size_t g,
-                                   lane *peak)
+ * that the state is far smaller given the later ones, and a reading can tell. */
+static __attribute__((noinline)) lane_mask is_imprecise(const reference_lanes *lanes, size_t g)
 {
+    size_t n = lanes->sys->n, states = lanes->sys->states;
+    lane *peak = (lane *)lanes->work;
     const reference_system *sys = lanes->sys;
     const lane *mean = GROUP(law), *ud = mean + n, *cov = GROUP(result) + states;
     const lane *Q = GROUP(step) + n * n + n, *predicted = GROUP(before), *means = predicted + n;
     const lane *earlier = ud_weights(n, GROUP(held)), *removed = earlier + n;
-    const double Q_weight = sys->steps ? 0 : DEEPEST_FALL / DEEPEST_FALL_OF_Q;
+    const double Q_weight = weight_of_Q(sys);
     lane_mask thin = {0}, thin_ahead = {0}, lost = {0}, vanished = {0};
     for (size_t i = 0; i < n; i++) {
-        lane whole = predicted[i] + removed[i], q = Q_weight * Q[packed_at(i, i)];
+        lane q = Q_weight * Q[packed_at(i, i)];
         /* A pivot that was 0 may stay so, unless Q's roundings hide what it has become. */
-        lane_mask flat =
-            (DEEPEST_FALL * predicted[i] < whole + q) & (predicted[i] + earlier[i] + q > 0);
+        thin_ahead |=
+            (DEEPEST_FALL * predicted[i] < removed[i] + q) & (predicted[i] + earlier[i] + q > 0);
+    }
+    for (size_t i = 0; i < n; i++) {
         lane pivot = ud[packed_at(i, i)];
-        peak[i] = whole + earlier[i] + lane_where(flat, q);
-        thin_ahead |= flat;
+        peak[i] = predicted[i] + removed[i] + earlier[i] +
+                  lane_where(thin_ahead, Q_weight * Q[packed_at(i, i)]);
         thin |= (DEEPEST_FALL * pivot < peak[i]) & (pivot > 0);
+        lost |= (pivot < DBL_MIN) & (pivot > 0);
         if (i >= states)
             continue;
         lane variance = cov[i * states + i];
@@ -332,6 +342,27 @@ LANE_INLINE lane_mask is_imprecise(size_t n, size_t states, const reference_lane
                            resolves(lanes, g, GROUP(row_h), GROUP(row_noise), peak)));
 }
 
+/* A cheap test that passes whenever is_imprecise would, and seldom otherwise. */
+LANE_INLINE bool may_be_imprecise(size_t n, size_t states, const reference_lanes *lanes, size_t g)
+{
+    const lane *mean = GROUP(law), *Q = GROUP(step) + n * n + n, *predicted = GROUP(before);
+    const lane *earlier = ud_weights(n, GROUP(held)), *removed = earlier + n;
+    const double Q_weight = weight_of_Q(lanes->sys);
+    lane excess = lane_of(0);
+    for (size_t i = 0; i < n; i++) {
+        lane pivot = mean[n + packed_at(i, i)];
+        lane peak = predicted[i] + removed[i] + earlier[i] + Q_weight * Q[packed_at(i, i)];
+        lane of_mean = predicted[n + i] - DEEPEST_FALL * mean[i] * mean[i];
+        if (i < states)
+            peak += lane_abs(of_mean) + of_mean;
+        else
+            pivot = lane_select(pivot > 0, pivot, predicted[i]);
+        lane over = peak - DEEPEST_FALL * (pivot - DBL_MIN);
+        excess += lane_abs(over) + over;
+    }
+    return lane_any(excess != 0);
+}
+
 LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, lane *work)
 {
     for (size_t g = 0; g < lanes->groups; g++) {
@@ -345,7 +376,9 @@ LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, 
             if (i < states)
                 result[i] = mean[i];
         }
-        mark_unusual(lanes, g, (zero != other_zero) | is_imprecise(n, states, lanes, g, work));
+        mark_unusual(lanes, g, zero != other_zero);
+        if (__builtin_expect(may_be_imprecise(n, states, lanes, g), false))
+            mark_unusual(lanes, g, is_imprecise(lanes, g));
     }
 }
 

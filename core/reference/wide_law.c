@@ -300,6 +300,14 @@ static bool is_known(wide_law *law, const wide *h, const wide *s, long terms, bo
     return wide_sign(s) <= 0 || size <= least;
 }
 
+static void note_sharpness(wide_law *law, long terms, long least)
+{
+    if (least != -WIDE_BEYOND)
+        law->sharpness = wide_max(law->sharpness, terms - least);
+    law->loss = wide_max(law->loss, law->sharpness);
+    law->slack = wide_max(law->slack, law->sharpness);
+}
+
 static sight look(wide_law *law, const wide *h, const wide *z, const wide *r, long least)
 {
     size_t n = law->n;
@@ -312,10 +320,7 @@ static sight look(wide_law *law, const wide *h, const wide *z, const wide *r, lo
     wide_add(s, s, r);
 
     bool exact = least == -WIDE_BEYOND;
-    if (!exact)
-        law->sharpness = wide_max(law->sharpness, at.terms - least);
-    law->loss = wide_max(law->loss, law->sharpness);
-    law->slack = wide_max(law->slack, law->sharpness);
+    note_sharpness(law, at.terms, least);
     look_at_columns(law, h, exact, &at);
     if (at.pivot < law->rank)
         at.reading.kind = READING_DIFFUSE;
@@ -338,11 +343,13 @@ wide_reading wide_law_observe(wide_law *law, const wide *h, const wide *z, const
     if (at.reading.kind == READING_KNOWN)
         return at.reading;
     wide *K = wide_new(law->pool, n), *v = at.reading.v;
-    if (at.reading.kind == READING_DIFFUSE)
+    if (at.reading.kind == READING_DIFFUSE) {
         spend_column(law, &at, K);
-    else
+        note_sharpness(law, terms_of(law, h), least);
+    } else {
         for (size_t i = 0; i < n; i++)
             wide_divide(K + i, at.g + i, at.reading.s);
+    }
     for (size_t i = 0; i < n; i++) {
         wide_add_scaled(i + 1, law->cov + i * n, -1, K + i, at.g);
         law->mean_peak[i] = wide_max(law->mean_peak[i], wide_exponent(K + i) + wide_exponent(v));
@@ -421,8 +428,9 @@ void wide_law_round(wide_law *law, double *rounded, double *A)
     wide *P = wide_new(law->pool, n * n);
     long *least = wide_bytes(law->pool, n * sizeof *least);
     long deepest = wide_min(deepest_fall(law), law->pool->bits - ROUNDING);
+    /* A pivot that underflowed would take with it what it explains of the other states. */
     for (size_t i = 0; i < n; i++)
-        least[i] = law->peak[i] - deepest;
+        least[i] = wide_max(law->peak[i] - deepest, DBL_MIN_EXP);
     wide_set(n * n, P, law->cov);
     wide_factor(law->pool, n, P, least);
     law->thin = 0;

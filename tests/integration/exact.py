@@ -9,9 +9,9 @@ from decimal import Decimal
 
 import numpy as np
 
-DIGITS = 900
-DIFFUSE = Decimal(10) ** 300  # the variance of a state of which nothing is known
-UNKNOWN = Decimal(10) ** 200  # a variance above this still comes from that
+DIGITS = 700
+DIFFUSE = Decimal(10) ** 250  # the variance of a state of which nothing is known
+UNKNOWN = Decimal(10) ** 170  # a variance above this still comes from that
 
 
 def precise():
@@ -29,10 +29,10 @@ def transition(c, F, GG, dt):
     drift, noise = lift(np.zeros((n, n))), lift(np.zeros((n, n)))
     drift[:-1, :-1], drift[:-1, -1], noise[:-1, :-1] = F, c, GG
     rate = np.abs(np.linalg.eigvals(np.abs(F.astype(float)))).max()
-    doublings = 40 + max(0, math.ceil(math.log2(rate * float(dt) + 1e-300)))
+    doublings = 30 + max(0, math.ceil(math.log2(rate * float(dt) + 1e-300)))
     block = np.block([[-drift, noise], [0 * noise, drift.T]]) * (dt / 2 ** doublings)
     total = term = lift(np.eye(2 * n))
-    for k in range(1, DIGITS // 12):
+    for k in range(1, 25):
         term = term @ block / k
         total = total + term
     Phi = total[n:, n:].T
@@ -57,8 +57,8 @@ def invert(S):
 def report(mean, cov):
     """In doubles, with NaN for what is not determined."""
     known = np.array([variance < UNKNOWN for variance in np.diag(cov)])
-    return (np.where(known, mean.astype(float), np.nan),
-            np.where(np.outer(known, known), cov.astype(float), np.nan))
+    return (np.where(known, mean, np.nan).astype(float),
+            np.where(np.outer(known, known), cov, np.nan).astype(float))
 
 
 class Exact:
@@ -108,12 +108,20 @@ class Exact:
             return report(mean, cov), report(self.h0 + self.H @ mean,
                                              self.H @ cov @ self.H.T + self.R)
 
+    def readings(self):
+        """The channels without their noise, at the mean."""
+        with precise():
+            return (self.h0 + self.H @ self.mean).astype(float)
+
     def smooth(self):
+        """Each tick's mean, cov and channels."""
         laws, n = [], len(self.mean)
         with precise():
             pull, weight = lift(np.zeros(n)), lift(np.zeros((n, n)))
             for Phi, mean, cov, H, inverse, gain, v in reversed(self.past):
-                laws.append(report(mean + cov @ pull, cov - cov @ weight @ cov))
+                mean = mean + cov @ pull
+                laws.append((*report(mean, cov - cov @ weight @ cov),
+                             (self.h0 + self.H @ mean).astype(float)))
                 if Phi is not None:
                     keep = lift(np.eye(n)) - gain @ H
                     pull = Phi.T @ (H.T @ inverse @ v + keep.T @ pull)

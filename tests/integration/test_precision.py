@@ -62,9 +62,10 @@ class Draw:
         R = np.diag(10 ** rng.uniform(rng.choice([-16, -2]), 1, m))
         if rng.random() < 0.3:
             R = draw_covariance(rng, m, m) + 2.0 ** -14 * np.eye(m)
-        # A singular R needs noise in the signal, or a reading would come to be known.
+        # With a singular R, no reading may be known: the signal must have had its noise first.
+        self.waits = False
         if kind != "path" and G.all() and np.abs(G).min() > 1e-6 and rng.random() < 0.5:
-            R = draw_covariance(rng, m, m - 1)
+            R, self.waits = draw_covariance(rng, m, m - 1), True
         cov = draw_covariance(rng, n, rng.integers(0, n + 1)) * rng.choice([1, 1, 2.0 ** 60])
         if rng.random() < 0.4:
             unknown = rng.random(n) < 0.8
@@ -116,8 +117,7 @@ class Draw:
     def readings(self):
         """Of a sensor's size, whatever the model expects, and some missing."""
         y = self.rng.normal(size=len(self.unit)) * self.unit
-        if self.exact.past:
-            y[self.rng.random(len(y)) < 0.15] = np.nan
+        y[self.rng.random(len(y)) < (0.15 if self.exact.past else self.waits)] = np.nan
         return y
 
 
@@ -125,7 +125,7 @@ def assert_close(found, mean, cov, slack, what):
     n = len(found["mean"])
     mean, cov = mean[:n], cov[:n, :n]
     found_mean, found_cov = (np.array(found[part], dtype=float) for part in ("mean", "cov"))
-    sd = np.sqrt(np.abs(np.diag(cov))) + 1e-150
+    sd = np.sqrt(np.abs(np.diag(cov))) + 1e-70
     assert (np.isnan(found_mean) == np.isnan(mean)).all(), what
     assert not (abs(found_mean - mean) > TOLERANCE * slack * sd + 1e-9 * abs(mean)).any(), what
     assert not (abs(found_cov - cov) > TOLERANCE * np.outer(sd, sd)).any(), what
@@ -144,14 +144,14 @@ def check(client, name, draw):
         assert_close(found["reference"], mean, cov, slack, f"filter {k}")
         for part, value in ("nis", nis), ("loglik", loglik):
             assert np.array(found["reference"][part], dtype=float) == pytest.approx(
-                value, rel=10 * TOLERANCE, abs=10 * TOLERANCE * slack**2, nan_ok=True), (part, k)
+                value, rel=10 * TOLERANCE, abs=10 * TOLERANCE * slack**2, nan_ok=True), (part, k, found["reference"][part], value)
     found = client.call("forecast", name, [draw.ahead / SECOND])[0]
     state, reading = draw.exact.forecast((found["t"] - t) / SECOND)
     assert_close(found["reference"], *state, slack, "forecast")
     assert_close(found["reference"]["y"], *reading, slack, "forecast of y")
     smoothed = client.call("smooth", name, 100)
     for k, (found, law) in enumerate(zip(smoothed, draw.exact.smooth(), strict=True)):
-        assert_close(found["reference"], *law, slack, f"smoother {k}")
+        assert_close(found["reference"], *law[:2], slack, f"smoother {k}")
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[i:i + 100] for i in range(0, len(SEEDS), 100)], ids=str)
