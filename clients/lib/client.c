@@ -125,6 +125,8 @@ static filterd_bytes *begin_call(filterd_client *client, const char *method, siz
 {
     session_flush(client);
     client->call.frame.size = 0;
+    client->call.in_order =
+        !strcmp(method, "sync") || !strcmp(method, "tick") || !strcmp(method, "ticks");
     client->call.request = ++client->last_request;
     pack_request(&client->call.frame, client->call.request, method, params);
     return &client->call.frame;
@@ -137,10 +139,7 @@ static bool is_answered(const filterd_client *client)
 
 static bool finish_call(filterd_client *client, filterd_error *error)
 {
-    const filterd_bytes *frame = &client->call.frame;
-    if (client->conn)
-        filterd_bytes_append(connection_output(client->conn), frame->data, frame->size);
-    client->call.waiting = true;
+    session_call(client);
     bool ok = session_await(client, is_answered, error);
     client->call.waiting = false;
     return ok && (!client->call.result.failed || filterd_fail(error, 0, "out of memory"));
@@ -153,7 +152,7 @@ bool filterd_client_sync(filterd_client *client, filterd_error *error)
     begin_call(client, "sync", 0);
     if (!finish_call(client, error))
         return false;
-    outbox_confirm(client->box, client->call.request, &client->counts);
+    session_confirm(client, client->call.request);
     return true;
 }
 
@@ -257,6 +256,11 @@ char *filterd_client_call(filterd_client *client, const char *method, const char
 const char *filterd_client_error_code(const filterd_client *client)
 {
     return client->code;
+}
+
+const char *filterd_client_source(const filterd_client *client)
+{
+    return client->options.source;
 }
 
 filterd_client_counts filterd_client_count(const filterd_client *client)

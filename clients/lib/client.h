@@ -1,4 +1,5 @@
 /* A client of the daemon: it batches ticks, reconnects, and resends what was not confirmed.
+ * Ticks that the daemon refuses for a passing cause, such as a full disk, are resent in order too.
  *
  * One thread uses a client at a time. The client has no thread of its own: it moves bytes, and
  * calls the handlers, only inside these functions. A handler must not call its own client. */
@@ -49,6 +50,9 @@ char *filterd_client_call(filterd_client *client, const char *method, const char
 
 /* The daemon's code for the last failure, such as "unknown_stream"; "" if it was not its answer. */
 const char *filterd_client_error_code(const filterd_client *client);
+
+/* The name of its ids: the one given, or the random one. Lives as long as the client. */
+const char *filterd_client_source(const filterd_client *client);
 
 filterd_client_counts filterd_client_count(const filterd_client *client);
 

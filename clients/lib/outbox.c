@@ -1,6 +1,7 @@
 #include "clients/lib/outbox.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 #include <utlist.h>
 #include <xxhash.h>
 
@@ -18,7 +19,9 @@ enum {
 typedef struct batch {
     struct batch *prev, *next;
     uint32_t request;
-    size_t ticks, ids_at; /* where the ids lie in the frame */
+    size_t ticks;
+    size_t settled; /* the first so many ticks have had their final answer, and are counted */
+    size_t ids_at;  /* where the ids lie in the frame */
     filterd_bytes frame;
 } batch;
 
@@ -28,7 +31,7 @@ typedef struct {
 
 struct outbox {
     char *source;
-    batch *closed, *unanswered; /* the list, and its first batch without an answer */
+    batch *closed, *unanswered; /* the list, and its first batch with a tick that is not settled */
     size_t closed_size;
 
     /* The open batch. */
@@ -156,7 +159,7 @@ void outbox_resend(const outbox *box, filterd_bytes *out)
 static void report_refusal(const batch *answered, const msgpack_object *problem, size_t index,
                            const filterd_client_options *handlers)
 {
-    if (!handlers->on_refusal || index >= answered->ticks)
+    if (!handlers->on_refusal)
         return;
     char stream[1024], code[32], message[sizeof(filterd_error)];
     filterd_refusal refusal = {.t = map_integer(problem, "t"),
@@ -168,26 +171,58 @@ static void report_refusal(const batch *answered, const msgpack_object *problem,
     handlers->on_refusal(handlers->context, &refusal);
 }
 
+static msgpack_object_array listed_errors(const rpc_message *response)
+{
+    const msgpack_object *errors = unpack_key(&response->result, "errors");
+    return errors && errors->type == MSGPACK_OBJECT_ARRAY ? errors->via.array
+                                                          : (msgpack_object_array){0};
+}
+
+static bool is_passing(const msgpack_object *problem)
+{
+    const msgpack_object *retry = unpack_key(problem, "retry");
+    return retry && retry->type == MSGPACK_OBJECT_BOOLEAN && retry->via.boolean;
+}
+
+const msgpack_object *outbox_passing_refusal(const rpc_message *response)
+{
+    msgpack_object_array errors = listed_errors(response);
+    for (size_t i = 0; i < errors.size; i++)
+        if (is_passing(&errors.ptr[i]))
+            return &errors.ptr[i];
+    return is_passing(&response->error) ? &response->error : NULL;
+}
+
 bool outbox_answer(outbox *box, const rpc_message *response, const filterd_client_options *handlers,
                    filterd_client_counts *counts)
 {
-    const batch *answered = box->unanswered;
-    if (!answered || answered->request != response->id)
+    batch *answered = box->unanswered;
+    if (!answered || answered->request != response->id || is_passing(&response->error))
         return false;
-    box->unanswered = answered->next;
-    if (response->error.type != MSGPACK_OBJECT_NIL) {
-        counts->refused += answered->ticks;
-        return true;
+    /* This answer settles the ticks from `first` up to the first passing refusal. */
+    const msgpack_object *passing = outbox_passing_refusal(response);
+    size_t first = answered->settled;
+    size_t end = passing ? (size_t)map_integer(passing, "index") : answered->ticks;
+    if (end <= first || end > answered->ticks)
+        return false;
+    answered->settled = end;
+    if (!passing)
+        box->unanswered = answered->next;
+
+    size_t refused = response->error.type == MSGPACK_OBJECT_NIL ? 0 : end - first;
+    msgpack_object_array errors = listed_errors(response);
+    for (size_t i = 0; i < errors.size && refused < end - first; i++) {
+        size_t index = (size_t)map_integer(&errors.ptr[i], "index");
+        if (index >= first && index < end) {
+            refused++;
+            report_refusal(answered, &errors.ptr[i], index, handlers);
+        }
     }
-    counts->accepted += (uint64_t)map_integer(&response->result, "accepted");
-    counts->duplicate += (uint64_t)map_integer(&response->result, "duplicate");
-    counts->refused += (uint64_t)map_integer(&response->result, "refused");
-    const msgpack_object *errors = unpack_key(&response->result, "errors");
-    size_t spelled = errors && errors->type == MSGPACK_OBJECT_ARRAY ? errors->via.array.size : 0;
-    for (size_t i = 0; i < spelled; i++) {
-        const msgpack_object *problem = &errors->via.array.ptr[i];
-        report_refusal(answered, problem, (size_t)map_integer(problem, "index"), handlers);
-    }
+    size_t taken = end - first - refused;
+    size_t accepted = MIN(taken, (size_t)map_integer(&response->result, "accepted"));
+    counts->refused += refused;
+    counts->accepted += accepted;
+    counts->duplicate += taken - accepted;
     return true;
 }
 

@@ -25,11 +25,14 @@ const filterd_bytes *outbox_seal(outbox *box, uint32_t request);
 /* Bytes in the closed batches. */
 size_t outbox_size(const outbox *box);
 
-/* Appends every closed batch, for a new connection. */
+/* Appends every closed batch, to be sent again. */
 void outbox_resend(const outbox *box, filterd_bytes *out);
 
-/* Counts a response's ticks and reports its refusals, unless an earlier connection did. False if it
- * answers no batch. An error for the whole batch is the caller's to report. */
+/* The response's first error whose cause will pass, such as a full disk; or NULL. */
+const msgpack_object *outbox_passing_refusal(const rpc_message *response);
+
+/* Counts the ticks that get their final answer for the first time, and reports those refused. False
+ * if there are none. An error for the whole batch is the caller's to report. */
 bool outbox_answer(outbox *box, const rpc_message *response, const filterd_client_options *handlers,
                    filterd_client_counts *counts);
 

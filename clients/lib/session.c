@@ -3,13 +3,14 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "core/base/duration.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/pack.h"
 
-#define FIRST_PAUSE (DURATION_SECOND / 50) /* between tries to reconnect; it doubles */
+#define FIRST_PAUSE (DURATION_SECOND / 50) /* between tries during an outage; it doubles */
 #define LONGEST_PAUSE DURATION_SECOND
 #define CONNECT_SECONDS 10.0
 #define CENTURY_SECONDS 3e9
@@ -50,17 +51,73 @@ static void fail_as_malformed(filterd_client *client)
     filterd_error_set(&client->failure, 0, "%s sent a malformed message", client->options.address);
 }
 
+/* Sets the time of the next try, after a failure. False if it is time to give up instead. */
+static bool back_off(backoff *wait, double patience)
+{
+    if (wait->last_try || patience < 0) {
+        *wait = (backoff){0};
+        return false;
+    }
+    if (!wait->give_up_at)
+        wait->give_up_at = session_deadline(patience);
+    wait->pause = MIN(MAX(2 * wait->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    wait->next_try = transport_now() + wait->pause;
+    return true;
+}
+
+/* False until the next try is due. */
+static bool begin_try(backoff *wait)
+{
+    int64_t now = transport_now();
+    wait->last_try = wait->give_up_at && now >= wait->give_up_at;
+    return now >= wait->next_try;
+}
+
+static void pause_ticks(filterd_client *client, const msgpack_object *cause)
+{
+    if (client->flow != SESSION_FLOWING)
+        return;
+    client->flow = SESSION_PAUSED;
+    client->syncing = false;
+    bool first = !client->resending.give_up_at;
+    if (!back_off(&client->resending, client->options.reconnect)) {
+        fail_with(client, cause);
+    } else if (first) {
+        char text[sizeof client->failure.message];
+        filterd_error notice;
+        filterd_error_set(&notice, 0, "%s; keeping the ticks, and trying again",
+                          map_text(cause, "message", text, sizeof text));
+        notify(client, &notice);
+    }
+}
+
+void session_confirm(filterd_client *client, uint32_t sync_request)
+{
+    outbox_confirm(client->box, sync_request, &client->counts);
+    client->resending = (backoff){0};
+}
+
 static void on_response(filterd_client *client, const rpc_message *response)
 {
+    if (client->flow == SESSION_RESUMING && response->id == client->resume_request)
+        client->flow = SESSION_FLOWING;
+    bool expected = client->flow == SESSION_FLOWING &&
+                    outbox_answer(client->box, response, &client->options, &client->counts);
+    if (expected)
+        client->resending = (backoff){0};
+    const msgpack_object *passing = outbox_passing_refusal(response);
+    if (passing)
+        pause_ticks(client, passing);
+
     bool refused = response->error.type != MSGPACK_OBJECT_NIL;
-    bool expected = outbox_answer(client->box, response, &client->options, &client->counts);
     if (client->syncing && response->id == client->sync_request) {
         expected = true;
         client->syncing = false;
         if (!refused)
-            outbox_confirm(client->box, response->id, &client->counts);
+            session_confirm(client, response->id);
     }
-    if (client->call.waiting && response->id == client->call.request) {
+    if (client->call.waiting && response->id == client->call.request &&
+        !(passing && client->call.in_order)) {
         expected = true;
         client->call.waiting = false;
         client->call.result.size = 0;
@@ -144,6 +201,21 @@ static void on_frame(void *context, const uint8_t *frame, size_t size)
         fail_with(client, unpack_param(message.params, 0));
 }
 
+static void queue(filterd_client *client, const filterd_bytes *frame)
+{
+    if (client->conn)
+        filterd_bytes_append(connection_output(client->conn), frame->data, frame->size);
+}
+
+/* An older daemon answers `resume` with an error. That is ignored: it never asks for a resend. */
+static void resend_ticks(filterd_client *client)
+{
+    client->flow = SESSION_RESUMING;
+    client->resume_request = ++client->last_request;
+    pack_request(connection_output(client->conn), client->resume_request, "resume", 0);
+    outbox_resend(client->box, connection_output(client->conn));
+}
+
 bool session_connect(filterd_client *client, bool *lasting, filterd_error *error)
 {
     const filterd_client_options *options = &client->options;
@@ -153,22 +225,22 @@ bool session_connect(filterd_client *client, bool *lasting, filterd_error *error
     if (!client->conn)
         return false;
     client->max_frame = connection_max_frame(client->conn);
-    client->give_up_at = 0;
+    client->reconnecting = (backoff){0};
     client->synced_at = transport_now();
 
     filterd_bytes *out = connection_output(client->conn);
     for (subscription *each = client->subscriptions; each; each = each->next)
         subscription_request(each, ++client->last_request, out);
-    outbox_resend(client->box, out);
+    resend_ticks(client);
     if (client->call.waiting)
-        filterd_bytes_append(out, client->call.frame.data, client->call.frame.size);
+        queue(client, &client->call.frame);
     return true;
 }
 
 static void sync_when_due(filterd_client *client)
 {
     size_t kept = outbox_size(client->box);
-    if (client->syncing || kept == 0 ||
+    if (client->syncing || client->flow == SESSION_PAUSED || kept == 0 ||
         (kept < SYNC_BYTES && transport_now() - client->synced_at < SYNC_INTERVAL))
         return;
     client->syncing = true;
@@ -180,8 +252,15 @@ static void sync_when_due(filterd_client *client)
 void session_flush(filterd_client *client)
 {
     const filterd_bytes *frame = outbox_seal(client->box, ++client->last_request);
-    if (frame && client->conn)
-        filterd_bytes_append(connection_output(client->conn), frame->data, frame->size);
+    if (frame && client->flow != SESSION_PAUSED)
+        queue(client, frame);
+}
+
+void session_call(filterd_client *client)
+{
+    client->call.waiting = true;
+    if (!client->call.in_order || client->flow != SESSION_PAUSED)
+        queue(client, &client->call.frame);
 }
 
 static void disconnect(filterd_client *client)
@@ -194,15 +273,13 @@ static void disconnect(filterd_client *client)
 static bool reconnect_step(filterd_client *client, int64_t deadline, bool *moved,
                            filterd_error *error)
 {
-    if (!client->give_up_at) {
-        client->give_up_at = session_deadline(client->options.reconnect);
-        client->pause = FIRST_PAUSE;
-        client->next_try = transport_now() + FIRST_PAUSE;
-    }
-    int64_t wake = deadline < client->next_try ? deadline : client->next_try;
+    backoff *wait = &client->reconnecting;
+    if (!wait->give_up_at)
+        back_off(wait, client->options.reconnect);
+    int64_t wake = MIN(deadline, wait->next_try);
     struct timespec until = {wake / DURATION_SECOND, wake % DURATION_SECOND};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
-    if (transport_now() < client->next_try)
+    if (!begin_try(wait))
         return true;
 
     bool lasting;
@@ -214,18 +291,22 @@ static bool reconnect_step(filterd_client *client, int64_t deadline, bool *moved
         notify(client, &notice);
         return true;
     }
-    client->pause = client->pause < LONGEST_PAUSE / 2 ? 2 * client->pause : LONGEST_PAUSE;
-    client->next_try = transport_now() + client->pause;
-    if (!lasting && transport_now() < client->give_up_at)
-        return true;
-    client->give_up_at = 0;
-    return filterd_fail(error, 0, "%s", notice.message);
+    wait->last_try |= lasting;
+    return back_off(wait, client->options.reconnect) ||
+           filterd_fail(error, 0, "%s", notice.message);
 }
 
 static bool exchange_step(filterd_client *client, int64_t deadline, bool *moved,
                           filterd_error *error)
 {
     filterd_error loss;
+    if (client->flow == SESSION_PAUSED && begin_try(&client->resending)) {
+        resend_ticks(client);
+        if (client->call.waiting && client->call.in_order)
+            queue(client, &client->call.frame);
+    }
+    if (client->flow == SESSION_PAUSED)
+        deadline = MIN(deadline, client->resending.next_try);
     sync_when_due(client);
     bool alive = connection_exchange(client->conn, deadline, on_frame, client, moved, &loss);
     if (!alive)
@@ -260,7 +341,7 @@ bool session_await(filterd_client *client, session_goal *goal, filterd_error *er
         bool moved;
         if (!session_step(client, deadline, &moved, error))
             return false;
-        if (moved || !client->conn) {
+        if (moved || !client->conn || client->flow == SESSION_PAUSED) {
             deadline = session_deadline(timeout);
         } else if (transport_now() >= deadline) {
             disconnect(client);

@@ -29,18 +29,18 @@ typedef struct {
     /* Names this producer's ids. Default: a random name, so that no other client's ids clash. */
     const char *source;
     double timeout;   /* seconds that the daemon may leave a request unanswered; default 60 */
-    double reconnect; /* seconds of trying after a loss; default 60, negative for none */
+    double reconnect; /* seconds of trying in an outage; default 60, negative for none */
 
     void *context;
     void (*on_estimate)(void *context, const filterd_update *update);
     void (*on_event)(void *context, const char *json);
     void (*on_refusal)(void *context, const filterd_refusal *refusal);
-    void (*on_notice)(void *context, const char *message); /* losses, reconnections and drops */
+    void (*on_notice)(void *context, const char *message); /* outages and drops */
 } filterd_client_options;
 
 typedef struct {
     uint64_t sent;                         /* ticks given to the client */
-    uint64_t accepted, duplicate, refused; /* as first answered */
+    uint64_t accepted, duplicate, refused; /* by their first final answer */
     uint64_t confirmed;                    /* answered and synced, so no longer kept */
     uint64_t dropped;                      /* estimates lost because this client fell behind */
     uint64_t reconnections;

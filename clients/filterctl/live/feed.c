@@ -5,13 +5,14 @@
 #include "clients/filterctl/live/remote.h"
 #include "clients/lib/transport.h"
 #include "core/base/duration.h"
+#include "core/base/memory.h"
 #include "proto/rpc/names.h"
 
 #define RETRY_SECONDS 60.0
 #define IDLE_POLL_SECONDS 0.02 /* how long a pipe's next row may wait while answers are missing */
 
 typedef struct {
-    const char *stream;
+    const char *stream, *source;
     double speed, rate; /* both 0: flat out */
     bool now, reset;
 
@@ -21,12 +22,24 @@ typedef struct {
     size_t streams; /* met so far */
     int64_t first_t, started;
     bool any_late;
+    size_t lost; /* rows that were refused through no fault of their own */
 } feeder;
+
+static bool is_fault_of_row(const char *code)
+{
+    static const char *const codes[] = {"late",    "same_time", "future",   "infinite",
+                                        "formula", "bad_name",  "bad_time", "bad_values"};
+    for (size_t i = 0; i < COUNT_OF(codes); i++)
+        if (strcmp(code, codes[i]) == 0)
+            return true;
+    return false;
+}
 
 static void on_refusal(void *context, const filterd_refusal *refusal)
 {
     feeder *self = context;
     self->any_late |= strcmp(refusal->code, "late") == 0;
+    self->lost += !is_fault_of_row(refusal->code);
     filterd_recording_refuse(self->recording, (int)refusal->id, refusal->message);
 }
 
@@ -103,6 +116,8 @@ static bool summarise(const feeder *self, filterd_error *error)
     if (self->any_late && counts.refused > counts.accepted + counts.duplicate)
         fprintf(stderr, "filterctl: most rows are older than their stream. If they were fed "
                         "before, use another name or --reset.\n");
+    if (self->lost)
+        return filterd_fail(error, 0, "the daemon could not take %zu valid rows", self->lost);
     return counts.accepted + counts.duplicate > 0 ||
            filterd_fail(error, 0, "the daemon accepted no row");
 }
@@ -128,6 +143,13 @@ static bool feed_file(feeder *self, const json_t *model, const char *path,
     if (!self->recording)
         return false;
     bool ok = send_rows(self, error) && summarise(self, error);
+    filterd_client_counts counts = filterd_client_count(self->client);
+    if (!ok && counts.confirmed < counts.sent)
+        filterd_error_set(error, 0,
+                          "%s\nThe last %" PRIu64 " rows that were read may not be stored. To send "
+                          "only what is missing, feed the same rows with --source %s%s",
+                          error->message, counts.sent - counts.confirmed, self->source,
+                          self->reset ? " and without --reset" : "");
     filterd_recording_close(self->recording);
     return ok;
 }
@@ -136,14 +158,13 @@ static int run_feed(const cli_command *command, int argc, char **argv)
 {
     feeder self = {0};
     bool pace = false;
-    const char *source = NULL;
     const cli_option options[] = {
         {"pace", CLI_FLAG, &pace, NULL, "send at the recording's own pace, not flat out"},
         {"speed", CLI_NUMBER, &self.speed, "X", "send at X times that pace"},
         {"rate", CLI_NUMBER, &self.rate, "N", "send N rows a second"},
         {"now", CLI_FLAG, &self.now, NULL, "give ticks the daemon's time, not the file's"},
         {"reset", CLI_FLAG, &self.reset, NULL, "first restart each stream from its prior"},
-        {"source", CLI_TEXT, &source, "NAME", "skip the lines already fed under this name"},
+        {"source", CLI_TEXT, &self.source, "NAME", "skip the lines already fed under this name"},
         {0},
     };
     filterd_recording_options layout;
@@ -155,7 +176,7 @@ static int run_feed(const cli_command *command, int argc, char **argv)
         self.speed = 1;
     if (self.speed < 0 || self.rate < 0 || (self.speed > 0 && self.rate > 0))
         return cli_wrong_call(command, "give --speed or --rate, and above zero");
-    if (self.reset && source)
+    if (self.reset && self.source)
         return cli_wrong_call(command, "--source goes on with a stream, and --reset starts over");
     if (!strchr(self.stream, '.') && !layout.key)
         return cli_wrong_call(command, "a stream is named MODEL.KEY, such as %s.1; or give --key",
@@ -164,10 +185,11 @@ static int run_feed(const cli_command *command, int argc, char **argv)
     if (strchr(self.stream, '.') && !names_check_stream(self.stream, strlen(self.stream), &error))
         return cli_wrong_call(command, "%s", error.message);
 
-    remote.client.source = source;
+    remote.client.source = self.source;
     remote.client.context = &self;
     remote.client.on_refusal = on_refusal;
     self.client = filterd_client_open(&remote.client, &error);
+    self.source = self.client ? filterd_client_source(self.client) : NULL;
     json_t *models = self.client ? remote_call(self.client, "models", json_array(), &error) : NULL;
     json_t *model = models ? remote_find_model(models, self.stream, &error) : NULL;
     bool ok = model && feed_file(&self, model, arguments.items[1], &layout, &error);
@@ -183,7 +205,8 @@ const cli_command live_feed = {
     .summary = "Send a recording to the daemon",
     .details = "STREAM is MODEL.KEY. With --key, each row goes to STREAM.VALUE, and STREAM may be\n"
                "just the model. Refused rows are named on standard error. If the connection is\n"
-               "lost, it tries for a minute and resends, and no row counts twice. It ends once\n"
-               "every row is processed and, if the daemon has --data, on disk.\n",
+               "lost or the daemon cannot take ticks, it tries for a minute and resends, and no\n"
+               "row counts twice. Exit status 0 means that every valid row is processed and, if\n"
+               "the daemon has --data, on disk.\n",
     .run = run_feed,
 };

@@ -65,7 +65,7 @@ cli_arguments remote_parse(const cli_command *command, int argc, char **argv, co
         {"tls-ca", CLI_TEXT, &client->ca_file, "FILE",
          "use TLS and trust this certificate; default $FILTERD_TLS_CA"},
         {"timeout", CLI_DURATION, &timeout, "TIME", "how long to wait for an answer; default 60s"},
-        {"retry", CLI_DURATION, &retry_given, "TIME", "how long to try to reconnect after a loss"},
+        {"retry", CLI_DURATION, &retry_given, "TIME", "how long to keep trying in an outage"},
         {0},
     };
     cli_option options[MAX_OWN_OPTIONS + COUNT_OF(shared)];

@@ -4,10 +4,10 @@
         print(client.tick("temp.hall", None, [21.5]).reference.mean)
 """
 from .client import Client
-from .errors import ConnectionFailed, DaemonError, FilterdError, Refusal
+from .errors import ConnectionFailed, DaemonError, FilterdError, Postponed, Refusal
 from .estimates import FLAGS, Batch, Estimate, Law
 from .outbox import Counts
 from .subscription import Subscription
 
 __all__ = ["FLAGS", "Batch", "Client", "ConnectionFailed", "Counts", "DaemonError", "Estimate",
-           "FilterdError", "Law", "Refusal", "Subscription"]
+           "FilterdError", "Law", "Postponed", "Refusal", "Subscription"]

@@ -41,7 +41,8 @@ class Client:
     Ticks have ids from first_id up under the name `source`, which by default is random; with a
     fixed one, a program that restarts can send everything again and nothing counts twice.
     timeout is the seconds that a request may go unanswered, and reconnect those of trying after a
-    loss. on_refusal gets each refused tick of a batch, and by default logs it.
+    loss, or while the daemon refuses ticks for a passing cause. on_refusal gets each tick of a
+    batch that is refused for good, and by default logs it.
     """
 
     def __init__(self, address: str | None = None, *, token: str | None = None,
@@ -88,25 +89,22 @@ class Client:
     def tick(self, stream: str, t: ticks.Time, values: Values) -> Estimate:
         """Sends one tick and returns its estimate. t=None is the daemon's clock.
 
-        A refusal raises DaemonError. If the connection broke after the daemon had taken the tick,
+        A refusal raises DaemonError. If the daemon had already taken a tick that was resent,
         the result is the stream's last estimate.
         """
         when, row = ticks.nanoseconds(t), self._row(stream, values).tolist()
         self._seal()
         self._session.make_room()
-        counts, reconnections = self.counts, self.counts.reconnections
+        resends = self._session.resends
         number, self._next_id = self._next_id, self._next_id + 1
-        counts.sent += 1
+        self.counts.sent += 1
         try:
             raw = self._session.call("tick", stream, None if when == ticks.NOW else when, row,
                                      [self.source, number], tick_id=number)
         except DaemonError as refusal:
-            counts.duplicate += refusal.code == "duplicate"
-            counts.refused += refusal.code != "duplicate"
-            if refusal.code == "duplicate" and counts.reconnections > reconnections:
+            if refusal.code == "duplicate" and self._session.resends > resends:
                 return self.get(stream)
             raise
-        counts.accepted += 1
         return Estimate.from_map(raw)
 
     def send(self, stream: str, t: ticks.Time, values: Values) -> None:

@@ -24,6 +24,17 @@ class DaemonError(FilterdError):
         return f"{self.message} ({self.code})"
 
 
+class Postponed(DaemonError):
+    """The daemon has refused ticks for a passing cause, such as a full disk, for longer than the
+    client waits. They are kept, and the next call tries again."""
+
+
+def passing_refusal(problem: Any, result: Any) -> Any:
+    """The first error of a response whose cause will pass, or None."""
+    errors = [problem] if problem else result.get("errors", ()) if isinstance(result, dict) else ()
+    return next((error for error in errors if isinstance(error, dict) and error.get("retry")), None)
+
+
 def raise_problem(problem: Any) -> None:
     """Raises the error of a response, if it has one."""
     if problem:

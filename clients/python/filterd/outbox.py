@@ -5,13 +5,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from .errors import Refusal, raise_problem
+from .errors import Refusal, passing_refusal, raise_problem
 
 
 @dataclass
 class Counts:
     sent: int = 0  # ticks given to the client
-    accepted: int = 0  # this and the next two: as first answered
+    accepted: int = 0  # this and the next two: by their first final answer
     duplicate: int = 0
     refused: int = 0
     confirmed: int = 0  # answered and synced, so no longer kept
@@ -24,6 +24,7 @@ class Kept:
     frame: bytes
     first_id: int
     ticks: int
+    settled: int = 0  # the first so many ticks have had their final answer, and are counted
 
 
 class Outbox:
@@ -37,14 +38,23 @@ class Outbox:
         self.size += len(request.frame)
 
     def count(self, request: Kept, problem: Any, result: Any) -> None:
-        """Takes in the first answer to a `ticks` request."""
+        """Counts the ticks that a `ticks` request's answer settles: those up to its first passing
+        refusal that no earlier answer did."""
+        passing = passing_refusal(problem, result)
+        first, end = request.settled, passing.get("index", 0) if passing else request.ticks
+        if end <= first:
+            return
+        request.settled = end
         if problem:
-            self._counts.refused += request.ticks
+            self._counts.refused += end - first
         raise_problem(problem)
-        self._counts.accepted += result["accepted"]
-        self._counts.duplicate += result["duplicate"]
-        self._counts.refused += result["refused"]
-        for error in result["errors"]:
+        errors = [error for error in result["errors"] if first <= error["index"] < end]
+        taken = end - first - len(errors)
+        accepted = min(taken, result["accepted"])
+        self._counts.accepted += accepted
+        self._counts.duplicate += taken - accepted
+        self._counts.refused += len(errors)
+        for error in errors:
             self._on_refusal(Refusal(request.first_id + error["index"], error.get("stream"),
                                      error.get("t"), error["code"], error["message"]))
 
