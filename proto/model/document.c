@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/base/duration.h"
+#include "proto/model/typos.h"
 #include "proto/text/cell.h"
 #include "proto/text/number.h"
 
@@ -18,15 +19,22 @@ static int line_at(const char *text, size_t offset)
     return line;
 }
 
-static bool syntax_error(const yaml_parser_t *parser, const char *text, filterd_error *error)
+static bool syntax_error(const yaml_parser_t *parser, const char *text, size_t size,
+                         filterd_error *error)
 {
     const char *problem = parser->problem ? parser->problem : "out of memory";
     if (parser->error == YAML_READER_ERROR)
         return filterd_fail(error, line_at(text, parser->problem_offset),
                             "%s; save the file as plain text in UTF-8", problem);
     int line = (int)parser->problem_mark.line + 1;
+    /* The parser stumbles some lines after a key that it took for plain text. */
+    if (typos_blame_character(text, size, 1, line, error) ||
+        typos_blame_syntax(text, size, 1, line, error))
+        return false;
     if (!parser->context)
-        return filterd_fail(error, line, "not YAML: %s. A formula with ': ' in it needs quotes",
+        return filterd_fail(error, line,
+                            "not YAML: %s. Indent the line like those beside it. A formula with ': "
+                            "' in it needs quotes",
                             problem);
     return filterd_fail(error, line,
                         "not YAML: %s %s from line %zu. Indent with spaces, close every bracket, "
@@ -41,13 +49,13 @@ static bool has_anchor(const yaml_event_t *event)
            (event->type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
 }
 
-static bool check_events(yaml_parser_t *parser, const char *text, filterd_error *error)
+static bool check_events(yaml_parser_t *parser, const char *text, size_t size, filterd_error *error)
 {
     int depth = 0, documents = 0, anchors = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
         yaml_event_t event;
         if (!yaml_parser_parse(parser, &event))
-            return syntax_error(parser, text, error);
+            return syntax_error(parser, text, size, error);
         int line = (int)event.start_mark.line + 1;
         type = event.type;
         anchors += has_anchor(&event);
@@ -74,9 +82,9 @@ bool document_open(document *doc, const void *text, size_t size, arena *pool, fi
         if (!yaml_parser_initialize(&parser))
             return filterd_fail(error, 0, "out of memory");
         yaml_parser_set_input_string(&parser, size ? text : "", size);
-        ok = pass == 0
-                 ? check_events(&parser, text, error)
-                 : yaml_parser_load(&parser, &doc->tree) || syntax_error(&parser, text, error);
+        ok = pass == 0 ? check_events(&parser, text, size, error)
+                       : yaml_parser_load(&parser, &doc->tree) ||
+                             syntax_error(&parser, text, size, error);
         yaml_parser_delete(&parser);
     }
     return ok;

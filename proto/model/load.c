@@ -11,6 +11,7 @@
 #include "core/variational/settings.h"
 #include "proto/model/params_csv.h"
 #include "proto/model/spec_yaml.h"
+#include "proto/model/typos.h"
 #include "proto/text/file.h"
 #include "proto/weights/weights.h"
 
@@ -136,6 +137,15 @@ static bool engines_attach(filterd_model *model, const filterd_source *source,
                        error);
 }
 
+/* A key or a formula that looks right and is refused may hold a character that only looks
+ * right. */
+static void blame_typos(const filterd_bytes *yaml, filterd_error *error)
+{
+    if (error)
+        typos_blame_character((const char *)yaml->data, yaml->size, error->line, error->line,
+                              error);
+}
+
 filterd_model *filterd_model_from_source(const filterd_source *source, const char *yaml_path,
                                          const filterd_model_options *options, filterd_error *error)
 {
@@ -143,6 +153,8 @@ filterd_model *filterd_model_from_source(const filterd_source *source, const cha
     const filterd_bytes *own = &source->parts[FILTERD_PART_PARAMS];
     filterd_spec *spec = filterd_spec_read(yaml->data, yaml->size, error);
     if (!spec || (own->data && !filterd_params_read(spec, own->data, own->size, error))) {
+        if (!spec)
+            blame_typos(yaml, error);
         locate(error, yaml_path, spec ? FILTERD_PART_PARAMS : FILTERD_PART_YAML);
         filterd_spec_release(spec);
         return NULL;
@@ -155,6 +167,7 @@ filterd_model *filterd_model_from_source(const filterd_source *source, const cha
     filterd_model *model = filterd_model_new(spec, &chosen, error);
     filterd_spec_release(spec);
     if (!model) {
+        blame_typos(yaml, error);
         locate(error, yaml_path, FILTERD_PART_YAML);
     } else if (!engines_attach(model, source, yaml_path, error)) {
         filterd_model_release(model);
