@@ -1,5 +1,5 @@
-project('filterd', 'c', version: '0.1.0', meson_version: '>=0.61',
-        default_options: ['c_std=c11', 'warning_level=2', 'optimization=2', 'debug=true'])
+project('filterd', ['c', 'cpp'], version: '0.1.0', meson_version: '>=0.61',
+        default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=2', 'optimization=2', 'debug=true'])
 
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DFILTERD_VERSION="@0@"'.format(meson.project_version()),

@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
     build-essential meson ninja-build pkg-config check libuv1-dev libopenblas-pthread-dev
     liblapacke-dev libmsgpack-dev libyaml-dev libmpfr-dev libjansson-dev libcsv-dev uthash-dev
     libnlopt-dev liblmdb-dev libmicrohttpd-dev libgnutls28-dev libjs-dygraphs libxxhash-dev
-    zlib1g-dev libsystemd-dev help2man
+    zlib1g-dev tzdata libsystemd-dev help2man
 )
 TEST_PACKAGES=(
     ccache git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8

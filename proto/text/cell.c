@@ -9,6 +9,8 @@
 #define DIGITS "0123456789"
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define NARROW_SPACE "\xe2\x80\xaf"
+#define EN_DASH "\xe2\x80\x93"
+#define EM_DASH "\xe2\x80\x94"
 #define MINUS_SIGN "\xe2\x88\x92"
 
 /* The length of the prefix if the text starts with it; else 0. */
@@ -35,10 +37,11 @@ char *cell_trim(char *text)
 
 bool cell_is_missing(const char *text)
 {
-    static const char *const words[] = {"",     "na",   "n/a",  "#n/a", "<na>", "nan",
-                                        "-nan", "null", "none", "nil",  "-",    "--",
-                                        "?",    ".",    "\\n",  "nat",  "n.a.", "missing"};
-    if (isdigit((unsigned char)*text))
+    static const char *const words[] = {
+        "",     "na",   "n/a", "#n/a", "<na>",    "n.a.",    "nan",     "-nan",        "nat",
+        "null", "none", "nil", "\\n",  "-",       "--",      "---",     EN_DASH,       EM_DASH,
+        "?",    ".",    "m",   "mm",   "missing", "no data", "unknown", "unavailable", "undefined"};
+    if (isdigit((unsigned char)text[*text == '-']))
         return false;
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (strcasecmp(text, words[i]) == 0)
@@ -75,6 +78,39 @@ int cell_name_match(const char *header, const char *name)
     if (!is_ascii(name)) /* its other letters would count for nothing below */
         return 0;
     return same_letters(header, name, "") ? 2 : same_letters(header, name, "([");
+}
+
+bool cell_is_named(const char *header, const char *const *names)
+{
+    while (*names && !cell_name_match(header, *names))
+        names++;
+    return *names;
+}
+
+static bool is_letter(char c)
+{
+    return isalpha((unsigned char)c) || !isascii(c);
+}
+
+/* Whether a word may begin or end here: at an edge of the letters, or as in openTime. */
+static bool is_word_edge(const char *start, const char *at)
+{
+    return at == start || !is_letter(at[-1]) || !is_letter(*at) ||
+           (islower((unsigned char)at[-1]) && isupper((unsigned char)*at));
+}
+
+bool cell_has_word(const char *header, const char *const *words)
+{
+    for (; *words; words++)
+        for (const char *at = header; (at = strcasestr(at, *words)); at++)
+            if (is_word_edge(header, at) && is_word_edge(header, at + strlen(*words)))
+                return true;
+    return false;
+}
+
+bool cell_names_id(const char *header)
+{
+    return cell_has_word(header, WORDS("id"));
 }
 
 static size_t group_mark(const char *text, char mark)
@@ -140,6 +176,32 @@ bool cell_is_number(const char *text, unsigned *evidence)
     else
         *evidence = strchr(text, '.') ? CELL_MAYBE_POINT : strchr(text, ',') ? CELL_MAYBE_COMMA : 0;
     return point || comma;
+}
+
+bool cell_split_unit(const char *text, char number[CELL_NUMBER_SIZE], char unit[CELL_UNIT_SIZE])
+{
+    static const char *const currencies[] = {"$", "\xe2\x82\xac", "\xc2\xa3", "\xc2\xa5"};
+    size_t sign = *text == '-' || *text == '+' ? 1 : starts(text, MINUS_SIGN), currency = 0;
+    for (size_t i = 0; i < COUNT_OF(currencies); i++)
+        currency += starts(text + sign, currencies[i]);
+    /* The number is the longest start that ends in a digit. A unit may hold one too: m3/h. */
+    const char *start = text + sign + currency;
+    for (size_t length = strnlen(start, CELL_NUMBER_SIZE / 2); length; length--) {
+        unsigned evidence;
+        const char *rest = start + length;
+        if (!isdigit((unsigned char)rest[-1]) || isdigit((unsigned char)*rest))
+            continue;
+        snprintf(number, CELL_NUMBER_SIZE, "%.*s%.*s", (int)sign, text, (int)length, start);
+        if (!cell_is_number(cell_trim(number), &evidence))
+            continue;
+        memmove(number, cell_trim(number), strlen(cell_trim(number)) + 1);
+        size_t gap = starts(rest, " ") + starts(rest, NO_BREAK_SPACE) + starts(rest, NARROW_SPACE);
+        bool named = is_letter(rest[gap]) || rest[gap] == '%' || rest[gap] == '$';
+        return (named || (currency && !*rest)) &&
+               snprintf(unit, CELL_UNIT_SIZE, "%.*s%s%s", (int)currency, text + sign,
+                        gap ? " " : "", rest + gap) < CELL_UNIT_SIZE;
+    }
+    return false;
 }
 
 bool cell_key(const char *text, char key[CELL_KEY_SIZE])

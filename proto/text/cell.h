@@ -8,6 +8,10 @@
 #define CELL_MAX_KEY 200     /* bytes, before escaping */
 #define CELL_KEY_SIZE (3 * CELL_MAX_KEY + 1)
 #define CELL_QUOTE_SIZE 48
+#define CELL_UNIT_SIZE 16
+
+/* A list of words, ended by NULL. */
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Cuts the spaces from both ends, in place. */
 char *cell_trim(char *text);
@@ -18,6 +22,13 @@ bool cell_is_missing(const char *text);
 /* How well a header fits a name: 0 not at all, and the higher the closer. Case, spaces,
  * punctuation and a unit in brackets may differ. */
 int cell_name_match(const char *header, const char *name);
+
+/* Whether a header fits one of the names; whether one of its words is in the list, in any case. */
+bool cell_is_named(const char *header, const char *const *names);
+bool cell_has_word(const char *header, const char *const *words);
+
+/* Whether a header is such as id, trade_id or stationId. */
+bool cell_names_id(const char *header);
 
 /* What a number's spelling says about the decimal mark. These combine as bits. */
 enum {
@@ -32,6 +43,10 @@ bool cell_plain_number(const char *text, char mark, char plain[CELL_NUMBER_SIZE]
 
 /* False if it is a number under neither mark. *evidence is 0 or one of the bits above. */
 bool cell_is_number(const char *text, unsigned *evidence);
+
+/* Splits text such as 14.1C, 20 %, -$5 or 121.68K into a number and all that stands round it, which
+ * keeps a space that came between. False unless it has both. */
+bool cell_split_unit(const char *text, char number[CELL_NUMBER_SIZE], char unit[CELL_UNIT_SIZE]);
 
 /* The text as part of a stream's name: wildcards, spaces, control characters and dots that would
  * leave an empty token are percent-escaped. False if it is empty or too long. */

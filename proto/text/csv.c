@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "core/base/memory.h"
 #include "proto/text/number.h"
@@ -19,8 +20,8 @@
 #define FORMULA_STARTS "=+-@\t\r"
 
 struct csv_reader {
-    int fd;       /* -1 for bytes */
-    off_t origin; /* of the first byte; -1 in a pipe */
+    int pipe_fd; /* -1 for a file or bytes. zlib would wait to fill its buffer from a pipe */
+    gzFile file; /* plain or gzip */
     filterd_bytes input;
     size_t used;  /* of the input */
     bool holding; /* the input is kept, to be read again */
@@ -39,8 +40,9 @@ struct csv_reader {
 csv_reader *csv_reader_new(int fd)
 {
     csv_reader *reader = memory_new(1, sizeof *reader);
-    reader->fd = fd;
-    reader->origin = fd < 0 ? 0 : lseek(fd, 0, SEEK_CUR);
+    reader->pipe_fd = fd >= 0 && lseek(fd, 0, SEEK_CUR) < 0 ? fd : -1;
+    if (fd >= 0 && reader->pipe_fd < 0 && !(reader->file = gzdopen(fd, "r")))
+        abort(); /* out of memory */
     reader->holding = true;
     csv_init(&reader->parser, 0);
     return reader;
@@ -58,6 +60,9 @@ void csv_reader_free(csv_reader *reader)
 {
     if (!reader)
         return;
+    if (reader->pipe_fd >= 0)
+        close(reader->pipe_fd);
+    gzclose(reader->file);
     csv_free(&reader->parser);
     filterd_bytes_free(&reader->input);
     filterd_bytes_free(&reader->text);
@@ -67,7 +72,7 @@ void csv_reader_free(csv_reader *reader)
 
 bool csv_reader_is_pipe(const csv_reader *reader)
 {
-    return reader->origin < 0;
+    return reader->pipe_fd >= 0;
 }
 
 static int is_space(unsigned char c)
@@ -83,7 +88,7 @@ static int is_tab(unsigned char c)
 void csv_reader_start(csv_reader *reader, char delimiter, bool last)
 {
     if (reader->dropped) {
-        lseek(reader->fd, reader->origin, SEEK_SET);
+        gzrewind(reader->file);
         reader->input.size = 0;
         reader->dropped = reader->ended = false;
     }
@@ -111,9 +116,17 @@ static bool fill(csv_reader *reader, filterd_error *error)
         return filterd_fail(error, 0, "the first %d MB leave its layout open; give it by flags",
                             CSV_MAX_HELD >> 20);
     uint8_t *end = filterd_bytes_reserve(input, CHUNK);
-    ssize_t count = end ? TEMP_FAILURE_RETRY(read(reader->fd, end, CHUNK)) : -1;
-    if (count < 0)
-        return filterd_fail(error, 0, "%s", strerror(errno));
+    if (!end)
+        return filterd_fail(error, 0, "out of memory");
+    ssize_t count = reader->file ? gzread(reader->file, end, CHUNK)
+                                 : TEMP_FAILURE_RETRY(read(reader->pipe_fd, end, CHUNK));
+    int status = count < 0 ? Z_ERRNO : Z_OK;
+    if (reader->file && count <= 0)
+        gzerror(reader->file, &status);
+    if (status != Z_OK)
+        return filterd_fail(error, 0, "%s",
+                            status == Z_ERRNO ? strerror(errno)
+                                              : "its gzip data is cut off or damaged");
     input->size += (size_t)count;
     reader->ended = count == 0;
     return true;
@@ -121,7 +134,8 @@ static bool fill(csv_reader *reader, filterd_error *error)
 
 static bool readable(const csv_reader *reader, int milliseconds)
 {
-    return poll(&(struct pollfd){.fd = reader->fd, .events = POLLIN}, 1, milliseconds) != 0;
+    return reader->file ||
+           poll(&(struct pollfd){.fd = reader->pipe_fd, .events = POLLIN}, 1, milliseconds) != 0;
 }
 
 static bool ends_line(uint8_t c)
@@ -171,6 +185,8 @@ static void on_cell(void *data, size_t size, void *context)
     csv_reader *reader = context;
     if (!data && reader->delimiter == ' ')
         return;
+    if (data && reader->delimiter == ' ' && size > 1 && ((char *)data)[size - 1] == ',')
+        size--; /* as in "09:00:00 14.1, 15.2" */
     uint8_t *cell = filterd_bytes_reserve(&reader->text, size + 1);
     if (!cell)
         return;
@@ -267,10 +283,11 @@ void csv_append_text(filterd_bytes *out, const char *text)
     size_t quoted = strpbrk(text, "\",;\t\r\n") != NULL;
     filterd_bytes_append(out, "\"", quoted);
     filterd_bytes_append(out, "'", starts_formula(text));
-    for (; *text; text++) {
-        filterd_bytes_append(out, "\"", *text == '"');
-        filterd_bytes_append(out, text, 1);
+    for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {
+        filterd_bytes_append(out, text, (size_t)(quote + 1 - text));
+        filterd_bytes_append(out, "\"", 1);
     }
+    filterd_bytes_append(out, text, strlen(text));
     filterd_bytes_append(out, "\"", quoted);
 }
 
@@ -281,7 +298,7 @@ const char *csv_text_of(const char *cell)
 
 void csv_append_number(filterd_bytes *out, double value)
 {
-    char text[FILTERD_NUMBER_SIZE];
-    if (!isnan(value))
-        filterd_bytes_append(out, text, filterd_number_format(value, text));
+    char *end = (char *)filterd_bytes_reserve(out, FILTERD_NUMBER_SIZE);
+    if (end && !isnan(value))
+        out->size += filterd_number_format(value, end);
 }

@@ -15,7 +15,8 @@ typedef struct {
     char **cells; /* the caller may change their text; a NUL inside one reads as '?' */
 } csv_row;
 
-/* From a descriptor or from bytes; both stay the caller's. A byte-order mark is skipped. */
+/* From a descriptor, which it takes over, or from a copy of bytes. A file, but not a pipe, may be
+ * gzip. A byte-order mark is skipped. */
 csv_reader *csv_reader_new(int fd);
 csv_reader *csv_reader_from(const void *data, size_t size);
 void csv_reader_free(csv_reader *reader);

@@ -1,6 +1,5 @@
 #include "proto/text/json.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #include "proto/text/number.h"
@@ -126,14 +125,23 @@ void filterd_json_estimate(filterd_bytes *out, const filterd_model_info *info, c
 {
     filterd_json_raw(out, "{\"stream\":");
     filterd_json_string(out, stream);
-    filterd_bytes_printf(out, ",\"seq\":%" PRIu64 ",\"t\":%" PRId64 ",\"model\":\"%s\",\"y\":",
-                         estimate->seq, estimate->t, info->hash);
+    char number[FILTERD_NUMBER_SIZE];
+    uint64_t t = (uint64_t)estimate->t;
+    filterd_json_raw(out, ",\"seq\":");
+    filterd_bytes_append(out, number, number_format_whole(estimate->seq, number));
+    filterd_json_raw(out, estimate->t < 0 ? ",\"t\":-" : ",\"t\":");
+    filterd_bytes_append(out, number, number_format_whole(estimate->t < 0 ? -t : t, number));
+    filterd_json_raw(out, ",\"model\":\"");
+    filterd_json_raw(out, info->hash);
+    filterd_json_raw(out, "\",\"y\":");
     filterd_json_vector(out, estimate->values, info->channels);
     filterd_json_raw(out, ",\"flags\":");
     filterd_json_flags(out, estimate->flags);
     for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
         if (estimate->engines >> kind & 1) {
-            filterd_bytes_printf(out, ",\"%s\":", filterd_engine_name(kind));
+            filterd_json_raw(out, ",\"");
+            filterd_json_raw(out, filterd_engine_name(kind));
+            filterd_json_raw(out, "\":");
             write_engine(out, &info->layout.engine[kind], info->channels, estimate->values);
         }
     for (size_t i = 0; i < info->outputs; i++) {

@@ -11,7 +11,20 @@ typedef struct {
     unsigned evidence; /* the CELL_ bits of all cells seen */
     size_t numbers, words;
     bool ones, hundreds; /* it has cells like 1.120; like 963. Together they suggest thousands */
+
+    /* Its numbers may have one unit, which is left off, and K, M or B, which multiply them. */
+    bool takes_units, kelvin;
+    size_t with_unit, with_other_unit, multiplied; /* cells; the last count as `numbers` too */
+    char unit[CELL_UNIT_SIZE], other_unit[CELL_UNIT_SIZE];
+    char word[CELL_QUOTE_SIZE]; /* the first of the `words` */
 } number_column;
+
+/* One that takes units. The column may be TABLE_NONE. */
+number_column number_column_with_units(const table *found, size_t column);
+
+/* Whether most of its numbers have `unit`; whether they have several. */
+bool number_column_has_unit(const number_column *column);
+bool number_column_mixes_units(const number_column *column);
 
 void number_column_survey(number_column *column, const csv_row *row,
                           const filterd_recording_options *options);

@@ -7,417 +7,409 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/base/duration.h"
 #include "core/base/memory.h"
-#include "proto/text/time_column.h"
+#include "proto/text/layout.h"
+#include "proto/text/row_order.h"
+#include "proto/text/timeline.h"
+#include "proto/text/timestamp.h"
 
 #define MAX_KEYS 10000000
+#define MAX_HELD ((size_t)2 << 30) /* bytes: 38 million rows of one value */
+#define LEAST_REPEATS 5            /* of a time, to suggest a coarse clock */
+#define UNNUMBERED SIZE_MAX
 
+/* The rows of one key. */
 typedef struct {
-    const char *text;
-    size_t stream;
-} known_key;
+    const char *key; /* NULL without --key */
+    size_t number;   /* UNNUMBERED until one of its rows has been given out */
+    timeline times;
+    uint64_t least_step;    /* between two of its times; 0 if they are all the same */
+    struct parsed_row *run; /* while spreading: a row of the latest time */
+} series;
+
+typedef struct parsed_row {
+    int line;
+    uint32_t place, run_length; /* among the rows of its series that share its time */
+    series *owner;
+    written_time time; /* once it has been placed, t is UTC */
+    double values[];
+} parsed_row;
+
+typedef enum {
+    STEP_ROW,
+    STEP_SKIPPED,
+    STEP_END,
+    STEP_FAILED
+} step;
 
 struct filterd_recording {
-    const char *name; /* in messages */
-    const filterd_recording_options *options;
-    int fd;
     csv_reader *reader;
-    table found;
+    recording_layout layout;
+    notes log;
+    series_watch watch;
+    size_t parsed, tables; /* readable rows; headers that came again */
 
-    time_column time;
-    size_t key_column, width;
-    size_t needed; /* cells that a row must have */
-    number_column columns[FILTERD_MAX_WANTED];
-    bool lenient[FILTERD_MAX_WANTED];     /* taken only in case it holds numbers further down */
-    double values[2][FILTERD_MAX_WANTED]; /* of the caller's row and the next, in turn */
-    struct {
-        bool known;
-        filterd_read result;
-        filterd_row row;
-        filterd_error error;
-    } ahead;
-
+    series only; /* without --key */
     void *key_tree;
-    known_key **keys;
-    size_t key_count, rows, refused;
+    size_t key_count, stream_count;
+    series **streams; /* by number */
+
+    size_t row_size;
+    parsed_row *buffers[2]; /* the caller's row and the next, in turn */
+    bool holding;           /* all rows are read before the first is given out */
+    filterd_bytes held;
+    size_t held_given;
+
+    step ahead; /* what comes next, if that is known; else STEP_SKIPPED */
+    const parsed_row *ahead_row;
+    filterd_error error;
+
+    size_t rows, repeats; /* placed; at the time of the row before */
+    int64_t earliest, latest;
+    bool noted_unit, noted_midnight, noted_end;
 };
-
-static void log_line(const filterd_recording *recording, int line, const char *kind,
-                     const char *text)
-{
-    FILE *log = recording->options->log;
-    if (log && text && line)
-        fprintf(log, "%s:%d: %s: %s\n", recording->name, line, kind, text);
-    else if (log && text)
-        fprintf(log, "%s: %s: %s\n", recording->name, kind, text);
-}
-
-void filterd_recording_refuse(filterd_recording *recording, int line, const char *cause)
-{
-    recording->refused++;
-    log_line(recording, line, "refused", cause);
-}
-
-static bool maps(const char *pair, const char *field)
-{
-    size_t length = strcspn(pair, "=");
-    return strlen(field) == length && strncasecmp(pair, field, length) == 0;
-}
-
-static const char *column_name(const filterd_recording_options *options, const char *field)
-{
-    for (size_t i = 0; i < options->map.count; i++)
-        if (maps(options->map.items[i], field))
-            return strchr(options->map.items[i], '=') + 1;
-    return field;
-}
-
-static bool check_maps(const filterd_recording_options *options, const filterd_wanted *wanted,
-                       filterd_error *error)
-{
-    for (size_t i = 0; i < options->map.count; i++) {
-        size_t j = 0;
-        while (j < wanted->count && !maps(options->map.items[i], wanted->names[j]))
-            j++;
-        if (j == wanted->count)
-            return filterd_fail(error, 0, "--map %s: there is no such field",
-                                options->map.items[i]);
-    }
-    return true;
-}
-
-static bool find_table(filterd_recording *recording, const filterd_wanted *wanted,
-                       filterd_error *error)
-{
-    const filterd_recording_options *options = recording->options;
-    const char *expected[FILTERD_MAX_WANTED + 16] = {TIME_COLUMN_NAMES, "year"};
-    size_t count = 0;
-    while (expected[count])
-        count++;
-    for (size_t i = 0; i < wanted->count; i++)
-        expected[count++] = column_name(options, wanted->names[i]);
-    if (options->time)
-        expected[count++] = options->time;
-    if (options->key)
-        expected[count++] = options->key;
-    return table_find(recording->reader, options, expected, count, &recording->found, error);
-}
-
-static bool find_wanted(filterd_recording *recording, const filterd_wanted *wanted, bool *taken,
-                        filterd_error *error)
-{
-    const table *found = &recording->found;
-    for (size_t i = 0; i < wanted->count; i++) {
-        const char *field = wanted->names[i], *name = column_name(recording->options, field);
-        size_t *column = &recording->columns[recording->width++].column;
-        if (!table_column(found, name, column, error))
-            return false;
-        /* An optional `x` does not take the column `X` from a field of exactly that name. */
-        if (*column != TABLE_NONE && taken[*column] && wanted->optional[i] && name == field &&
-            strcmp(found->header.cells[*column], name) != 0)
-            *column = TABLE_NONE;
-        if (*column != TABLE_NONE)
-            taken[*column] = true;
-        else if (!wanted->optional[i] || name != field)
-            return filterd_fail(error, found->header.line,
-                                "there is no column '%s'; --map %s=COLUMN reads it from one of %s",
-                                name, field, table_names(found));
-    }
-    return true;
-}
-
-static bool find_key(filterd_recording *recording, bool *taken, filterd_error *error)
-{
-    const char *key = recording->options->key;
-    const table *found = &recording->found;
-    recording->key_column = TABLE_NONE;
-    if (!key)
-        return true;
-    if (!table_column(found, key, &recording->key_column, error))
-        return false;
-    if (recording->key_column == TABLE_NONE)
-        return filterd_fail(error, found->header.line,
-                            "--key: there is no column '%s'; the columns are %s", key,
-                            table_names(found));
-    taken[recording->key_column] = true;
-    return true;
-}
-
-static bool take_numeric_columns(filterd_recording *recording, const bool *taken,
-                                 filterd_error *error)
-{
-    const table *found = &recording->found;
-    for (size_t i = 0; i < found->header.count; i++) {
-        number_column column = {.column = i};
-        for (size_t j = 0; j < found->count; j++)
-            number_column_survey(&column, &found->rows[j], recording->options);
-        if (taken[i] || !*found->header.cells[i] || column.words > column.numbers)
-            continue;
-        if (recording->width == FILTERD_MAX_WANTED)
-            return filterd_fail(error, 0, "there are over %d numeric columns; name those to read",
-                                FILTERD_MAX_WANTED);
-        recording->lenient[recording->width] = !column.numbers;
-        recording->columns[recording->width++].column = i;
-    }
-    return recording->width || filterd_fail(error, 0, "no column but the time holds numbers");
-}
-
-static bool find_columns(filterd_recording *recording, const filterd_wanted *wanted,
-                         filterd_error *error)
-{
-    const table *found = &recording->found;
-    bool *taken = arena_alloc(found->pool, found->header.count, sizeof *taken);
-    if (!find_wanted(recording, wanted, taken, error) || !find_key(recording, taken, error) ||
-        !time_column_find(&recording->time, found, taken, recording->options, error))
-        return false;
-    for (size_t i = 0; i < recording->time.count; i++)
-        taken[recording->time.columns[i]] = true;
-    for (size_t i = 0; i < found->header.count; i++)
-        recording->needed = taken[i] ? i + 1 : recording->needed;
-    return wanted->count || take_numeric_columns(recording, taken, error);
-}
-
-static void survey_row(filterd_recording *recording, const csv_row *row)
-{
-    for (size_t i = 0; i < recording->width; i++)
-        number_column_survey(&recording->columns[i], row, recording->options);
-    if (recording->time.spelling == TIME_COUNT)
-        number_column_survey(&recording->time.number, row, recording->options);
-    if (recording->time.needs_order)
-        time_column_survey(&recording->time, row);
-}
-
-/* The first column that cannot be read yet, or NULL. */
-static const number_column *settle_marks(filterd_recording *recording)
-{
-    unsigned evidence = recording->time.number.evidence;
-    for (size_t i = 0; i < recording->width; i++)
-        evidence |= recording->columns[i].evidence;
-    const number_column *doubtful = NULL;
-    for (size_t i = 0; i <= recording->width; i++) {
-        number_column *column =
-            i < recording->width ? &recording->columns[i] : &recording->time.number;
-        number_column_settle(column, evidence);
-        if (!doubtful && number_column_in_doubt(column))
-            doubtful = column;
-    }
-    return doubtful;
-}
-
-static bool wants_more(filterd_recording *recording)
-{
-    const time_column *time = &recording->time;
-    bool order_shown = time->day_first_line || time->month_first_line;
-    return (time->needs_order && !(order_shown && csv_reader_is_pipe(recording->reader))) ||
-           settle_marks(recording);
-}
-
-/* Reads as far as it takes to settle decimal marks and the order of day and month. */
-static bool survey(filterd_recording *recording, filterd_error *error)
-{
-    const table *found = &recording->found;
-    for (size_t i = 0; i < found->count; i++)
-        survey_row(recording, &found->rows[i]);
-    csv_reader_start(recording->reader, found->delimiter, false);
-    for (csv_row row; wants_more(recording);) {
-        if (!table_next_row(recording->reader, &row, error))
-            return false;
-        if (!row.count)
-            break;
-        if (row.line > found->rows[found->count - 1].line)
-            survey_row(recording, &row);
-    }
-    csv_reader_start(recording->reader, found->delimiter, true);
-
-    const number_column *doubtful = settle_marks(recording);
-    char shown[CELL_QUOTE_SIZE];
-    if (doubtful)
-        return filterd_fail(error, found->header.line,
-                            "the numbers in column '%s' may have decimals or thousands; give the "
-                            "decimal mark with --decimal , or --decimal .",
-                            cell_quote(found->header.cells[doubtful->column], shown));
-    return !recording->time.needs_order || time_column_settle(&recording->time, found, error);
-}
-
-/* Semicolons come from the countries where 1.234 is a whole number. */
-static void note_points(const filterd_recording *recording)
-{
-    for (size_t i = 0; recording->found.delimiter == ';' && i < recording->width; i++)
-        if (recording->columns[i].evidence == CELL_MAYBE_POINT) {
-            log_line(recording, 0, "note",
-                     "points are read as decimal marks; --decimal , makes 1.234 a whole number");
-            return;
-        }
-}
-
-static bool prepare(filterd_recording *recording, const filterd_wanted *wanted,
-                    filterd_error *error)
-{
-    if (recording->fd < 0)
-        return filterd_fail(error, 0, "%s", strerror(errno));
-    recording->reader = csv_reader_new(recording->fd);
-    if (!filterd_recording_options_check(recording->options, error) ||
-        !check_maps(recording->options, wanted, error) || !find_table(recording, wanted, error) ||
-        !find_columns(recording, wanted, error) || !survey(recording, error))
-        return false;
-    if (recording->found.skipped)
-        log_line(recording, recording->found.skipped, "note", "skipped, as it holds no data");
-    if (recording->found.row_names)
-        log_line(recording, 0, "note", "the first column has no header and is taken as row names");
-    note_points(recording);
-    log_line(recording, 0, "note", recording->time.choice_note);
-    log_line(recording, 0, "note", recording->time.reading_note);
-    return true;
-}
 
 filterd_recording *filterd_recording_open(const char *path,
                                           const filterd_recording_options *options,
                                           const filterd_wanted *wanted, filterd_error *error)
 {
     filterd_recording *recording = memory_new(1, sizeof *recording);
+    recording_layout *layout = &recording->layout;
     bool standard_input = strcmp(path, "-") == 0;
-    recording->name = standard_input ? "standard input" : path;
-    recording->options = options;
-    recording->fd = standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (prepare(recording, wanted, error))
-        return recording;
-    filterd_error_locate(error, recording->name);
-    filterd_recording_close(recording);
-    return NULL;
+    recording->log = (notes){.log = options->log, .name = standard_input ? "standard input" : path};
+    int fd = standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    filterd_error *cause = &recording->error;
+    if (fd < 0)
+        filterd_error_set(cause, 0, "%s", strerror(errno));
+    else
+        recording->reader = csv_reader_new(fd);
+    if (fd < 0 ||
+        !layout_find(layout, recording->reader, options, wanted, &recording->log, cause)) {
+        filterd_error_locate(cause, recording->log.name);
+        filterd_error_set(error, cause->line, "%s", cause->message);
+        filterd_recording_close(recording);
+        return NULL;
+    }
+    recording->watch = series_watch_new(&layout->found, layout->taken, !layout->time.clock_only);
+    recording->only.number = UNNUMBERED;
+    recording->row_size = sizeof(parsed_row) + layout->values.count * sizeof(double);
+    for (size_t i = 0; i < COUNT_OF(recording->buffers); i++)
+        recording->buffers[i] = arena_alloc(layout->found.pool, 1, recording->row_size);
+    recording->holding = layout->newest_first || options->spread;
+    recording->ahead = STEP_SKIPPED;
+    return recording;
 }
 
-static void keep_key(void *key)
+static void keep_series(void *each)
 {
-    (void)key; /* it lies in the table's pool */
+    (void)each; /* it lies in the table's pool */
 }
 
 void filterd_recording_close(filterd_recording *recording)
 {
     if (!recording)
         return;
-    if (recording->fd >= 0)
-        close(recording->fd);
-    tdestroy(recording->key_tree, keep_key);
-    free(recording->keys);
+    notes_finish(&recording->log);
+    tdestroy(recording->key_tree, keep_series);
+    free(recording->streams);
+    filterd_bytes_free(&recording->held);
     csv_reader_free(recording->reader);
-    table_free(&recording->found);
+    table_free(&recording->layout.found);
     free(recording);
 }
 
 static int compare_keys(const void *a, const void *b)
 {
-    return strcmp(((const known_key *)a)->text, ((const known_key *)b)->text);
+    return strcmp(((const series *)a)->key, ((const series *)b)->key);
 }
 
-static bool read_key(filterd_recording *recording, const char *cell, filterd_row *row,
-                     filterd_error *error)
+/* NULL, with the error set, if the row has no valid key. */
+static series *find_series(filterd_recording *recording, const csv_row *cells)
 {
-    char text[CELL_KEY_SIZE];
-    if (!cell_key(cell, text))
-        return filterd_fail(error, 0, "the key must have 1 to %d bytes", CELL_MAX_KEY);
-    known_key **known = tfind(&(known_key){.text = text}, &recording->key_tree, compare_keys);
-    if (!known) {
-        size_t count = recording->key_count;
-        known_key *key = arena_alloc(recording->found.pool, 1, sizeof *key);
-        *key = (known_key){arena_strdup(recording->found.pool, text), count};
-        if (count == MAX_KEYS || !(known = tsearch(key, &recording->key_tree, compare_keys)))
-            return filterd_fail(error, 0, "there is no room for over %zu keys", count);
-        if ((count & (count - 1)) == 0)
-            recording->keys = memory_resize(recording->keys, 2 * count + 1, sizeof key);
-        recording->keys[recording->key_count++] = key;
+    const recording_layout *layout = &recording->layout;
+    char key[CELL_KEY_SIZE];
+    if (!layout->options->key)
+        return &recording->only;
+    if (layout->key_column == TABLE_NONE) {
+        snprintf(key, sizeof key, "%zu", recording->tables + 1);
+    } else if (!cell_key(cells->cells[layout->key_column], key)) {
+        filterd_error_set(&recording->error, 0, "the key must have 1 to %d bytes", CELL_MAX_KEY);
+        return NULL;
     }
-    row->key = (*known)->text;
-    row->stream = (*known)->stream;
-    return true;
-}
-
-static bool read_row(filterd_recording *recording, const csv_row *cells, filterd_row *row,
-                     filterd_error *error)
-{
-    const filterd_recording_options *options = recording->options;
-    char shown[CELL_QUOTE_SIZE];
-    double *values = recording->values[recording->rows % 2];
-    *row = (filterd_row){.line = cells->line, .values = values};
-    if (!table_row_fits(&recording->found, cells, recording->needed, error) ||
-        !time_column_read(&recording->time, cells, recording->rows, options, &row->t, error))
-        return false;
-    for (size_t i = 0; i < recording->width; i++) {
-        const number_column *column = &recording->columns[i];
-        if (!number_column_read(column, table_cell(cells, column->column), options, &values[i],
-                                error) &&
-            !recording->lenient[i])
-            return filterd_fail(error, 0, "%s: %s",
-                                cell_quote(filterd_recording_column(recording, i), shown),
-                                error->message);
+    series **known = tfind(&(series){.key = key}, &recording->key_tree, compare_keys);
+    if (!known && recording->key_count < MAX_KEYS) {
+        series *added = arena_alloc(layout->found.pool, 1, sizeof *added);
+        *added = (series){.key = arena_strdup(layout->found.pool, key), .number = UNNUMBERED};
+        known = tsearch(added, &recording->key_tree, compare_keys);
+        recording->key_count++;
     }
-    return !options->key || read_key(recording, cells->cells[recording->key_column], row, error);
+    if (!known)
+        filterd_error_set(&recording->error, 0, "there is no room for over %d keys", MAX_KEYS);
+    return known ? *known : NULL;
 }
 
-/* Reads one row of the file. True if that settles what comes next, which is then `ahead`. */
-static bool read_ahead(filterd_recording *recording)
+static step pass_stray_row(filterd_recording *recording, const csv_row *cells)
 {
+    layout_stray kind = layout_classify(&recording->layout, cells);
+    if (kind == LAYOUT_OTHER_HEADER) {
+        filterd_error_set(&recording->error, cells->line,
+                          "a second table starts, with other columns; save each as its own file");
+        return STEP_FAILED;
+    }
+    if (kind == LAYOUT_BAD_ROW)
+        notes_refuse(&recording->log, cells->line, recording->error.message);
+    if (kind == LAYOUT_SAME_HEADER) {
+        recording->tables++;
+        recording->watch.new_header = cells->line;
+    }
+    return STEP_SKIPPED;
+}
+
+/* Reads one row of the file. */
+static step parse_next(filterd_recording *recording, parsed_row *row)
+{
+    recording_layout *layout = &recording->layout;
+    filterd_error *error = &recording->error;
     csv_row cells;
-    filterd_error *error = &recording->ahead.error;
-    recording->ahead.result = FILTERD_READ_FAILED;
     if (!csv_reader_next(recording->reader, &cells, error))
-        return true;
-    if (!cells.count) {
-        filterd_error_set(error, 0, "none of the rows could be read");
-        recording->ahead.result = recording->rows ? FILTERD_READ_END : FILTERD_READ_FAILED;
-        return true;
+        return STEP_FAILED;
+    if (!cells.count)
+        return STEP_END;
+    if (cells.line < layout->found.rows[0].line || !table_trim_row(&cells))
+        return STEP_SKIPPED;
+    if (!layout_read_row(layout, &cells, recording->parsed, &row->time, row->values, error) ||
+        !(row->owner = find_series(recording, &cells)))
+        return pass_stray_row(recording, &cells);
+    row->line = cells.line;
+    recording->parsed++;
+    if (row->time.other_unit && !recording->noted_unit)
+        notes_add(&recording->log, row->line,
+                  "the time changes its unit, and each is read in its own");
+    recording->noted_unit |= row->time.other_unit;
+    bool watched = !layout->options->key && !layout->options->one_series &&
+                   !isnan(row->values[layout->fullest]);
+    return !watched || series_watch_row(&recording->watch, &cells, row->time.t, error)
+               ? STEP_ROW
+               : STEP_FAILED;
+}
+
+/* Gives a row its time in UTC. Rows come here oldest first. */
+static step place(filterd_recording *recording, parsed_row *row)
+{
+    series *owner = row->owner;
+    int64_t t;
+    timeline_outcome outcome = timeline_place(
+        &owner->times, row->time, recording->layout.time.clock_only, &t, &recording->error);
+    if (outcome == TIMELINE_STOPPED) {
+        recording->error.line = row->line;
+        return STEP_FAILED;
     }
-    if (cells.line < recording->found.rows[0].line || !table_trim_row(&cells))
-        return false;
-    if (read_row(recording, &cells, &recording->ahead.row, error)) {
-        recording->rows++;
-        recording->ahead.result = FILTERD_READ_ROW;
-        return true;
+    if (outcome == TIMELINE_REFUSED) {
+        notes_refuse(&recording->log, row->line, recording->error.message);
+        return STEP_SKIPPED;
     }
-    bool comment = cells.cells[0][0] == '#' && cells.count < recording->needed;
-    if (!comment)
-        filterd_recording_refuse(recording, cells.line, error->message);
-    return false;
+    if (outcome == TIMELINE_NEXT_DAY && !recording->noted_midnight)
+        notes_add(&recording->log, row->line, "the time passes midnight, and the day rolls over");
+    recording->noted_midnight |= outcome == TIMELINE_NEXT_DAY;
+    row->time.t = t;
+    recording->repeats += outcome == TIMELINE_REPEATED;
+    recording->earliest = !recording->rows || t < recording->earliest ? t : recording->earliest;
+    recording->latest = !recording->rows || t > recording->latest ? t : recording->latest;
+    recording->rows++;
+    return STEP_ROW;
+}
+
+static size_t held_count(const filterd_recording *recording)
+{
+    return recording->held.size / recording->row_size;
+}
+
+/* Counts from the oldest. */
+static parsed_row *held_row(const filterd_recording *recording, size_t i)
+{
+    size_t index = recording->layout.newest_first ? held_count(recording) - 1 - i : i;
+    return (parsed_row *)(recording->held.data + index * recording->row_size);
+}
+
+/* Moves the n rows that share a time to 0, 1/n, 2/n, ... of their clock's step after it. */
+static void spread_held(filterd_recording *recording)
+{
+    size_t count = held_count(recording);
+    for (size_t i = 0; i < count; i++) {
+        parsed_row *row = held_row(recording, i);
+        series *owner = row->owner;
+        if (!owner)
+            continue;
+        const parsed_row *before = owner->run;
+        row->place = before && before->time.t == row->time.t ? before->place + 1 : 0;
+        uint64_t gap = before && before->time.t < row->time.t
+                           ? (uint64_t)row->time.t - (uint64_t)before->time.t
+                           : 0;
+        if (gap && (!owner->least_step || gap < owner->least_step))
+            owner->least_step = gap;
+        owner->run = row;
+    }
+    for (size_t i = count; i-- > 0;) {
+        parsed_row *row = held_row(recording, i);
+        series *owner = row->owner;
+        if (!owner)
+            continue;
+        bool ends_run = owner->run == row || owner->run->place == 0;
+        row->run_length = ends_run ? row->place + 1 : owner->run->run_length;
+        owner->run = row;
+        int64_t later;
+        if (!__builtin_add_overflow(row->time.t, owner->least_step / row->run_length * row->place,
+                                    &later))
+            row->time.t = later;
+    }
+}
+
+/* Reads and places the whole file. A row that is refused on the way is left without an owner. */
+static step hold_all(filterd_recording *recording)
+{
+    for (step result; (result = parse_next(recording, recording->buffers[0])) != STEP_END;) {
+        if (result == STEP_FAILED)
+            return result;
+        if (result == STEP_ROW)
+            filterd_bytes_append(&recording->held, recording->buffers[0], recording->row_size);
+        if (recording->held.failed || recording->held.size > MAX_HELD) {
+            filterd_error_set(&recording->error, recording->buffers[0]->line,
+                              "a file that is newest first or is spread is held in memory, and "
+                              "this one takes over %zu MB; sort it oldest first, or split it",
+                              recording->held.size >> 20);
+            return STEP_FAILED;
+        }
+    }
+    for (size_t i = 0; i < held_count(recording); i++) {
+        step result = place(recording, held_row(recording, i));
+        if (result == STEP_FAILED)
+            return result;
+        if (result == STEP_SKIPPED)
+            held_row(recording, i)->owner = NULL;
+    }
+    if (recording->layout.options->spread)
+        spread_held(recording);
+    return STEP_ROW;
+}
+
+static step next_held(filterd_recording *recording)
+{
+    if (!recording->held_given && hold_all(recording) == STEP_FAILED)
+        return STEP_FAILED;
+    if (recording->held_given == held_count(recording))
+        return STEP_END;
+    recording->ahead_row = held_row(recording, recording->held_given++);
+    return recording->ahead_row->owner ? STEP_ROW : STEP_SKIPPED;
+}
+
+static step next_streamed(filterd_recording *recording)
+{
+    parsed_row *row = recording->buffers[recording->rows % 2];
+    step result = parse_next(recording, row);
+    recording->ahead_row = row;
+    return result == STEP_ROW ? place(recording, row) : result;
+}
+
+static void note_range(filterd_recording *recording)
+{
+    const time_column *time = &recording->layout.time;
+    bool dates = time->choice.count && (time->spelling != TIME_COUNT ||
+                                        recording->earliest > 100000000 * DURATION_SECOND);
+    const char *(*format)(int64_t, char *) =
+        dates ? timestamp_format_iso : timestamp_format_seconds;
+    char first[TIMESTAMP_SIZE], last[TIMESTAMP_SIZE];
+    if (!recording->layout.plain_time)
+        notes_add(&recording->log, 0, "%zu row%s, from %s to %s%s", recording->rows,
+                  recording->rows == 1 ? "" : "s", format(recording->earliest, first),
+                  format(recording->latest, last), dates ? "" : " s");
+    if (recording->repeats >= LEAST_REPEATS && 4 * recording->repeats >= recording->rows &&
+        !recording->layout.options->spread)
+        notes_add(&recording->log, 0,
+                  "%zu of %zu rows repeat a time; if they were taken one after another, --spread "
+                  "spaces them evenly",
+                  recording->repeats, recording->rows);
+}
+
+static void read_ahead(filterd_recording *recording)
+{
+    recording->ahead = (recording->holding ? next_held : next_streamed)(recording);
+    if (recording->ahead == STEP_END && !recording->rows) {
+        filterd_error_set(&recording->error, 0, "none of the rows could be read");
+        recording->ahead = STEP_FAILED;
+    }
+}
+
+static void number_stream(filterd_recording *recording, series *added)
+{
+    size_t count = recording->stream_count++;
+    if ((count & (count - 1)) == 0)
+        recording->streams = memory_resize(recording->streams, 2 * count + 1, sizeof added);
+    recording->streams[added->number = count] = added;
 }
 
 filterd_read filterd_recording_next(filterd_recording *recording, filterd_row *row,
                                     filterd_error *error)
 {
-    while (!recording->ahead.known)
-        recording->ahead.known = read_ahead(recording);
-    recording->ahead.known = false;
-    *row = recording->ahead.row;
-    if (recording->ahead.result == FILTERD_READ_FAILED && error) {
-        *error = recording->ahead.error;
-        filterd_error_locate(error, recording->name);
+    while (recording->ahead == STEP_SKIPPED)
+        read_ahead(recording);
+    if (recording->ahead == STEP_FAILED) {
+        filterd_error_set(error, recording->error.line, "%s", recording->error.message);
+        if (error)
+            filterd_error_locate(error, recording->log.name);
+        return FILTERD_READ_FAILED;
     }
-    return recording->ahead.result;
+    if (recording->ahead == STEP_END) {
+        if (!recording->noted_end)
+            note_range(recording);
+        recording->noted_end = true;
+        return FILTERD_READ_END;
+    }
+    const parsed_row *next = recording->ahead_row;
+    if (next->owner->number == UNNUMBERED)
+        number_stream(recording, next->owner);
+    *row = (filterd_row){next->line, next->owner->key, next->owner->number, next->time.t,
+                         next->values};
+    recording->ahead = STEP_SKIPPED;
+    return FILTERD_READ_ROW;
 }
 
 /* Lines that have arrived may all be empty or refused, so it takes reading them to tell. */
 bool filterd_recording_ready(filterd_recording *recording)
 {
-    while (!recording->ahead.known && csv_reader_ready(recording->reader))
-        recording->ahead.known = read_ahead(recording);
-    return recording->ahead.known;
+    while (recording->ahead == STEP_SKIPPED &&
+           (recording->holding ? recording->held_given > 0 : csv_reader_ready(recording->reader)))
+        read_ahead(recording);
+    return recording->ahead != STEP_SKIPPED;
+}
+
+void filterd_recording_refuse(filterd_recording *recording, int line, const char *cause)
+{
+    notes_refuse(&recording->log, line, cause);
 }
 
 size_t filterd_recording_refused(const filterd_recording *recording)
 {
-    return recording->refused;
+    return recording->log.refused;
 }
 
 size_t filterd_recording_width(const filterd_recording *recording)
 {
-    return recording->width;
+    return recording->layout.values.count;
 }
 
 const char *filterd_recording_column(const filterd_recording *recording, size_t value)
 {
-    size_t column = recording->columns[value].column;
-    return column == TABLE_NONE ? NULL : recording->found.header.cells[column];
+    size_t column = recording->layout.values.items[value].column;
+    return column == TABLE_NONE ? NULL : recording->layout.found.header.cells[column];
+}
+
+bool filterd_recording_reversed(const filterd_recording *recording)
+{
+    return recording->layout.newest_first;
 }
 
 const char *filterd_recording_key(const filterd_recording *recording, size_t stream)
 {
-    return stream < recording->key_count ? recording->keys[stream]->text : NULL;
+    return stream < recording->stream_count ? recording->streams[stream]->key : NULL;
 }

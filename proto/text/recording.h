@@ -1,4 +1,5 @@
-/* Ticks from a CSV file as its owner saved it, a row at a time, in bounded memory. */
+/* Ticks from a CSV file as its owner saved it, a row at a time. Memory is bounded: only a file that
+ * is newest first, or is read with `spread`, is held whole, and that up to a limit. */
 #pragma once
 
 #include "proto/text/recording_options.h"
@@ -24,6 +25,8 @@ typedef enum {
 filterd_recording *filterd_recording_open(const char *path,
                                           const filterd_recording_options *options,
                                           const filterd_wanted *wanted, filterd_error *error);
+
+/* Logs the refused rows that have not been named yet. */
 void filterd_recording_close(filterd_recording *recording);
 
 /* The next readable row; others are logged and counted. A file without any fails at its end. */
@@ -40,6 +43,9 @@ size_t filterd_recording_refused(const filterd_recording *recording);
 /* How many values a row has, and the header of each one's column: NULL where it has none. */
 size_t filterd_recording_width(const filterd_recording *recording);
 const char *filterd_recording_column(const filterd_recording *recording, size_t value);
+
+/* Whether the file is newest first, so that its rows come from the last line up. */
+bool filterd_recording_reversed(const filterd_recording *recording);
 
 /* The key of a stream that a row has named; lives as long as the recording. */
 const char *filterd_recording_key(const filterd_recording *recording, size_t stream);

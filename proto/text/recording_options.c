@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/duration.h"
+#include "proto/text/zone.h"
 
 bool filterd_recording_options_check(const filterd_recording_options *options, filterd_error *error)
 {
@@ -13,11 +14,19 @@ bool filterd_recording_options_check(const filterd_recording_options *options, f
                             options->time_unit);
     const char *format = options->time_format;
     if (format && !strchr(format, '%') && strcmp(format, "day-first") != 0 &&
-        strcmp(format, "month-first") != 0)
+        strcmp(format, "month-first") != 0 && strcmp(format, "spreadsheet") != 0)
+        return filterd_fail(
+            error, 0,
+            "--time-format takes day-first, month-first, spreadsheet or a pattern such as "
+            "'%%d.%%m.%%Y %%H:%%M', not '%s'",
+            format);
+    if (options->zone && !zone_is_known(options->zone))
         return filterd_fail(error, 0,
-                            "--time-format takes day-first, month-first or a pattern such as "
-                            "'%%d.%%m.%%Y %%H:%%M', not '%s'",
-                            format);
+                            "--zone takes a name of the system's tz database, such as "
+                            "Europe/Berlin, or an offset such as +02:00, not '%s'",
+                            options->zone);
+    if (options->key && options->one_series)
+        return filterd_fail(error, 0, "give --key or --one-series, not both");
     const char *delimiter = options->delimiter;
     if (delimiter && strlen(delimiter) != 1 && strcmp(delimiter, "tab") != 0 &&
         strcmp(delimiter, "\\t") != 0 && strcmp(delimiter, "space") != 0)

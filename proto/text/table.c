@@ -1,13 +1,16 @@
 #include "proto/text/table.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "core/base/memory.h"
 #include "proto/text/cell.h"
 #include "proto/text/timestamp.h"
 
 #define SAMPLE_ROWS 1000
-#define DELIMITER_ROWS 200 /* enough to get past any title */
-#define HEADER_RUN 40      /* this many rows of data on end are the table, not notes above it */
+#define DELIMITER_ROWS 200    /* enough to get past any title */
+#define HEADER_RUN 40         /* this many rows of data on end are the table, not notes above it */
+#define MAX_LEVELS_WIDTH 2000 /* columns whose names are compared pair by pair */
 #define NAMES_SHOWN 20
 #define MATCH_SCORE (1 << 24) /* one expected name outweighs any number of cells */
 
@@ -56,6 +59,37 @@ bool table_row_fits(const table *found, const csv_row *row, size_t needed, filte
                         row->count, row->count == 1 ? "" : "s", found->header.count);
 }
 
+bool table_too_wide(const table *found, size_t header_width, filterd_error *error)
+{
+    return filterd_fail(
+        error, found->rows[0].line,
+        "the rows have %zu cells, but the header has %zu; name every column with "
+        "--columns A,B,C. If they have decimal commas, those need quotes or another "
+        "delimiter",
+        filled_width(found->rows), header_width);
+}
+
+table_steps table_steps_of(const table *found, size_t column)
+{
+    table_steps steps = {.count = found->count - 1, .least = INFINITY};
+    double last = NAN;
+    char plain[CELL_NUMBER_SIZE];
+    for (size_t i = 0; i < found->count; i++) {
+        const char *cell = table_cell(&found->rows[i], column);
+        if (!cell_plain_number(cell, '.', plain) && !cell_plain_number(cell, ',', plain))
+            continue;
+        double value = strtod(plain, NULL);
+        steps.numbers++;
+        steps.whole += value == floor(value);
+        steps.up += value > last;
+        steps.down += value < last;
+        steps.ones += fabs(value - last) == 1;
+        steps.least = fmin(steps.least, value);
+        last = value;
+    }
+    return steps;
+}
+
 csv_row table_split(arena *pool, const char *list, const char *separators)
 {
     csv_row row = {.cells = arena_alloc(pool, strlen(list) + 1, sizeof(char *))};
@@ -69,12 +103,14 @@ static size_t data_cells(const csv_row *row)
 {
     size_t count = 0;
     unsigned evidence;
-    int64_t t;
     for (size_t i = 0; i < row->count; i++)
-        count += cell_is_number(row->cells[i], &evidence) ||
-                 timestamp_parse(row->cells[i], true, &t) ||
-                 timestamp_parse(row->cells[i], false, &t);
+        count += cell_is_number(row->cells[i], &evidence) || timestamp_kind(row->cells[i]);
     return count;
+}
+
+bool table_row_has_data(const csv_row *row)
+{
+    return data_cells(row);
 }
 
 /* Splitting at the right character leaves the most numbers and dates whole. */
@@ -105,18 +141,24 @@ static char find_delimiter(csv_reader *reader, const char *given)
     return (char)(delimiter_score(reader, ' ') > 2 * best_score ? ' ' : best);
 }
 
-/* An error here comes again, in its place, when the rows are read for good. */
-static void read_sample(csv_reader *reader, table *out)
+/* The error matters only if there is no table above it. Otherwise it comes again, in its place,
+ * when the rows are read for good. */
+static bool read_sample(csv_reader *reader, table *out, filterd_error *error)
 {
     csv_row row;
     out->rows = arena_alloc(out->pool, SAMPLE_ROWS, sizeof *out->rows);
     csv_reader_start(reader, out->delimiter, false);
-    while (out->count < SAMPLE_ROWS && table_next_row(reader, &row, NULL) && row.count) {
+    while (out->count < SAMPLE_ROWS) {
+        if (!table_next_row(reader, &row, error))
+            return false;
+        if (!row.count)
+            break;
         char **cells = arena_alloc(out->pool, row.count, sizeof *cells);
         for (size_t i = 0; i < row.count; i++)
             cells[i] = arena_strdup(out->pool, row.cells[i]);
         out->rows[out->count++] = (csv_row){row.line, row.count, cells};
     }
+    return true;
 }
 
 /* A row as it would read if it were the header of a table that wide. */
@@ -169,15 +211,62 @@ static size_t find_header(table *out, const char *const *expected, size_t expect
     return after;
 }
 
-/* R's write.table gives no name to the first column. */
+static bool has_twin(const csv_row *row, size_t column)
+{
+    for (size_t i = 0; i < row->count && row->count <= MAX_LEVELS_WIDTH; i++)
+        if (i != column && strcmp(row->cells[i], row->cells[column]) == 0)
+            return true;
+    return false;
+}
+
+/* pandas writes columns with several levels of names as a row for each level, and then a row that
+ * names only the index. Names that repeat are told apart by the row below them. */
+static void join_header_rows(table *out, const char *const *expected, size_t expected_count)
+{
+    size_t width = out->header.count;
+    const csv_row *last = out->rows - 1, *names = last;
+    bool names_index = width > 1 && last->count == width && filled_width(last) == 1 &&
+                       header_score(last, expected, expected_count) >= MATCH_SCORE;
+    for (const csv_row *row = last; row >= out->rows - out->above; row--) {
+        if (names_index && row->count != width)
+            break;
+        if (names_index ? filled_width(row) == width : row->line == out->header.line)
+            names = row;
+    }
+    if (names == last || names->count != width)
+        return;
+    char **cells = arena_alloc(out->pool, width, sizeof *cells);
+    for (size_t i = 0; i < width; i++) {
+        const char *below = table_cell(names + 1, i);
+        cells[i] = *names->cells[i] && *below && has_twin(names, i)
+                       ? arena_printf(out->pool, "%s %s", names->cells[i], below)
+                       : names->cells[i];
+    }
+    if (names_index)
+        cells[0] = last->cells[0];
+    out->header = (csv_row){names->line, width, cells};
+}
+
+static void name_columns(table *out)
+{
+    size_t width = out->rows[0].count;
+    char **cells = arena_alloc(out->pool, width, sizeof *cells);
+    for (size_t i = 0; i < width; i++)
+        cells[i] = arena_printf(out->pool, "column%zu", i + 1);
+    out->header = (csv_row){0, width, cells};
+    out->headless = true;
+}
+
+/* R's write.table gives no name to the first column, whose cells all differ. */
 static void allow_row_names(table *out)
 {
-    size_t width = out->header.count, longer = 0, filled = 0;
+    size_t width = out->header.count, longer = 0, filled = 0, repeats = 0;
     for (size_t i = 0; i < out->count; i++) {
         longer += out->rows[i].count == width + 1;
         filled += filled_width(&out->rows[i]) == width + 1;
+        repeats += i && strcmp(out->rows[i].cells[0], out->rows[i - 1].cells[0]) == 0;
     }
-    if (longer < out->count || 2 * filled <= out->count)
+    if (longer < out->count || 2 * filled <= out->count || repeats)
         return;
     char **cells = arena_alloc(out->pool, width + 1, sizeof *cells);
     cells[0] = arena_strdup(out->pool, "");
@@ -196,28 +285,51 @@ static bool find_in_sample(const filterd_recording_options *options, const char 
         out->header = table_split(out->pool, options->columns, ",");
     else
         first = find_header(out, expected, expected_count);
-    for (; first < out->count && !data_cells(&out->rows[first]); first++)
-        out->skipped = out->rows[first].line;
+    while (first < out->count && !data_cells(&out->rows[first]))
+        first++;
+    out->above = first;
     out->rows += first;
     out->count -= first;
     if (!out->count)
         return filterd_fail(error, out->header.line,
                             "there is no row with a number or a time below the header");
-    if (!out->header.count)
-        return filterd_fail(error, out->rows[0].line,
-                            "there is no header; name the columns with --columns A,B,C");
-    if (!options->columns)
+    if (!out->header.count) {
+        name_columns(out);
+    } else if (!options->columns) {
+        join_header_rows(out, expected, expected_count);
         allow_row_names(out);
+    }
     return true;
 }
 
 static bool check_text(const char *text, size_t size, filterd_error *error)
 {
-    if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
-        return filterd_fail(error, 0, "the file is UTF-16; save it as CSV in UTF-8");
+    static const struct {
+        const char *start, *advice;
+    } others[] = {
+        {"\xff\xfe", "UTF-16; save it as CSV in UTF-8"},
+        {"\xfe\xff", "UTF-16; save it as CSV in UTF-8"},
+        {"\x1f\x8b", "gzip, which is not read from a pipe; give its path, or unpack it with zcat"},
+        {"PK\x03\x04", "a workbook or a ZIP archive; save it as CSV, or unpack it"},
+        {"\xd0\xcf\x11\xe0", "a workbook; save it as CSV"},
+        {"PAR1", "Parquet; save it as CSV"},
+    };
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (size >= strlen(others[i].start) &&
+            !memcmp(text, others[i].start, strlen(others[i].start)))
+            return filterd_fail(error, 0, "the file is %s", others[i].advice);
     if (size >= 16 && memchr(text, 0, 16))
-        return filterd_fail(error, 0, "the file is not text; unpack it or save it as CSV");
+        return filterd_fail(error, 0, "the file is not text in UTF-8; unpack it or save it as CSV");
     return true;
+}
+
+/* Called where no header was found, since a cell of a real table may hold JSON. */
+static bool check_not_markup(const char *text, size_t size, filterd_error *error)
+{
+    if (size && memchr(text, '{', size) && memmem(text, size, "\":", 2))
+        return filterd_fail(error, 0,
+                            "the lines hold JSON, and are no table; convert them to CSV first");
+    return !size || *text != '<' || filterd_fail(error, 0, "the file is XML or HTML, and no table");
 }
 
 bool table_find(csv_reader *reader, const filterd_recording_options *options,
@@ -234,12 +346,13 @@ bool table_find(csv_reader *reader, const filterd_recording_options *options,
         csv_reader *sample = csv_reader_from(text, size);
         *out =
             (table){.pool = arena_new(), .delimiter = find_delimiter(sample, options->delimiter)};
-        read_sample(sample, out);
+        bool read = read_sample(sample, out, error);
         csv_reader_free(sample);
-        if (find_in_sample(options, expected, expected_count, out, error))
-            return true;
-        if (ended || out->count || size > CSV_MAX_ROW)
+        bool found = find_in_sample(options, expected, expected_count, out, read ? error : NULL);
+        if ((!found || out->headless) && !check_not_markup(text, size, error))
             return false;
+        if (found || ended || size > CSV_MAX_ROW)
+            return found;
     }
 }
 

@@ -13,7 +13,8 @@ typedef struct {
     bool row_names; /* the first column was given an empty name, as the header was one short */
     size_t count;   /* of the sample: the first rows of data, at least one */
     csv_row *rows;
-    int skipped; /* the line of a row without data, such as units, below the header; or 0 */
+    size_t above;  /* rows[-above] to rows[-1] are the titles, the header and any row of units */
+    bool headless; /* there is no header, so the columns are named column1, column2 and so on */
     arena *pool;
 } table;
 
@@ -35,6 +36,22 @@ const char *table_cell(const csv_row *row, size_t column);
 
 /* False for a row with text beyond the header's last column, or without the `needed` first. */
 bool table_row_fits(const table *found, const csv_row *row, size_t needed, filterd_error *error);
+
+/* Always false: the sample's rows have more cells than a header of that width. */
+bool table_too_wide(const table *found, size_t header_width, filterd_error *error);
+
+/* Whether a row has a number or a time. */
+bool table_row_has_data(const csv_row *row);
+
+/* How a column's plain numbers move through the sample. */
+typedef struct {
+    size_t numbers, whole;        /* cells */
+    size_t count, up, down, ones; /* steps between rows; `ones` are those of exactly 1 */
+    double least;
+} table_steps;
+
+/* The column may be TABLE_NONE. */
+table_steps table_steps_of(const table *found, size_t column);
 
 /* The column whose name fits best, or TABLE_NONE. Fails if two fit equally well. */
 bool table_column(const table *found, const char *name, size_t *column, filterd_error *error);

@@ -1,7 +1,7 @@
 #include "proto/text/timestamp.h"
 
 #include <ctype.h>
-#include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +9,9 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "proto/text/cell.h"
+#include "proto/text/number.h"
+#include "proto/text/zone.h"
 
 #define DIGITS "0123456789"
 #define CENTURY_PIVOT 69 /* as POSIX reads two-digit years: 69 is 1969, 68 is 2068 */
@@ -165,57 +168,87 @@ static bool take_clock(const char **at, civil_time *c)
 {
     size_t digits = strspn(*at, DIGITS);
     bool compact = digits == 4 || digits == 6;
-    if (!take_digits(at, 1, 2, &c->hour) || !(compact || take_one_of(at, ":")) ||
-        !take_digits(at, 2, 2, &c->minute))
+    /* 09.00.00 needs all three parts, or it is a number. */
+    const char *separator = (*at)[digits] == '.' && digits <= 2 ? "." : ":";
+    if (!take_digits(at, 1, 2, &c->hour) || !(compact || take_one_of(at, separator)) ||
+        !take_digits(at, 2, 2, &c->minute) || (*separator == '.' && **at != '.'))
         return false;
-    if (digits == 6 || take_one_of(at, ":")) {
+    if (digits == 6 || take_one_of(at, separator)) {
         if (!take_digits(at, 2, 2, &c->second))
             return false;
         if (take_one_of(at, ".,"))
             c->fraction = take_fraction(at);
     }
     skip(at, " ");
-    bool afternoon = take_word(at, "pm");
-    if (!afternoon && !take_word(at, "am"))
+    bool afternoon = take_word(at, "pm") || take_word(at, "p.m.");
+    if (!afternoon && (strncasecmp(*at, "ame", 3) == 0 /* America/... */ ||
+                       !(take_word(at, "am") || take_word(at, "a.m."))))
         return true;
     bool valid = c->hour >= 1 && c->hour <= 12;
     c->hour = c->hour % 12 + (afternoon ? 12 : 0);
     return valid;
 }
 
-static bool take_zone(const char **at, civil_time *c)
+/* A date that was saved as a number, such as 19580329.0 or 1.9580329E7. */
+static unsigned parse_saved_number(const char *text, civil_time *c)
 {
-    skip(at, " ");
-    if (take_word(at, "z"))
-        return true;
-    if (!take_word(at, "utc"))
-        take_word(at, "gmt");
-    int sign = **at == '-' ? -1 : 1, hours, minutes = 0;
-    if (!take_one_of(at, "+-"))
-        return true;
-    if (!take_digits(at, 1, 2, &hours) ||
-        ((take_one_of(at, ":") || **at) && !take_digits(at, 2, 2, &minutes)))
-        return false;
-    c->offset = sign * (hours * 3600L + minutes * 60L);
-    return hours < 24 && minutes < 60;
+    char plain[CELL_NUMBER_SIZE];
+    if (!cell_plain_number(text, '.', plain) && !cell_plain_number(text, ',', plain))
+        return 0;
+    double value = strtod(plain, NULL);
+    if (value < 1e7 || value >= 1e8 || value != floor(value))
+        return 0;
+    int digits = (int)value;
+    *c = (civil_time){.year = digits / 10000, .month = digits / 100 % 100, .day = digits % 100};
+    return TIMESTAMP_DATE;
+}
+
+static unsigned parse_civil(const char *text, bool day_first, civil_time *c, const char **name)
+{
+    unsigned found = 0;
+    int offset;
+    if (text[strspn(text, DIGITS)] != ':') {
+        skip_weekday(&text);
+        if (!(found = take_date(&text, day_first, c)))
+            return 0;
+        skip(&text, " ,Tt_");
+    }
+    if (!*text)
+        return found;
+    if (!take_clock(&text, c))
+        return 0;
+    skip(&text, " ");
+    if (*text && zone_offset(text, &offset)) {
+        c->offset = offset;
+        return found | TIMESTAMP_CLOCK | TIMESTAMP_OFFSET;
+    }
+    *name = text;
+    return !*text || zone_is_name(text) ? found | TIMESTAMP_CLOCK : 0;
+}
+
+unsigned timestamp_parse_local(const char *text, bool day_first, int64_t *t, const char **name)
+{
+    civil_time c = {.year = 1970, .month = 1, .day = 1};
+    *name = "";
+    unsigned found = parse_civil(text, day_first, &c, name);
+    if (!found && (found = parse_saved_number(text, &c)))
+        *name = "";
+    return found && to_nanoseconds(&c, t) ? found : 0;
 }
 
 unsigned timestamp_parse(const char *text, bool day_first, int64_t *t)
 {
-    civil_time c = {.year = 1970, .month = 1, .day = 1};
-    unsigned found = 0;
-    if (text[strspn(text, DIGITS)] != ':') {
-        skip_weekday(&text);
-        if (!(found = take_date(&text, day_first, &c)))
-            return 0;
-        skip(&text, " ,Tt_");
-    }
-    if (*text) {
-        if (!take_clock(&text, &c) || !take_zone(&text, &c) || *text)
-            return 0;
-        found |= TIMESTAMP_CLOCK;
-    }
-    return to_nanoseconds(&c, t) ? found : 0;
+    const char *name;
+    unsigned found = timestamp_parse_local(text, day_first, t, &name);
+    return *name ? 0 : found & ~TIMESTAMP_OFFSET;
+}
+
+unsigned timestamp_kind(const char *text)
+{
+    int64_t t;
+    const char *name;
+    unsigned found = timestamp_parse_local(text, true, &t, &name);
+    return found ? found : timestamp_parse_local(text, false, &t, &name);
 }
 
 bool timestamp_parse_pattern(const char *text, const char *pattern, int64_t *t)
@@ -270,13 +303,25 @@ bool timestamp_parse_count(const char *text, int64_t unit, int64_t *t)
     return true;
 }
 
-/* ".25" for a quarter of a second and nothing for none, then the ending. */
-static void format_fraction(char *end, uint64_t nanoseconds, const char *ending)
+/* Writes that many digits and then a character, and returns the end. This is done for every row of
+ * output, where printf and strftime would take longer than all the filtering. */
+static char *put_digits(char *at, unsigned value, size_t digits, char after)
 {
-    int length = snprintf(end, sizeof ".123456789", ".%09u", (unsigned)(nanoseconds % 1000000000));
-    while (length && (end[length - 1] == '0' || end[length - 1] == '.'))
-        length--;
-    memcpy(end + length, ending, strlen(ending) + 1);
+    for (size_t i = digits; i-- > 0; value /= 10)
+        at[i] = (char)('0' + value % 10);
+    at[digits] = after;
+    return at + digits + 1;
+}
+
+/* After a point: the digits of a fraction, or else no point. Returns the end. */
+static char *put_fraction(char *at, unsigned nanoseconds)
+{
+    if (!nanoseconds)
+        return at - 1;
+    size_t digits = 9;
+    for (; nanoseconds % 10 == 0; digits--)
+        nanoseconds /= 10;
+    return put_digits(at, nanoseconds, digits, 0) - 1;
 }
 
 const char *timestamp_format_iso(int64_t t, char text[TIMESTAMP_SIZE])
@@ -284,16 +329,24 @@ const char *timestamp_format_iso(int64_t t, char text[TIMESTAMP_SIZE])
     int64_t rest = t % DURATION_SECOND;
     time_t seconds = t / DURATION_SECOND - (rest < 0);
     struct tm parts;
-    size_t length = strftime(text, TIMESTAMP_SIZE, "%FT%T", gmtime_r(&seconds, &parts));
-    format_fraction(text + length, (uint64_t)(rest + DURATION_SECOND), "Z");
+    gmtime_r(&seconds, &parts);
+    char *at = put_digits(text, (unsigned)parts.tm_year + 1900, 4, '-');
+    at = put_digits(at, (unsigned)parts.tm_mon + 1, 2, '-');
+    at = put_digits(at, (unsigned)parts.tm_mday, 2, 'T');
+    at = put_digits(at, (unsigned)parts.tm_hour, 2, ':');
+    at = put_digits(at, (unsigned)parts.tm_min, 2, ':');
+    at = put_digits(at, (unsigned)parts.tm_sec, 2, '.');
+    memcpy(put_fraction(at, (unsigned)(rest < 0 ? rest + DURATION_SECOND : rest)), "Z", sizeof "Z");
     return text;
 }
 
 const char *timestamp_format_seconds(int64_t t, char text[TIMESTAMP_SIZE])
 {
     uint64_t size = t < 0 ? -(uint64_t)t : (uint64_t)t;
-    int length =
-        snprintf(text, TIMESTAMP_SIZE, "%s%" PRIu64, t < 0 ? "-" : "", size / DURATION_SECOND);
-    format_fraction(text + length, size, "");
+    text[0] = '-';
+    char *at = text + (t < 0);
+    at += number_format_whole(size / DURATION_SECOND, at);
+    *at = '.';
+    *put_fraction(at + 1, (unsigned)(size % DURATION_SECOND)) = 0;
     return text;
 }

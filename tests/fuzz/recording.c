@@ -9,6 +9,7 @@
 static const filterd_recording_options FLAGS[] = {
     {0},
     {.key = "key", .missing = {1, {"-999"}}},
+    {.zone = "+02:00", .spread = true},
     {.columns = "t,y,key", .time_unit = "ms"},
     {.time_format = "%d/%m/%Y %H:%M:%S", .map = {1, {"y=value"}}},
 };
@@ -25,7 +26,9 @@ static void read_all(const char *path, const filterd_recording_options *options,
         return;
     int line = 0;
     for (filterd_row row; filterd_recording_next(recording, &row, &error) == FILTERD_READ_ROW;) {
-        fuzz_require(row.line >= line && filterd_recording_width(recording) > 0);
+        fuzz_require((filterd_recording_reversed(recording) ? !line || row.line <= line
+                                                            : row.line >= line) &&
+                     filterd_recording_width(recording) > 0);
         fuzz_require(!row.key || !strcmp(row.key, filterd_recording_key(recording, row.stream)));
         line = row.line;
     }

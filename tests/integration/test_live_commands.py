@@ -92,7 +92,19 @@ def test_feed_names_every_refused_row_and_goes_on(daemon, filterctl):
     done = filterctl("feed", "walk.a", "-", "-c", daemon.address,
                      stdin="t,y\n1000,1\n" + rows(0, 300) + "1001,oops\n1002,2\n")
     assert done.stdout == "2 ticks accepted, 301 refused\n"
-    assert all(f":{line}: " in done.stderr for line in range(3, 304))
+    assert all(f":{line}: refused: " in done.stderr for line in (3, 4, 5, 303))
+    assert "297 more like line 3: 6-302" in done.stderr and done.stderr.count("\n") < 10
+
+
+def test_a_file_that_grows_at_the_top_is_fed_oldest_first_and_only_once(daemon, filterctl):
+    def feed(last):
+        return filterctl("feed", "walk.a", "-", "--source", "export", "-c", daemon.address,
+                         stdin="t,y\n" + "".join(f"{t},{'inf' if t == 6 else 1}\n"
+                                                 for t in range(last, 0, -1)))
+    assert feed(5).stdout == "5 ticks accepted, 0 refused\n"
+    done = feed(8)
+    assert done.stdout == "2 ticks accepted, 1 refused, 5 already there\n"
+    assert ":4: refused: " in done.stderr
 
 
 def test_feeding_twice_is_refused_skipped_or_restarted_as_asked(daemon, filterctl):
@@ -254,7 +266,9 @@ def test_real_rows_whose_clock_runs_backwards_are_reported(tmp_path, filterctl, 
     with Daemon(models_from(tmp_path, walk=WALK)) as daemon:
         done = filterctl("feed", "walk.a", recording, "--map", "y=value", "-c", daemon.address)
     assert done.stdout == f"{len(times) - len(late)} ticks accepted, {len(late)} refused\n"
-    assert late and all(f":{line}: " in done.stderr for line in late)
+    assert late == list(range(late[0], late[-1] + 1))
+    assert all(f":{line}: " in done.stderr for line in late[:3])
+    assert f"like line {late[0]}: {late[3]}-{late[-1]}\n" in done.stderr
 
 
 @pytest.mark.heavy

@@ -1,11 +1,13 @@
 """Recordings as people and their tools save them: the clean file's result, or the cause."""
 import csv
 import io
+import gzip
 import json
 import os
 import select
 import subprocess
 from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -46,6 +48,16 @@ def spelt(pattern):
 
 def german(x):
     return f"{x:,}".translate(str.maketrans(",.", ".,"))
+
+
+def local(zone, pattern="%F %T"):
+    """These dates span New York's change to summer time."""
+    return lambda t: t.replace(tzinfo=timezone.utc).astimezone(ZoneInfo(zone)).strftime(pattern)
+
+
+def backwards(text):
+    header, *rows = text.splitlines(keepends=True)
+    return header + "".join(reversed(rows))
 
 
 SAME = {
@@ -94,6 +106,38 @@ SAME = {
     "R write.csv": table('"",time,price,flow_rate', row=lambda i, c: [f'"{i + 1}"', *c]),
     "R write.table": table(row=lambda i, c: [f'"{i + 1}"', *c], missing="NA"),
     "R dates as row names": table("price,flow_rate", missing="NA"),
+    "gzip": gzip.compress(table().encode()),
+    "newest first": backwards(table(time=spelt("%m/%d/%Y"))),
+    "unavailable": table(missing="unavailable"),
+    "units after numbers": table(number=lambda x: f"{x} m3/h"),
+    "currency": table(number=lambda x: f'"${x:,}"'.replace("$-", "-$")),
+    "thousands as K": table(number=lambda x: f"{x / 1000:.6f}K" if x > 1000 else str(x)),
+    "Excel's separator line": "sep=;\n" + table(sep=";"),
+    "header again": table(row=lambda i, c: [("time,price,flow_rate\n" if i == 3 else "") + c[0],
+                                            *c[1:]]),
+    "levels of names": "Price,price,flow_rate\nTicker,A,A\nDate,,\n" + table(None),
+    "offset in the header": table("Time (UTC+9),price,flow_rate", local("Asia/Tokyo")),
+    "zone in the header": table("time [America/New_York],price,flow_rate",
+                                local("America/New_York")),
+    "zone above the header": "Time zone: Asia/Tokyo\n" + table(time=local("Asia/Tokyo")),
+    "zone under the header": table("time,price,flow_rate\nJST,,", local("Asia/Tokyo")),
+    "abbreviations in cells": table(time=local("America/New_York", "%F %I:%M %p %Z")),
+    "names in cells": table(time=local("America/New_York", "%Y%m%d %T America/New_York")),
+    "column of zones": table("datetime,tz_cd,price,flow_rate",
+                             local("America/New_York", "%F %R,%Z")),
+    "date and HHMM": table("Date,Time,price,flow_rate", spelt("%Y%m%d,0000")),
+    "date and hour": table("Date,Hour,price,flow_rate", spelt("%F,0")),
+    "date far from its time": table("Tag,price,flow_rate,Time", spelt("%d.%m.%Y"),
+                                    row=lambda i, c: [*c, "00:00"]),
+    "date, and a time that is not its own": table("Date,sunrise,price,flow_rate",
+                                                  spelt("%F,06:%d")),
+    "short names of parts": table("YYYY,MM,DD,hh,mm,price,flow_rate", spelt("%Y,%m,%d,0,0")),
+    "two-digit year as a number": table("date,price,flow_rate", spelt("%y%m%d")),
+    "unit in the header": table("Time (min),price,flow_rate", lambda t: str(seconds(t) // 60)),
+    "id before the time": table("trade_id,openTime,price,flow_rate", lambda t: f"{seconds(t)}000",
+                                row=lambda i, c: [str(1803344100 + i), *c]),
+    "InfluxDB": "#datatype,string,long,dateTime:RFC3339,dateTime:RFC3339,double,double\n" + table(
+        ",result,table,_start,_time,price,flow_rate", spelt(",,0,2024-01-01T00:00:00Z,%FT%TZ")),
 }
 
 FLAGGED = [
@@ -104,6 +148,10 @@ FLAGGED = [
     (table(time=lambda t: str(seconds(t) // 3600)), ["--time-unit", "h"]),
     (table(time=spelt("day %j of %Y")), ["--time-format", "day %j of %Y"]),
     (table(sep="~"), ["--delimiter", "~"]),
+    (table(time=local("America/New_York")), ["--zone", "America/New_York"]),
+    (table(time=local("Asia/Shanghai", "%F %T %Z")), ["--zone", "Asia/Shanghai"]),
+    (table(time=lambda t: str(seconds(t) // 86400 + 25569)), ["--time-format", "spreadsheet"]),
+    (table("sensor,time,price,flow_rate", row=lambda i, c: ["ab"[i % 2], *c]), ["--one-series"]),
 ]
 
 HEAD = "t,price,flow_rate\n"
@@ -121,6 +169,22 @@ REFUSED = [
     (HEAD, "no row"),
     ("", "empty"),
     ((HEAD + "1,2,3\n").encode("utf-16"), "UTF-16"),
+    (gzip.compress((HEAD + "1,2,3\n" * 99).encode())[:-12], "cut off"),
+    (b"PK\3\4" + bytes(40), "workbook"),
+    ('{"t": 1, "price": 2}\n{"t": 2, "price": 3}\n', "JSON"),
+    ("<html>\n<p>Not found</p>\n", "HTML"),
+    ("id,price,flow_rate\n1,2,3\n2,3,4\n", "give --time COLUMN"),
+    ("n,when,price,flow_rate\n1,1700000000,2,3\n2,1700000009,3,4\n", "The columns are n, when"),
+    ("Time (IST),price,flow_rate\n2024-01-01 10:00,1,2\n", "several meanings"),
+    (HEAD + "1,9ms,1\n2,8ms,1\n3,1.1s,1\n4,1.2s,1\n", "in both 'ms' and 's'"),
+    (HEAD + "".join(f"{t},ERR,1\n" for t in range(50)), "--missing"),
+    ("time,price,flow_rate\n2024-01-01,1,2,3\n2024-01-02,2,3,4\n", "name every column"),
+    (HEAD + "1,2,3\n2,2,3\nt,flow_rate,price\n3,3,2\n", ":4: a second table starts, with other"),
+    ((HEAD + "1,2,3\n2,2,3\n3,2,3\n") * 2, "--key table"),
+    ("entity_id," + HEAD + "a,1,2,3\nb,2,9,3\n", "--key entity_id"),
+    ("run," + HEAD + "".join(f"{i % 3},{i // 3},1,2\n" for i in range(30)), "--key run"),
+    ("where," + HEAD + "".join(f"{'ab'[i // 1500]},{i % 1500},1,2\n" for i in range(1600)),
+     ":1502: the file holds several series, such as 'a' and 'b'; give --key where"),
 ]
 
 
@@ -154,7 +218,44 @@ def test_flag(run, text, flags):
 
 @pytest.mark.parametrize("text, cause", REFUSED, ids=[cause for _, cause in REFUSED])
 def test_unreadable_file_names_the_cause(run, text, cause):
-    assert cause in run(text, status=1).stderr
+    said = [line for line in run(text, status=1).stderr.splitlines() if ": note: " not in line]
+    assert len(said) == 1 and cause in said[0]
+
+
+@pytest.mark.parametrize("minutes, order", [(10, str), (60, str), (25, backwards)])
+def test_each_stream_goes_through_the_hour_that_repeats(run, minutes, order):
+    times = [datetime(2023, 11, 5, 3) + timedelta(minutes=minutes * i) for i in range(30)]
+    text = order("k," + HEAD + "".join(f"{key},{local('America/New_York')(t)},1,2\n"
+                                       for t in times for key in "ab"))
+    assert "clock change" in run(text, "--key", "k", status=1).stderr
+    got = ticks(run(text, "--key", "k", "--zone", "America/New_York"))
+    assert [t for t, _ in got] == [seconds(t) * 10**9 for t in times for _ in "ab"]
+
+
+def test_a_time_that_summer_time_skips_is_refused(run):
+    done = run(HEAD + "2024-03-31 01:30,1,1\n2024-03-31 02:30,1,1\n", "--zone", "Europe/Berlin")
+    assert ":3: refused: the clocks of Europe/Berlin skipped 02:30:00" in done.stderr
+    assert "tz database" in run(HEAD, "--zone", "Europe/Berln", status=2).stderr
+
+
+def test_trades_at_one_time_and_sensors_in_their_own_columns_are_one_series(run):
+    trades = "side," + HEAD + "".join(f"{'BS'[i // 3 % 2]},{i // 3},1,2\n" for i in range(60))
+    assert len(ticks(run(trades))) == 60
+    turns = "sensor," + HEAD + "".join(f"gps,{t},1,\nmeter,{t},,2\n" for t in range(20))
+    assert len(ticks(run(turns))) == 40
+
+
+def test_tables_are_streams_and_spreading_keeps_to_its_stream(run):
+    text = HEAD + "0,1,1\n0,1,1\n4,1,1\n" + HEAD + "0,1,1\n" * 3 + "3,1,1\n" * 2
+    rows = map(json.loads, run(text, "--key", "table", "--spread").stdout.splitlines())
+    assert [(row["stream"][-1], row["t"] / 1e9) for row in rows] == [
+        ("1", 0), ("1", 2), ("1", 4), ("2", 0), ("2", 1), ("2", 2), ("2", 3), ("2", 4.5)]
+
+
+def test_rows_refused_for_one_cause_share_a_message(run):
+    done = run(HEAD + "".join(f"{t},{'x' * t if 10 <= t < 20 or t == 30 else 1},1\n"
+                              for t in range(40)))
+    assert done.stderr.count("refused: ") == 4 and "8 more like line 12: 15-21, 32" in done.stderr
 
 
 def test_ambiguity_is_settled_by_its_flag(run):

@@ -40,6 +40,8 @@ void hint_command(const char *command, const char *model, const char *file,
     hint_flag("--columns", options->columns);
     hint_flag("--time-format", options->time_format);
     hint_flag("--time-unit", options->time_unit);
+    hint_flag("--zone", options->zone);
+    printf("%s%s", options->one_series ? " --one-series" : "", options->spread ? " --spread" : "");
     hint_flag("--delimiter", options->delimiter);
     hint_flag("--decimal", options->decimal);
     for (size_t i = 0; i < options->map.count; i++)

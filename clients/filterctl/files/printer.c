@@ -1,11 +1,11 @@
 #include "clients/filterctl/files/printer.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "proto/text/csv.h"
 #include "proto/text/json.h"
+#include "proto/text/number.h"
 #include "proto/text/timestamp.h"
 
 /* One walk over a model's columns writes either their names or their values. */
@@ -86,14 +86,21 @@ static void update_header(estimate_printer *printer, const filterd_model_info *i
     memcpy(printer->hash, info->hash, sizeof printer->hash);
 }
 
+static void add_plain_cell(filterd_bytes *out, const char *text)
+{
+    filterd_bytes_append(out, ",", 1);
+    filterd_bytes_append(out, text, strlen(text));
+}
+
 static void write_csv(filterd_bytes *out, const filterd_model_info *info, const char *stream,
                       const filterd_estimate *estimate)
 {
-    char seconds[TIMESTAMP_SIZE], iso[TIMESTAMP_SIZE];
+    char text[TIMESTAMP_SIZE];
     csv_append_text(out, stream);
-    filterd_bytes_printf(out, ",%" PRIu64 ",%s,%s", estimate->seq,
-                         timestamp_format_seconds(estimate->t, seconds),
-                         timestamp_format_iso(estimate->t, iso));
+    number_format_whole(estimate->seq, text);
+    add_plain_cell(out, text);
+    add_plain_cell(out, timestamp_format_seconds(estimate->t, text));
+    add_plain_cell(out, timestamp_format_iso(estimate->t, text));
     add_numbers(&(csv_line){out, false, estimate->values}, info, estimate->alarms);
     filterd_bytes_append(out, ",", 1);
     for (unsigned bit = 0, count = 0; bit < FILTERD_FLAG_COUNT; bit++)
@@ -113,7 +120,7 @@ void printer_add(estimate_printer *printer, const filterd_model_info *info, cons
     else
         filterd_json_estimate(line, info, stream, estimate);
     filterd_bytes_append(line, "\n", 1);
-    fwrite(line->data, 1, line->size, stdout);
+    fwrite_unlocked(line->data, 1, line->size, stdout);
 }
 
 void printer_free(estimate_printer *printer)

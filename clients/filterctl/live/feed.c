@@ -1,4 +1,6 @@
-/* filterctl feed: a recording into the daemon. A row's line number is its tick's id. */
+/* filterctl feed: a recording into the daemon. A row's line number is its tick's id, so that the
+ * daemon knows the rows that it has. A file that is newest first grows at the top, so there the
+ * lines are counted from the bottom. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -21,6 +23,7 @@ typedef struct {
     filterd_bytes name;
     size_t streams; /* met so far */
     int64_t first_t, started;
+    int64_t below_last_line; /* of a file that is newest first; else 0 */
     bool any_late;
     size_t lost; /* rows that were refused through no fault of their own */
 } feeder;
@@ -35,12 +38,18 @@ static bool is_fault_of_row(const char *code)
     return false;
 }
 
+/* A line's id, or an id's line. */
+static int64_t line_or_id(const feeder *self, int64_t number)
+{
+    return self->below_last_line ? self->below_last_line - number : number;
+}
+
 static void on_refusal(void *context, const filterd_refusal *refusal)
 {
     feeder *self = context;
     self->any_late |= strcmp(refusal->code, "late") == 0;
     self->lost += !is_fault_of_row(refusal->code);
-    filterd_recording_refuse(self->recording, (int)refusal->id, refusal->message);
+    filterd_recording_refuse(self->recording, (int)line_or_id(self, refusal->id), refusal->message);
 }
 
 static bool wait_until_due(feeder *self, int64_t t, filterd_error *error)
@@ -74,6 +83,8 @@ static bool deliver_while_idle(feeder *self, filterd_error *error)
 static bool send_row(feeder *self, const filterd_row *row, filterd_error *error)
 {
     const char *stream = self->stream;
+    if (!self->below_last_line && filterd_recording_reversed(self->recording))
+        self->below_last_line = (int64_t)row->line + 1;
     if (row->key) {
         self->name.size = 0;
         filterd_bytes_printf(&self->name, "%s.%s%c", self->stream, row->key, '\0');
@@ -88,7 +99,7 @@ static bool send_row(feeder *self, const filterd_row *row, filterd_error *error)
             return false;
     }
     return (self->speed + self->rate == 0 || wait_until_due(self, row->t, error)) &&
-           filterd_client_set_id(self->client, row->line, error) &&
+           filterd_client_set_id(self->client, line_or_id(self, row->line), error) &&
            filterd_client_tick(self->client, stream, self->now ? FILTERD_NOW : row->t, row->values,
                                filterd_recording_width(self->recording), error) &&
            deliver_while_idle(self, error);
@@ -117,7 +128,8 @@ static bool summarise(const feeder *self, filterd_error *error)
         fprintf(stderr, "filterctl: most rows are older than their stream. If they were fed "
                         "before, use another name or --reset.\n");
     if (self->lost)
-        return filterd_fail(error, 0, "the daemon could not take %zu valid rows", self->lost);
+        return filterd_fail(error, 0, "the daemon could not take %zu valid row%s", self->lost,
+                            self->lost > 1 ? "s" : "");
     return counts.accepted + counts.duplicate > 0 ||
            filterd_fail(error, 0, "the daemon accepted no row");
 }
@@ -144,7 +156,7 @@ static bool feed_file(feeder *self, const json_t *model, const char *path,
         return false;
     bool ok = send_rows(self, error) && summarise(self, error);
     filterd_client_counts counts = filterd_client_count(self->client);
-    if (!ok && counts.confirmed < counts.sent)
+    if (!ok && counts.confirmed < counts.sent && counts.refused <= counts.accepted)
         filterd_error_set(error, 0,
                           "%s\nThe last %" PRIu64 " rows that were read may not be stored. To send "
                           "only what is missing, feed the same rows with --source %s%s",

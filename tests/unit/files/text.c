@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
@@ -10,7 +11,9 @@
 #include "proto/text/csv.h"
 #include "proto/text/json.h"
 #include "proto/text/number.h"
+#include "proto/text/recording.h"
 #include "proto/text/timestamp.h"
+#include "proto/text/zone.h"
 #include "tests/unit/harness.h"
 
 START_TEST(doubles_read_back_as_the_same_bits)
@@ -25,7 +28,8 @@ START_TEST(doubles_read_back_as_the_same_bits)
         if (!isnan(value) && !(filterd_number_parse(text, &back) && back == value))
             ck_abort_msg("%a became %s", value, text);
     }
-    const char *typed[] = {"0.1", "69.88083514", "25741.02", "-1e-09", "0", "1e+100"};
+    const char *typed[] = {"0.1",    "69.88083514", "25741.02",           "-1e-09", "0", "1e+100",
+                           "100000", "0.0001",      "0.30000000000000004"};
     for (size_t i = 0; i < COUNT_OF(typed); i++) {
         filterd_number_format(strtod(typed[i], NULL), text);
         ck_assert_str_eq(text, typed[i]);
@@ -76,6 +80,10 @@ START_TEST(spellings_of_one_time_agree)
         "2023-09-05 18:00:00+02",
         "20230905T160000Z",
         "20230905160000",
+        "2023-09-05 16.00.00",
+        "2023-09-05 18:00:00 +0200 CEST",
+        "2023-09-05T18:00+02:00[Europe/Berlin]",
+        "Tue Sep 05 2023 18:00:00 GMT+0200 (Central European Summer Time)",
         "5.9.2023 16:00",
         "05/09/23 4:00 PM",
         "5-Sep-2023 16:00:00,0",
@@ -116,6 +124,42 @@ START_TEST(impossible_times_are_refused)
     ck_assert(!timestamp_parse_count("1e999999999999", 1, &t));
 }
 END_TEST
+
+/* Zones with half an hour of summer time, with a skipped day, and with rules past the database. */
+START_TEST(local_times_go_back_to_the_time_that_the_c_library_made_them_from)
+{
+    const char *names[] = {"Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia"};
+    arena *pool = arena_new();
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const zone *place = zone_load(pool, names[i]);
+        ck_assert_ptr_nonnull(place);
+        setenv("TZ", names[i], 1);
+        tzset();
+        size_t repeated = 0;
+        for (time_t second = 1293840000; second < 2300000000; second += 1800) {
+            if (second == 1330000200) /* 2011, and then 2041 on */
+                second += 900000000;
+            struct tm parts;
+            int64_t local = second + localtime_r(&second, &parts)->tm_gmtoff, utc[2];
+            size_t count = zone_to_utc(place, local * DURATION_SECOND, utc);
+            int64_t t = second * DURATION_SECOND;
+            if (!count || (utc[0] != t && utc[count - 1] != t))
+                ck_abort_msg("%s at %ld", names[i], (long)second);
+            repeated += count == 2;
+        }
+        ck_assert_uint_gt(repeated, 0);
+    }
+    ck_assert_ptr_null(zone_load(pool, "Europe/../Europe/Berlin"));
+    ck_assert_ptr_null(zone_load(pool, "Europe"));
+    arena_free(pool);
+}
+END_TEST
+
+/* Programs built with the first release's header allocate these. */
+_Static_assert(sizeof(void *) != 8 || (offsetof(filterd_recording_options, missing) == 2112 &&
+                                       offsetof(filterd_recording_options, log) == 4168 &&
+                                       sizeof(filterd_recording_options) == 4176),
+               "the options of a recording keep their places");
 
 START_TEST(counts_are_exact)
 {
@@ -188,7 +232,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("text");
     TEST_CASE(suite, "json", doubles_read_back_as_the_same_bits, any_bytes_make_a_json_string);
     TEST_CASE(suite, "times", times_read_back_to_the_nanosecond, spellings_of_one_time_agree,
-              impossible_times_are_refused, counts_are_exact);
+              impossible_times_are_refused, counts_are_exact,
+              local_times_go_back_to_the_time_that_the_c_library_made_them_from);
     TEST_CASE(suite, "csv", cells_read_back_and_are_never_formulas,
               quotes_and_line_ends_read_as_the_standard_says);
     return suite;
