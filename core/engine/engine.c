@@ -44,8 +44,6 @@ void filterd_engine_free(filterd_engine *engine)
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         if (engine->work[kind])
             engine_methods(engine, kind)->work_free(engine->work[kind]);
-    filterd_bytes_free(&engine->undo);
-    filterd_bytes_free(&engine->before_late);
     filterd_model_release(engine->model);
     arena_free(engine->pool);
 }
@@ -89,6 +87,11 @@ static void finish(filterd_engine *engine, const filterd_tick *ticks, size_t cou
 static size_t run_some(filterd_engine *engine, const filterd_tick *ticks, size_t count,
                        filterd_estimate *results)
 {
+    if (engine->backlog_count) {
+        count = 1;
+        if (ticks->t >= ticks->stream->head.newest)
+            late_catch_up(engine, ticks->stream);
+    }
     admit_block(engine, ticks, count, results);
     size_t seated = engine->block.count;
     if (seated)
@@ -105,13 +108,16 @@ void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, 
 {
     assert(count <= FILTERD_MAX_BATCH);
     engine->batch = ticks;
+    engine->batch_results = results;
     for (size_t i = 1; i < count && i < ADMIT_AHEAD; i++)
         stream_prefetch(ticks[i].stream);
     for (size_t ran = 0, finished = 0; ran < count;) {
         ran += run_some(engine, ticks + ran, count - ran, results + ran);
+        while (ran == count && engine->backlog_count)
+            late_catch_up(engine, engine->backlogs->stream);
         /* A filter that defers gains from large batches; without one, finish while the data is
          * near. */
-        if (ran == count || !engine->defers) {
+        if (ran == count || !(engine->defers || engine->backlog_count)) {
             commit_flush(engine);
             finish(engine, ticks + finished, ran - finished, results + finished);
             finished = ran;

@@ -22,7 +22,9 @@ void filterd_engine_free(filterd_engine *engine);
 
 /* Runs up to FILTERD_MAX_BATCH ticks, in order; a stream may have several, though neighbours from
  * different streams are fastest. Returns one result a tick, valid until the engine's next call.
- * How ticks are split into batches never changes a bit. A refused tick changes nothing. */
+ * How ticks are split into batches never changes a bit, but for a backlog: a stream's late ticks in
+ * one batch, over 256 ticks behind, all get the law given them all. A refused tick changes nothing.
+ */
 const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,
                                            size_t count);
 

@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
-/* Ticks between snapshots where late ones may land: the most that one replays in vain. */
 enum {
-    LATE_SPACING = 32
+    /* Ticks between snapshots where late ones may land: the most that one replays in vain. */
+    LATE_SPACING = 32,
+    /* The most ticks that `late` keeps where the model gives no `history`. */
+    MOST_WITHIN_LATE = 1000000
 };
 
 typedef struct history {
@@ -76,10 +78,23 @@ static void remove_snapshot(history *h, size_t k)
     h->snapshots[h->used] = spare;
 }
 
+size_t history_late_limit(const filterd_model *model)
+{
+    const filterd_spec *spec = model->info.spec;
+    return spec->late && spec->history < 0 ? MOST_WITHIN_LATE : model->tick_limit;
+}
+
+/* The ticks that are kept however old they are: none, if they are kept only for `late`. */
+static size_t kept_by_count(const filterd_model *model)
+{
+    bool asked = model->info.spec->history >= 0 || model->info.history != model->tick_limit;
+    return asked || model->lags ? model->info.history : 0;
+}
+
 /* Elsewhere snapshots only let the start of the log go. */
 static size_t wide_spacing(const filterd_stream *stream)
 {
-    size_t half = stream->model->info.history / 2;
+    size_t half = kept_by_count(stream->model) / 2;
     return half > LATE_SPACING ? half : LATE_SPACING;
 }
 
@@ -87,22 +102,29 @@ static bool snapshot_is_due(const filterd_stream *stream, size_t position)
 {
     const history *h = stream->history;
     size_t spacing = stream->model->info.spec->late ? LATE_SPACING : wide_spacing(stream);
-    return !h->used || position - h->snapshots[h->used - 1].position >= spacing;
+    return !h->used || position >= h->snapshots[h->used - 1].position + spacing;
 }
 
-/* Thins out the snapshots that no late tick can need, then forgets ticks past the limit. */
-static void trim(filterd_stream *stream)
+/* Whether no late tick can come before a snapshot. */
+static bool is_settled(const filterd_stream *stream, const history_snapshot *snapshot)
+{
+    return (uint64_t)stream->head.newest - (uint64_t)snapshot->newest >=
+               (uint64_t)stream->model->info.spec->late ||
+           stream->history->count - snapshot->position >= history_late_limit(stream->model);
+}
+
+void history_trim(filterd_stream *stream)
 {
     history *h = stream->history;
-    const filterd_model_info *info = &stream->model->info;
     for (size_t k = 1; k + 1 < h->used; k++) {
         const history_snapshot *next = &h->snapshots[k + 1];
-        if ((uint64_t)stream->head.newest - (uint64_t)next->newest < (uint64_t)info->spec->late)
+        if (!is_settled(stream, next))
             break;
         if (next->position - h->snapshots[k - 1].position <= wide_spacing(stream))
             remove_snapshot(h, k--);
     }
-    while (h->used > 1 && h->count - h->snapshots[1].position >= info->history) {
+    while (h->used > 1 && is_settled(stream, &h->snapshots[1]) &&
+           h->count - h->snapshots[1].position >= kept_by_count(stream->model)) {
         size_t gone = h->snapshots[1].position;
         remove_snapshot(h, 0);
         for (size_t k = 0; k < h->used; k++)
@@ -117,13 +139,17 @@ static void trim(filterd_stream *stream)
     }
 }
 
-static bool add_tick(filterd_stream *stream, size_t position, int64_t t, uint64_t seq,
+bool history_reserve(filterd_stream *stream)
+{
+    stream->history->log.failed = false;
+    return filterd_bytes_reserve(&stream->history->log, record_size(stream)) != NULL;
+}
+
+static void add_tick(filterd_stream *stream, size_t position, int64_t t, uint64_t seq,
                      const double *values)
 {
     history *h = stream->history;
     size_t size = record_size(stream);
-    if (!filterd_bytes_reserve(&h->log, size))
-        return false;
     history_tick *tick = (history_tick *)history_at(stream, position);
     if (position < h->count)
         memmove((char *)tick + size, tick, (h->count - position) * size);
@@ -132,7 +158,24 @@ static bool add_tick(filterd_stream *stream, size_t position, int64_t t, uint64_
     memcpy(tick->values, values, size - sizeof *tick);
     h->log.size += size;
     h->count++;
-    return true;
+}
+
+static bool take_snapshot(history *h, size_t position, const filterd_stream *state)
+{
+    filterd_bytes *saved = add_snapshot(h, position, state->head.newest);
+    if (!saved)
+        return false;
+    saved->failed = false;
+    stream_save_live(state, saved);
+    h->used -= saved->failed;
+    return !saved->failed;
+}
+
+void history_mark(filterd_stream *stream, size_t position, const filterd_stream *state)
+{
+    /* Without it a replay only starts earlier. */
+    if (snapshot_is_due(stream, position))
+        take_snapshot(stream->history, position, state);
 }
 
 void history_append(filterd_stream *stream, int64_t t, const double *values)
@@ -140,38 +183,52 @@ void history_append(filterd_stream *stream, int64_t t, const double *values)
     if (!stream->history && !(stream->history = calloc(1, sizeof(history))))
         return;
     history *h = stream->history;
-    if (snapshot_is_due(stream, h->count)) {
-        filterd_bytes *state = add_snapshot(h, h->count, stream->head.newest);
-        if (state)
-            stream_save_live(stream, state);
-        if (!state || state->failed) {
-            history_drop(stream);
-            return;
-        }
-        trim(stream);
-    }
-    if (!add_tick(stream, h->count, t, stream->head.seq + 1, values))
+    bool due = snapshot_is_due(stream, h->count);
+    if ((due && !take_snapshot(h, h->count, stream)) || !history_reserve(stream)) {
         history_drop(stream);
+        return;
+    }
+    if (due)
+        history_trim(stream);
+    add_tick(stream, h->count, t, stream->head.seq + 1, values);
 }
 
-void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values,
-                    const filterd_bytes *before)
+void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values)
 {
     history *h = stream->history;
     h->used = (size_t)(history_before(stream, position) - h->snapshots) + 1;
-    bool kept = add_tick(stream, position, t, stream->head.seq, values);
-    /* The later snapshots are void. Without a new one, each replay would be longer than the last.
-     */
-    if (kept && snapshot_is_due(stream, position)) {
-        filterd_bytes *state = add_snapshot(h, position, history_at(stream, position - 1)->t);
-        if (state)
-            filterd_bytes_append(state, before->data, before->size);
-        kept = state && !state->failed;
+    add_tick(stream, position, t, stream->head.seq, values);
+}
+
+filterd_stream *history_restore(const filterd_model *model, const history_snapshot *snapshot)
+{
+    filterd_stream *stream = filterd_stream_new(model, NULL);
+    bytes_reader in = {snapshot->state.data, snapshot->state.size, false};
+    if (stream && stream_load_live(stream, &in))
+        return stream;
+    filterd_stream_free(stream);
+    return NULL;
+}
+
+void history_carry(filterd_stream *to, const filterd_stream *from, history_converter *convert,
+                   const void *context)
+{
+    const history *old = from->history;
+    if (!old || !to->model->info.history || !(to->history = calloc(1, sizeof(history))))
+        return;
+    history *h = to->history;
+    filterd_bytes_append(&h->log, history_at(from, 0), old->count * record_size(from));
+    h->count = old->count;
+    bool whole = !h->log.failed;
+    for (size_t k = 0; whole && k < old->used; k++) {
+        filterd_stream *state = history_restore(from->model, &old->snapshots[k]);
+        filterd_stream *converted = state ? convert(state, context) : NULL;
+        whole = converted && take_snapshot(h, old->snapshots[k].position, converted);
+        filterd_stream_free(converted);
+        filterd_stream_free(state);
     }
-    if (kept)
-        trim(stream);
-    else
-        history_drop(stream);
+    if (!whole)
+        history_drop(to);
 }
 
 void history_save(const filterd_stream *stream, filterd_bytes *out)

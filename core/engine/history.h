@@ -25,9 +25,29 @@ const history_snapshot *history_before(const filterd_stream *stream, size_t posi
 /* Keeps a tick that the stream is about to take. If memory runs out the history is dropped. */
 void history_append(filterd_stream *stream, int64_t t, const double *values);
 
-/* Keeps a late tick, which the stream has taken, at its position. `before` is the state there. */
-void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values,
-                    const filterd_bytes *before);
+/* A new stream in a snapshot's state, without a history. NULL if memory runs out. */
+filterd_stream *history_restore(const filterd_model *model, const history_snapshot *snapshot);
+
+/* The most ticks that may follow a late one. */
+size_t history_late_limit(const filterd_model *model);
+
+/* Makes room for history_insert, which keeps a late tick at its position, with the stream's seq.
+ * That voids the snapshots after it. */
+bool history_reserve(filterd_stream *stream);
+void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values);
+
+/* Takes a snapshot of `state`, as that before a position, if one is due there. */
+void history_mark(filterd_stream *stream, size_t position, const filterd_stream *state);
+
+/* Forgets what is no longer needed, which changes positions. */
+void history_trim(filterd_stream *stream);
+
+/* Gives a stream the ticks that another has kept, with each snapshot as `convert` makes it anew
+ * from the old one. If that gives NULL, or memory runs out, the stream is left without a history.
+ */
+typedef filterd_stream *history_converter(const filterd_stream *state, const void *context);
+void history_carry(filterd_stream *to, const filterd_stream *from, history_converter *convert,
+                   const void *context);
 
 void history_drop(filterd_stream *stream);
 

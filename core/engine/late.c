@@ -1,40 +1,44 @@
-/* Puts a late tick in its place, by replaying the stream from a snapshot before it. */
+/* Puts late ticks in their places, by replaying a copy of the stream from a snapshot before them.
+ *
+ * The copy stops just after a late tick, so that the next one of a backlog can go on from there. It
+ * then catches up with the newest tick, and the stream takes its state. */
+
+#include <math.h>
 
 #include "core/engine/work.h"
 
+/* A tick with at most this many after it catches up at once, so its estimate does not depend on how
+ * ticks are batched. Those further behind share one catching up, at the end of their batch. */
+#define SHARED_BEYOND 256
+
+static const char NO_MEMORY[] = "there is no memory to recompute the stream";
+
+/* After all kept ticks that are not later than t. */
 static size_t position_for(const filterd_stream *stream, int64_t t)
 {
-    size_t position = history_count(stream);
-    while (position && history_at(stream, position - 1)->t > t)
-        position--;
-    return position;
+    size_t low = 0, high = history_count(stream);
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (history_at(stream, middle)->t > t)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
 }
 
-static const char *why_too_late(const filterd_stream *stream, int64_t t)
+static const char *why_too_late(const filterd_stream *stream, int64_t t, size_t position)
 {
     uint64_t allowed = (uint64_t)stream->model->info.spec->late;
     if (!allowed)
         return "its time is before the stream's newest, and the model has no `late`";
     if ((uint64_t)stream->head.newest - (uint64_t)t > allowed)
         return "its time is further behind the stream's newest than the model's `late`";
-    size_t position = position_for(stream, t), later = history_count(stream) - position;
-    if (!later || later > stream->model->tick_limit || history_before(stream, position)->newest > t)
+    size_t later = history_count(stream) - position;
+    if (!later || later > history_late_limit(stream->model) ||
+        history_before(stream, position)->newest > t)
         return "the stream's history does not reach back to its time";
     return NULL;
-}
-
-static bool restore(filterd_stream *stream, const filterd_bytes *state)
-{
-    bytes_reader in = {state->data, state->size, false};
-    return stream_load_live(stream, &in);
-}
-
-static bool save(const filterd_stream *stream, filterd_bytes *state)
-{
-    state->size = 0;
-    state->failed = false;
-    stream_save_live(stream, state);
-    return !state->failed;
 }
 
 void late_replay(filterd_engine *engine, filterd_stream *stream, const history_tick *kept,
@@ -44,79 +48,135 @@ void late_replay(filterd_engine *engine, filterd_stream *stream, const history_t
     block_run_alone(engine, &tick, out);
 }
 
-/* Leaves in out the newest tick's new estimate, or a refusal, and in own the late tick's. */
-static void recompute(filterd_engine *engine, const filterd_tick *tick, size_t position,
-                      filterd_estimate *own, filterd_estimate *out)
+/* Moves the copy on to just before a position, making anew the snapshots that became void. */
+static void advance(filterd_engine *engine, late_backlog *backlog, size_t position)
 {
-    filterd_stream *stream = tick->stream;
     const filterd_model_info *info = &engine->model->info;
-    const history_snapshot *snapshot = history_before(stream, position);
-    filterd_estimate *unwanted = &engine->results[FILTERD_MAX_BATCH];
-    size_t newest = history_count(stream) - 1;
     /* Alarms on a learned filter's mean need its estimates all the way. */
-    engine_mode between = info->alarms && !info->has_reference ? RUN_REPLAY : RUN_REPLAY_QUIET;
-    if (!restore(stream, &snapshot->state))
-        return;
-    engine->mode = between;
-    for (size_t i = snapshot->position; i < position; i++)
-        late_replay(engine, stream, history_at(stream, i), unwanted);
-    if (!save(stream, &engine->before_late))
-        return;
+    engine->mode = info->alarms && !info->has_reference ? RUN_REPLAY : RUN_REPLAY_QUIET;
+    for (; backlog->position < position; backlog->position++) {
+        late_replay(engine, backlog->copy, history_at(backlog->stream, backlog->position),
+                    &engine->results[FILTERD_MAX_BATCH]);
+        history_mark(backlog->stream, backlog->position + 1, backlog->copy);
+    }
     engine->mode = RUN_REPLAY;
-    block_run_alone(engine, tick, own);
-    commit_flush(engine);
-    admit_refuse(out, own->status, own->cause);
-    if (own->status != FILTERD_ACCEPTED)
-        return;
-    engine->mode = between;
-    for (size_t i = position; i < newest; i++)
-        late_replay(engine, stream, history_at(stream, i), unwanted);
-    engine->mode = RUN_REPLAY;
-    late_replay(engine, stream, history_at(stream, newest), out);
-    commit_flush(engine);
 }
 
-/* The laws are the newest tick's, but the readings, their scores and their flags the late one's. So
- * every reading is reported once, and alarms on `nis` see it. */
-static void show_own_readings(filterd_engine *engine, const filterd_estimate *own,
-                              filterd_estimate *out, filterd_stream *stream)
+/* A late tick's estimate has the newest tick's time and laws, but its own readings, their scores
+ * and their flags. So every reading is reported once, and alarms on `nis` see it. */
+static void show_newest(const filterd_model_info *info, filterd_estimate *newest,
+                        filterd_estimate *out)
 {
-    const filterd_model_info *info = &engine->model->info;
-    const uint32_t flags = FILTERD_FLAG_OUTLIER | FILTERD_FLAG_SHIFT | FILTERD_FLAG_SAME_TIME;
-    out->flags = (out->flags & ~flags) | (own->flags & flags) | FILTERD_FLAG_LATE;
-    memcpy(out->values, own->values, info->channels * sizeof(double));
+    const uint32_t own = FILTERD_FLAG_OUTLIER | FILTERD_FLAG_SHIFT | FILTERD_FLAG_SAME_TIME;
+    memcpy(newest->values, out->values, info->channels * sizeof(double));
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         size_t at = info->layout.engine[kind].innovation;
         if (at)
-            memcpy(out->values + at, own->values + at, (info->channels + 2) * sizeof(double));
+            memcpy(newest->values + at, out->values + at, (info->channels + 2) * sizeof(double));
     }
-    if (info->alarms && !(out->flags & FILTERD_FLAG_WAITING))
-        out->alarms = stream->head.alarms =
-            outputs_alarms(engine, out, stream->head.spilled, stream->head.alarms);
+    memcpy(out->values, newest->values, info->layout.size * sizeof(double));
+    out->flags = (newest->flags & ~own) | (out->flags & own) | FILTERD_FLAG_LATE;
+    out->engines = newest->engines;
+    out->t = newest->t;
+}
+
+/* Completes the stream and its late ticks' estimates, and closes the backlog. */
+static void catch_up(filterd_engine *engine, late_backlog *backlog)
+{
+    const filterd_model_info *info = &engine->model->info;
+    filterd_stream *stream = backlog->stream;
+    const stream_head before = stream->head;
+    filterd_estimate *newest = &engine->results[FILTERD_MAX_BATCH + 1];
+    advance(engine, backlog, history_count(stream) - 1);
+    late_replay(engine, backlog->copy, history_at(stream, backlog->position), newest);
+    commit_flush(engine);
+    engine->mode = RUN_LIVE;
+    if (newest->status != FILTERD_ACCEPTED) { /* a late input has left it without a value */
+        *newest = (filterd_estimate){
+            .t = before.newest, .flags = FILTERD_FLAG_WAITING, .values = newest->values};
+        for (size_t i = 0; i < info->layout.size; i++)
+            newest->values[i] = NAN;
+    }
+    stream_take_live(stream, backlog->copy);
+    stream->head.seq = before.seq;
+    stream->head.newest = before.newest;
+
+    uint64_t alarms = before.alarms, replayed = stream->head.alarms;
+    for (size_t i = backlog->first; i <= backlog->last; i++) {
+        filterd_estimate *out = &engine->batch_results[i];
+        if (engine->batch[i].stream != stream || out->status != FILTERD_ACCEPTED)
+            continue;
+        show_newest(info, newest, out);
+        out->alarms = out->flags & FILTERD_FLAG_WAITING
+                          ? alarms
+                          : outputs_alarms(engine, out, stream->head.spilled, replayed);
+        out->alarms_changed = out->alarms ^ alarms;
+        alarms = out->alarms;
+    }
+    stream->head.alarms = alarms;
+    history_trim(stream);
+    filterd_stream_free(backlog->copy);
+    *backlog = engine->backlogs[--engine->backlog_count];
+}
+
+static late_backlog *find_backlog(filterd_engine *engine, const filterd_stream *stream)
+{
+    for (size_t i = 0; i < engine->backlog_count; i++)
+        if (engine->backlogs[i].stream == stream)
+            return &engine->backlogs[i];
+    return NULL;
+}
+
+void late_catch_up(filterd_engine *engine, const filterd_stream *stream)
+{
+    late_backlog *backlog = find_backlog(engine, stream);
+    if (backlog)
+        catch_up(engine, backlog);
+}
+
+/* Gives the backlog a copy from the last snapshot before a position, unless it has one as near. */
+static bool start_before(late_backlog *backlog, size_t position)
+{
+    const history_snapshot *snapshot = history_before(backlog->stream, position);
+    if (backlog->copy && backlog->position >= snapshot->position && backlog->position <= position)
+        return true;
+    filterd_stream *copy = history_restore(backlog->stream->model, snapshot);
+    if (!copy)
+        return false;
+    filterd_stream_free(backlog->copy);
+    backlog->copy = copy;
+    backlog->position = snapshot->position;
+    return true;
 }
 
 void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out)
 {
     filterd_stream *stream = tick->stream;
-    const char *cause = why_too_late(stream, tick->t);
+    size_t position = position_for(stream, tick->t), index = (size_t)(tick - engine->batch);
+    const char *cause = why_too_late(stream, tick->t, position);
     if (cause) {
         admit_refuse(out, FILTERD_REFUSED_LATE, cause);
         return;
     }
-    admit_refuse(out, FILTERD_REFUSED_MEMORY, "there is no memory to recompute the stream");
-    if (!save(stream, &engine->undo))
+    late_backlog fresh = {.stream = stream, .first = index}, *open = find_backlog(engine, stream);
+    late_backlog *backlog = open ? open : &fresh;
+    admit_refuse(out, FILTERD_REFUSED_MEMORY, NO_MEMORY);
+    if (!history_reserve(stream) || !start_before(backlog, position))
         return;
-    stream_head before = stream->head;
-    size_t position = position_for(stream, tick->t);
-    filterd_estimate *own = &engine->results[FILTERD_MAX_BATCH + 1];
-    recompute(engine, tick, position, own, out);
+    advance(engine, backlog, position);
+    block_run_alone(engine, &(filterd_tick){backlog->copy, tick->t, tick->values}, out);
     engine->mode = RUN_LIVE;
     if (out->status != FILTERD_ACCEPTED) {
-        restore(stream, &engine->undo);
+        filterd_stream_free(fresh.copy);
         return;
     }
-    show_own_readings(engine, own, out, stream);
-    out->seq = stream->head.seq = before.seq + 1;
-    out->alarms_changed = out->alarms ^ before.alarms;
-    history_insert(stream, position, tick->t, tick->values, &engine->before_late);
+
+    out->seq = ++stream->head.seq;
+    history_insert(stream, position, tick->t, tick->values);
+    history_mark(stream, ++backlog->position, backlog->copy);
+    backlog->last = index;
+    if (!open)
+        engine->backlogs[engine->backlog_count++] = fresh;
+    if (history_count(stream) - (position + 1) <= SHARED_BEYOND)
+        late_catch_up(engine, stream);
 }

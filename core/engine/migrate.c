@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/engine/state.h"
+#include "core/engine/history.h"
 #include "core/path/feature.h"
 
 static bool same(filterd_text a, filterd_text b)
@@ -175,9 +175,16 @@ static void start_again(filterd_stream *stream)
     stream->head.rank = 0;
 }
 
-filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
-                                       const char *key)
+typedef struct {
+    const filterd_model *model;
+    const char *key;
+} destination;
+
+/* All but the history. */
+static filterd_stream *migrate_live(const filterd_stream *stream, const destination *to)
 {
+    const filterd_model *model = to->model;
+    const char *key = to->key;
     filterd_stream *next = filterd_stream_new(model, key);
     if (!next)
         return NULL;
@@ -209,5 +216,34 @@ filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filte
         }
     carry_filters(next, stream);
     next->head.phase = lacks_a_value(next) ? PHASE_RESUMING : PHASE_RUNNING;
+    return next;
+}
+
+/* A snapshot that would start again is of no use. */
+static filterd_stream *migrate_snapshot(const filterd_stream *state, const void *context)
+{
+    filterd_stream *next = migrate_live(state, context);
+    if (!next || next->head.phase == state->head.phase)
+        return next;
+    filterd_stream_free(next);
+    return NULL;
+}
+
+static bool same_fields(const filterd_texts *old, const filterd_texts *new)
+{
+    for (size_t i = 0; old->count == new->count &&i < new->count; i++)
+        if (!same(old->items[i], new->items[i]))
+            return false;
+    return old->count == new->count;
+}
+
+filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
+                                       const char *key)
+{
+    const destination to = {model, key};
+    filterd_stream *next = migrate_live(stream, &to);
+    if (next && next->head.phase == PHASE_RUNNING &&
+        same_fields(&stream->model->info.spec->fields, &model->info.spec->fields))
+        history_carry(next, stream, migrate_snapshot, &to);
     return next;
 }

@@ -85,15 +85,14 @@ static bool smooth_history(filterd_engine *engine, const filterd_stream *stream,
 {
     const filterd_model *model = engine->model;
     size_t end = history_count(stream);
+    const history_snapshot *snapshot = history_before(stream, first);
     replay r = {.engine = engine,
-                .copy = filterd_stream_new(model, NULL),
+                .copy = history_restore(model, snapshot),
                 .estimates = estimates,
                 .record_size = sizeof(tick_record) + model->path.size * sizeof(double)};
     r.records = calloc(end - first, r.record_size);
     const void **notes = calloc(end - first, sizeof *notes);
-    const history_snapshot *snapshot = history_before(stream, first);
-    bytes_reader in = {snapshot->state.data, snapshot->state.size, false};
-    bool ready = r.copy && r.records && notes && stream_load_live(r.copy, &in);
+    bool ready = r.copy && r.records && notes;
     if (ready) {
         engine->mode = RUN_REPLAY_QUIET;
         for (size_t i = snapshot->position; i < first; i++)

@@ -69,5 +69,8 @@ static inline void stream_prefetch(const filterd_stream *stream)
 void stream_save_live(const filterd_stream *stream, filterd_bytes *out);
 bool stream_load_live(filterd_stream *stream, bytes_reader *in);
 
+/* Gives a stream what filtering needs from another of its model, which is then only fit to free. */
+void stream_take_live(filterd_stream *stream, filterd_stream *from);
+
 /* Takes the spill over, and frees the one before. It may be NULL. */
 void stream_set_spill(filterd_stream *stream, filter_spill *spill);

@@ -127,6 +127,19 @@ void stream_set_spill(filterd_stream *stream, filter_spill *spill)
     stream->head.spilled = spill != NULL;
 }
 
+void stream_take_live(filterd_stream *stream, filterd_stream *from)
+{
+    stream->head = from->head;
+    memcpy(stream->data, from->data, stream->model->stream.last * sizeof(double));
+    for (size_t i = 0; i < stream->model->lags; i++) {
+        lag_line own = stream->lags[i];
+        stream->lags[i] = from->lags[i];
+        from->lags[i] = own;
+    }
+    stream_set_spill(stream, from->spill);
+    from->spill = NULL;
+}
+
 void stream_save_live(const filterd_stream *stream, filterd_bytes *out)
 {
     filterd_bytes_append(out, &stream->head, sizeof stream->head);

@@ -31,8 +31,8 @@ void filterd_stream_reset(filterd_stream *stream);
 
 /* A new stream that goes on from this one under another model: the estimate is kept if the names of
  * states and channels are, or else the next tick is flagged `reset`. A feature is kept if its name,
- * kind and channel are, or else it starts from the channel's last value. The old stream is left as
- * it is. NULL if memory runs out. */
+ * kind and channel are, or else it starts from the channel's last value. With the estimate goes the
+ * history, if the fields are the same. The old stream is left as it is. NULL if memory runs out. */
 filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
                                        const char *key);
 

@@ -15,6 +15,13 @@ typedef enum {
     RUN_REPLAY_QUIET /* and no estimate is wanted */
 } engine_mode;
 
+/* A stream's late ticks in one batch, while their estimates wait for it to catch up. */
+typedef struct {
+    filterd_stream *stream, *copy;
+    size_t position;    /* in the history: the copy has had the ticks before it */
+    size_t first, last; /* in the batch */
+} late_backlog;
+
 struct filterd_engine {
     filter_block block;        /* first, so that block->load finds the engine */
     const filterd_tick *ticks; /* seat k's is ticks[k] */
@@ -34,12 +41,14 @@ struct filterd_engine {
 
     filterd_estimate *results; /* FILTERD_MAX_BATCH, and two more for replays */
     const filterd_tick *batch;
+    filterd_estimate *batch_results;
     engine_tap *tap;
     void *tap_context;
 
     double *w2_work;
     double *forecasts[FILTERD_ENGINES];
-    filterd_bytes undo, before_late;
+    size_t backlog_count;
+    late_backlog backlogs[FILTERD_MAX_BATCH];
 };
 
 static inline const filter_methods *engine_methods(const filterd_engine *engine, size_t kind)
@@ -116,8 +125,12 @@ uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, boo
 
 /* --- late.c --- */
 
-/* Deals with a tick from before its stream's newest. */
+/* Deals with a tick of the batch that is before its stream's newest. It may leave a backlog open.
+ */
 void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
+
+/* Closes the stream's backlog, if it has one. Only then may it take a tick that is not late. */
+void late_catch_up(filterd_engine *engine, const filterd_stream *stream);
 
 /* Runs a kept tick again, on this stream, in the engine's present mode. */
 void late_replay(filterd_engine *engine, filterd_stream *stream, const history_tick *kept,

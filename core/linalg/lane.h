@@ -65,6 +65,8 @@ LANE_INLINE bool lane_any(lane_mask mask)
 {
 #if LANES == 4 && defined(__AVX2__)
     return __builtin_ia32_movmskpd256((lane)mask) != 0;
+#elif LANES == 8 && defined(__AVX512DQ__)
+    return __builtin_ia32_cvtq2mask512((long long __attribute__((vector_size(64))))mask) != 0;
 #else
     int64_t any = 0;
     for (int i = 0; i < LANES; i++)

@@ -7,14 +7,9 @@
 
 #include "core/base/bytes.h"
 #include "core/base/rng.h"
+#include "core/model/block_size.h"
 #include "core/model/model.h"
 #include "core/model/program.h"
-
-/* The most ticks in a block: a multiple of every SIMD width. */
-#define FILTER_BLOCK 32
-
-typedef uint32_t seat_set; /* bit k is seat k */
-_Static_assert(FILTER_BLOCK <= 32, "a seat_set holds a block");
 
 /* State of varying size that the reference filter keeps in a stream for a while. It is one block
  * from malloc, which the engine stores, copies and frees. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/cpu.h"
-#include "core/model/filter.h"
+#include "core/model/block_size.h"
 #include "core/model/system.h"
 
 /* Larger states gain more from vectors along a row than across streams. */

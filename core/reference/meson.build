@@ -3,8 +3,8 @@ core_sources += files('careful.c', 'draw.c', 'lanes.c', 'prior.c', 'readings.c',
 
 lanes_source = files('kernel.c')
 lanes_widths = {'portable': 2, 'avx2': 4, 'avx512': 8}
-# Tracking variables through unrolled code would be most of the compile time.
-lanes_args = ['-ffp-contract=fast', '-g1']
+# Debug information for unrolled code would be most of the compile time.
+lanes_args = ['-ffp-contract=fast', '-g0']
 lanes_tuned = get_option('b_sanitize') == 'none'
 lanes_args += lanes_tuned ? ['-O3'] : ['-DLANES_UNROLLED=0']
 
