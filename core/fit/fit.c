@@ -15,9 +15,11 @@
 #define ROUGH_TOLERANCE 0.05
 #define DIGITS 6
 #define ROUGH_DIGITS 3
-#define RESTARTS 6
-#define FAR_GAIN 2.0     /* nats a tick that show a start to be in the wrong units */
-#define STILL_RISING 0.5 /* nats in the last round, where the search has run out of rounds */
+#define LEAST_RESTARTS 2
+#define MOST_RESTARTS 8
+#define RESTART_BUDGET 5e4 /* a restart costs about ticks x parameters^2 of it */
+#define FAR_GAIN 2.0       /* nats a tick that show a start to be in the wrong units */
+#define STILL_RISING 0.5   /* nats in the last round, where the search has run out of rounds */
 #define SAMPLE_TICKS ((size_t)4000) /* are searched first, where a recording has many more */
 #define SAMPLE_STREAMS 16           /* share them */
 
@@ -48,6 +50,7 @@ typedef struct {
     likelihood data; /* that is being searched */
     size_t scored;   /* of its ticks, at the start */
     double best;
+    survey start; /* of all the ticks */
 } fit_state;
 
 void fit_report(const fit_progress *progress, const char *format, ...)
@@ -130,12 +133,27 @@ static void survey_tick(void *context, const filterd_series *series, size_t tick
     }
 }
 
-/* At the result's values. */
-static bool take_survey(const fit_state *fit, const likelihood *data, survey *out,
-                        filterd_error *error)
+static bool take_survey(const fit_state *fit, const likelihood *data, const double *values,
+                        survey *out, filterd_error *error)
 {
     *out = (survey){.steps = fit->bounds.steps, .sharpest = -INFINITY};
-    return likelihood_visit(data, fit->out->values, survey_tick, out, error);
+    return likelihood_visit(data, values, survey_tick, out, error);
+}
+
+static bool has_collapsed(const fit_state *fit, const survey *seen)
+{
+    return seen->sharpest > 0 && seen->sharpest > fit->start.sharpest + COLLAPSED_GAIN;
+}
+
+static bool unbounded(void *context, const double *x)
+{
+    const fit_state *fit = context;
+    double values[FILTERD_MAX_PARAMS];
+    survey seen;
+    memcpy(values, fit->out->values, fit->spec->param_count * sizeof *values);
+    for (size_t i = 0; i < fit->out->size; i++)
+        values[fit->out->index[i]] = x[i];
+    return take_survey(fit, &fit->data, values, &seen, NULL) && has_collapsed(fit, &seen);
 }
 
 /* Finds the bounds, and puts the start within them. */
@@ -186,7 +204,7 @@ static void round_values(fit_state *fit, const maximise_problem *problem, double
         memcpy(x, rounded, fit->out->size * sizeof *x);
 }
 
-/* Moves the result's values to the maximum, and returns what the last round gained. */
+/* Moves the result's values to the maximum, and returns what maximise does. */
 static double search(fit_state *fit, const likelihood *data, size_t scored, maximise_scan scan,
                      bool rough)
 {
@@ -201,16 +219,20 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
     fit->data = *data;
     fit->scored = scored;
     fit->best = -INFINITY;
+    /* Short recordings are the likeliest to have several peaks, and the cheapest to search. */
+    double affordable = RESTART_BUDGET / (double)(scored * out->size * out->size);
+    int restarts = (int)fmin(fmax(affordable, LEAST_RESTARTS), MOST_RESTARTS);
     maximise_problem problem = {
         .size = fit->out->size,
         .min = min,
         .max = max,
         .loglik = objective,
+        .unbounded = unbounded,
         .context = fit,
         .tolerance = rough ? ROUGH_TOLERANCE : TOLERANCE,
         .scan = scan,
         .far_gain = FAR_GAIN * (double)scored,
-        .restarts = scan == MAXIMISE_SCAN_ALL && !fit->options->log_prior ? RESTARTS : 0,
+        .restarts = scan == MAXIMISE_SCAN_ALL && !fit->options->log_prior ? restarts : 0,
         .jumps = fit->spec->gate.line != 0};
     double gain = maximise(&problem, x, spread, rough ? NULL : out->covariance);
     for (size_t i = 0; i < fit->out->size; i++) {
@@ -223,13 +245,13 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
     round_values(fit, &problem, x, spread);
     for (size_t i = 0; i < fit->out->size; i++)
         out->values[fit->out->index[i]] = x[i];
-    out->converged = gain < problem.tolerance;
+    out->converged = !gain;
     return gain;
 }
 
 /* Searches the first ticks of a long recording, and keeps their maximum as the start if it suits
  * all the ticks better. */
-static bool start_from_sample(fit_state *fit, const likelihood *data, const survey *start)
+static bool start_from_sample(fit_state *fit, const likelihood *data)
 {
     filterd_series first[SAMPLE_STREAMS];
     likelihood sample = {data->spec, first,
@@ -247,7 +269,7 @@ static bool start_from_sample(fit_state *fit, const likelihood *data, const surv
     memcpy(kept, values, fit->spec->param_count * sizeof *kept);
     search(fit, &sample, sum.scored, MAXIMISE_SCAN_ALL, true);
     likelihood_at(data, values, 1, &sum);
-    if (sum.scored >= start->sum.scored && sum.loglik >= start->sum.loglik)
+    if (sum.scored >= fit->start.sum.scored && sum.loglik >= fit->start.sum.loglik)
         return true;
     memcpy(values, kept, fit->spec->param_count * sizeof *kept);
     return false;
@@ -302,7 +324,8 @@ static void explain_held(const fit_state *fit)
 static bool fit_checked(fit_state *fit, const likelihood *data, filterd_error *error)
 {
     const fit_options *options = fit->options;
-    survey start, end;
+    const likelihood_sum *start = &fit->start.sum;
+    survey end;
     if (!fit->out->size)
         return filterd_fail(error, 0,
                             "no parameter is marked for fitting; write it as "
@@ -311,33 +334,32 @@ static bool fit_checked(fit_state *fit, const likelihood *data, filterd_error *e
         return filterd_fail(error, fit->spec->params[fit->out->index[MAXIMISE_MAX_SIZE]].name.line,
                             "at most %d parameters can be fitted", MAXIMISE_MAX_SIZE);
     set_up(fit, data);
-    if (!take_survey(fit, data, &start, error))
+    if (!take_survey(fit, data, fit->out->values, &fit->start, error))
         return false;
-    if (start.sum.scored <= fit->out->size)
+    if (start->scored <= fit->out->size)
         return filterd_fail(error, 0,
                             "only %zu ticks have a likelihood at the starting values, which is too "
                             "few to fit %zu parameters; `filterctl run` shows each tick's",
-                            start.sum.scored, fit->out->size);
-    if (!isfinite(start.sum.loglik))
+                            start->scored, fit->out->size);
+    if (!isfinite(start->loglik))
         return filterd_fail(error, 0,
                             "the likelihood is 0 at the starting values; try larger noises");
 
-    bool near = options->near ||
-                (start.sum.scored > 2 * SAMPLE_TICKS && start_from_sample(fit, data, &start));
+    bool near = options->near || (start->scored > 2 * SAMPLE_TICKS && start_from_sample(fit, data));
     maximise_scan scan = !near            ? MAXIMISE_SCAN_ALL
                          : options->rough ? MAXIMISE_SCAN_NONE
                                           : MAXIMISE_SCAN_FLAT;
-    double gain = search(fit, data, start.sum.scored, scan, options->rough);
-    if (!take_survey(fit, data, &end, error))
+    double gain = search(fit, data, start->scored, scan, options->rough);
+    if (!take_survey(fit, data, fit->out->values, &end, error))
         return false;
-    if (end.sharpest > 0 && end.sharpest > start.sharpest + COLLAPSED_GAIN)
+    if (isinf(gain) || has_collapsed(fit, &end))
         return fail_collapsed(fit, &end, error);
     if (gain > STILL_RISING)
         return filterd_fail(error, 0,
                             "the likelihood may have no maximum: at %.4f it was still rising. Give "
                             "the parameters a `min` and a `max`, or fit fewer",
                             end.sum.loglik);
-    fit->out->start_loglik = start.sum.loglik;
+    fit->out->start_loglik = start->loglik;
     fit->out->loglik = end.sum.loglik;
     fit->out->scored = end.sum.scored;
     fit->out->outliers = end.outliers;

@@ -20,8 +20,18 @@
 #define MAX_WIDTH 1.0    /* where the likelihood is flat */
 #define WIDTH_TRIES 12
 #define GRADIENT_STEP 1e-4 /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
-#define HESSIAN_STEP 0.05  /* in widths; a whole one is taken where the likelihood jumps */
-#define SCAN_POINTS 64     /* powers of ten: variances of data in units of 1e-15 to 1e15 */
+#define HESSIAN_STEP 0.05  /* in widths */
+#define JUMP_STEP                                                                                  \
+    4.0 /* widths: where the likelihood jumps, its curvature shows only over these                 \
+         */
+#define JUMP_TOLERANCE                                                                             \
+    0.1                /* nats: to gain less would only be to creep up to the edge of a jump       \
+                        */
+#define SCAN_POWERS 32 /* of ten: variances of data in units of 1e-15 to 1e15 */
+#define SCAN_BATCH 4
+#define SCAN_LEVEL 0.1       /* nats that a power of ten may lose on level ground */
+#define SCAN_FROM_BOUND 1e-8 /* of its scale: where a parameter on its bound starts a scan */
+#define SCAN_ROUNDING 1e-12  /* of a log-likelihood, which is huge at a start in the wrong units */
 #define MAX_SCANS 6
 #define RESTART_TOLERANCE 0.1 /* nats: enough to tell one peak from another */
 #define FLAT_CURVATURE 1e-5   /* an eigenvalue below this, in widths, is rounding */
@@ -38,6 +48,11 @@ typedef struct {
     double centre[MAXIMISE_MAX_SIZE];  /* of this round */
     double width[MAXIMISE_MAX_SIZE];   /* a step of z that loses about half a nat */
 } search;
+
+typedef struct {
+    double x, loglik; /* the best point of a scan */
+    double edge;      /* where its latest walk began to lose; NaN if it never did */
+} scan_point;
 
 /* With a bound, x = bound +- scale sinh(z)^2: logarithmic far from it, so that a start may be wrong
  * by orders of magnitude, yet reaching it at z = 0, so that the search cannot stall short of it. A
@@ -113,20 +128,21 @@ static void keep_if_best(search *s, const double *z, size_t i, double by, double
 /* The probes also lead away from a saddle, such as a start on a bound. */
 static void measure_widths(search *s)
 {
-    double from[MAXIMISE_MAX_SIZE], middle = s->best;
+    double from[MAXIMISE_MAX_SIZE], middle = s->best, reach = s->problem->jumps ? JUMP_STEP : 1;
     bool settled[MAXIMISE_MAX_SIZE] = {false};
     memcpy(from, s->z, s->n * sizeof *from);
     for (int tries = 0; tries < WIDTH_TRIES; tries++) {
         for (size_t i = 0; i < s->n; i++)
             for (int side = 1; !settled[i] && side >= -1; side -= 2)
-                queue_moved(s, from, i, side * s->width[i]);
+                queue_moved(s, from, i, side * fmin(reach * s->width[i], MAX_WIDTH));
         const double *value = evaluate(s);
         for (size_t i = 0; i < s->n; i++) {
             if (settled[i])
                 continue;
-            double width = s->width[i], bend = fabs(value[0] + value[1] - 2 * middle);
-            keep_if_best(s, from, i, width, *value++);
-            keep_if_best(s, from, i, -width, *value++);
+            double width = s->width[i], step = fmin(reach * width, MAX_WIDTH);
+            double bend = fabs(value[0] + value[1] - 2 * middle) * pow(width / step, 2);
+            keep_if_best(s, from, i, step, *value++);
+            keep_if_best(s, from, i, -step, *value++);
             double factor = isfinite(bend) ? fmin(fmax(1 / sqrt(bend), 0.02), 10) : 0.2;
             s->width[i] = fmin(width * factor, MAX_WIDTH);
             settled[i] = s->width[i] > width / 2 && s->width[i] < width * 2;
@@ -193,10 +209,11 @@ static bool is_free(const search *s, size_t i)
     return isinf(s->problem->min[i]) && isinf(s->problem->max[i]);
 }
 
-/* Climbs until a round gains less than the tolerance, and returns what the last one gained. */
+/* Climbs until a round gains less than the tolerance, and returns 0. If the rounds run out first,
+ * it returns what the last one gained. */
 static double search_locally(search *s)
 {
-    double gain = INFINITY, tolerance = s->tolerance;
+    double gain = INFINITY, tolerance = fmax(s->tolerance, s->problem->jumps ? JUMP_TOLERANCE : 0);
     for (int round = 0; gain >= tolerance && round < MAX_ROUNDS; round++) {
         double before = s->best;
         for (size_t i = 0; i < s->n; i++)
@@ -208,40 +225,74 @@ static double search_locally(search *s)
         if (s->best - probed < probed - before && probed - before > tolerance)
             climb(s, NLOPT_LN_NELDERMEAD, STEPS_A_ROUND * (int)s->n);
         gain = s->best - before;
+        double x[MAXIMISE_MAX_SIZE];
+        for (size_t i = 0; i < s->n; i++)
+            x[i] = to_x(s, i, s->z[i]);
+        if (round && gain > 1 && s->problem->unbounded &&
+            s->problem->unbounded(s->problem->context, x))
+            return INFINITY;
     }
-    return gain;
+    return gain < tolerance ? 0 : gain;
 }
 
-/* Tries a parameter at powers of ten from its bound, or either side of 0 if it has none. Moves it
- * to the best of them if that gains more than `least`. */
-static bool scan(search *s, size_t i, double least)
+/* Tries a parameter at `from` + distance x ratio^k, for k = 1, 2 and so on, while the likelihood
+ * rises. Away from `from` it also crosses level ground, where the parameter is still too small to
+ * matter. It goes no further, since absurd variances are slow to filter. Keeps the best in *top. */
+static void walk(search *s, size_t i, double from, double distance, double ratio, scan_point *top)
 {
     const maximise_problem *p = s->problem;
-    double x = to_x(s, i, s->z[i]), from = is_free(s, i) ? 0 : s->origin[i];
-    size_t signs = is_free(s, i) ? 2 : 1, best = 0;
-    for (size_t k = 0; k < SCAN_POINTS; k++) {
-        int power = (int)(k / signs) - (int)(SCAN_POINTS / signs / 2);
-        double value = from + (k % signs ? -1 : 1) * s->scale[i] * pow(10, power);
-        if (value > p->min[i] && value < p->max[i] && value != x)
-            queue(s, s->z)[i] = value;
-    }
-    size_t count = s->count;
-    const double *values = evaluate(s);
-    /* Of points that are as good as each other, the nearest in size is taken. */
-    double top = -INFINITY, nearest = INFINITY;
-    for (size_t k = 0; k < count; k++)
-        top = fmax(top, values[k]);
-    if (!(top - s->best > least))
-        return false;
-    for (size_t k = 0; k < count; k++) {
-        double distance = fabs(log(fabs((s->points[k * s->n + i] - from) / s->scale[i])));
-        if (values[k] >= top - least / 2 && distance < nearest) {
-            nearest = distance;
-            best = k;
+    double before = s->best;
+    top->edge = NAN;
+    for (int k = 0; k < SCAN_POWERS;) {
+        for (int end = k + SCAN_BATCH; k < end; k++) {
+            double x = from + (distance *= ratio);
+            if (x > p->min[i] && x < p->max[i])
+                queue(s, s->z)[i] = x;
+        }
+        size_t count = s->count;
+        const double *values = evaluate(s);
+        for (size_t j = 0; j < count; j++) {
+            double least = s->tolerance + SCAN_ROUNDING * fabs(before);
+            double x = s->points[j * s->n + i];
+            if (!(values[j] - before > (ratio > 1 ? -fmax(least, SCAN_LEVEL) : least))) {
+                top->edge = x;
+                return;
+            }
+            before = values[j];
+            if (before > top->loglik + least) {
+                top->x = x;
+                top->loglik = before;
+            }
         }
     }
-    s->best = values[best];
-    place(s, i, s->points[best * s->n + i]);
+}
+
+/* From its bound, or else from 0; never 0 itself. */
+static double scan_distance(const search *s, size_t i)
+{
+    double distance = to_x(s, i, s->z[i]) - (is_free(s, i) ? 0 : s->origin[i]);
+    return distance ? distance : s->scale[i] * SCAN_FROM_BOUND;
+}
+
+static bool is_flat(const search *s, size_t i)
+{
+    return s->width[i] >= MAX_WIDTH || (!is_free(s, i) && fabs(s->z[i]) < s->width[i]);
+}
+
+/* Moves a parameter by a power of ten, counted from its bound or else from 0, if that gains more
+ * than `least`. */
+static bool scan(search *s, size_t i, double least)
+{
+    double from = is_free(s, i) ? 0 : s->origin[i], distance = scan_distance(s, i);
+    scan_point top = {.loglik = s->best};
+    walk(s, i, from, distance, 0.1, &top);
+    walk(s, i, from, distance, 10, &top);
+    if (is_free(s, i))
+        walk(s, i, from, -distance / 10, 10, &top);
+    if (!(top.loglik - s->best > least))
+        return false;
+    s->best = top.loglik;
+    place(s, i, top.x);
     return true;
 }
 
@@ -249,20 +300,25 @@ static bool scan_each(search *s, maximise_scan which, double least)
 {
     bool moved = false;
     for (size_t i = 0; which != MAXIMISE_SCAN_NONE && i < s->n; i++) {
-        bool flat = s->width[i] >= MAX_WIDTH || (!is_free(s, i) && fabs(s->z[i]) < s->width[i]);
-        if (which == MAXIMISE_SCAN_ALL || flat)
+        if (which == MAXIMISE_SCAN_ALL || is_flat(s, i))
             moved |= scan(s, i, least);
     }
     return moved;
 }
 
 /* Signal and noise can often explain the same moves, each with a peak of its own. This searches
- * again with bounded parameters moved by factors of about ten, and takes a clearly higher peak. */
+ * again with bounded parameters moved by factors of about ten, and takes a clearly higher peak. One
+ * that had fallen out of play starts where it begins to matter. */
 static bool restart(search *s, rng *random)
 {
     search other = *s;
     other.tolerance = fmax(s->tolerance, RESTART_TOLERANCE);
     for (size_t i = 0; i < s->n; i++) {
+        scan_point top = {.loglik = s->best, .edge = NAN};
+        if (is_flat(s, i) && !is_free(s, i))
+            walk(s, i, s->origin[i], scan_distance(s, i), 10, &top);
+        if (!isnan(top.edge))
+            place(&other, i, top.edge);
         other.z[i] += rng_normal(random) * (is_free(s, i) ? s->width[i] : 1);
         other.width[i] = FIRST_WIDTH;
     }
@@ -296,7 +352,7 @@ static bool try_bound(search *s, size_t i)
  * coordinate and along each sum of two. */
 static void measure_information(search *s, const size_t *inner, size_t m, double *information)
 {
-    double step = s->problem->jumps ? 1 : HESSIAN_STEP;
+    double step = s->problem->jumps ? JUMP_STEP : HESSIAN_STEP;
     for (size_t a = 0; a < m; a++)
         for (size_t b = 0; b <= a; b++)
             for (int side = 1; side >= -1; side -= 2) {
@@ -352,7 +408,7 @@ static void find_covariance(search *s, const bool *on_bound, double *covariance)
 
 double maximise(const maximise_problem *problem, double *x, double *spread, double *covariance)
 {
-    size_t n = problem->size, most_points = SCAN_POINTS + n * (covariance ? n + 1 : 2);
+    size_t n = problem->size, most_points = SCAN_BATCH + n * (covariance ? n + 1 : 2);
     search s = {.problem = problem,
                 .n = n,
                 .tolerance = problem->tolerance,
@@ -366,10 +422,13 @@ double maximise(const maximise_problem *problem, double *x, double *spread, doub
         if (!scan_each(&s, problem->scan, problem->far_gain))
             break;
     double gain = search_locally(&s);
-    for (int k = 0; k < MAX_SCANS && scan_each(&s, problem->scan, 10 * problem->tolerance); k++)
+    for (int k = 0; k < MAX_SCANS && isfinite(gain) &&
+                    scan_each(&s, problem->scan,
+                              fmax(10 * problem->tolerance, problem->jumps ? JUMP_TOLERANCE : 0));
+         k++)
         gain = search_locally(&s);
     rng random = rng_new(1, 0);
-    for (int k = 0; k < problem->restarts; k++)
+    for (int k = 0; k < problem->restarts && isfinite(gain); k++)
         if (restart(&s, &random))
             gain = search_locally(&s);
 
@@ -379,7 +438,7 @@ double maximise(const maximise_problem *problem, double *x, double *spread, doub
         on_bound[i] = try_bound(&s, i);
         x[i] = to_x(&s, i, s.z[i]);
     }
-    if (covariance)
+    if (covariance && isfinite(gain))
         find_covariance(&s, on_bound, covariance);
     free(s.points);
     free(s.values);

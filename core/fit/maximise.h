@@ -19,6 +19,8 @@ typedef struct {
     const double *min, *max; /* infinite where there is no bound */
     /* At `count` points, each of `size` values. -INFINITY where a point is impossible. */
     void (*loglik)(void *context, const double *points, size_t count, double *out);
+    /* Asked between rounds whether a point shows that there is no maximum; may be NULL. */
+    bool (*unbounded)(void *context, const double *x);
     void *context;
     double tolerance; /* a gain in nats too small to go on for */
     maximise_scan scan;
@@ -30,6 +32,6 @@ typedef struct {
 /* x goes from the start, where the log-likelihood must be finite, to the best point found.
  * spread[i] is about how far x[i] alone can move for a loss of half a nat. The estimates'
  * covariance, size x size, may be NULL; it has NaN for a parameter at a bound, or one that the data
- * do not determine. Returns what the last round gained, which is below the tolerance unless the
- * search ran out of rounds. */
+ * do not determine. Returns 0 or, if the search ran out of rounds, what the last one gained;
+ * INFINITY if it was told that there is no maximum. */
 double maximise(const maximise_problem *problem, double *x, double *spread, double *covariance);

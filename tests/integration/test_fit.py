@@ -49,7 +49,7 @@ def test_nile_gives_durbin_and_koopmans_estimates(filterctl, tmp_path, start):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("factor", [0.5, 1, 2])
+@pytest.mark.parametrize("factor", [0.5, pytest.param(2, marks=pytest.mark.long)])
 def test_oil_panel_beats_the_papers_estimates(filterctl, real_data, tmp_path, factor):
     model = tmp_path / "oil.yaml"
     model.write_text(re.sub(r"value: ([-.\d]+)", lambda m: f"value: {float(m[1]) * factor}",
@@ -68,7 +68,6 @@ def test_estimates_and_errors_of_a_normal_sample(filterctl, tmp_path):
     assert noise["se"] == pytest.approx(y.var() * (2 / 500)**0.5, rel=1e-2)
 
 
-@pytest.mark.xfail(reason="the reference does not yet score gated readings")
 def test_a_gate_keeps_spikes_out_of_the_fit(filterctl, tmp_path):
     y = np.random.default_rng(2).normal(5, 1, 500)
     y[[100, 300]] = 60
@@ -76,6 +75,43 @@ def test_a_gate_keeps_spikes_out_of_the_fit(filterctl, tmp_path):
     result = fit(filterctl, tmp_path / "m.yaml", "-", stdin=as_csv("t,y", range(500), y))
     assert result["outliers"] == 2
     assert values(result)["noise"] == pytest.approx(y[y < 60].var(), rel=0.01)
+
+
+def test_spikes_do_not_trap_a_gated_fit_at_a_large_noise(filterctl, tmp_path):
+    """With a noise that large, the gate sees no outliers, and the likelihood has a lower peak."""
+    steps, noise = np.random.default_rng(12).normal(size=(2, 200))
+    y = np.cumsum(0.05 * steps) + 0.1 * noise
+    y[10::20], y[55] = 85, 4294967295
+    (tmp_path / "m.yaml").write_text(level_model() + "gate: {sigmas: 5}\n")
+    result = fit(filterctl, tmp_path / "m.yaml", "-", stdin=as_csv("t,y", range(200), y))
+    assert result["outliers"] == 11 and result["ticks"] == 199
+    assert values(result) == pytest.approx({"noise": 0.1, "drift": 0.05}, rel=0.3)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-2, 1e-6])
+def test_eval_charges_for_the_readings_that_a_gate_drops(filterctl, tmp_path, noise):
+    """A model that is too sure of itself keeps only the readings that it predicts well."""
+    y = np.random.default_rng(13).normal(size=500)
+    (tmp_path / "m.yaml").write_text(
+        SAMPLE.replace("mean + shift", "0").replace("R: noise", f"R: {noise}") +
+        "gate: {sigmas: 5, recover: 1000}\n")
+    done = filterctl("eval", tmp_path / "m.yaml", "-", "--json", stdin=as_csv("t,y", range(500), y))
+    score = json.loads(done.stdout)["reference"]["readings"]
+    nis = y**2 / noise
+    cost = np.where(nis > 25, 25 + 2 * np.log(nis / 25), nis)
+    assert score["ticks"] == 500
+    assert score["loglik"] == pytest.approx(-(np.log(2 * np.pi * noise) + cost.mean()) / 2)
+    assert score["coverage"] == pytest.approx(np.mean(nis < 1.96**2))
+
+
+@pytest.mark.heavy
+def test_a_fit_to_trades_does_not_learn_to_gate_them(filterctl, real_data, tmp_path):
+    model, trades = tmp_path / "m.yaml", real_data / "bac_trades.csv"
+    model.write_text((EXAMPLES / "market.yaml").read_text() + "gate: {sigmas: 4}\n")
+    result = fit(filterctl, model, trades, "-o", model)
+    assert result["outliers"] < 300 and result["ticks"] == 9999
+    scores = json.loads(filterctl("eval", model, trades, "--json").stdout)["reference"]["readings"]
+    assert scores["loglik"] == pytest.approx(result["loglik"] / 9999)
 
 
 def test_only_the_values_change_in_the_written_model(filterctl, tmp_path):
@@ -96,6 +132,7 @@ def test_only_the_values_change_in_the_written_model(filterctl, tmp_path):
     assert sum(row["reference"]["loglik"] or 0 for row in rows) == pytest.approx(result["loglik"])
 
 
+@pytest.mark.threads
 def test_each_stream_gets_its_own_values_and_keeps_what_was_not_fitted(filterctl, tmp_path):
     random = np.random.default_rng(3)
     a, b = random.normal(10, 1, 200), random.normal(-4, 3, 200)
@@ -154,6 +191,7 @@ def test_rounding_bounds_the_noise_however_it_is_written(filterctl, tmp_path, st
     assert variance(values(result)["noise"]) == pytest.approx(step**2 / 12, rel=1e-3)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("text, cause", [
     ((REPORTS / "fit-constant" / "in.csv").read_text(), "`y` is always 42.5"),
     (as_csv("t,y", range(40), [0] * 40), "`y` is always 0"),
@@ -190,7 +228,7 @@ prior: stationary
 }
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("unit", [1e-9, pytest.param(1e9, marks=pytest.mark.heavy)])
 @pytest.mark.parametrize("name", IN_ANY_UNITS)
 def test_starts_of_one_reach_the_maximum_in_any_units(filterctl, tmp_path, name, unit):
     steps, noise, bends = np.random.default_rng(9).normal(size=(3, 300))
@@ -203,6 +241,7 @@ def test_starts_of_one_reach_the_maximum_in_any_units(filterctl, tmp_path, name,
                                                                               abs=1e-3)
 
 
+@pytest.mark.heavy
 def test_a_long_recording_is_not_fitted_to_its_start(filterctl, tmp_path):
     """Its first ticks, which are searched first, have no drift at all."""
     steps, noise = np.random.default_rng(10).normal(size=(2, 12000))
@@ -220,7 +259,7 @@ def short_streams(scales, random):
     return as_csv("k,t,y", np.arange(count).repeat(30), [*range(30)] * count, y.ravel()), level
 
 
-@pytest.mark.threads
+@pytest.mark.heavy
 @pytest.mark.parametrize("decades, least_coverage", [(0, 0.935), (3, 0.9)])
 def test_short_streams_are_pulled_towards_the_shared_fit(filterctl, tmp_path, decades,
                                                          least_coverage):

@@ -36,15 +36,17 @@ def known_system(kind, random, n=1500):
     return 50 + x + 0.1 * noise
 
 
-@pytest.mark.parametrize("kind", [
-    "a wandering level", "a trend", "a mean-reverting level",
-    "a level with path-dependent volatility", "a wandering level and a season of period 12"])
+@pytest.mark.parametrize("kind", ["a mean-reverting level"] + [
+    pytest.param(kind, marks=pytest.mark.heavy) for kind in (
+        "a wandering level", "a trend", "a level with path-dependent volatility",
+        "a wandering level and a season of period 12")])
 def test_init_finds_the_kind_of_a_known_system(filterctl, tmp_path, kind):
     y = known_system(kind, np.random.default_rng(4))
     (tmp_path / "y.csv").write_text(as_csv("t,y", range(len(y)), y))
     assert init_then_run(filterctl, tmp_path / "y.csv", tmp_path).startswith(f"y: {kind}\n")
 
 
+@pytest.mark.threads
 def test_init_names_fields_after_any_header(filterctl, tmp_path):
     names = ["Flow (m\u00b3/s)", "2nd", "pi", "\u6e29\u5ea6's", "\u6e7f\u5ea6", "min", "still"]
     walks = np.cumsum(np.random.default_rng(5).normal(size=(6, 40)), axis=1)
@@ -83,6 +85,7 @@ def test_init_finds_the_volatility_of_trades(filterctl, real_data, tmp_path):
     assert said.startswith("price: a level with path-dependent volatility\n")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", [
     "ambient_temperature_system_failure.csv", "kfas/walk.csv", "mote_outdoor.txt", "nile.csv",
     "machine_temperature_system_failure.csv", "oil_futures.csv", "skab_valve.csv",
@@ -97,6 +100,7 @@ def estimates(filterctl, model, recording):
     return [json.loads(line) for line in filterctl("run", model, recording).stdout.splitlines()]
 
 
+@pytest.mark.heavy
 def test_init_does_not_pin_a_level_that_only_rests(filterctl, tmp_path):
     """The level moves early on, and lies at its mean through all the held-out readings."""
     random = np.random.default_rng(6)
