@@ -1,6 +1,8 @@
 #include "core/base/duration.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,4 +37,14 @@ bool duration_parse(const char *text, int64_t bare_unit, int64_t *nanoseconds)
         return false;
     *nanoseconds = llroundl(total);
     return true;
+}
+
+const char *duration_format(int64_t nanoseconds, char text[DURATION_SIZE])
+{
+    size_t i = COUNT_OF(units) - 1;
+    while (nanoseconds % units[i].nanoseconds)
+        i--;
+    snprintf(text, DURATION_SIZE, "%" PRId64 "%s", nanoseconds / units[i].nanoseconds,
+             units[i].name);
+    return text;
 }

@@ -12,3 +12,8 @@
 /* Nanoseconds, rounded. A bare number counts bare_unit nanoseconds and a bare unit counts once.
  * False for any other text, a negative length, or one past 292 years. */
 bool duration_parse(const char *text, int64_t bare_unit, int64_t *nanoseconds);
+
+#define DURATION_SIZE 24
+
+/* In the largest unit that divides it, such as 90s. Returns the text. */
+const char *duration_format(int64_t nanoseconds, char text[DURATION_SIZE]);

@@ -132,7 +132,7 @@ static void autocorrelate(const scoreboard *board, const filterd_engine_layout *
 static void score_readings(const scoreboard *board, const filterd_engine_layout *at,
                            engine_score *out)
 {
-    running_moments loglik = {0}, nis = {0}, covered = {0};
+    running_moments loglik = {0}, nis = {0}, covered = {0}, beyond_99 = {0}, beyond_999 = {0};
     for (size_t i = 0; i < board->count; i++) {
         const double *row = scoreboard_row(board, i);
         size_t k = 0;
@@ -145,12 +145,17 @@ static void score_readings(const scoreboard *board, const filterd_engine_layout 
             continue;
         moments_add(&loglik, row[at->loglik]);
         moments_add(&nis, row[at->nis] / (double)k);
-        moments_add(&covered, chi_square_tail(k, row[at->nis]) >= 0.05);
+        double tail = chi_square_tail(k, row[at->nis]);
+        moments_add(&covered, tail >= 0.05);
+        moments_add(&beyond_99, !(tail >= 0.01));
+        moments_add(&beyond_999, !(tail >= 0.001));
     }
     out->readings.ticks = (size_t)nis.count;
     out->readings.loglik = loglik.mean;
     out->readings.nis = nis.mean;
     out->readings.coverage = covered.mean;
+    out->readings.beyond_99 = beyond_99.mean;
+    out->readings.beyond_999 = beyond_999.mean;
     for (size_t j = 0; j < board->info->channels; j++)
         autocorrelate(board, at, j, out->readings.autocorrelation[j]);
 }
@@ -265,6 +270,7 @@ static void baseline_readings(const scoreboard *board, engine_score *out)
             out->readings.autocorrelation[j][lag] = NAN;
     }
     out->readings.nis = out->readings.coverage = NAN;
+    out->readings.beyond_99 = out->readings.beyond_999 = NAN;
 }
 
 void score_baseline(const scoreboard *board, engine_score *out)

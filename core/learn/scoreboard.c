@@ -49,10 +49,13 @@ static void keep(void *context, size_t index, const filterd_estimate *estimate)
         return;
 
     double *row = board->rows + board->count * board->width;
-    board->ticks[board->count++] = (scored_tick){estimate->t, estimate->flags, board->streams};
-    memcpy(row, estimate->values, board->labels_at * sizeof(double));
     const double *labels = k->series->values + index * k->series->width + fields;
-    for (size_t i = 0; i < board->info->states; i++)
+    size_t states = board->info->states;
+    bool fault = k->series->width > fields + states && fabs(labels[states]) > 0;
+    board->ticks[board->count++] =
+        (scored_tick){estimate->t, estimate->flags, fault, estimate->alarms, board->streams};
+    memcpy(row, estimate->values, board->labels_at * sizeof(double));
+    for (size_t i = 0; i < states; i++)
         row[board->labels_at + i] = k->series->width > fields ? labels[i] : NAN;
     memcpy(row + board->readings_at, k->readings, kept * sizeof(double));
 }

@@ -10,6 +10,8 @@
 typedef struct {
     int64_t t;
     uint32_t flags;
+    bool fault; /* the recording marks one here */
+    uint64_t alarms;
     size_t stream;
 } scored_tick;
 
@@ -27,7 +29,8 @@ scoreboard scoreboard_new(const filterd_model *model);
 void scoreboard_free(scoreboard *board);
 
 /* Runs a stream, and keeps all but its first `skip` ticks. A series that is wider than the model's
- * fields has labels after them. False if memory runs out. */
+ * fields has labels after them, and after those may mark faults by any number but 0. False if
+ * memory runs out. */
 bool scoreboard_run(scoreboard *board, const filterd_model *model, const filterd_series *series,
                     size_t skip);
 
@@ -50,8 +53,9 @@ typedef struct {
     struct {
         size_t ticks;
         double loglik;
-        double nis;      /* for each predicted channel; 1 if calibrated */
-        double coverage; /* of the 95% region; NaN for the baseline, like the next */
+        double nis;                   /* for each predicted channel; 1 if calibrated */
+        double coverage;              /* of the 95% region; NaN for the baseline, like the rest */
+        double beyond_99, beyond_999; /* shares outside the 99% and the 99.9% region */
         double autocorrelation[FILTERD_MAX_CHANNELS][SCORE_LAGS];
     } readings;
 } engine_score;

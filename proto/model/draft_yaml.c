@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "core/base/duration.h"
-#include "core/base/memory.h"
 #include "proto/text/number.h"
 
 #define LINE_WIDTH 100
@@ -87,26 +86,15 @@ static void write_params(filterd_bytes *out, const draft_model *model)
     filterd_bytes_printf(out, "\n");
 }
 
-/* In the largest unit that divides it. */
-static void write_duration(filterd_bytes *out, const char *before, int64_t nanoseconds)
-{
-    static const char *const units[] = {"d", "h", "min", "s", "ms", "us", "ns"};
-    int64_t unit;
-    for (size_t i = 0; i < COUNT_OF(units); i++)
-        if (duration_parse(units[i], 0, &unit) && nanoseconds % unit == 0) {
-            filterd_bytes_printf(out, "%s%lld%s", before, (long long)(nanoseconds / unit),
-                                 units[i]);
-            return;
-        }
-}
-
 void draft_write(const draft_model *model, filterd_bytes *out)
 {
     const filterd_spec *spec = model->spec;
     for (size_t i = 0; i < spec->fields.count; i++)
         filterd_bytes_printf(out, "# %s: %s, read with noise.\n", spec->fields.items[i].text,
                              model->field_notes[i]);
-    write_duration(out, "format: 1\ntime_unit: ", spec->time_unit);
+    char duration[DURATION_SIZE];
+    filterd_bytes_printf(out, "format: 1\ntime_unit: %s",
+                         duration_format(spec->time_unit, duration));
     write_list(out, "\nfields: ", spec->fields.items, spec->fields.count, "");
     write_list(out, "state: ", spec->state.items, spec->state.count, "");
     write_params(out, model);

@@ -5,6 +5,7 @@
 #include "clients/filterctl/learn/streams.h"
 #include "clients/filterctl/variational/eval.h"
 #include "core/base/duration.h"
+#include "core/base/memory.h"
 #include "proto/model/load.h"
 #include "proto/text/file.h"
 #include "proto/weights/weights.h"
@@ -12,7 +13,8 @@
 #define MOST_SIMULATED 10000000 /* ticks, which are all kept in memory */
 
 typedef struct {
-    const char *model, *plot, *dt;
+    const char *model, *plot, *dt, *season, *faults;
+    filterd_strings horizons;
     uint64_t skip, ticks, seed, plot_ticks;
     bool json, regular;
     filterd_recording_options reading;
@@ -57,6 +59,12 @@ static bool gather(const request *r, const filterd_model *model, cli_arguments f
     if (!engines)
         return filterd_fail(error, 0, "%s has no engine to score; run `filterctl train` first",
                             r->model);
+    if (r->faults && !info->alarms)
+        return filterd_fail(error, 0, "%s has no `alarms` to score against the faults", r->model);
+    if (r->faults && info->fields + info->states == FILTERD_MAX_WANTED)
+        return filterd_fail(error, 0, "with --faults, fields and states must be fewer than %d",
+                            FILTERD_MAX_WANTED);
+    streams->faults = r->faults;
     if (files.count)
         return streams_read(streams, info->spec, files.items, files.count, &r->reading,
                             LABELS_IF_ANY, error);
@@ -75,11 +83,35 @@ static bool write_plot(const request *r, const scoreboard *board, filterd_error 
     return written;
 }
 
+/* A bare number counts the model's time units. 0 for NULL, and negative for no length above 0. */
+static int64_t length_of(const char *text, const filterd_spec *spec)
+{
+    int64_t length = 0;
+    return !text || (duration_parse(text, spec->time_unit, &length) && length) ? length : -1;
+}
+
+static void add_forecasts(const request *r, const filterd_model *model, const stream_set *streams,
+                          filterd_bytes *text)
+{
+    const filterd_model_info *info = filterd_model_describe(model);
+    forecast_score *scores = memory_new(r->horizons.count, sizeof *scores);
+    for (size_t i = 0; i < r->horizons.count; i++)
+        score_forecasts(model, streams->series, streams->count, r->skip,
+                        length_of(r->horizons.items[i], info->spec),
+                        length_of(r->season, info->spec), &scores[i]);
+    report_forecasts(info, scores, r->horizons.count, r->json, text);
+    free(scores);
+}
+
 static bool print_scores(const request *r, const filterd_model *model, const stream_set *streams,
                          const scoreboard *board, filterd_error *error)
 {
     filterd_bytes text = {0};
     report_scores(board, r->json, &text);
+    if (r->horizons.count)
+        add_forecasts(r, model, streams, &text);
+    if (r->faults)
+        report_faults(board, r->json, &text);
     bool done = !board->info->layout.engine[FILTERD_VARIATIONAL].states ||
                 variational_command_eval(model, r->model, streams->series, streams->count, r->skip,
                                          r->json, &text, error);
@@ -116,6 +148,11 @@ static int run(const cli_command *self, int argc, char **argv)
     const cli_option options[] = {
         {"json", CLI_FLAG, &r.json, NULL, "print one JSON object"},
         {"skip", CLI_COUNT, &r.skip, "N", "run each stream's first N ticks without scoring them"},
+        {"horizon", CLI_REPEATED, &r.horizons, "TIME",
+         "score forecasts this far ahead; repeatable"},
+        {"season", CLI_TEXT, &r.season, "TIME",
+         "their rival's season (default: the best of 1h 1d 7d 364d)"},
+        {"faults", CLI_TEXT, &r.faults, "COLUMN", "score the alarms; it is not 0 during a fault"},
         {"plot", CLI_TEXT, &r.plot, "FILE.svg", "draw the data and each engine's band"},
         {"plot-ticks", CLI_COUNT, &r.plot_ticks, "N", "draw this many ticks (default 500)"},
         {"ticks", CLI_COUNT, &r.ticks, "N", "without a FILE: simulate this many (default 20000)"},
@@ -131,6 +168,11 @@ static int run(const cli_command *self, int argc, char **argv)
         return cli_wrong_call(self, "--ticks must be from 1 to %d, and --plot-ticks above 0",
                               MOST_SIMULATED);
 
+    if (r.faults && !files.count)
+        return cli_wrong_call(self, "--faults needs a FILE");
+    if (r.season && !r.horizons.count)
+        return cli_wrong_call(self, "--season goes with --horizon");
+
     filterd_error error;
     filterd_model *model = load(&r, &error);
     if (!model)
@@ -140,7 +182,12 @@ static int run(const cli_command *self, int argc, char **argv)
         fprintf(stderr, "%s\n", info->warning);
     if (r.dt)
         r.recipe.gap = streams_gap(r.dt, info->spec);
-    int status = r.recipe.gap <= 0 ? cli_wrong_call(self, "--dt must be above zero: " DURATION_HELP)
+    const char *wrong = r.recipe.gap <= 0                     ? "dt"
+                        : length_of(r.season, info->spec) < 0 ? "season"
+                                                              : NULL;
+    for (size_t i = 0; i < r.horizons.count; i++)
+        wrong = length_of(r.horizons.items[i], info->spec) < 0 ? "horizon" : wrong;
+    int status = wrong ? cli_wrong_call(self, "--%s must be above zero: " DURATION_HELP, wrong)
                  : evaluate(&r, model, files, &error) ? CLI_DONE
                                                       : cli_report(&error);
     filterd_model_release(model);

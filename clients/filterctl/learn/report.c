@@ -7,7 +7,7 @@
 #include "proto/text/json.h"
 
 #define ROWS (FILTERD_ENGINES + 1) /* the last is the baseline */
-#define MOST_FIGURES 4
+#define MOST_FIGURES 5
 
 typedef struct {
     const char *key, *title;
@@ -17,7 +17,9 @@ typedef struct {
 static const section sections[] = {
     {"reference", "Against the reference", {"error", "w2_mean", "w2_p99", "w2_worst"}},
     {"labels", "Against the true states", {"rmse", "loglik", "coverage"}},
-    {"readings", "Predicting each reading", {"loglik", "nis", "coverage"}},
+    {"readings",
+     "Predicting each reading",
+     {"loglik", "nis", "coverage", "beyond_99", "beyond_99.9"}},
 };
 
 /* Fills in a section's figures, and returns over how many ticks they were taken. */
@@ -27,7 +29,8 @@ static size_t figures(const engine_score *s, size_t part, double *out)
         {s->distance.mean / s->distance.deviation, s->distance.mean, s->distance.p99,
          s->distance.worst},
         {s->labels.rmse, s->labels.loglik, s->labels.coverage},
-        {s->readings.loglik, s->readings.nis, s->readings.coverage},
+        {s->readings.loglik, s->readings.nis, s->readings.coverage, s->readings.beyond_99,
+         s->readings.beyond_999},
     };
     memcpy(out, all[part], sizeof all[part]);
     return (size_t[]){s->distance.ticks, s->labels.ticks, s->readings.ticks}[part];
@@ -106,6 +109,8 @@ static void text_section(const engine_score *scores, size_t part, filterd_bytes 
                 filterd_bytes_printf(out, " %11s", "-");
             else if (strcmp(names[i], "coverage") == 0)
                 filterd_bytes_printf(out, " %10.1f%%", 100 * values[i]);
+            else if (strstr(names[i], "beyond"))
+                filterd_bytes_printf(out, " %10.2f%%", 100 * values[i]);
             else
                 filterd_bytes_printf(out, " %11.4g", values[i]);
         filterd_json_raw(out, "\n");

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "core/base/arena.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/base/rng.h"
@@ -50,21 +51,28 @@ bool streams_read(stream_set *set, const filterd_spec *spec, char *const *paths,
 {
     filterd_wanted wanted = {0};
     filterd_wanted_add_fields(&wanted, spec);
-    for (size_t i = 0; labels == LABELS_IF_ANY && i < spec->state.count; i++)
-        if (names_field(spec, spec->state.items[i].text))
-            labels = LABELS_NONE;
-    for (size_t i = 0; labels != LABELS_NONE && i < spec->state.count; i++)
-        filterd_wanted_add(&wanted, spec->state.items[i].text, true);
+    /* Where a field has a state's name, `simulate` heads the state's column true_NAME. */
+    arena *names = arena_new();
+    for (size_t i = 0; labels != LABELS_NONE && i < spec->state.count; i++) {
+        const char *name = spec->state.items[i].text;
+        filterd_wanted_add(
+            &wanted, names_field(spec, name) ? arena_printf(names, "true_%s", name) : name, true);
+    }
+    if (set->faults)
+        filterd_wanted_add(&wanted, set->faults, false);
 
+    bool read = true;
     set->datasets = memory_new(count + 1, sizeof *set->datasets);
     for (; set->dataset_count < count; set->dataset_count++) {
         filterd_dataset *dataset = &set->datasets[set->dataset_count];
-        if (!filterd_dataset_load(paths[set->dataset_count], options, &wanted, dataset, error))
-            return false;
+        read = filterd_dataset_load(paths[set->dataset_count], options, &wanted, dataset, error);
+        if (!read)
+            break;
         for (size_t i = 0; i < dataset->count; i++)
             *add_series(set) = dataset->series[i];
     }
-    return labels != LABELS_NEEDED || check_labels(set, spec, error);
+    arena_free(names);
+    return read && (labels != LABELS_NEEDED || check_labels(set, spec, error));
 }
 
 static bool simulate_stream(filterd_series *series, const filterd_model *model,

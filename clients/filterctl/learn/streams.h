@@ -12,6 +12,7 @@ typedef enum {
 
 /* Starts as {0}. With labels, a series has a value for each state after the fields. */
 typedef struct {
+    const char *faults; /* set before reading: a column to put after the labels; or NULL */
     size_t count;
     filterd_series *series;
     size_t dataset_count;
