@@ -75,9 +75,9 @@ const char *time_header_zone(const table *found, const char *header)
 
 bool time_is_in_header(const char *header)
 {
-    return cell_has_word(header,
-                         WORDS(TIME_COLUMN_NAMES, "ts", "epoch", "unix", "unixtime", "utc",
-                               "elapsed", "millis", "seconds", "created", "changed", "updated"));
+    return cell_has_word(header, WORDS(TIME_COLUMN_NAMES, "ts", "epoch", "unix", "unixtime", "utc",
+                                       "elapsed", "millis", "seconds", "created", "changed",
+                                       "updated", "datum", "zeit"));
 }
 
 /* TIMESTAMP_DATE, TIMESTAMP_CLOCK, both or neither. */
@@ -157,7 +157,7 @@ static void use_later_parts(time_choice *time, const search *in, size_t part)
 {
     /* The short names also mean other things, so they count only next to the part before. */
     const char *const *names[] = {
-        WORDS("year", "yr", "yyyy"),        WORDS("month", "mo", "mm"),
+        WORDS("year", "yr", "yy", "yyyy"),  WORDS("month", "mo", "mm"),
         WORDS("day", "dy", "dd", "date"),   WORDS(HOUR_NAMES, "time"),
         WORDS("minute", "min", "mn", "mm"), WORDS("second", "sec", "ss"),
     };

@@ -253,9 +253,12 @@ const char *time_column_describe(time_column *time)
         return "the time counts the rows from 0";
     char shown[CELL_QUOTE_SIZE];
     const char *text = "the time is";
-    for (size_t i = 0; i < time->choice.count; i++)
-        text = arena_printf(pool, "%s%s '%s'", text, i ? " +" : "",
-                            cell_quote(time->found->header.cells[time->choice.columns[i]], shown));
+    for (size_t i = 0; i < time->choice.count; i++) {
+        size_t column = time->choice.columns[i];
+        const char *header = cell_quote(time->found->header.cells[column], shown);
+        text = *header ? arena_printf(pool, "%s%s '%s'", text, i ? " +" : "", header)
+                       : arena_printf(pool, "%s%s column %zu", text, i ? " +" : "", column + 1);
+    }
     text = arena_printf(pool, "%s%s", text, describe_spelling(time));
 
     written_time first = {0};

@@ -211,7 +211,7 @@ static unsigned parse_civil(const char *text, bool day_first, civil_time *c, con
         skip_weekday(&text);
         if (!(found = take_date(&text, day_first, c)))
             return 0;
-        skip(&text, " ,Tt_");
+        skip(&text, " ,Tt_:");
     }
     if (!*text)
         return found;

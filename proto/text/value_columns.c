@@ -65,9 +65,10 @@ static const char *bookkeeping(const table *found, size_t column)
     bool whole = steps.numbers && steps.whole == steps.numbers;
     if (whole && cell_names_id(header))
         return "an id";
-    if (whole && ((steps.ones >= LEAST_COUNTER && 10 * steps.ones >= 9 * steps.count) ||
-                  strcmp(header, "#") == 0 ||
-                  cell_is_named(header, WORDS("record", "index", "row", "seq", "no", "nr"))))
+    if (whole &&
+        ((steps.ones >= LEAST_COUNTER && 10 * steps.ones >= 9 * steps.count) ||
+         strcmp(header, "#") == 0 ||
+         cell_is_named(header, WORDS("record", "index", "row", "seq", "no", "nr", "table"))))
         return "a counter";
     if ((time_is_in_header(header) && steps.numbers && steps.least >= 1e7) ||
         (whole && cell_is_named(header, WORDS("year", "month", "day", "hour", "minute", "second",

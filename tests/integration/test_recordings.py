@@ -133,6 +133,8 @@ SAME = {
                                                   spelt("%F,06:%d")),
     "short names of parts": table("YYYY,MM,DD,hh,mm,price,flow_rate", spelt("%Y,%m,%d,0,0")),
     "two-digit year as a number": table("date,price,flow_rate", spelt("%y%m%d")),
+    "hours as digits": table("STATIONS_ID,MESS_DATUM,price,flow_rate", spelt("44,%Y%m%d%H")),
+    "a web server's times": table(time=spelt("%d/%b/%Y:%T +0000")),
     "unit in the header": table("Time (min),price,flow_rate", lambda t: str(seconds(t) // 60)),
     "id before the time": table("trade_id,openTime,price,flow_rate", lambda t: f"{seconds(t)}000",
                                 row=lambda i, c: [str(1803344100 + i), *c]),
