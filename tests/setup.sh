@@ -79,6 +79,26 @@ provide_server() {
     done
 }
 
+# filterd refuses replicas before nats-server 2.10.27, which Debian has from 13 on. On an earlier
+# Debian that one package is unpacked from 13's index; elsewhere the tests of replicas are skipped.
+provide_nats_server() {
+    provide_server nats-server nats-server
+    local version peers=$ROOT/build-peers keys=/usr/share/keyrings/debian-archive-keyring.gpg
+    PATH=$peers/usr/sbin:$PATH
+    version=$(nats-server -v 2>/dev/null) || return 0
+    if [ ! -f $keys ] || dpkg --compare-versions "${version##* v}" ge 2.10.27; then return; fi
+    echo "Unpacking Debian 13's nats-server into build-peers/"
+    mkdir -p "$peers/apt/partial"
+    echo "deb [signed-by=$keys] http://deb.debian.org/debian trixie main" >"$peers/trixie.list"
+    local apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::SourceParts=-
+        -o Dir::Etc::SourceList="$peers/trixie.list" -o Dir::State::Lists="$peers/apt"
+        -o Dir::Cache="$peers/apt")
+    (cd "$peers" && "${apt[@]}" update && "${apt[@]}" download nats-server/trixie &&
+        dpkg-deb -x nats-server_*.deb . && rm -r nats-server_*.deb apt) ||
+        echo "That failed, so the tests of replicas will be skipped." >&2
+    hash -r
+}
+
 install_build_packages() {
     install_packages "${BUILD_PACKAGES[@]}" "$@"
     install_optional_packages "${OPTIONAL_BUILD_PACKAGES[@]}"

@@ -27,6 +27,7 @@ typedef struct {
     bool recover; /* go on past damage in the data directory */
 
     const char *nats, *nats_credentials, *nats_ca, *nats_cert, *nats_key;
+    bool nats_set_retention;
     const char *nats_prefix;  /* names the cluster's streams, buckets and subjects */
     const char *nats_publish; /* subject prefix for estimates as plain messages */
     const char *node;

@@ -48,6 +48,8 @@ const setting settings_table[] = {
     ROW(nats_cert, PATH, "FILE", NULL, "client certificate for NATS"),
     ROW(nats_key, PATH, "FILE", NULL, "its private key"),
     ROW(nats_prefix, TEXT, "NAME", "filterd", "the cluster's name within NATS"),
+    ROW(nats_set_retention, SWITCH, NULL, NULL,
+        "make these data and retain_ settings the cluster's"),
     ROW(nats_publish, TEXT, "SUBJECT", NULL, "also publish estimates under this subject"),
     ROW(node, TEXT, "NAME", NULL, "this daemon's name in the cluster"),
     ROW(partitions, COUNT, "N", "16", "of a new cluster", 1, 1024),

@@ -139,7 +139,8 @@ static void take_beat(members *self, const heartbeat *heard)
     for (const heartbeat_claim *at = heard->claims; at < heard->claims + heard->claim_count; at++)
         if (at->partition < self->node->store.partitions &&
             self->slots[at->partition].held.owner != self->all)
-            self->slots[at->partition].held = (members_holding){sender, *at};
+            self->slots[at->partition].held =
+                (members_holding){sender, *at, cluster_now(self->node)};
 }
 
 static void on_message(void *context, natsMsg *message)
@@ -226,7 +227,7 @@ void members_claim(members *self, size_t partition, const heartbeat_claim *claim
     slot *at = &self->slots[partition];
     self->claims_changed |= (at->held.owner == self->all) != (claim != NULL);
     if (claim)
-        at->held = (members_holding){self->all, *claim};
+        at->held = (members_holding){self->all, *claim, 0};
     else if (at->held.owner == self->all)
         at->held = (members_holding){0};
 }

@@ -22,6 +22,7 @@ typedef struct member {
 typedef struct {
     const member *owner; /* or NULL, and then the claim is zero */
     heartbeat_claim claim;
+    uint64_t heard; /* when, if it is another daemon */
 } members_holding;
 
 members *members_new(cluster *node);

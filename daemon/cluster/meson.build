@@ -2,13 +2,13 @@ nats = dependency('libnats', required: get_option('nats'))
 if nats.found()
   daemon_deps += nats
   daemon_sources += files(
-    'nats/client.c', 'nats/consumer.c', 'nats/dial.c', 'nats/jetstream.c', 'nats/object_store.c',
-    'nats/publisher.c',
+    'nats/client.c', 'nats/consumer.c', 'nats/dial.c', 'nats/greeting.c', 'nats/jetstream.c',
+    'nats/object_store.c', 'nats/publisher.c', 'nats/schema.c',
     'gateway/catalog.c', 'gateway/cursors.c', 'gateway/delivery.c', 'gateway/mirror.c',
     'gateway/model_log.c', 'gateway/patterns.c', 'gateway/queries.c', 'gateway/router.c',
     'partition/checkpoints.c', 'partition/reporter.c', 'partition/owner.c', 'partition/sessions.c',
     'partition/snapshot.c', 'partition/state.c',
-    'members.c', 'replays.c', 'service.c', 'status.c',
+    'members.c', 'recovery.c', 'replays.c', 'service.c', 'status.c',
   )
 else
   daemon_sources += files('absent.c')

@@ -21,6 +21,9 @@ typedef struct {
     uint64_t lease_ms;
     uint64_t checkpoints, repeats; /* counts, for `stats` */
 
+    /* Rises when JetStream may have lost something. Each part then stores again what it has. */
+    uint64_t losses;
+
     nats_client *client;
     jetstream store;
     struct members *members;
@@ -30,6 +33,7 @@ typedef struct {
     struct queries *queries;
     struct delivery *delivery;
     struct cursors *cursors; /* NULL without a history, like `replays` */
+    struct recovery *recovery;
     struct reporter *reporter;
     struct partition **partitions; /* NULL where another daemon owns it */
     struct cluster_replays *replays;

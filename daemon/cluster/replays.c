@@ -222,9 +222,8 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
     filterd_error error;
     if (code) {
         fail(self, cause);
-    } else if (self->cursor >= present) {
-        filterd_error_set(&error, 0, "cursor %" PRIu64 " is past the cluster's last, %" PRIu64,
-                          self->cursor, present - 1);
+    } else if (cursors_position(self->cursor) >= cursors_position(present)) {
+        filterd_error_set(&error, 0, "cursor %" PRIu64 " is past the cluster's last", self->cursor);
         fail(self, error.message);
     }
 }
@@ -299,6 +298,13 @@ static void start_over(replay *self, uint64_t base)
     plan_load(self);
 }
 
+static void tell_of_loss(const replay *self)
+{
+    subscriber_of(self)->failed(
+        subscriber_of(self)->context,
+        "JetStream has lost some ticks, and the replay goes on without them");
+}
+
 static void meet_hole(replay *self, uint64_t position)
 {
     if (consumer_may_reread(&self->rereads, position)) {
@@ -306,9 +312,7 @@ static void meet_hole(replay *self, uint64_t position)
         return;
     }
     log_limited("partition %zu: a replay lacks a batch before %" PRIu64, self->partition, position);
-    subscriber_of(self)->failed(
-        subscriber_of(self)->context,
-        "JetStream has lost some ticks, and the replay goes on without them");
+    tell_of_loss(self);
     self->state->holes = position;
 }
 
@@ -327,7 +331,10 @@ static bool apply(replay *self)
     progress *sent = progress_of(self, head.session);
     self->sending = position > self->from[self->partition] && head.number > sent->batch;
     self->digest = 0;
+    uint64_t lost = self->state->lost;
     state_result result = state_apply(self->state, batch);
+    if (self->state->lost > lost && position > lost)
+        tell_of_loss(self);
     if (result == STATE_WAITING)
         return false;
     if (result == STATE_FAILED || self->estimates.entries.failed) {

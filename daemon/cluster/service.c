@@ -14,8 +14,10 @@
 #include "daemon/cluster/gateway/queries.h"
 #include "daemon/cluster/gateway/router.h"
 #include "daemon/cluster/members.h"
+#include "daemon/cluster/nats/schema.h"
 #include "daemon/cluster/partition/owner.h"
 #include "daemon/cluster/partition/reporter.h"
+#include "daemon/cluster/recovery.h"
 #include "daemon/cluster/replays.h"
 #include "daemon/cluster/status.h"
 #include "daemon/local.h"
@@ -66,6 +68,7 @@ static void on_turn(void *context)
 {
     service *self = context;
     cluster *node = &self->cluster;
+    recovery_turn(node->recovery);
     bool busy = work(self);
     patterns_turn(node->patterns);
     uint64_t linger = router_turn(node->router);
@@ -81,7 +84,7 @@ static void check_health(cluster *self)
     if (members_are_cut_off(self->members))
         trouble = "NATS is unreachable";
     else if (router_backlog_of(self->router).delay_ms > CLUSTER_PATIENCE_MS / 2)
-        trouble = "JetStream does not store ticks";
+        trouble = "ticks are not being stored or filtered";
     if (trouble && trouble != self->host->backend.trouble)
         log_error("cluster: %s; ticks are kept, and senders paused when there are many", trouble);
     else if (!trouble && self->host->backend.trouble)
@@ -111,6 +114,7 @@ static void on_poll(uv_timer_t *timer)
 {
     cluster *self = timer->data;
     nats_client_poll(self->client);
+    recovery_turn(self->recovery);
     check_health(self);
     rebalance(self);
     catalog_poll(self->catalog);
@@ -234,6 +238,7 @@ static void stop(void *state)
             partition_free(node->partitions[i]);
     if (node->replays)
         cluster_replays_free(node->replays);
+    recovery_free(node->recovery);
     reporter_free(node->reporter);
     delivery_free(node->delivery);
     patterns_free(node->patterns);
@@ -271,6 +276,7 @@ static void assemble(service *self)
     node->patterns = patterns_new(node);
     node->queries = queries_new(node);
     node->delivery = delivery_new(node);
+    node->recovery = recovery_new(node);
     node->reporter = reporter_new(node);
     host->backend = (backend){.context = node,
                               .remote = true,
@@ -282,12 +288,13 @@ static void assemble(service *self)
                               .watch = watch,
                               .offer = offer,
                               .settle_models = settle_models};
-    if (host->config->data) {
+    if (node->store.retention.size) {
         node->cursors = cursors_new(node);
         node->replays = cluster_replays_new(node);
         host->backend.replay = replay;
-        tell_of_directory(host->config->data);
     }
+    if (host->config->data)
+        tell_of_directory(host->config->data);
     uv_timer_init(host->loop, &self->poll);
     uv_timer_init(host->loop, &self->wakeup);
     self->poll.data = self->wakeup.data = self;
@@ -310,7 +317,7 @@ static bool start(server *host, void **state, filterd_error *error)
                       .lease_ms = (uint64_t)settings->lease / 1000000};
     name_node(node, settings->node);
     node->client = nats_client_open(host->loop, settings, node->name, error);
-    if (!node->client || !jetstream_open(&node->store, node->client, settings, error)) {
+    if (!node->client || !schema_open(&node->store, node->client, settings, error)) {
         if (node->client)
             nats_client_close(node->client);
         free(self);
@@ -357,6 +364,9 @@ static void leave(void *state)
     service *self = state;
     cluster *node = &self->cluster;
     patterns_withdraw(node->patterns);
+    /* No audit can end a hold now, and a batch has a better chance in the log than here. */
+    for (size_t i = 0; i < node->store.partitions; i++)
+        router_release(node->router, i, router_held_since(node->router, i));
     uint64_t began = cluster_now(node);
     router_backlog left = router_backlog_of(node->router);
     while (left.unanswered && !members_are_cut_off(node->members) &&

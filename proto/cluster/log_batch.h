@@ -90,6 +90,13 @@ static inline bool log_batch_is_full(const log_batch_writer *self)
 filterd_bytes log_batch_finish(log_batch_writer *self, log_batch_head head);
 void log_batch_writer_free(log_batch_writer *self);
 
+/* A head alone, of format 0, stands where JetStream has lost a batch. Its number is the last
+ * position that was lost; a filler that lies past that means nothing. */
+static inline log_batch_head log_batch_filler(uint64_t last_lost)
+{
+    return (log_batch_head){.number = last_lost};
+}
+
 /* Borrows the message. */
 typedef struct {
     log_batch_head head;
@@ -100,6 +107,7 @@ typedef struct {
 
 typedef enum {
     LOG_BATCH_READABLE,
+    LOG_BATCH_FILLER,
     LOG_BATCH_MALFORMED,
     LOG_BATCH_LATER_FORMAT
 } log_batch_status;

@@ -1,6 +1,7 @@
 """NATS servers on loopback, a cluster of daemons on them, and a plain NATS client."""
 import contextlib
 import json
+import re
 import shutil
 import signal
 import socket
@@ -26,7 +27,7 @@ class Server:
 
     def __init__(self, folder, port, *flags):
         folder.mkdir()
-        self.port, self.log = port, folder / "log"
+        self.port, self.log, self.store = port, folder / "log", folder / "jetstream"
         self.command = [SERVER, "-a", "127.0.0.1", "-p", port, "-n", folder.name, "-js",
                         "-sd", folder, "-l", self.log, *flags]
         self.start()
@@ -91,6 +92,33 @@ def wait_for_owners(*daemons):
     wait_for(lambda: set(owners(daemons[0])) == {daemon.name for daemon in daemons}, "owners")
 
 
+def received(client):
+    """The params of the notifications that the owners have sent it so far."""
+    client.call("streams", "none.>")
+    return [params[0] for _, params in client.drain()]
+
+
+def replay(daemon, pattern, cursor):
+    with contextlib.closing(daemon.connect()) as client:
+        client.call("subscribe", pattern, {"from": cursor})
+        wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
+        return received(client)
+
+
+def kept(plain, partition=0):
+    """The positions of a partition's checkpoints, and the state of its log."""
+    heads = plain.api("STREAM.INFO.filterd_objects",
+                      subjects_filter=f"filterd.object.checkpoint.{partition}.*.*.head")["state"]
+    return (sorted(int(subject.split(".")[4]) for subject in heads.get("subjects", [])),
+            plain.api(f"STREAM.INFO.filterd_log_{partition}")["state"])
+
+
+def checkpoint(plain):
+    """Waits for one of partition 0 as it stands."""
+    last = kept(plain)[1]["last_seq"]
+    wait_for(lambda: max(kept(plain)[0], default=0) >= last, "a checkpoint")
+
+
 class Plain:
     """Just enough of the NATS protocol to be another consumer."""
 
@@ -127,6 +155,13 @@ class Plain:
     def close(self):
         self.file.close()
         self.socket.close()
+
+
+def require_replicas():
+    """Skips the calling test with a server whose replicas filterd refuses."""
+    version = subprocess.run([SERVER, "-v"], capture_output=True, text=True).stdout
+    if list(map(int, re.findall(r"\d+", version))) < [2, 10, 27]:
+        pytest.skip("needs nats-server 2.10.27 or later")
 
 
 def require_nats():

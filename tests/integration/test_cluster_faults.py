@@ -13,7 +13,7 @@ import time
 
 import pytest
 
-from cluster import Cluster, owners, require_nats, status, wait_for_owners
+from cluster import Cluster, owners, require_nats, require_replicas, status, wait_for_owners
 from conftest import FILTERCTL, LONG
 from harness import PATIENCE, WALK, freeze, notification, wait_for
 
@@ -106,6 +106,7 @@ def no_collections():
 @pytest.mark.heavy
 @pytest.mark.parametrize("soak", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_estimates_outlast_every_fault(tmp_path, soak):
+    require_replicas()
     settings = {"partitions": 16, "data": "unused", "checkpoint_every": "1s"} if soak else {
         "lease": "750ms", "checkpoint_every": "300ms"}
     with Cluster(tmp_path, servers=3, **settings) as cluster:

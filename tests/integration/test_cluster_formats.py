@@ -95,10 +95,11 @@ def test_reports_reach_subscribers(fixture, tmp_path, lone):
         assert names and by_stream(client.take("estimate", len(expected))) == by_stream(expected)
 
 
+@pytest.mark.parametrize("data", ["unused", None])
 @pytest.mark.parametrize("fixture", HISTORIES, ids=lambda path: path.stem)
-def test_cursors_replay_their_history(fixture, tmp_path, lone):
+def test_cursors_replay_their_history(fixture, tmp_path, lone, data):
     stored = json.loads(fixture.read_text())
-    with Cluster(tmp_path, data="unused") as cluster, \
+    with Cluster(tmp_path, data=data) as cluster, \
             contextlib.closing(Plain(cluster.servers[0])) as plain:
         for stream in stored["streams"].values():
             restore(plain, stream)

@@ -7,7 +7,8 @@ import threading
 import msgpack
 import pytest
 
-from cluster import Cluster, Plain, require_nats, wait_for_owners
+from cluster import (Cluster, Plain, checkpoint, kept, received, replay, require_nats,
+                     wait_for_owners)
 from harness import WALK, Daemon, models_from, notification, wait_for
 from stored import model, replace_model, ticks
 
@@ -17,33 +18,6 @@ require_nats()
 def by_stream(items):
     """Their order is only promised within a stream."""
     return sorted(items, key=lambda item: item["stream"])
-
-
-def received(client):
-    """What the owners have sent it so far."""
-    client.call("streams", "none.>")
-    return [params[0] for _, params in client.drain()]
-
-
-def replay(daemon, pattern, cursor):
-    with contextlib.closing(daemon.connect()) as client:
-        client.call("subscribe", pattern, {"from": cursor})
-        wait_for(lambda: not client.call("stats")["cluster"]["replays"], "the replay")
-        return received(client)
-
-
-def kept(plain, partition=0):
-    """The positions of a partition's checkpoints, and the state of its log."""
-    heads = plain.api("STREAM.INFO.filterd_objects",
-                      subjects_filter=f"filterd.object.checkpoint.{partition}.*.*.head")["state"]
-    return (sorted(int(subject.split(".")[4]) for subject in heads.get("subjects", [])),
-            plain.api(f"STREAM.INFO.filterd_log_{partition}")["state"])
-
-
-def checkpoint(plain):
-    """Waits for one of partition 0 as it stands."""
-    last = kept(plain)[1]["last_seq"]
-    wait_for(lambda: max(kept(plain)[0], default=0) >= last, "a checkpoint")
 
 
 def test_any_daemon_repeats_what_was_live_from_any_cursor(tmp_path):
@@ -244,4 +218,26 @@ def test_history_begins_when_data_is_added(tmp_path):
         estimate = second.client.call("tick", "m.a", 1, [1.0])
         assert replay(second, ">", 0) == [estimate] and estimate["seq"] == 2
         assert "a lone daemon kept" in second.log
-        assert "without --data" in cluster.add().log
+
+
+@pytest.mark.parametrize("settings", [{}, {"data": "unused", "retain_size": "1K"}], ids=str)
+def test_retention_is_the_clusters_whatever_an_owner_was_given(tmp_path, settings):
+    with Cluster(tmp_path, partitions=1, checkpoint_every="20ms") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        def feed(daemon, steps):
+            for step in steps:
+                yield daemon.client.call("tick", "m.a", step, [1.0])
+                checkpoint(plain)
+
+        owner = cluster.add({"m": WALK})  # it runs before there is a history
+        cluster.add(data="unused").stop()
+        live = list(feed(owner, range(4)))
+        owner.stop()
+        owner = cluster.add(**settings)
+        live += feed(owner, range(4, 8))
+        assert replay(owner, ">", 0) == live
+        assert ("--nats-set-retention" in owner.log) == bool(settings)
+
+        cluster.add(nats_set_retention=True, **settings).stop()
+        live += feed(owner, range(8, 12))
+        wait_for(lambda: kept(plain)[1]["messages"] < 5, "the new limits")

@@ -1,6 +1,7 @@
-"""After a server has been away, a replica of NATS 2.9 may have other messages in place of some.
+"""After a NATS server has been away, its replica may have other messages in place of some.
 A proxy plays that replica here, for so many readings."""
 import contextlib
+import re
 import socket
 import threading
 
@@ -16,7 +17,9 @@ class Replica(contextlib.AbstractContextManager):
     """Passes everything on. In deliveries, `wrong[stream, position]` has the payloads to put in
     place of the true one, for one reading each; `seen` gets the true ones."""
 
-    def __init__(self, server):
+    def __init__(self, server, version=None):
+        """With a version, it claims to be a server of that one, in a cluster."""
+        self.version = version
         self.listener, self.port = socket.create_server(("127.0.0.1", 0)), server.port
         self.url = f"nats://127.0.0.1:{self.listener.getsockname()[1]}"
         self.wrong, self.seen = {}, {}
@@ -49,6 +52,9 @@ class Replica(contextlib.AbstractContextManager):
     def pass_down(self, server, daemon):
         with server, daemon, server.makefile("rb") as lines:
             for line in lines:
+                if self.version and line.startswith(b"INFO"):
+                    line = re.sub(rb'"version":"[^"]*"',
+                                  b'"version":"%s","cluster":"c"' % self.version.encode(), line)
                 words = line.split()
                 body = lines.read(int(words[-1]) + 2) if words[0] in (b"MSG", b"HMSG") else b""
                 if words[0] == b"MSG" and words[3].startswith(b"$JS.ACK."):
@@ -67,6 +73,16 @@ class Replica(contextlib.AbstractContextManager):
         last = max(place for place in list(self.seen) if place[0] == stream)
         self.wrong[stream, "next"] = left = [self.seen[last]] * readings
         return left
+
+
+@pytest.mark.parametrize("version, replicas, refused", [
+    ("2.9.10", None, True), ("2.10.9", 3, True), ("2.9.10", 1, False), ("2.11.0", None, False)])
+def test_replicas_are_refused_where_they_lose_batches(tmp_path, version, replicas, refused):
+    with Cluster(tmp_path) as cluster, Replica(cluster.servers[0], version) as server, \
+            Daemon(models_from(tmp_path), wait=False, nats=server.url, partitions=1,
+                   replicas=replicas) as daemon:
+        daemon.wait_for_log(f"nats-server {version} can lose" if refused else "is ready")
+        assert not refused or daemon.process.wait() == 1
 
 
 def send(client, key, step):

@@ -16,12 +16,14 @@ typedef struct {
     wire_model latest, served;     /* the latter, by the daemon's own hub */
     char local[FILTERD_HASH_SIZE]; /* of this directory's files */
     filterd_bytes history;         /* the hashes that it has had */
+    uint64_t missing;              /* a revision that the log has to be checked for; or 0 */
     UT_hash_handle hh;
 } entry;
 
 /* One version, loaded or being fetched. */
 typedef struct {
     catalog_version loaded;
+    filterd_bytes files; /* should JetStream lose them */
     char hash[FILTERD_HASH_SIZE];
     uint64_t used, failed; /* when it last was; the latter is 0 if no fetch has */
     struct fetch *fetching;
@@ -31,12 +33,14 @@ typedef struct {
 typedef struct fetch {
     jetstream_task task;
     wire_model wanted;
+    filterd_bytes files;
     const filterd_model *model;
 } fetch;
 
 typedef struct offer {
     wire_model change;
-    filterd_bytes files; /* empty for a removal */
+    bool is_change;      /* or else only the files are stored */
+    filterd_bytes files; /* empty if this daemon lacks them */
     struct offer *prev, *next;
 } offer;
 
@@ -63,6 +67,7 @@ struct catalog {
     waiter *waiters;
     update *updating;
     uint64_t read, updates, next_update;
+    uint64_t losses; /* the node's, when they were last dealt with */
     bool started;
 };
 
@@ -91,13 +96,16 @@ static cached *cached_of(catalog *self, const char *hash)
     return found;
 }
 
-/* Takes over the reference. */
-static void keep(cached *slot, const filterd_model *model)
+/* Takes over the reference and the files. */
+static void keep(cached *slot, const filterd_model *model, filterd_bytes files)
 {
-    if (slot->loaded.model)
+    if (slot->loaded.model) {
         filterd_model_release(model);
-    else
+        filterd_bytes_free(&files);
+    } else {
         slot->loaded = (catalog_version){model, rpc_template_new(model)};
+        slot->files = files;
+    }
 }
 
 static void evict(catalog *self, cached *slot)
@@ -109,13 +117,14 @@ static void evict(catalog *self, cached *slot)
         rpc_template_free(slot->loaded.form);
         filterd_model_release(slot->loaded.model);
     }
+    filterd_bytes_free(&slot->files);
     free(slot);
 }
 
 static bool run_fetch(jetstream_task *task)
 {
     fetch *self = (fetch *)task;
-    self->model = model_log_fetch(&task->store, &self->wanted, &task->error);
+    self->model = model_log_fetch(&task->store, &self->wanted, &self->files, &task->error);
     return self->model != NULL;
 }
 
@@ -129,7 +138,8 @@ static void on_fetched(jetstream_task *task)
         cached *slot = cached_of(self, job->wanted.hash);
         slot->fetching = NULL;
         if (job->model) {
-            keep(slot, filterd_model_retain(job->model));
+            keep(slot, filterd_model_retain(job->model), job->files);
+            job->files = (filterd_bytes){0};
             serve(self, entry_of(self, job->wanted.name));
         } else {
             slot->failed = slot->used + 1;
@@ -139,6 +149,7 @@ static void on_fetched(jetstream_task *task)
     }
     if (job->model)
         filterd_model_release(job->model);
+    filterd_bytes_free(&job->files);
     free(job);
 }
 
@@ -215,6 +226,17 @@ bool catalog_has_served(catalog *self, const wire_model *named)
     return entry_of(self, named->name)->served.revision >= named->revision;
 }
 
+static void add_offer(catalog *self, const wire_model *change, bool is_change)
+{
+    offer *added = memory_new(1, sizeof *added);
+    *added = (offer){.change = *change, .is_change = is_change};
+    const filterd_bytes *files = &cached_of(self, change->hash)->files;
+    filterd_bytes_append(&added->files, files->data, files->size);
+    wire_require(&added->files);
+    DL_APPEND(self->offers, added);
+    self->next_update = 0;
+}
+
 static void drop_offer(offer **list)
 {
     offer *first = *list;
@@ -226,9 +248,13 @@ static void drop_offer(offer **list)
 static bool run_update(jetstream_task *task)
 {
     update *self = (update *)task;
-    for (; self->offers; drop_offer(&self->offers))
-        if (!model_log_add(&task->store, &self->offers->change, &self->offers->files, &task->error))
+    for (; self->offers; drop_offer(&self->offers)) {
+        const offer *next = self->offers;
+        if ((next->files.size &&
+             !model_log_put_files(&task->store, next->change.hash, &next->files, &task->error)) ||
+            (next->is_change && !model_log_add(&task->store, &next->change, &task->error)))
             return false;
+    }
     return model_log_read(&task->store, self->after, &self->changes, &task->error);
 }
 
@@ -258,6 +284,32 @@ static void release_waiters(catalog *self, const char *cause)
     }
 }
 
+/* After a loss the files are stored again, and the log is read anew. A change that it turns out to
+ * lack is then recorded again, unless a later one has come meanwhile. */
+static void begin_restoring(catalog *self)
+{
+    self->losses = self->node->losses;
+    self->read = 0;
+    for (entry *model = self->entries; model; model = model->hh.next) {
+        model->missing = model->latest.revision;
+        model->history.size = 0;
+        if (model->missing)
+            add_offer(self, &model->latest, false);
+    }
+}
+
+static void finish_restoring(catalog *self)
+{
+    for (entry *model = self->entries; model; model = model->hh.next) {
+        bool replaced = model->missing != model->latest.revision;
+        for (const offer *at = self->offers; at && model->missing; at = at->next)
+            replaced |= !strcmp(at->change.name, model->latest.name);
+        if (model->missing && !replaced)
+            add_offer(self, &model->latest, true);
+        model->missing = 0;
+    }
+}
+
 static void take_changes(catalog *self, update *job)
 {
     self->updating = NULL;
@@ -266,9 +318,13 @@ static void take_changes(catalog *self, update *job)
     job->offers = NULL;
     for (size_t i = 0; i < job->changes.size / sizeof(wire_model); i++) {
         const wire_model *change = (const wire_model *)job->changes.data + i;
-        filterd_bytes_append(&learn(self, change)->history, change->hash, sizeof change->hash);
+        entry *model = learn(self, change);
+        filterd_bytes_append(&model->history, change->hash, sizeof change->hash);
+        model->missing = change->revision < model->missing ? model->missing : 0;
         self->read = change->revision;
     }
+    if (job->task.ok)
+        finish_restoring(self);
     bool settled = serve_all(self);
     if (settled || !job->task.ok)
         release_waiters(self, job->task.ok ? NULL : job->task.error.message);
@@ -318,12 +374,14 @@ void catalog_poll(catalog *self)
     uint64_t now = cluster_now(self->node);
     if (self->node->host->backend.trouble)
         release_waiters(self, self->node->host->backend.trouble);
+    if (!self->updating && self->losses != self->node->losses)
+        begin_restoring(self);
     if (self->updating || !nats_client_connection(self->node->client) ||
         (now < self->next_update && !self->waiters))
         return;
     jetstream_start_task(&self->node->store, self->node->client, new_update(self));
     for (const entry *model = self->entries; model; model = model->hh.next)
-        if (model->served.serving)
+        if (model->served.revision)
             cached_of(self, model->served.hash);
     for (cached *slot = self->cache, *next; slot; slot = next) {
         next = slot->hh.next;
@@ -350,30 +408,27 @@ void catalog_offer(catalog *self, const char *name, const filterd_model *version
                    filterd_source *source)
 {
     entry *model = entry_of(self, name);
-    offer made = {.change = model->latest};
-    made.change.serving = version != NULL;
+    wire_model change = model->latest;
+    change.serving = version != NULL;
     bool news;
     if (version) {
         memcpy(model->local, filterd_model_describe(version)->hash, sizeof model->local);
-        memcpy(made.change.hash, model->local, sizeof model->local);
-        made.change.fields = wire_fields_digest(version);
+        memcpy(change.hash, model->local, sizeof model->local);
+        change.fields = wire_fields_digest(version);
         news = is_news(self, model);
-        if (news)
-            journal_encode_model(source, model->local, &made.files);
-        wire_require(&made.files);
-        keep(cached_of(self, model->local), version);
+        filterd_bytes files = {0};
+        journal_encode_model(source, model->local, &files);
+        wire_require(&files);
+        keep(cached_of(self, model->local), version, files);
         filterd_source_free(source);
         *source = (filterd_source){0};
     } else {
         news = model->latest.serving && !strcmp(model->local, model->latest.hash);
         model->local[0] = '\0';
     }
-    if (news) {
-        offer *added = memory_new(1, sizeof *added);
-        *added = made;
-        DL_APPEND(self->offers, added);
-        self->next_update = 0;
-    }
+    /* Files that JetStream lost while no daemon ran come back with any directory that has them. */
+    if (news || version)
+        add_offer(self, &change, news);
 }
 
 void catalog_settle(catalog *self, backend_synced *done, void *context)

@@ -15,6 +15,11 @@
 /* Rounds in a retain_age while all is idle. They keep cursors fresh, and old ticks expiring. */
 #define IDLE_ROUNDS 16
 
+/* A cursor is CHECKED + position * CHECKS + a check of its message, so that it is not mistaken for
+ * a later one should JetStream give the position out again. A smaller one is a position alone. */
+#define CHECKED (UINT64_C(1) << 44)
+#define CHECKS 4096
+
 #define UNSTORED "the ticks are stored, but JetStream has not stored their cursor"
 
 typedef struct waiter {
@@ -54,10 +59,12 @@ static uint64_t last_cursor(backend *self)
     return ((cluster *)self->context)->cursors->cursor;
 }
 
-static void on_stored(void *context, uint64_t position)
+static void on_stored(void *context, uint64_t position, uint64_t tag)
 {
     cursors *self = context;
-    self->cursor = position;
+    if (!position)
+        return;
+    self->cursor = CHECKED + position * CHECKS + tag;
     self->stored++;
     self->node->host->backend.cursor = last_cursor;
     if (self->waiters && self->waiters->number == self->stored)
@@ -71,7 +78,7 @@ static uint64_t write_cursor(cursors *self, const uint64_t *positions)
     filterd_bytes_u64(&message, WIRE_FORMAT);
     filterd_bytes_append(&message, positions, positions_size(self->node));
     wire_require(&message);
-    publisher_add(self->out, message, 0);
+    publisher_add(self->out, message, wire_digest(message.data, message.size) % CHECKS);
     return ++self->written;
 }
 
@@ -104,7 +111,7 @@ static void ask_all(cursors *self)
 {
     router_add(self->node->router, ROUTER_ALL, NULL);
     self->next_round =
-        cluster_now(self->node) + (uint64_t)self->node->store.history_age / 1000000 / IDLE_ROUNDS;
+        cluster_now(self->node) + (uint64_t)self->node->store.retention.age / 1000000 / IDLE_ROUNDS;
 }
 
 /* Asking moves a partition on by one. Were a smaller lead enough, daemons would ask for ever. */
@@ -143,17 +150,26 @@ void cursors_poll(cursors *self)
         write_cursor(self, positions);
 }
 
+uint64_t cursors_position(uint64_t cursor)
+{
+    return cursor < CHECKED ? cursor : (cursor - CHECKED) / CHECKS;
+}
+
 bool cursors_read(const jetstream *store, uint64_t cursor, uint64_t *positions, bool *gone,
                   filterd_error *error)
 {
     char name[NATS_SUBJECT_SIZE];
     natsMsg *message;
-    if (!jetstream_get(store, jetstream_stream(store, name, "cursors"), cursor, &message, error))
+    jetstream_stream(store, name, "cursors");
+    if (!jetstream_get(store, name, cursors_position(cursor), &message, error))
         return false;
-    *gone = !message;
-    if (*gone)
-        return filterd_fail(error, 0, "the cluster no longer keeps cursor %" PRIu64, cursor);
     bytes_reader in = nats_client_payload(message);
+    *gone = !message ||
+            (cursor >= CHECKED && wire_digest(in.data, in.size) % CHECKS != cursor % CHECKS);
+    if (*gone) {
+        natsMsg_Destroy(message);
+        return filterd_fail(error, 0, "the cluster no longer keeps cursor %" PRIu64, cursor);
+    }
     bool known = bytes_read_u64(&in) == WIRE_FORMAT;
     bytes_read(&in, positions, store->partitions * sizeof *positions);
     natsMsg_Destroy(message);

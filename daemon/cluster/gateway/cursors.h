@@ -1,5 +1,6 @@
 /* A cluster's cursors. A message in the stream of cursors holds a position in every partition's
- * log, and that message's own position is the cursor. So any daemon can resume from another's. */
+ * log, and that message's own position gives the cursor. So any daemon can resume from another's.
+ */
 #pragma once
 
 #include "daemon/cluster/node.h"
@@ -17,6 +18,9 @@ void cursors_sync(cursors *self, backend_synced *done, void *context);
 /* Stores, once a second, how far this daemon's subscribers have got. The last cursor that was
  * stored is the back end's `cursor`, which is NULL until there is one. */
 void cursors_poll(cursors *self);
+
+/* Where its message lies in the stream of cursors. */
+uint64_t cursors_position(uint64_t cursor);
 
 /* Fills in a position for each partition. It blocks, and sets `gone` if there is no such cursor. */
 bool cursors_read(const jetstream *store, uint64_t cursor, uint64_t *positions, bool *gone,

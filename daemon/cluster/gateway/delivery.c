@@ -10,7 +10,6 @@
 #include "daemon/cluster/gateway/patterns.h"
 #include "daemon/cluster/gateway/queries.h"
 #include "daemon/cluster/gateway/router.h"
-#include "daemon/cluster/nats/consumer.h"
 #include "proto/cluster/fragments.h"
 
 /* Unfinished parcels for each partition. It has one owner, or two for a moment; the rest are left
@@ -168,13 +167,12 @@ static bool take_report(delivery *self)
     }
     if (!resolve_models(self))
         return false;
-    if (head->previous > *last) {
-        if (consumer_may_reread(&self->rereads, self->read)) {
-            reread(self, self->marks[head->partition]);
-            return false;
-        }
-        tell_of_gap(self, head->partition);
+    if (head->previous > *last && consumer_may_reread(&self->rereads, self->read)) {
+        reread(self, self->marks[head->partition]);
+        return false;
     }
+    if (head->previous != *last) /* if it is less, the owner lacks batches that were reported */
+        tell_of_gap(self, head->partition);
     *last = head->position;
     self->marks[head->partition] = self->read;
     self->scratch.wall = clock_wall();
@@ -209,6 +207,18 @@ bool delivery_step(delivery *self)
     self->read = position;
     consumer_advance(self->reports);
     return true;
+}
+
+consumer_place delivery_last_received(const delivery *self)
+{
+    return consumer_last_received(self->reports);
+}
+
+void delivery_start_over(delivery *self)
+{
+    memset(self->marks, 0, self->node->store.partitions * sizeof *self->marks);
+    self->rereads = (consumer_rereads){0};
+    reread(self, 0);
 }
 
 const uint64_t *delivery_positions(const delivery *self)

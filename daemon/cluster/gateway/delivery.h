@@ -2,6 +2,7 @@
  * queries and subscribers. */
 #pragma once
 
+#include "daemon/cluster/nats/consumer.h"
 #include "daemon/cluster/node.h"
 
 typedef struct delivery delivery;
@@ -11,6 +12,10 @@ void delivery_free(delivery *self);
 
 /* For each partition, that of its last report. Subscribers have had all up to there. */
 const uint64_t *delivery_positions(const delivery *self);
+
+/* The last message in the stream of reports. If that has gone, the stream must be read anew. */
+consumer_place delivery_last_received(const delivery *self);
+void delivery_start_over(delivery *self);
 
 /* Handles one message. False if there is none, or it has to wait for a model. */
 bool delivery_step(delivery *self);

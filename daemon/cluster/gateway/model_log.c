@@ -3,20 +3,27 @@
 #include "daemon/cluster/nats/object_store.h"
 #include "proto/journal/record.h"
 
-bool model_log_add(const jetstream *store, const wire_model *change, const filterd_bytes *files,
-                   filterd_error *error)
+bool model_log_put_files(const jetstream *store, const char *hash, const filterd_bytes *files,
+                         filterd_error *error)
 {
-    char key[NATS_SUBJECT_SIZE], subject[NATS_SUBJECT_SIZE];
-    snprintf(key, sizeof key, "model.%s", change->hash);
+    char key[NATS_SUBJECT_SIZE];
+    snprintf(key, sizeof key, "model.%s", hash);
+    return object_store_put(store, key, files, error);
+}
+
+bool model_log_add(const jetstream *store, const wire_model *change, filterd_error *error)
+{
+    char subject[NATS_SUBJECT_SIZE];
+    jetstream_subject(store, subject, "model");
     filterd_bytes message = {0};
     filterd_bytes_u64(&message, WIRE_FORMAT);
     wire_put_model(&message, change);
     wire_require(&message);
-    bool stored = (!files->size || object_store_put(store, key, files, error)) &&
-                  jetstream_publish(store, jetstream_subject(store, subject, "model"), message.data,
-                                    message.size, error);
+    bool ok = true;
+    for (uint64_t revision = 0; ok && revision <= change->revision;)
+        ok = jetstream_publish(store, subject, message.data, message.size, &revision, error);
     filterd_bytes_free(&message);
-    return stored;
+    return ok;
 }
 
 bool model_log_read(const jetstream *store, uint64_t after, filterd_bytes *out,
@@ -30,6 +37,8 @@ bool model_log_read(const jetstream *store, uint64_t after, filterd_bytes *out,
         natsMsg *message;
         if (!jetstream_get(store, name, revision, &message, error))
             return false;
+        if (!message) /* JetStream has lost it */
+            continue;
         bytes_reader in = nats_client_payload(message);
         wire_model change;
         bool known = bytes_read_u64(&in) == WIRE_FORMAT && wire_read_model(&in, &change);
@@ -44,23 +53,21 @@ bool model_log_read(const jetstream *store, uint64_t after, filterd_bytes *out,
 }
 
 const filterd_model *model_log_fetch(const jetstream *store, const wire_model *wanted,
-                                     filterd_error *error)
+                                     filterd_bytes *files, filterd_error *error)
 {
     char key[NATS_SUBJECT_SIZE], hash[FILTERD_HASH_SIZE], file[NAME_MAX + sizeof ".yaml"];
     snprintf(key, sizeof key, "model.%s", wanted->hash);
     snprintf(file, sizeof file, "%s.yaml", wanted->name);
-    filterd_bytes files = {0};
     filterd_source source;
     const filterd_model *model = NULL;
-    if (!object_store_get(store, key, &files, error)) {
+    if (!object_store_get(store, key, files, error)) {
         /* The error is set. */
-    } else if (journal_decode_model(&(journal_block){.payload = files.data, .size = files.size},
+    } else if (journal_decode_model(&(journal_block){.payload = files->data, .size = files->size},
                                     hash, &source)) {
         model = filterd_model_from_source(&source, file, NULL, error);
         filterd_source_free(&source);
     } else {
         filterd_error_set(error, 0, "its files in NATS are damaged");
     }
-    filterd_bytes_free(&files);
     return model;
 }

@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct sent_batch {
     uint64_t number;
-    size_t size;
+    filterd_bytes message;
     int64_t sent; /* steady clock */
     filterd_bytes receipts;
     struct sent_batch *prev, *next;
@@ -35,10 +35,14 @@ typedef struct sent_batch {
 
 /* The way to one partition. */
 typedef struct {
+    struct router *all;
     uint64_t sealed, answered; /* the last batches' numbers */
-    uint64_t heard;            /* when the last answer came */
+    uint64_t heard, probed;    /* when the last answer came; when it last asked for one */
     bool urgent;               /* the open batch should not wait for earlier ones' answers */
+    uint64_t held;             /* see router_hold */
+    uint64_t known;            /* see router_known_position */
     sent_batch *unanswered;
+    sent_batch *unsent; /* the first of those that the publisher has yet to be given; or NULL */
     publisher *log;
     filterd_bytes receipts; /* of the open batch */
     log_batch_writer open;
@@ -85,6 +89,65 @@ static receipt *receipts_end(const filterd_bytes *receipts)
                           : (receipt *)receipts->data;
 }
 
+/* The publisher gets one at a time, so that nothing follows a batch that was stored in vain. */
+static void send_next(router *self, route *to)
+{
+    if (to->held || !to->unsent || publisher_backlog(to->log))
+        return;
+    filterd_bytes copy = {0};
+    const filterd_bytes *message = &to->unsent->message;
+    memcpy(wire_add(&copy, message->size), message->data, message->size);
+    to->unsent = to->unsent->next;
+    publisher_add(to->log, copy, router_known_position(self, (size_t)(to - self->routes)));
+}
+
+static bool is_stored(const route *to)
+{
+    return !to->unsent && !publisher_backlog(to->log);
+}
+
+/* `floor` is the position that was known when the batch was sent. */
+static void on_stored(void *context, uint64_t position, uint64_t floor)
+{
+    route *to = context;
+    if (position <= floor) /* it was refused, or JetStream gives positions out again */
+        router_hold(to->all, (size_t)(to - to->all->routes));
+    to->known = position > to->known ? position : to->known;
+    send_next(to->all, to);
+}
+
+void router_hold(router *self, size_t partition)
+{
+    route *to = &self->routes[partition];
+    to->held = cluster_now(self->node);
+    to->unsent = to->unanswered;
+    publisher_clear(to->log);
+    nats_client_doubt(self->node->client);
+}
+
+uint64_t router_held_since(const router *self, size_t partition)
+{
+    return self->routes[partition].held;
+}
+
+bool router_release(router *self, size_t partition, uint64_t hold)
+{
+    route *to = &self->routes[partition];
+    if (to->held != hold)
+        return false;
+    to->held = 0;
+    send_next(self, to);
+    return true;
+}
+
+uint64_t router_known_position(router *self, size_t partition)
+{
+    route *to = &self->routes[partition];
+    uint64_t claimed = members_holding_of(self->node->members, partition)->claim.position;
+    to->known = claimed > to->known ? claimed : to->known;
+    return to->known;
+}
+
 static void seal(router *self, route *to)
 {
     log_batch_head head = {.session = self->node->session,
@@ -93,15 +156,16 @@ static void seal(router *self, route *to)
                            .max_streams = self->node->host->config->max_streams};
     filterd_bytes message = log_batch_finish(&to->open, head);
     sent_batch *sent = memory_new(1, sizeof *sent);
-    *sent = (sent_batch){head.number, message.size, clock_steady(), .receipts = to->receipts};
+    *sent = (sent_batch){head.number, message, clock_steady(), .receipts = to->receipts};
     to->receipts = (filterd_bytes){0};
     if (!to->unanswered)
-        to->heard = cluster_now(self->node);
+        to->heard = to->probed = cluster_now(self->node);
     DL_APPEND(to->unanswered, sent);
-    publisher_add(to->log, message, head.number);
+    to->unsent = to->unsent ? to->unsent : sent;
+    send_next(self, to);
     to->urgent = false;
 
-    self->pending_size += sent->size;
+    self->pending_size += sent->message.size;
     if (self->pending_size > MAX_PENDING && !self->paused) {
         self->paused = true;
         server_pause(self->node->host);
@@ -249,8 +313,10 @@ static void count_accepted(const sent_batch *batch, stats *counters)
 static void drop_first(router *self, route *from)
 {
     sent_batch *first = from->unanswered;
+    from->unsent = from->unsent == first ? first->next : from->unsent;
     DL_DELETE(from->unanswered, first);
-    self->pending_size -= first->size;
+    self->pending_size -= first->message.size;
+    filterd_bytes_free(&first->message);
     filterd_bytes_free(&first->receipts);
     free(first);
 }
@@ -271,7 +337,7 @@ void router_answered(router *self, size_t partition, uint64_t number, uint64_t p
             at->lost |= at->needs[partition] >= from->unanswered->number;
     }
     from->answered = number;
-    from->heard = cluster_now(self->node);
+    from->heard = from->probed = cluster_now(self->node);
     self->progressed = true;
 }
 
@@ -337,8 +403,7 @@ uint64_t router_turn(router *self)
 {
     uint64_t lingering = linger(self);
     for (route *to = self->routes; to < self->routes + self->count; to++)
-        if (is_open(to) && !publisher_backlog(to->log) &&
-            ((!to->unanswered && !lingering) || to->urgent))
+        if (is_open(to) && is_stored(to) && ((!to->unanswered && !lingering) || to->urgent))
             seal(self, to);
     if (!self->progressed)
         return lingering;
@@ -360,9 +425,8 @@ void router_poll(router *self)
     uint64_t now = cluster_now(self->node);
     for (route *to = self->routes; to < self->routes + self->count; to++) {
         /* Should an answer have been lost, the next one shows it. */
-        if (to->unanswered && !publisher_backlog(to->log) &&
-            now > to->heard + self->node->lease_ms) {
-            to->heard = now;
+        if (to->unanswered && is_stored(to) && now > to->probed + self->node->lease_ms) {
+            to->probed = now;
             log_batch_begin(&to->open);
         }
         to->urgent = is_open(to); /* ticks are stored even while they have no owner */
@@ -381,9 +445,9 @@ router_backlog router_backlog_of(const router *self)
         all.ticks += to->receipts.size / sizeof(receipt);
         for (const sent_batch *at = to->unanswered; at; at = at->next)
             all.ticks += at->receipts.size / sizeof(receipt);
-        if (publisher_delay(to->log) > all.delay_ms)
-            all.delay_ms = publisher_delay(to->log);
-        all.unstored |= is_open(to) || publisher_backlog(to->log);
+        if (to->unanswered && cluster_now(self->node) - to->heard > all.delay_ms)
+            all.delay_ms = cluster_now(self->node) - to->heard;
+        all.unstored |= is_open(to) || !is_stored(to);
         all.unanswered |= is_open(to) || to->unanswered;
     }
     return all;
@@ -395,9 +459,12 @@ router *router_new(cluster *node)
     self->node = node;
     self->count = node->store.partitions;
     char subject[NATS_SUBJECT_SIZE];
-    for (size_t i = 0; i < self->count; i++)
-        self->routes[i].log = publisher_new(
-            node->client, jetstream_subject(&node->store, subject, "log.%zu", i), NULL, NULL);
+    for (size_t i = 0; i < self->count; i++) {
+        route *to = &self->routes[i];
+        jetstream_subject(&node->store, subject, "log.%zu", i);
+        to->all = self;
+        to->log = publisher_new(node->client, subject, on_stored, to);
+    }
     return self;
 }
 

@@ -40,6 +40,17 @@ uint64_t router_turn(router *self);
 /* Handles timeouts. */
 void router_poll(router *self);
 
+/* For recovery.c. A partition's batches are held back from the first sign that its log may have
+ * lost some. A hold is known by the time at which it began, or was renewed; 0 is none. */
+void router_hold(router *self, size_t partition);
+uint64_t router_held_since(const router *self, size_t partition);
+
+/* Ends the hold, unless it has been renewed, and sends all unanswered batches again. */
+bool router_release(router *self, size_t partition, uint64_t hold);
+
+/* A position that the log has reached, by its acknowledgements and owners' heartbeats. */
+uint64_t router_known_position(router *self, size_t partition);
+
 /* How the tick at that place in the batch of that number ended. The tag is filled in. */
 void router_outcome(router *self, size_t partition, uint64_t number, uint32_t tick,
                     hub_outcome *outcome);
@@ -49,7 +60,7 @@ void router_answered(router *self, size_t partition, uint64_t number, uint64_t p
 
 typedef struct {
     uint64_t ticks;    /* that are not answered */
-    uint64_t delay_ms; /* the longest that JetStream has kept a batch waiting */
+    uint64_t delay_ms; /* the longest that a partition which owes an answer has given none */
     bool unstored, unanswered;
 } router_backlog;
 

@@ -16,7 +16,7 @@ struct nats_client {
     filterd_bytes servers; /* those of the settings, and those heard of since */
     natsConnection *connection;
     nats_subscription *subscriptions;
-    uint64_t last_id, next_dial, generation;
+    uint64_t last_id, next_dial, generation, doubts;
 
     uv_work_t work; /* while `dialling`, it owns the members after these two */
     bool dialling, closed;
@@ -199,6 +199,16 @@ uv_loop_t *nats_client_loop(const nats_client *self)
 uint64_t nats_client_generation(const nats_client *self)
 {
     return self->generation;
+}
+
+void nats_client_doubt(nats_client *self)
+{
+    self->doubts++;
+}
+
+uint64_t nats_client_doubts(const nats_client *self)
+{
+    return self->doubts + self->generation;
 }
 
 uint64_t nats_client_now(const nats_client *self)

@@ -37,6 +37,10 @@ uv_loop_t *nats_client_loop(const nats_client *self);
 /* Rises with each new connection. */
 uint64_t nats_client_generation(const nats_client *self);
 
+/* Counts the signs that a stream may have gone, or gone back. Each new connection is one. */
+void nats_client_doubt(nats_client *self);
+uint64_t nats_client_doubts(const nats_client *self);
+
 /* The loop's time in milliseconds. */
 uint64_t nats_client_now(const nats_client *self);
 

@@ -20,7 +20,7 @@ struct consumer {
     nats_client *client;
     nats_subscription subscription;
     char stream[NATS_SUBJECT_SIZE], subject[NATS_SUBJECT_SIZE], inbox[NATS_SUBJECT_SIZE];
-    uint64_t received;  /* the last position */
+    consumer_place received;
     uint64_t delivered; /* a count, of the present consumer on the server */
     uint64_t deadline, tries, generation;
     uint64_t queued, unsent; /* messages here, and still on the server */
@@ -42,7 +42,8 @@ static void start_consumer(consumer *self)
                         "\"opt_start_seq\":%" PRIu64 ",\"ack_policy\":\"none\",\"max_deliver\":1,"
                         "\"flow_control\":true,\"idle_heartbeat\":%d000000,"
                         "\"num_replicas\":1,\"mem_storage\":true}}",
-                        self->stream, self->subject, self->inbox, self->received + 1, HEARTBEAT_MS);
+                        self->stream, self->subject, self->inbox, self->received.position + 1,
+                        HEARTBEAT_MS);
     nats_client_publish(self->client, api, self->inbox, request, (size_t)size);
     /* NATS may place it on a server that has died, so most tries are short; some are long, in case
      * it is only slow. */
@@ -66,15 +67,17 @@ static bool take_delivery(consumer *self, natsMsg *message)
     if (natsMsg_GetMetaData(&about, message))
         return false;
     uint64_t position = about->Sequence.Stream, count = about->Sequence.Consumer;
+    int64_t time = about->Timestamp;
     self->unsent = about->NumPending;
     jsMsgMetaData_Destroy(about);
     if (count != ++self->delivered) {
         start_consumer(self);
         return false;
     }
-    if (position <= self->received) /* a replica that was behind starts earlier than asked */
+    if (position <=
+        self->received.position) /* a replica that was behind starts earlier than asked */
         return false;
-    self->received = position;
+    self->received = (consumer_place){position, time};
     enqueue(self, message, position);
     return true;
 }
@@ -113,8 +116,10 @@ static void on_poll(void *context)
 {
     consumer *self = context;
     if (nats_client_now(self->client) >= self->deadline ||
-        self->generation != nats_client_generation(self->client))
+        self->generation != nats_client_generation(self->client)) {
+        nats_client_doubt(self->client);
         start_consumer(self);
+    }
 }
 
 consumer *consumer_new(nats_client *client, const char *stream, const char *subject, uint64_t after)
@@ -123,7 +128,7 @@ consumer *consumer_new(nats_client *client, const char *stream, const char *subj
     *self =
         (consumer){.client = client,
                    .subscription = {.context = self, .on_message = on_message, .on_poll = on_poll},
-                   .received = after};
+                   .received.position = after};
     snprintf(self->stream, sizeof self->stream, "%s", stream);
     snprintf(self->subject, sizeof self->subject, "%s", subject);
     start_consumer(self);
@@ -138,11 +143,17 @@ void consumer_free(consumer *self)
     free(self);
 }
 
+consumer_place consumer_last_received(const consumer *self)
+{
+    return self->received;
+}
+
 void consumer_rewind(consumer *self, uint64_t after)
 {
     while (self->queue)
         consumer_advance(self);
-    self->received = after;
+    self->received = (consumer_place){after, 0};
+    self->unsent = 0;
     start_consumer(self);
 }
 

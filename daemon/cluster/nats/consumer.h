@@ -19,6 +19,14 @@ void consumer_free(consumer *self);
 bool consumer_peek(consumer *self, bytes_reader *message, uint64_t *position);
 void consumer_advance(consumer *self);
 
+/* The last message that has come. With its time it can be told from a later one in its place. */
+typedef struct {
+    uint64_t position;
+    int64_t time; /* 0 if none has come since the start or a rewind */
+} consumer_place;
+
+consumer_place consumer_last_received(const consumer *self);
+
 /* Goes back, with a new consumer on the server. */
 void consumer_rewind(consumer *self, uint64_t after);
 

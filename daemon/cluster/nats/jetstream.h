@@ -5,7 +5,8 @@
  *   NAME_reports   NAME.report.SESSION      what owners have lately sent each daemon
  *   NAME_models    NAME.model               every change of a model
  *   NAME_cursors   NAME.cursor              with a history, what each cursor stands for
- *   NAME_objects   NAME.object.KEY.CHUNK    models' files and checkpoints */
+ *   NAME_objects   NAME.object.KEY.CHUNK    models' files and checkpoints
+ *                  NAME.object.retention    a jetstream_retention */
 #pragma once
 
 #include "daemon/cluster/nats/client.h"
@@ -13,13 +14,20 @@
 
 #define JETSTREAM_MAX_PREFIX 48
 
-/* A plain value, of which each task has a copy. */
+/* How much history the cluster keeps for replays. It is stored as it stands here. */
 typedef struct {
-    jsCtx *context; /* only in a task's copy */
+    uint64_t format; /* 0 if the cluster has none stored */
+    uint64_t size;   /* bytes, for all partitions; 0 for no history */
+    int64_t age;
+} jetstream_retention;
+
+/* A plain value, of which each task has a copy. schema.h fills it in. */
+typedef struct {
+    natsConnection *connection; /* only in a task's copy, like `context` */
+    jsCtx *context;
     char prefix[JETSTREAM_MAX_PREFIX + 1];
     size_t partitions, replicas; /* as the cluster was first made */
-    size_t history_size;         /* to keep of each partition; 0 without --data */
-    int64_t history_age;
+    jetstream_retention retention;
     uint64_t last_report; /* the end of that stream when the daemon started */
 } jetstream;
 
@@ -46,10 +54,6 @@ void jetstream_start_task(const jetstream *self, nats_client *client, jetstream_
 /* Calls `run` here and now, for a daemon that is starting. It does not call `done`. */
 bool jetstream_run_task(const jetstream *self, nats_client *client, jetstream_task *task);
 
-/* Makes the streams that are missing, and learns the cluster's shape. Only while starting. */
-bool jetstream_open(jetstream *self, nats_client *client, const config *settings,
-                    filterd_error *error);
-
 /* The rest is for a task's `run`. `stream` and `subject` are whole names. */
 
 /* Turns a status of nats.c into "cannot ACTION NAME in NATS". */
@@ -63,5 +67,10 @@ bool jetstream_state(const jetstream *self, const char *stream, jsStreamState *o
 bool jetstream_get(const jetstream *self, const char *stream, uint64_t position, natsMsg **out,
                    filterd_error *error);
 
+/* The same for the last message on a subject. */
+bool jetstream_get_last(const jetstream *self, const char *stream, const char *subject,
+                        natsMsg **out, filterd_error *error);
+
+/* `position`, if given, gets where the message was stored. */
 bool jetstream_publish(const jetstream *self, const char *subject, const void *data, size_t size,
-                       filterd_error *error);
+                       uint64_t *position, filterd_error *error);

@@ -14,12 +14,12 @@ bool object_store_put(const jetstream *store, const char *key, const filterd_byt
     for (size_t at = 0; at < object->size; at += CHUNK_SIZE) {
         size_t size = object->size - at < CHUNK_SIZE ? object->size - at : CHUNK_SIZE;
         jetstream_subject(store, subject, "object.%s.%zu", key, at / CHUNK_SIZE);
-        if (!jetstream_publish(store, subject, object->data + at, size, error))
+        if (!jetstream_publish(store, subject, object->data + at, size, NULL, error))
             return false;
     }
     object_head head = {WIRE_FORMAT, object->size, wire_digest(object->data, object->size)};
     jetstream_subject(store, subject, "object.%s.head", key);
-    return jetstream_publish(store, subject, &head, sizeof head, error);
+    return jetstream_publish(store, subject, &head, sizeof head, NULL, error);
 }
 
 static bool append_message(const jetstream *store, const char *subject, filterd_bytes *out,

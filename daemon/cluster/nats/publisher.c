@@ -21,7 +21,7 @@ struct publisher {
     nats_subscription replies;
     char subject[NATS_SUBJECT_SIZE], reply[NATS_SUBJECT_SIZE];
     uint64_t inbox, count; /* both are in `reply`, so that a late one is told apart */
-    uint64_t began, retry; /* of the first message */
+    uint64_t retry;        /* when to send the first message again */
     publisher_stored *on_stored;
     void *context;
     queued *queue;
@@ -44,7 +44,6 @@ static void drop_first(publisher *self)
     DL_DELETE(self->queue, first);
     self->backlog -= first->bytes.size;
     self->count++;
-    self->began = nats_client_now(self->client);
     filterd_bytes_free(&first->bytes);
     free(first);
 }
@@ -52,7 +51,7 @@ static void drop_first(publisher *self)
 static void on_reply(void *context, natsMsg *message)
 {
     publisher *self = context;
-    uint64_t position;
+    uint64_t position, tag = publisher_first_tag(self);
     filterd_error error;
     if (!self->queue || strcmp(natsMsg_GetSubject(message), self->reply) != 0) {
         /* It answers a repeat. */
@@ -61,10 +60,13 @@ static void on_reply(void *context, natsMsg *message)
         if (self->queue)
             send_first(self);
         if (self->on_stored)
-            self->on_stored(self->context, position);
+            self->on_stored(self->context, position, tag);
     } else {
         log_limited("nats: %s was not stored: %s; trying again", self->subject, error.message);
         self->retry = nats_client_now(self->client) + REFUSED_MS;
+        nats_client_doubt(self->client);
+        if (self->on_stored)
+            self->on_stored(self->context, 0, tag);
     }
     natsMsg_Destroy(message);
 }
@@ -91,11 +93,16 @@ publisher *publisher_new(nats_client *client, const char *subject, publisher_sto
     return self;
 }
 
+void publisher_clear(publisher *self)
+{
+    while (self->queue)
+        drop_first(self);
+}
+
 void publisher_free(publisher *self)
 {
     nats_client_unsubscribe(self->client, &self->replies);
-    while (self->queue)
-        drop_first(self);
+    publisher_clear(self);
     free(self);
 }
 
@@ -105,10 +112,8 @@ void publisher_add(publisher *self, filterd_bytes message, uint64_t tag)
     *added = (queued){.bytes = message, .tag = tag};
     self->backlog += message.size;
     DL_APPEND(self->queue, added);
-    if (self->queue == added) {
-        self->began = nats_client_now(self->client);
+    if (self->queue == added)
         send_first(self);
-    }
 }
 
 size_t publisher_backlog(const publisher *self)
@@ -119,9 +124,4 @@ size_t publisher_backlog(const publisher *self)
 uint64_t publisher_first_tag(const publisher *self)
 {
     return self->queue ? self->queue->tag : UINT64_MAX;
-}
-
-uint64_t publisher_delay(const publisher *self)
-{
-    return self->queue ? nats_client_now(self->client) - self->began : 0;
 }

@@ -155,7 +155,7 @@ static void remove_base(history *self, size_t i)
 /* Whether all before the second base is past retain_age. */
 static bool has_aged(const history *self)
 {
-    int64_t limit = clock_wall() - self->store->history_age;
+    int64_t limit = clock_wall() - self->store->retention.age;
     natsMsg *batch = NULL;
     if (self->state.FirstTime < limit)
         jetstream_get(self->store, self->log, self->bases[1], &batch, NULL);
@@ -168,7 +168,8 @@ static bool has_aged(const history *self)
  * always works. Then it thins them out where they lie closest. */
 static bool retain(history *self, size_t state_size, filterd_error *error)
 {
-    size_t room = self->store->history_size, most = room / SHARE / state_size;
+    size_t room = self->store->retention.size / self->store->partitions + 1,
+           most = room / SHARE / state_size;
     most = most < FEWEST_KEPT ? FEWEST_KEPT : most > MOST_KEPT ? MOST_KEPT : most;
     while (self->count > 2 &&
            (self->state.Bytes + (self->count < most ? self->count : most) * state_size > room ||
@@ -220,9 +221,9 @@ bool checkpoints_put(const jetstream *store, size_t partition, uint64_t position
              nats_client_random());
     history kept = history_of(store, partition);
     bool ok = object_store_put(store, key, state, error) &&
-              (store->history_size ? find_bases(&kept, partition, position, error) &&
-                                         retain(&kept, state->size, error)
-                                   : trim_log(&kept, position, error)) &&
+              (store->retention.size ? find_bases(&kept, partition, position, error) &&
+                                           retain(&kept, state->size, error)
+                                     : trim_log(&kept, position, error)) &&
               drop_others(&kept, partition, position, error);
     history_free(&kept);
     return ok;

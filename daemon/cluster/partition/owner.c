@@ -7,11 +7,13 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/gateway/router.h"
 #include "daemon/cluster/members.h"
+#include "daemon/cluster/nats/schema.h"
 #include "daemon/cluster/partition/checkpoints.h"
 #include "daemon/cluster/partition/snapshot.h"
 #include "proto/text/json.h"
 
 #define RELOAD_MS 500
+#define RELOADS 4 /* in search of a checkpoint from which the log goes on */
 #define SWEEP_MS 500
 
 /* A checkpoint is due when a successor would have this much to filter or to read again, or at this
@@ -41,6 +43,8 @@ struct partition {
     bool broken;         /* it is to start over at the next poll */
     consumer_rereads rereads;
     uint64_t next_load, next_sweep;
+    uint64_t losses;  /* the node's, at the last checkpoint */
+    unsigned reloads; /* since it last applied a batch */
 
     /* Of the last checkpoint: its place, its time, the reporter's count, and what it cost. */
     uint64_t saved_position, saved_at, saved_reports;
@@ -69,7 +73,10 @@ static void unload(partition *self)
     filterd_bytes_free(&self->saved);
     filterd_bytes_free(&self->subject);
     filterd_bytes_free(&self->json);
-    *self = (partition){.node = self->node, .number = self->number, .rereads = self->rereads};
+    *self = (partition){.node = self->node,
+                        .number = self->number,
+                        .rereads = self->rereads,
+                        .reloads = self->reloads};
 }
 
 static void start_over(partition *self, const char *cause)
@@ -116,6 +123,7 @@ static void restore(partition *self)
     filterd_bytes_free(&self->saved);
     self->saved_position = self->state->position;
     self->saved_at = cluster_now(node);
+    self->losses = node->losses;
     self->state->holes = self->rereads.given_up;
     /* A daemon that has had another owner's reports that far drops the warning as a repeat. */
     if (self->rereads.position > self->saved_position)
@@ -158,7 +166,8 @@ static void on_loaded(jetstream_task *task)
 static bool run_store(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
-    return checkpoints_put(&task->store, job->partition, job->position, &job->saved, &task->error);
+    return schema_read_retention(&task->store, &task->error) &&
+           checkpoints_put(&task->store, job->partition, job->position, &job->saved, &task->error);
 }
 
 static void on_stored(jetstream_task *task)
@@ -171,6 +180,7 @@ static void on_stored(jetstream_task *task)
         if (!task->ok) {
             log_limited("partition %zu: no checkpoint: %s", self->number, task->error.message);
             self->saved_position = 0;
+            nats_client_doubt(self->node->client);
         }
     }
     filterd_bytes_free(&job->saved);
@@ -192,6 +202,8 @@ static void start_transfer(partition *self, bool (*run)(jetstream_task *),
 static bool is_checkpoint_due(const partition *self, uint64_t now)
 {
     uint64_t age = now - self->saved_at;
+    if (self->losses != self->node->losses && self->state->position)
+        return true;
     if (self->state->position == self->saved_position)
         return false;
     return age >= CHECKPOINT_MS ||
@@ -211,6 +223,7 @@ static void checkpoint(partition *self, uint64_t now)
         self->saved_reports = reporter_count(self->node->reporter);
         self->save_work = clock_steady() - began;
         self->save_size = self->saved.size;
+        self->losses = self->node->losses;
         self->work = 0;
         self->read = 0;
     }
@@ -254,7 +267,10 @@ void partition_poll(partition *self)
         restore(self);
     } else {
         claim(self); /* its lag grows even while it cannot step */
-        if (!self->transfer && nats_client_connection(self->node->client))
+        /* If the log comes back shorter, senders must know where this owner will read on. */
+        if (!nats_client_connection(self->node->client))
+            consumer_rewind(self->log, self->state->position);
+        else if (!self->transfer && !router_held_since(self->node->router, self->number))
             checkpoint(self, now);
         if (now >= self->next_sweep) {
             self->next_sweep = now + SWEEP_MS;
@@ -279,6 +295,27 @@ static void meet_hole(partition *self, uint64_t position)
     }
 }
 
+/* The log has been trimmed past the state. As a rule another owner has got further, and has left a
+ * checkpoint to start over from. True if none turns up, and it goes on without those batches. */
+static bool cross_gap(partition *self, uint64_t position)
+{
+    uint64_t wanted = self->state->position + 1;
+    if (self->reloads++ < RELOADS) {
+        log_limited("partition %zu: the log goes on at %" PRIu64 ", not %" PRIu64
+                    "; looking for a later checkpoint",
+                    self->number, position, wanted);
+        self->broken = true;
+        return false;
+    }
+    log_error("partition %zu: JetStream has lost the checkpoint after the batches at %" PRIu64
+              " to %" PRIu64 "; going on without their ticks",
+              self->number, wanted, position - 1);
+    self->state->position = position - 1;
+    state_note_loss(self->state, position - 1);
+    self->losses--; /* which makes a checkpoint due */
+    return true;
+}
+
 bool partition_step(partition *self)
 {
     bytes_reader batch;
@@ -286,16 +323,15 @@ bool partition_step(partition *self)
     if (!self->log || self->broken || reporter_is_full(self->node->reporter) ||
         !consumer_peek(self->log, &batch, &position))
         return false;
-    if (position != self->state->position + 1) {
-        /* As a rule another owner has got further, and left a checkpoint. */
-        log_limited("partition %zu: the log goes on at %" PRIu64 ", not %" PRIu64
-                    "; looking for a later checkpoint",
-                    self->number, position, self->state->position + 1);
-        self->broken = true;
+    if (position != self->state->position + 1 && !cross_gap(self, position))
         return false;
-    }
     int64_t began = clock_steady();
+    uint64_t lost = self->state->lost;
     state_result result = state_apply(self->state, batch);
+    if (self->state->lost > lost)
+        log_error("partition %zu: going on without the batches at %" PRIu64 " to %" PRIu64
+                  "; the ticks in them are lost, unless their daemon still awaits the answer",
+                  self->number, position, self->state->lost);
     if (result == STATE_FAILED) {
         log_limited("partition %zu: a later release writes to it; upgrade this daemon",
                     self->number);
@@ -307,6 +343,7 @@ bool partition_step(partition *self)
         return false;
     self->work += clock_steady() - began;
     self->read += batch.size;
+    self->reloads = 0;
     consumer_advance(self->log);
     claim(self);
     return true;

@@ -18,6 +18,7 @@ typedef struct session {
     uint64_t reported;           /* the position of its last report */
     filterd_bytes patterns;      /* each terminated */
     filterd_bytes subscriptions; /* a pointer for each */
+    bool interrupted;            /* batches may have been lost since its last */
     uint64_t missing_since;      /* the owner's to use */
 
     /* The report in the making. */

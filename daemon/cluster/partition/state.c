@@ -266,6 +266,7 @@ static void take_batch(partition_state *self, log_batch_reader *batch)
 {
     self->origin = sessions_hear(&self->sessions, batch->head.session);
     self->origin->batch = batch->head.number;
+    self->origin->interrupted = false;
     self->settings.max_streams = batch->head.max_streams;
     hub_set_clock(self->hub, batch->head.time);
     if (self->warn_at && self->position >= self->warn_at) {
@@ -280,6 +281,13 @@ static void take_batch(partition_state *self, log_batch_reader *batch)
         sessions_report(&self->sessions, self->origin, self->partition, self->position);
 }
 
+void state_note_loss(partition_state *self, uint64_t position)
+{
+    self->lost = position > self->lost ? position : self->lost;
+    for (session *at = self->sessions.list; at; at = at->next)
+        at->interrupted = true;
+}
+
 state_result state_apply(partition_state *self, bytes_reader message)
 {
     log_batch_reader batch;
@@ -288,13 +296,16 @@ state_result state_apply(partition_state *self, bytes_reader message)
         return STATE_FAILED;
     const session *known = sessions_find(&self->sessions, batch.head.session);
     bool fresh = status == LOG_BATCH_READABLE && (!known || batch.head.number > known->batch);
-    if (fresh && known && batch.head.number > known->batch + 1 && self->position >= self->holes)
+    if (fresh && known && !known->interrupted && batch.head.number > known->batch + 1 &&
+        self->position >= self->holes)
         return STATE_HOLE;
     if (fresh && !state_has_models(self, batch.models))
         return STATE_WAITING;
     self->position++;
     if (fresh)
         take_batch(self, &batch);
+    if (status == LOG_BATCH_FILLER && batch.head.number >= self->position)
+        state_note_loss(self, batch.head.number);
     if (status == LOG_BATCH_MALFORMED || batch.records.failed)
         log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",
                     self->partition, self->position);

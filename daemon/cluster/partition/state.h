@@ -17,6 +17,7 @@ typedef struct {
     sessions sessions;
 
     uint64_t holes;   /* up to this position it goes on in spite of missing batches */
+    uint64_t lost;    /* the last position whose batch it is known to lack; or 0 */
     uint64_t warn_at; /* or 0: the position at which to tell subscribers of a gap */
 
     /* A replay runs only the streams that match its pattern. The rest still count towards
@@ -47,6 +48,9 @@ typedef enum {
 
 /* Applies the batch at the next position. It fails only for a later release's format. */
 state_result state_apply(partition_state *self, bytes_reader message);
+
+/* Batches up to that position are known to be lost, so no reader need look for them. */
+void state_note_loss(partition_state *self, uint64_t position);
 
 /* Serves those of the listed models that are news. It must have them, which is false while one is
  * being fetched. */

@@ -150,6 +150,10 @@ START_TEST(a_batch_is_told_from_other_messages)
     ck_assert_int_eq(
         log_batch_open(&reader, BYTES("{\"a stranger's\": \"message, longer than a head\"}")),
         LOG_BATCH_MALFORMED);
+    log_batch_head filler = log_batch_filler(7);
+    bytes_reader stored = BYTES(U64("\0") U64("\0") U64("\7") U64("\0") U64("\0"));
+    ck_assert_mem_eq(&filler, stored.data, sizeof filler);
+    ck_assert_int_eq(log_batch_open(&reader, stored), LOG_BATCH_FILLER);
     message.data[0] = 2;
     bool failed;
     message.data[sizeof(log_batch_head) + 25 + 2] = 1; /* the short tick names no earlier one */
