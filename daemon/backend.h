@@ -3,7 +3,7 @@
  * A daemon starts with the back end in local.c, which runs ticks in its own hub and keeps nothing.
  * Storage replaces `sync`, `cursor` and `replay`, and the cluster replaces everything.
  *
- * Every `done` is called exactly once: at once, or later but before the back end stops. */
+ * Every `done` is called exactly once: at once, or later but before the loop ends. */
 #pragma once
 
 #include <msgpack.h>
@@ -13,9 +13,10 @@
 /* `cause` is NULL on success. */
 typedef void backend_synced(void *context, rpc_code code, const char *cause, uint64_t cursor);
 
-/* On success `result` is one MessagePack value, which is valid during the call. */
+/* On success `result` is one MessagePack value. The callee may take its memory, and leave it empty.
+ */
 typedef void backend_answered(void *context, rpc_code code, const char *cause,
-                              const filterd_bytes *result);
+                              filterd_bytes *result);
 
 typedef struct backend backend;
 

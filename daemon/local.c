@@ -30,11 +30,7 @@ static void settle(backend *self, const char *stream, size_t size, backend_synce
 static void ask(backend *self, const char *method, msgpack_object_array params,
                 backend_answered *done, void *context)
 {
-    filterd_bytes result = {0};
-    filterd_error error;
-    rpc_code code = query_run(server_of(self)->hub, method, params, &result, &error);
-    done(context, code, code ? error.message : NULL, &result);
-    filterd_bytes_free(&result);
+    query_ask(server_of(self), method, params, done, context);
 }
 
 static void watch(backend *self, const char *pattern, bool survey)

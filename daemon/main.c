@@ -30,7 +30,7 @@ typedef struct {
     uv_signal_t signals[COUNT_OF(signal_numbers)];
     uint64_t heard; /* input so far, at the last look */
     unsigned drain_periods;
-    bool stopping, stopped;
+    bool sweeping, stopping, stopped;
 } process;
 
 static process *process_of(const void *handle)
@@ -48,13 +48,20 @@ static void on_after_poll(uv_check_t *handle)
     server_turn(&process_of(handle)->host);
 }
 
+static bool sweep(void *context, int64_t deadline)
+{
+    process *self = context;
+    hub *streams = self->host.hub;
+    self->sweeping = !self->stopped && (!hub_sweep_until(streams, deadline) ||
+                                        !pubsub_catch_up(hub_pubsub(streams), deadline));
+    return !self->sweeping;
+}
+
 static void on_sweep(uv_timer_t *timer)
 {
-    server *host = &process_of(timer)->host;
-    hub_flush(host->hub);
-    if (!host->backend.remote)
-        hub_sweep(host->hub);
-    pubsub_catch_up(hub_pubsub(host->hub));
+    process *self = process_of(timer);
+    if (!self->sweeping)
+        server_run_sliced(&self->host, sweep, self);
 }
 
 static void on_watchdog(uv_timer_t *timer)
@@ -108,6 +115,7 @@ static void adopt(process *self, void *handle)
 
 static void open_handles(process *self)
 {
+    uv_idle_init(&self->loop, &self->host.idle);
     uv_prepare_init(&self->loop, &self->before_poll);
     uv_prepare_start(&self->before_poll, on_before_poll);
     adopt(self, &self->before_poll);

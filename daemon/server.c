@@ -52,3 +52,52 @@ bool server_admit_connection(server *self, const char *port)
                 self->config->max_connections);
     return false;
 }
+
+typedef struct server_task {
+    bool (*step)(void *context, int64_t deadline);
+    void *context;
+    struct server_task *prev, *next;
+} server_task;
+
+static void on_idle(uv_idle_t *idle)
+{
+    server *self = idle->data;
+    server_task *task = self->tasks;
+    DL_DELETE(self->tasks, task);
+    if (task->step(task->context, clock_steady() + SERVER_SLICE))
+        free(task);
+    else
+        DL_APPEND(self->tasks, task);
+    if (!self->tasks)
+        uv_idle_stop(idle);
+}
+
+void server_run_sliced(server *self, bool (*step)(void *context, int64_t deadline), void *context)
+{
+    if (step(context, clock_steady() + SERVER_SLICE))
+        return;
+    server_task *task = memory_new(1, sizeof *task);
+    *task = (server_task){.step = step, .context = context};
+    DL_APPEND(self->tasks, task);
+    self->idle.data = self;
+    uv_idle_start(&self->idle, on_idle);
+}
+
+static void free_data(uv_work_t *work)
+{
+    free(work->data);
+}
+
+static void free_work(uv_work_t *work, int status)
+{
+    (void)status;
+    free(work);
+}
+
+void server_free_bytes(server *self, filterd_bytes *bytes)
+{
+    uv_work_t *work = memory_new(1, sizeof *work);
+    work->data = bytes->data;
+    *bytes = (filterd_bytes){0};
+    uv_queue_work(self->loop, work, free_data, free_work);
+}

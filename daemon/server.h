@@ -54,6 +54,12 @@ struct server {
     void **states;                         /* one for each service */
     bool ready;                            /* all have started */
 
+    struct query *waiting_queries; /* query.c's own, as is the count */
+    size_t open_queries;
+
+    struct server_task *tasks; /* server_run_sliced's own, as is the handle */
+    uv_idle_t idle;
+
     server_hooks *hooks;
     unsigned pauses;
 };
@@ -87,6 +93,16 @@ static inline const char *server_failure(const server *self)
 {
     return hub_failure(self->hub) ? hub_failure(self->hub) : self->backend.trouble;
 }
+
+/* No client has the loop for much longer than this at a time, in nanoseconds. */
+#define SERVER_SLICE 2000000
+
+/* Calls `step` at once and then in later turns of the loop, until it returns true. Each call is to
+ * end soon after its deadline, by the steady clock. One such call is made in a turn. */
+void server_run_sliced(server *self, bool (*step)(void *context, int64_t deadline), void *context);
+
+/* Empties the bytes. Giving many back to the system takes long, so another thread frees them. */
+void server_free_bytes(server *self, filterd_bytes *bytes);
 
 /* Whether max_connections has room for one more. If not, that is counted and logged. */
 bool server_admit_connection(server *self, const char *port);

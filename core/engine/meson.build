@@ -1,2 +1,2 @@
 core_sources += files('admit.c', 'block.c', 'commit.c', 'engine.c', 'forecast.c', 'history.c',
-                      'late.c', 'migrate.c', 'outputs.c', 'smooth.c', 'stream.c', 'variables.c')
+                      'late.c', 'migrate.c', 'outputs.c', 'rollback.c', 'smooth.c', 'stream.c', 'variables.c')

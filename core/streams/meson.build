@@ -1,1 +1,1 @@
-core_sources += files('hash.c', 'ids.c', 'replay.c', 'table.c')
+core_sources += files('hash.c', 'ids.c', 'replay.c', 'stream.c', 'table.c')

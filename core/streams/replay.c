@@ -10,7 +10,7 @@
 typedef struct version {
     char hash[FILTERD_HASH_SIZE];
     const filterd_model *model; /* NULL if it is lost */
-    size_t fields;
+    const filterd_model_info *info;
     filterd_engine *engine; /* made when first needed */
     size_t streams;
     struct version *next;
@@ -75,7 +75,7 @@ static version *find_version(stream_replay *self, const char *hash, filterd_erro
     version *added = memory_new(1, sizeof *added);
     memcpy(added->hash, hash, sizeof added->hash);
     added->model = model;
-    added->fields = model ? filterd_model_describe(model)->fields : 0;
+    added->info = model ? filterd_model_describe(model) : NULL;
     LL_PREPEND(self->versions, added);
     return added;
 }
@@ -114,8 +114,8 @@ static bool is_wanted(const stream_replay *self, const char *name)
 
 static entry *add_entry(stream_replay *self, const char *name, version *under)
 {
-    entry *item =
-        entry_of(stream_table_add(self->table, &self->streams, name, strlen(name), under->model));
+    entry *item = entry_of(
+        stream_table_add(self->table, &self->streams, name, strlen(name), under->model, 0));
     if (item) {
         item->version = under;
         under->streams++;
@@ -137,6 +137,21 @@ static void remove_entry(stream_replay *self, entry *item)
     stream_table_remove(self->table, &self->streams, &item->named);
 }
 
+static bool find_kept(void *context, const char *hash, const filterd_model **out,
+                      filterd_error *error)
+{
+    const version *found = find_version(context, hash, error);
+    *out = found && found->model ? filterd_model_retain(found->model) : NULL;
+    return found != NULL;
+}
+
+static filterd_engine *engine_of(version *under)
+{
+    if (!under->engine)
+        under->engine = filterd_engine_new(under->model);
+    return under->engine;
+}
+
 bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filterd_error *error)
 {
     if (!is_wanted(self, saved->name))
@@ -151,7 +166,7 @@ bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filte
         return out_of_memory(error);
     item->position = saved->position;
     item->named.seen = saved->seen;
-    return named_stream_load(&item->named, saved->contents, error);
+    return named_stream_load(&item->named, saved->contents, 0, find_kept, self, error);
 }
 
 static bool run_pending(stream_replay *self, filterd_error *error)
@@ -161,14 +176,16 @@ static bool run_pending(stream_replay *self, filterd_error *error)
         return true;
     self->pending = 0;
     version *under = self->owners[0]->version;
-    if (!under->engine)
-        under->engine = filterd_engine_new(under->model);
-    const filterd_estimate *estimates = filterd_engine_run(under->engine, self->ticks, count);
+    const filterd_estimate *estimates = filterd_engine_run(engine_of(under), self->ticks, count);
     for (size_t i = 0; i < count; i++) {
         if (estimates[i].status == FILTERD_REFUSED_MEMORY)
             return out_of_memory(error);
         /* Only accepted ticks are recorded, but one may be refused now if others were lost. */
-        if (estimates[i].status == FILTERD_ACCEPTED && self->listener.estimate && !self->quiet)
+        if (estimates[i].status != FILTERD_ACCEPTED)
+            continue;
+        if (stream_tick_has_reading(under->info, self->ticks[i].values, &estimates[i]))
+            self->owners[i]->named.heard = 0;
+        if (self->listener.estimate && !self->quiet)
             self->listener.estimate(self->listener.context, self->owners[i]->named.name,
                                     under->model, &estimates[i]);
     }
@@ -200,7 +217,7 @@ static bool meet_stream(stream_replay *self, const stream_record *record, entry 
     item->version->streams--;
     item->version = under;
     under->streams++;
-    return named_stream_switch(&item->named, under->model) || out_of_memory(error);
+    return named_stream_switch(&item->named, under->model, 0) || out_of_memory(error);
 }
 
 static bool number_stream(stream_replay *self, const stream_record *record, filterd_error *error)
@@ -219,17 +236,18 @@ static bool number_stream(stream_replay *self, const stream_record *record, filt
 static bool add_tick(stream_replay *self, entry *item, const stream_record *record,
                      filterd_error *error)
 {
-    if (record->fields != item->version->fields)
+    if (record->fields != item->version->info->fields)
         return filterd_fail(error, 0, "a tick does not have its model's fields");
     bool fits = !self->pending ||
                 (self->pending < FILTERD_MAX_BATCH && self->owners[0]->version == item->version);
     if (!fits && !run_pending(self, error))
         return false;
-    if (record->has_id && !stream_ids_set(&item->named.ids, &record->id))
-        return filterd_fail(error, 0, "a tick's id cannot be kept");
     item->named.seen = self->time;
     double *values = self->values + self->pending * record->fields;
     memcpy(values, record->values, record->fields * sizeof *values);
+    if (!named_stream_remember(&item->named, item->version->info, record->t, values,
+                               record->has_id ? &record->id : NULL, self->streams.count))
+        return filterd_fail(error, 0, "a tick's id cannot be kept");
     self->owners[self->pending] = item;
     self->ticks[self->pending++] = (filterd_tick){item->named.state, record->t, values};
     return true;
@@ -254,10 +272,17 @@ bool stream_replay_apply(stream_replay *self, const stream_record *record, filte
         return add_tick(self, item, record, error);
     if (!run_pending(self, error))
         return false;
+    if (record->kind == STREAM_KEEP)
+        return named_stream_keep(&item->named, 0) || out_of_memory(error);
+    if (record->kind == STREAM_REVERT)
+        return named_stream_revert(&item->named, engine_of(item->version), record->t) ||
+               out_of_memory(error);
     if (record->kind == STREAM_REMOVAL)
         remove_entry(self, item);
+    else if (record->kind == STREAM_RESET)
+        named_stream_reset(&item->named);
     else
-        filterd_stream_reset(item->named.state);
+        named_stream_drop_undo(&item->named);
     return true;
 }
 

@@ -8,6 +8,9 @@ typedef enum {
     STREAM_TICK,
     STREAM_RESET,
     STREAM_REMOVAL,
+    STREAM_KEEP, /* these three stand for the functions of stream.h */
+    STREAM_REVERT,
+    STREAM_DROP_UNDO,
 } stream_record_kind;
 
 /* One change to one stream. It borrows what it points to. */
@@ -16,7 +19,7 @@ typedef struct {
     size_t stream; /* its number within the block */
     size_t fields;
     const char *name, *hash; /* STREAM_NAMED */
-    int64_t t;               /* STREAM_TICK, as are the rest */
+    int64_t t;               /* STREAM_REVERT, and STREAM_TICK, which has the rest too */
     const void *values;      /* `fields` doubles, unaligned */
     bool has_id;
     stream_id id;
@@ -30,12 +33,8 @@ typedef struct {
     void *context;
 } stream_listener;
 
-/* Sets *out to a reference that the replay releases. If it succeeds and leaves that NULL, the model
- * is lost, and so are the streams that run under it. */
-typedef bool stream_model_finder(void *context, const char *hash, const filterd_model **out,
-                                 filterd_error *error);
-
-/* After any failure it can only be freed. */
+/* Its running clock stays at 0: a stream has been quiet for as long as a checkpoint says, or not at
+ * all. Streams under a lost model are lost too. After any failure it can only be freed. */
 typedef struct stream_replay stream_replay;
 
 stream_replay *stream_replay_new(const stream_listener *listener, stream_model_finder *find,

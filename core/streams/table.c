@@ -88,15 +88,8 @@ static bool grow(stream_table *self)
     return true;
 }
 
-/* The key picks the stream's own parameters. */
-static const char *key_of(const named_stream *stream)
-{
-    const char *dot = strchr(stream->name, '.');
-    return dot ? dot + 1 : NULL;
-}
-
 named_stream *stream_table_add(stream_table *self, stream_list *list, const char *name, size_t size,
-                               const filterd_model *model)
+                               const filterd_model *model, int64_t now)
 {
     if (2 * self->count > self->mask && !grow(self))
         return NULL;
@@ -106,8 +99,7 @@ named_stream *stream_table_add(stream_table *self, stream_list *list, const char
     named_stream *stream = (named_stream *)(block + self->owner_size);
     memcpy(stream->name, name, size);
     stream->name_size = (uint16_t)size;
-    stream->state = filterd_stream_new(model, key_of(stream));
-    if (!stream->state) {
+    if (!named_stream_init(stream, model, now)) {
         free(block);
         return NULL;
     }
@@ -150,52 +142,8 @@ void stream_table_remove(stream_table *self, stream_list *list, named_stream *st
     free_slot(self, stream);
     DL_DELETE(list->first, stream);
     list->count--;
-    filterd_stream_free(stream->state);
-    stream_ids_free(&stream->ids);
+    named_stream_release(stream);
     free((char *)stream - self->owner_size);
-}
-
-static bool replace_state(named_stream *self, filterd_stream *state)
-{
-    if (state) {
-        filterd_stream_free(self->state);
-        self->state = state;
-    }
-    return state != NULL;
-}
-
-bool named_stream_switch(named_stream *self, const filterd_model *model)
-{
-    return replace_state(self, filterd_stream_migrate(self->state, model, key_of(self)));
-}
-
-void named_stream_swap(named_stream *a, named_stream *b)
-{
-    const size_t start = offsetof(named_stream, ids), end = offsetof(named_stream, name_size);
-    char held[sizeof(named_stream)];
-    memcpy(held, (char *)a + start, end - start);
-    memcpy((char *)a + start, (char *)b + start, end - start);
-    memcpy((char *)b + start, held, end - start);
-}
-
-int64_t named_stream_time_left(const named_stream *self, int64_t limit, int64_t now)
-{
-    int64_t quiet = now > self->seen ? now - self->seen : 0;
-    return !limit ? INT64_MAX : quiet < limit ? limit - quiet : 0;
-}
-
-void named_stream_save(const named_stream *self, filterd_bytes *out)
-{
-    stream_ids_save(&self->ids, out);
-    filterd_stream_save(self->state, out);
-}
-
-bool named_stream_load(named_stream *self, bytes_reader saved, filterd_error *error)
-{
-    if (!stream_ids_load(&self->ids, &saved))
-        return filterd_fail(error, 0, "the saved state of %s is damaged", self->name);
-    const filterd_model *model = filterd_stream_model(self->state);
-    return replace_state(self, filterd_stream_load(model, saved.data, saved.size, error));
 }
 
 void stream_walk_begin(stream_walk *walk, stream_list *list)

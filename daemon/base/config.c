@@ -25,6 +25,13 @@ static const char *read_value(document *doc, const yaml_node_t *node, const sett
     return text;
 }
 
+/* Whether it is one of these words, without quotes. */
+static bool is_bare(const yaml_node_t *node, const char *const *words)
+{
+    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           settings_is_one_of(document_scalar(node), words);
+}
+
 static bool read_pair(config *settings, document *doc, const char *path, const yaml_node_t *key,
                       const yaml_node_t *value)
 {
@@ -32,11 +39,19 @@ static bool read_pair(config *settings, document *doc, const char *path, const y
     const setting *which = settings_find(document_scalar(key), strlen(document_scalar(key)), error);
     if (!which)
         return filterd_fail(error, document_line(key), "%s", error->message);
-    const char *text = document_is_empty(value) ? "" : read_value(doc, value, which);
+    /* These are YAML's words for nothing, and would otherwise name a file or a host. */
+    bool optional = (which->kind == SETTING_PATH || which->kind == SETTING_TEXT) && !which->initial;
+    if (is_bare(value, (const char *[]){"", "~", "null", NULL}) ||
+        (optional && is_bare(value, (const char *[]){"off", "no", "false", "none", NULL})))
+        return true;
+    if (optional && is_bare(value, (const char *[]){"on", "yes", "true", NULL}))
+        return filterd_fail(error, document_line(value), "%s: found '%s', expected %s", which->key,
+                            document_scalar(value), which->placeholder);
+    const char *text = read_value(doc, value, which);
     if (!text || !*text)
         return text != NULL;
     const char *slash = strrchr(path, '/');
-    if (which->kind == SETTING_PATH && text[0] != '/' && slash)
+    if (which->kind == SETTING_PATH && !strchr("/~", text[0]) && slash)
         text = arena_printf(doc->pool, "%.*s/%s", (int)(slash - path), path, text);
     return settings_assign(settings, which, text, error) ||
            filterd_fail(error, document_line(value), "%s: %s", which->key, error->message);

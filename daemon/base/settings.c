@@ -98,7 +98,7 @@ const setting *settings_find(const char *key, size_t size, filterd_error *error)
     return NULL;
 }
 
-static bool is_one_of(const char *text, const char *const *words)
+bool settings_is_one_of(const char *text, const char *const *words)
 {
     while (*words && strcasecmp(text, *words) != 0)
         words++;
@@ -107,8 +107,8 @@ static bool is_one_of(const char *text, const char *const *words)
 
 static bool parse_switch(const char *text, bool *out, filterd_error *error)
 {
-    *out = is_one_of(text, (const char *[]){"true", "yes", "on", "1", NULL});
-    return *out || is_one_of(text, (const char *[]){"false", "no", "off", "0", NULL}) ||
+    *out = settings_is_one_of(text, (const char *[]){"true", "yes", "on", "1", NULL});
+    return *out || settings_is_one_of(text, (const char *[]){"false", "no", "off", "0", NULL}) ||
            filterd_fail(error, 0, "found '%s', expected true or false", text);
 }
 
@@ -118,7 +118,7 @@ static double size_unit(const char *text)
     static const char prefixes[] = "KMGT";
     text += strspn(text, " ");
     const char *prefix = *text ? strchr(prefixes, toupper((uint8_t)*text)) : NULL;
-    if (!is_one_of(text + !!prefix, (const char *[]){"", "b", "ib", NULL}))
+    if (!settings_is_one_of(text + !!prefix, (const char *[]){"", "b", "ib", NULL}))
         return NAN;
     return prefix ? ldexp(1, 10 * (int)(prefix - prefixes + 1)) : 1;
 }
@@ -155,6 +155,9 @@ bool settings_assign(config *settings, const setting *which, const char *text, f
         return (duration_parse(text, DURATION_SECOND, member) && *(int64_t *)member > 0) ||
                filterd_fail(error, 0, "found '%s', expected " DURATION_HELP ", above zero", text);
     default:
+        if (which->kind == SETTING_PATH && text[0] == '~')
+            return filterd_fail(
+                error, 0, "found '%s', but only a shell expands ~; give the whole path", text);
         *(const char **)member = arena_strdup(settings->pool, text);
         return *text || filterd_fail(error, 0, "found nothing, expected %s", which->placeholder);
     }

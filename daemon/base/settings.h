@@ -32,3 +32,6 @@ bool settings_assign(config *settings, const setting *which, const char *text,
                      filterd_error *error);
 
 void settings_print_help(void);
+
+/* In any letter case. The words end with NULL. */
+bool settings_is_one_of(const char *text, const char *const *words);

@@ -5,16 +5,17 @@
 #include "proto/rpc/names.h"
 
 rpc_code admission_no_model(const hub_model *model, const char *stream, size_t size,
-                            filterd_error *error)
+                            bool may_return, filterd_error *error)
 {
     const char *dot = memchr(stream, '.', size);
     char quoted[NAMES_QUOTE_SIZE];
     names_quote(stream, dot ? (size_t)(dot - stream) : size, quoted);
+    rpc_code code =
+        may_return && model && hub_model_is_away(model) ? RPC_MODEL_AWAY : RPC_UNKNOWN_MODEL;
     if (model && model->error)
-        return rpc_fail(error, RPC_UNKNOWN_MODEL, "model %s did not load: %s", quoted,
-                        model->error);
-    return rpc_fail(error, RPC_UNKNOWN_MODEL, "no model '%s': the model directory has no %s.yaml",
-                    quoted, quoted);
+        return rpc_fail(error, code, "model %s did not load: %s", quoted, model->error);
+    return rpc_fail(error, code, "no model '%s': the model directory has no %s.yaml", quoted,
+                    quoted);
 }
 
 rpc_code admission_check_name(const config *settings, const hub_tick *tick, filterd_error *error)
@@ -42,22 +43,30 @@ rpc_code admission_check_tick(const config *settings, const hub_model *model, co
     return RPC_OK;
 }
 
-rpc_code admission_check_id(const hub_stream *stream, const stream_id *id, filterd_error *error)
+bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t t)
 {
-    const stream_source *known = stream_ids_find(&stream->named.ids, id);
+    int64_t newest = stream->queued->newest;
+    if (tick->t == RPC_NOW && newest > t && newest > filterd_stream_time(stream->named.state))
+        return true;
+    if (!tick->id || stream_id_is_point(tick->id))
+        return tick->id && t <= newest;
+    const stream_source *known = stream_ids_find(&stream->named.ids, tick->id);
+    return !known || (tick->id->number > known->last && tick->id->number <= known->queued);
+}
+
+rpc_code admission_check_id(hub_stream *stream, const hub_tick *tick, filterd_error *error)
+{
+    const stream_id *id = tick->id;
+    if (stream_id_is_point(id))
+        return stream_ids_has_point(&stream->named.ids, tick->t, tick->values, tick->value_count)
+                   ? rpc_fail(error, RPC_DUPLICATE, "the stream has had this point")
+                   : RPC_OK;
+    stream_source *known = stream_ids_find(&stream->named.ids, id);
     if (known && id->number <= known->last)
         return rpc_fail(error, RPC_DUPLICATE,
                         "id %" PRId64 " is not above its source's last, %" PRId64, id->number,
                         known->last);
+    if (known)
+        known->queued = id->number;
     return RPC_OK;
-}
-
-bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t t)
-{
-    const batch_entry *last = stream->queued;
-    if (tick->t == RPC_NOW && last->newest > t &&
-        last->newest > filterd_stream_time(stream->named.state))
-        return true;
-    return tick->id && (!last->id.source || !stream_id_same_source(tick->id, &last->id) ||
-                        tick->id->number <= last->id.number);
 }

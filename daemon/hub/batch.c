@@ -21,27 +21,27 @@
 
 typedef struct batch_model {
     size_t fields, width; /* doubles in a tick, and in an estimate */
-    int64_t tick_ns;      /* what a tick cost in the last batch */
-    size_t dealt;         /* streams in this batch */
+    int64_t tick_ns;      /* what a tick cost in the last tick_batch */
+    size_t dealt;         /* streams in this tick_batch */
     batch_shard shards[];
 } batch_model;
 
-struct batch {
+struct tick_batch {
     workers *workers;
     size_t threads;
     batch_entry *entries;
     size_t count, capacity;
     batch_shard **active; /* the shards that have ticks */
     size_t active_count;
-    int64_t expected_ns;
+    int64_t expected_ns, delivery_ns;
     size_t values;
     char *sources;    /* the text of the entries' ids: RPC_MAX_SOURCE for each */
     stream_id source; /* the last that was stored there */
 };
 
-batch *batch_new(workers *threads)
+tick_batch *batch_new(workers *threads)
 {
-    batch *self = memory_new(1, sizeof *self);
+    tick_batch *self = memory_new(1, sizeof *self);
     self->workers = threads;
     self->threads = workers_count(threads);
     self->capacity = self->threads > 1 ? self->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
@@ -51,7 +51,7 @@ batch *batch_new(workers *threads)
     return self;
 }
 
-void batch_free(batch *self)
+void batch_free(tick_batch *self)
 {
     free(self->entries);
     free(self->active);
@@ -59,7 +59,7 @@ void batch_free(batch *self)
     free(self);
 }
 
-void batch_forget_model(batch *self, hub_model *model)
+void batch_forget_model(tick_batch *self, hub_model *model)
 {
     for (size_t i = 0; model->batch && i < self->threads; i++) {
         batch_shard *shard = &model->batch->shards[i];
@@ -73,7 +73,7 @@ void batch_forget_model(batch *self, hub_model *model)
     model->batch = NULL;
 }
 
-static batch_shard *choose_shard(const batch *self, hub_model *model)
+static batch_model *share_of(const tick_batch *self, hub_model *model)
 {
     if (!model->batch) {
         model->batch = memory_new(1, sizeof(batch_model) + self->threads * sizeof(batch_shard));
@@ -81,7 +81,25 @@ static batch_shard *choose_shard(const batch *self, hub_model *model)
         model->batch->width = model->info->layout.size;
         model->batch->tick_ns = FIRST_GUESS_NS;
     }
-    batch_model *owner = model->batch;
+    return model->batch;
+}
+
+filterd_engine *batch_engine(tick_batch *self, hub_model *model)
+{
+    batch_shard *first = share_of(self, model)->shards;
+    if (!first->engine)
+        first->engine = filterd_engine_new(model->model);
+    return first->engine;
+}
+
+void batch_set_delivery_cost(tick_batch *self, int64_t nanoseconds)
+{
+    self->delivery_ns = nanoseconds * (int64_t)self->threads; /* only one thread does that */
+}
+
+static batch_shard *choose_shard(const tick_batch *self, hub_model *model)
+{
+    batch_model *owner = share_of(self, model);
     if (self->threads == 1)
         return owner->shards;
     /* Costly ticks are worth sharing even when there are too few streams to fill the vectors. */
@@ -119,7 +137,7 @@ __attribute__((noinline)) static bool grow(batch_shard *shard, const hub_model *
 }
 
 /* Neighbouring ticks mostly have the same source, and then share one copy of it. */
-static stream_id copy_id(batch *self, const stream_id *id)
+static stream_id copy_id(tick_batch *self, const stream_id *id)
 {
     if (!self->source.source || !stream_id_same_source(id, &self->source)) {
         char *copy = self->sources + self->count * RPC_MAX_SOURCE;
@@ -130,7 +148,7 @@ static stream_id copy_id(batch *self, const stream_id *id)
     return (stream_id){self->source.source, id->source_size, id->number};
 }
 
-batch_status batch_add(batch *self, hub_stream *stream, const hub_tick *tick, int64_t t)
+batch_status batch_add(tick_batch *self, hub_stream *stream, const hub_tick *tick, int64_t t)
 {
     const batch_entry *before = stream->queued;
     batch_shard *shard = before ? before->shard : choose_shard(self, stream->model);
@@ -160,14 +178,20 @@ batch_status batch_add(batch *self, hub_stream *stream, const hub_tick *tick, in
     self->expected_ns += shard->owner->tick_ns;
     self->values += shard->owner->width;
     bool full = ++self->count == self->capacity || self->values > MOST_VALUES ||
-                (self->expected_ns > MOST_NS * (int64_t)self->threads &&
+                (self->expected_ns + self->delivery_ns * (int64_t)self->count >
+                     MOST_NS * (int64_t)self->threads &&
                  self->count >= FEWEST_TICKS * self->threads);
     return full ? BATCH_FULL : BATCH_OPEN;
 }
 
+size_t batch_count(const tick_batch *self)
+{
+    return self->count;
+}
+
 static void run_shard(void *context, size_t index)
 {
-    batch_shard *shard = ((batch *)context)->active[index];
+    batch_shard *shard = ((tick_batch *)context)->active[index];
     int64_t start = clock_steady();
     for (size_t first = 0; first < shard->count; first += FILTERD_MAX_BATCH) {
         size_t left = shard->count - first;
@@ -178,7 +202,7 @@ static void run_shard(void *context, size_t index)
     shard->spent = clock_steady() - start;
 }
 
-const batch_entry *batch_run(batch *self, size_t *count)
+const batch_entry *batch_run(tick_batch *self, size_t *count)
 {
     if (self->threads > 1 && self->active_count > 1 && self->expected_ns > WORTH_SHARING_NS)
         workers_run(self->workers, run_shard, self, self->active_count);

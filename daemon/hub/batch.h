@@ -32,14 +32,17 @@ typedef struct batch_entry {
     bool confirm;
 } batch_entry;
 
-typedef struct batch batch;
+typedef struct tick_batch tick_batch;
 
 /* Borrows the workers. */
-batch *batch_new(workers *threads);
-void batch_free(batch *self);
+tick_batch *batch_new(workers *threads);
+void batch_free(tick_batch *self);
+
+/* An engine of the model's version in force, for the loop's thread. */
+filterd_engine *batch_engine(tick_batch *self, hub_model *model);
 
 /* Frees the engines of the model's version. The batch must be empty. */
-void batch_forget_model(batch *self, hub_model *model);
+void batch_forget_model(tick_batch *self, hub_model *model);
 
 typedef enum {
     BATCH_OPEN,
@@ -48,8 +51,13 @@ typedef enum {
 } batch_status;
 
 /* Copies the tick, with `t` for its time, and points the stream's `queued` at it. */
-batch_status batch_add(batch *self, hub_stream *stream, const hub_tick *tick, int64_t t);
+batch_status batch_add(tick_batch *self, hub_stream *stream, const hub_tick *tick, int64_t t);
+
+size_t batch_count(const tick_batch *self);
 
 /* Runs the engines and empties the batch. The entries, with their shards' ticks and results, are
  * valid until the next batch_add. */
-const batch_entry *batch_run(batch *self, size_t *count);
+const batch_entry *batch_run(tick_batch *self, size_t *count);
+
+/* Says what handing on the last batch cost for each tick, which counts towards a batch's length. */
+void batch_set_delivery_cost(tick_batch *self, int64_t nanoseconds);

@@ -8,36 +8,50 @@
 #include "daemon/hub/admission.h"
 #include "proto/rpc/names.h"
 
-#define FETCH_AHEAD 8 /* ticks: the engines have pushed their streams out of the cache */
+#define SWEEP_STRIDE 16 /* streams between two looks at the clock */
+#define FETCH_AHEAD 8   /* ticks: the engines have pushed their streams out of the cache */
 
 struct hub {
     const config *config;
     stats *stats;
-    pubsub *pubsub;
+    lifecycle life;
     recent_set recent;
-    hub_journal journal;
-    int64_t clock; /* from hub_set_clock; or 0 */
     char *failure;
 
     hub_model *models;
     stream_table *streams;
 
-    batch *batch;
-    bool queued;         /* the batch has ticks */
-    int64_t now, began;  /* the wall and steady clocks at its first */
+    bool queued;                 /* the batch has ticks */
+    int64_t now, began, running; /* the wall, steady and running clocks at its first */
+    size_t ticks_per_call;
     filterd_bytes frame; /* for hub_update */
 };
 
-static int64_t wall_clock(const hub *self)
-{
-    return self->clock ? self->clock : clock_wall();
-}
-
 /* Streams */
+
+/* Returns the stream under its model's version in force, or NULL if it had to be forgotten. */
+static hub_stream *switched(hub *self, hub_stream *stream)
+{
+    if (!stream || !stream->model->switching ||
+        filterd_stream_model(stream->named.state) == stream->model->model ||
+        lifecycle_switch(&self->life, stream))
+        return stream;
+    log_limited("%s: out of memory in a reload; the stream is forgotten", stream->named.name);
+    hub_remove(self, stream);
+    return NULL;
+}
 
 hub_stream *hub_find(hub *self, const char *name, size_t size)
 {
-    return hub_stream_of(stream_table_find(self->streams, name, size));
+    return switched(self, hub_stream_of(stream_table_find(self->streams, name, size)));
+}
+
+void hub_restored(hub_stream *stream, bool silent)
+{
+    hub_restore_alarms(stream, silent);
+    stream->ahead = filterd_stream_time(stream->named.state) > stream->named.seen;
+    stream->model->switching |= filterd_stream_model(stream->named.state) != stream->model->model;
+    stream->model->next_sweep = 0;
 }
 
 hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size)
@@ -45,8 +59,8 @@ hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size)
     hub_stream *stream = hub_find(self, name, size);
     if (stream)
         return stream;
-    stream =
-        hub_stream_of(stream_table_add(self->streams, &model->streams, name, size, model->model));
+    stream = hub_stream_of(stream_table_add(self->streams, &model->streams, name, size,
+                                            model->model, hub_running(self)));
     if (stream) {
         stream->model = model;
         stream->health.nis = stream->health.w2 = NAN;
@@ -57,7 +71,7 @@ hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size)
 
 static void free_stream(hub *self, hub_stream *stream)
 {
-    pubsub_forget(self->pubsub, stream);
+    pubsub_forget(self->life.pubsub, stream);
     recent_drop(&self->recent, &stream->recent);
     hub_set_alarms(stream, 0, false);
     self->stats->streams--;
@@ -71,84 +85,59 @@ static void free_if_void(hub *self, hub_stream *stream)
         free_stream(self, stream);
 }
 
-static void record(hub *self, hub_stream *stream, stream_record_kind kind)
-{
-    if (self->journal.change)
-        self->journal.change(self->journal.context, stream, kind);
-}
-
-static void announce(hub *self, hub_stream *stream, pubsub_event event)
-{
-    event.t = wall_clock(self);
-    event.seq = filterd_stream_seq(stream->named.state);
-    pubsub_announce(self->pubsub, stream, event);
-}
-
 void hub_remove(hub *self, hub_stream *stream)
 {
     hub_flush(self);
-    record(self, stream, STREAM_REMOVAL);
+    lifecycle_record(&self->life, stream, STREAM_REMOVAL, 0);
     free_stream(self, stream);
 }
 
 void hub_reset(hub *self, hub_stream *stream)
 {
     hub_flush(self);
-    filterd_stream_reset(stream->named.state);
-    stream->health.nis = stream->health.w2 = NAN;
-    record(self, stream, STREAM_RESET);
-    announce(self, stream, (pubsub_event){.kind = PUBSUB_RESET});
-}
-
-/* Returns how long nothing more can happen to the stream. */
-static int64_t sweep_stream(hub *self, hub_stream *stream, int64_t now)
-{
-    const filterd_spec *spec = stream->model->info->spec;
-    int64_t silent = stream->silent || !stream->model->serving
-                         ? INT64_MAX
-                         : named_stream_time_left(&stream->named, spec->silent, now);
-    if (!silent) {
-        hub_set_alarms(stream, stream->alarms, true);
-        announce(self, stream, (pubsub_event){.kind = PUBSUB_ALARM, .alarm = "silent", .on = true});
-        silent = INT64_MAX;
-    }
-    int64_t expiry = named_stream_time_left(&stream->named, spec->expire, now);
-    if (expiry)
-        return expiry < silent ? expiry : silent;
-    announce(self, stream, (pubsub_event){.kind = PUBSUB_EXPIRED});
-    hub_remove(self, stream);
-    return INT64_MAX;
+    lifecycle_reset(&self->life, stream);
 }
 
 /* Ticks only put deadlines off, so a model is left alone until the earliest that it has now. */
-static void sweep_model(hub *self, hub_model *model, int64_t now)
+static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
 {
-    const filterd_spec *spec = model->info->spec;
-    int64_t wait = 60 * DURATION_SECOND; /* at the most, should the clock be stepped */
-    if (spec->silent && spec->silent < wait)
-        wait = spec->silent;
-    if (spec->expire && spec->expire < wait)
-        wait = spec->expire;
-    for (hub_stream *stream = hub_first(model), *next; stream; stream = next) {
-        next = hub_next(stream);
-        int64_t own = sweep_stream(self, stream, now);
-        wait = own < wait ? own : wait;
+    int64_t now = self->life.clock.running;
+    if (!model->sweep.list) {
+        const filterd_spec *spec = model->info->spec;
+        int64_t wait = STREAM_UNDO_TIME; /* as long as nothing else is due */
+        wait = spec->silent && spec->silent < wait ? spec->silent : wait;
+        model->next_sweep = now + (spec->expire && spec->expire < wait ? spec->expire : wait);
+        stream_walk_begin(&model->sweep, &model->streams);
     }
-    model->next_sweep = clock_steady() + wait;
+    size_t count = 0;
+    for (named_stream *next; (next = stream_walk_next(&model->sweep));) {
+        hub_stream *stream = switched(self, hub_stream_of(next));
+        int64_t wait = stream ? lifecycle_sweep(&self->life, stream) : INT64_MAX;
+        if (!wait)
+            hub_remove(self, stream);
+        else if (wait < model->next_sweep - now)
+            model->next_sweep = now + wait;
+        if (++count % SWEEP_STRIDE == 0 && clock_steady() > deadline)
+            return false;
+    }
+    model->switching = false;
+    return true;
 }
 
-void hub_sweep(hub *self)
+bool hub_sweep_until(hub *self, int64_t deadline)
 {
     hub_flush(self);
-    for (hub_model *model = self->models; model; model = model->hh.next)
-        if (model->model && (model->info->spec->silent || model->info->spec->expire) &&
-            (self->clock || clock_steady() >= model->next_sweep))
-            sweep_model(self, model, wall_clock(self));
+    hub_clock_advance(&self->life.clock, !self->failure);
+    for (hub_model *model = self->life.mirrors ? NULL : self->models; model; model = model->hh.next)
+        if (model->model && (model->sweep.list || self->life.clock.running >= model->next_sweep) &&
+            !sweep_model(self, model, deadline))
+            return false;
+    return true;
 }
 
 void hub_walk_begin(hub *self, hub_walk *walk)
 {
-    *walk = (hub_walk){.model = self->models};
+    *walk = (hub_walk){.hub = self, .model = self->models};
     if (walk->model)
         stream_walk_begin(&walk->streams, &walk->model->streams);
 }
@@ -160,7 +149,8 @@ hub_stream *hub_walk_next(hub_walk *walk)
         stream_walk_begin(&walk->streams, &walk->model->streams);
         next = stream_walk_next(&walk->streams);
     }
-    return hub_stream_of(next);
+    hub_stream *stream = switched(walk->hub, hub_stream_of(next));
+    return stream || !next ? stream : hub_walk_next(walk);
 }
 
 /* Models */
@@ -183,13 +173,11 @@ static hub_model *model_named_in(hub *self, const char *stream, size_t size)
     return hub_find_model(self, stream, dot ? (size_t)(dot - stream) : size);
 }
 
-hub_model *hub_model_of(hub *self, const char *stream, size_t size, filterd_error *error)
+rpc_code hub_model_of(hub *self, const char *stream, size_t size, hub_model **out,
+                      filterd_error *error)
 {
-    hub_model *model = model_named_in(self, stream, size);
-    if (model && model->serving)
-        return model;
-    admission_no_model(model, stream, size, error);
-    return NULL;
+    *out = model_named_in(self, stream, size);
+    return *out && (*out)->serving ? RPC_OK : admission_no_model(*out, stream, size, true, error);
 }
 
 static int by_name(const hub_model *a, const hub_model *b)
@@ -213,30 +201,28 @@ static hub_model *find_or_add_model(hub *self, const char *name)
 static void set_standing(hub *self, hub_model *model, bool serving, const char *error)
 {
     model->serving = serving;
+    model->changed = clock_steady();
+    model->next_sweep = 0;
     free(model->error);
     model->error = error ? memory_strdup(error) : NULL;
-    pubsub_announce(self->pubsub, NULL,
+    pubsub_announce(self->life.pubsub, NULL,
                     (pubsub_event){.kind = PUBSUB_MODEL, .t = clock_wall(), .model = model});
 }
 
-static void switch_version(hub *self, hub_model *model, const filterd_model *version,
-                           const filterd_source *source)
+static void set_version(hub *self, hub_model *model, const filterd_model *version,
+                        const filterd_source *source)
 {
-    for (hub_stream *stream = hub_first(model), *next; stream; stream = next) {
-        next = hub_next(stream);
-        if (named_stream_switch(&stream->named, version)) {
-            hub_restore_alarms(stream,
-                               stream->silent && filterd_model_describe(version)->spec->silent);
-        } else {
-            log_limited("%s: out of memory in a reload; the stream is forgotten",
-                        stream->named.name);
-            hub_remove(self, stream);
-        }
-    }
-    batch_forget_model(self->batch, model);
+    batch_forget_model(self->life.batch, model);
     hub_model_set_version(model, version, source);
-    if (self->journal.model)
-        self->journal.model(self->journal.context, model);
+    if (self->life.journal.model)
+        self->life.journal.model(self->life.journal.context, model);
+    /* In a cluster, what a stream goes through must not depend on who looks at it. */
+    for (hub_stream *stream = self->config->nats ? hub_first(model) : NULL, *next; stream;
+         stream = next) {
+        next = hub_next(stream);
+        switched(self, stream);
+    }
+    model->switching &= !self->config->nats;
 }
 
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,
@@ -249,7 +235,7 @@ hub_model *hub_install(hub *self, const char *name, const filterd_model *version
         filterd_model_release(version);
         filterd_source_free(source);
     } else {
-        switch_version(self, model, version, source);
+        set_version(self, model, version, source);
     }
     *source = (filterd_source){0};
     if (!same || !model->serving || model->error)
@@ -272,6 +258,11 @@ void hub_retire(hub *self, hub_model *model)
 
 /* A tick's way in */
 
+size_t hub_ticks_per_call(const hub *self)
+{
+    return self->ticks_per_call;
+}
+
 void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
 {
     uint32_t hashes[HUB_MOST_TICKS];
@@ -282,19 +273,27 @@ void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
         if (ticks[i].known)
             hub_stream_prefetch(ticks[i].known);
     }
-    /* Submitting may free a stream that has yet to accept a tick, or a dormant one. */
+    /* Submitting may free a stream that has yet to accept a tick, or a dormant one. One that has
+     * yet to switch must go through hub_find. */
     for (hub_tick *tick = ticks; tick < ticks + count; tick++) {
         const hub_stream *guess = tick->known;
         if (guess && (guess->named.name_size != tick->stream_size ||
                       !names_equal(guess->named.name, tick->stream, tick->stream_size) ||
-                      !guess->named.seen || !guess->model->serving))
+                      !guess->named.seen || !guess->model->serving || guess->model->switching))
             tick->known = NULL;
     }
 }
 
+static void hold(const hub_sender *sender, rpc_code code)
+{
+    if (sender->held && rpc_code_may_pass(code))
+        *sender->held = code;
+}
+
 void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *cause)
 {
-    self->stats->refused[code]++;
+    self->stats->refused[code == RPC_MODEL_AWAY ? RPC_UNKNOWN_MODEL : code]++;
+    hold(tick->sender, code);
     if (code != RPC_DUPLICATE || tick->confirm)
         hub_flush(self);
     char name[JOURNAL_MAX_NAME + 1];
@@ -312,6 +311,8 @@ void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *caus
 static inline rpc_code check(hub *self, const hub_stream *stream, const hub_tick *tick,
                              hub_model **model, filterd_error *error)
 {
+    if (tick->sender->held && *tick->sender->held)
+        return rpc_fail(error, *tick->sender->held, HUB_HELD_CAUSE);
     if (stream && stream->model->serving) {
         *model = stream->model;
     } else {
@@ -320,7 +321,8 @@ static inline rpc_code check(hub *self, const hub_stream *stream, const hub_tick
         if (code)
             return code;
         if (!named || !named->serving)
-            return admission_no_model(named, tick->stream, tick->stream_size, error);
+            return admission_no_model(named, tick->stream, tick->stream_size,
+                                      !self->life.clock.given, error);
         *model = named;
     }
     if (self->failure)
@@ -339,7 +341,7 @@ static void refuse_for(hub *self, hub_model *model, const hub_tick *tick, rpc_co
 hub_model *hub_admit(hub *self, const hub_tick *tick)
 {
     if (tick->t > self->now)
-        self->now = wall_clock(self);
+        self->now = hub_clock_wall(&self->life.clock);
     hub_model *model = NULL;
     filterd_error error;
     rpc_code code = check(self, tick->known, tick, &model, &error);
@@ -376,16 +378,22 @@ static void begin_batch(hub *self, const hub_stream *first)
         filterd_stream_prefetch(first->named.state);
         prefetch_whole(first);
     }
-    self->now = wall_clock(self);
+    self->now = hub_clock_wall(&self->life.clock);
     self->began = clock_steady();
+    self->running = hub_clock_running(&self->life.clock, self->began);
 }
 
-static inline rpc_code queue_tick(hub *self, const hub_tick *tick, hub_model **model,
-                                  filterd_error *error)
+static rpc_code requeue_tick(hub *self, const hub_tick *tick, hub_model **model,
+                             filterd_error *error);
+
+__attribute__((always_inline)) static inline rpc_code
+queue_tick(hub *self, const hub_tick *tick, hub_model **model, filterd_error *error)
 {
     hub_stream *stream =
         tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
-    int64_t t = tick->t != RPC_NOW ? tick->t : tick->arrived ? tick->arrived : wall_clock(self);
+    int64_t t = tick->t != RPC_NOW ? tick->t
+                : tick->arrived    ? tick->arrived
+                                   : hub_clock_wall(&self->life.clock);
     /* A tick's fate must not depend on where a batch happens to end. */
     if (stream ? stream->queued && (tick->id || tick->t == RPC_NOW) &&
                      admission_must_wait(stream, tick, t)
@@ -399,21 +407,43 @@ static inline rpc_code queue_tick(hub *self, const hub_tick *tick, hub_model **m
     if (!code && !stream && *model)
         code = begin_stream(self, *model, tick, &stream, error);
     if (!code && stream && tick->id)
-        code = admission_check_id(stream, tick->id, error);
+        code = admission_check_id(stream, tick, error);
     if (code || !stream)
         return code;
+    int64_t horizon = self->now + LIFECYCLE_AHEAD; /* `seen` is past it if the clock was set back */
+    if (stream->ahead || t > horizon || stream->named.seen > horizon) {
+        date_verdict verdict =
+            lifecycle_judge_date(&self->life, stream, t, tick->t == RPC_NOW, self->now);
+        if (verdict && stream->queued) {
+            hub_flush(self);
+            return requeue_tick(self, tick, model, error);
+        }
+        if (verdict)
+            lifecycle_follow_date(&self->life, stream, verdict, t);
+        stream->ahead =
+            stream->queued || t > self->now || filterd_stream_time(stream->named.state) > self->now;
+    }
 
     if (tick->t == RPC_NOW && t < filterd_stream_time(stream->named.state))
         t = filterd_stream_time(stream->named.state);
-    batch_status status = batch_add(self->batch, stream, tick, t);
+    batch_status status = batch_add(self->life.batch, stream, tick, t);
     if (status == BATCH_NO_MEMORY) {
         free_if_void(self, stream);
         return rpc_fail(error, RPC_MEMORY, "out of memory");
     }
     self->queued = true;
-    if (status == BATCH_FULL)
+    if (status == BATCH_FULL) { /* a batch of costly ticks is full early */
+        size_t count = batch_count(self->life.batch);
+        self->ticks_per_call = count < HUB_MOST_TICKS ? count : HUB_MOST_TICKS;
         hub_flush(self);
+    }
     return RPC_OK;
+}
+
+__attribute__((noinline)) static rpc_code requeue_tick(hub *self, const hub_tick *tick,
+                                                       hub_model **model, filterd_error *error)
+{
+    return queue_tick(self, tick, model, error);
 }
 
 void hub_submit(hub *self, const hub_tick *ticks, size_t count)
@@ -441,32 +471,21 @@ static void tell_sender(const batch_entry *entry, const filterd_estimate *estima
                                                       .update = update});
 }
 
-static void announce_alarms(hub *self, hub_stream *stream, const filterd_estimate *estimate)
-{
-    pubsub_event event = {
-        .kind = PUBSUB_ALARM, .t = estimate->t, .seq = estimate->seq, .alarm = "silent"};
-    if (stream->silent)
-        pubsub_announce(self->pubsub, stream, event);
-    hub_set_alarms(stream, estimate->alarms, false);
-    for (uint64_t left = estimate->alarms_changed; left; left &= left - 1) {
-        int alarm = __builtin_ctzll(left);
-        event.alarm = stream->model->info->spec->alarms.items[alarm].name.text;
-        event.on = estimate->alarms >> alarm & 1;
-        pubsub_announce(self->pubsub, stream, event);
-    }
-}
-
 static void accept_tick(hub *self, const batch_entry *entry, const filterd_estimate *estimate)
 {
     hub_stream *stream = entry->stream;
     hub_model *model = stream->model;
     const stream_id *id = entry->id.source ? &entry->id : NULL;
-    if (id && !stream_ids_set(&stream->named.ids, id))
+    const filterd_tick *tick = &entry->shard->ticks[entry->place];
+    if ((id || stream->named.undo) &&
+        !named_stream_remember(&stream->named, model->info, tick->t, tick->values, id,
+                               self->stats->streams))
         log_limited("%s: out of memory; a tick's id is not remembered", stream->named.name);
-    if (self->journal.tick) {
-        const filterd_tick *tick = &entry->shard->ticks[entry->place];
-        self->journal.tick(self->journal.context, stream, tick->t, tick->values, id);
-    }
+    if (self->life.journal.tick)
+        self->life.journal.tick(self->life.journal.context, stream, tick->t, tick->values, id);
+    bool has_reading = stream_tick_has_reading(model->info, tick->values, estimate);
+    if (has_reading)
+        stream->named.heard = self->running;
     self->stats->ticks++;
     model->ticks++;
     stream->named.seen = self->now;
@@ -484,9 +503,9 @@ static void accept_tick(hub *self, const batch_entry *entry, const filterd_estim
                          .frame = &self->frame};
     if (entry->confirm)
         tell_sender(entry, estimate, &update);
-    pubsub_publish(self->pubsub, stream, &update, self->began);
+    pubsub_publish(self->life.pubsub, stream, &update, self->began);
     if (stream->silent || estimate->alarms_changed || estimate->alarms != stream->alarms)
-        announce_alarms(self, stream, estimate);
+        lifecycle_update_alarms(&self->life, stream, estimate, has_reading);
 }
 
 static void deliver(hub *self, const batch_entry *entry)
@@ -501,6 +520,7 @@ static void deliver(hub *self, const batch_entry *entry)
     }
     self->stats->refused[estimate->status]++;
     stream->model->refused++;
+    hold(entry->sender, (rpc_code)estimate->status);
     tell_sender(entry, estimate, NULL);
     free_if_void(self, stream);
 }
@@ -510,7 +530,8 @@ void hub_flush(hub *self)
     if (!self->queued)
         return;
     size_t count;
-    const batch_entry *entries = batch_run(self->batch, &count);
+    const batch_entry *entries = batch_run(self->life.batch, &count);
+    int64_t filtered = count > 1 ? clock_steady() : 0;
     for (size_t i = 0; i < count; i++) {
         if (i + FETCH_AHEAD < count)
             prefetch_whole(entries[i + FETCH_AHEAD].stream);
@@ -520,7 +541,12 @@ void hub_flush(hub *self)
     }
     self->queued = false;
     self->stats->batches++;
-    stats_add_latency(self->stats, clock_steady() - self->began, count);
+    if (count > self->ticks_per_call)
+        self->ticks_per_call = count < HUB_MOST_TICKS ? count : HUB_MOST_TICKS;
+    int64_t ended = clock_steady();
+    stats_add_latency(self->stats, ended - self->began, count);
+    if (count > 1)
+        batch_set_delivery_cost(self->life.batch, (ended - filtered) / (int64_t)count);
 }
 
 /* The hub itself */
@@ -529,10 +555,12 @@ hub *hub_new(const config *settings, stats *counters, workers *threads)
 {
     hub *self = memory_new(1, sizeof *self);
     self->config = settings;
+    self->ticks_per_call = HUB_MOST_TICKS;
+    self->life.mirrors = settings->nats != NULL; /* until it is given a log's clock */
     self->stats = counters;
-    self->pubsub = pubsub_new(counters);
+    self->life.pubsub = pubsub_new(counters);
     self->streams = stream_table_new(offsetof(hub_stream, named));
-    self->batch = batch_new(threads);
+    self->life.batch = batch_new(threads);
     return self;
 }
 
@@ -544,12 +572,12 @@ void hub_free(hub *self)
         next = model->hh.next;
         while (model->streams.first)
             free_stream(self, hub_first(model));
-        batch_forget_model(self->batch, model);
+        batch_forget_model(self->life.batch, model);
         hub_model_free(model);
     }
-    batch_free(self->batch);
+    batch_free(self->life.batch);
     stream_table_free(self->streams);
-    pubsub_free(self->pubsub);
+    pubsub_free(self->life.pubsub);
     filterd_bytes_free(&self->frame);
     free(self->failure);
     free(self);
@@ -557,7 +585,7 @@ void hub_free(hub *self)
 
 pubsub *hub_pubsub(hub *self)
 {
-    return self->pubsub;
+    return self->life.pubsub;
 }
 
 recent_set *hub_recent(hub *self)
@@ -567,12 +595,23 @@ recent_set *hub_recent(hub *self)
 
 void hub_set_journal(hub *self, const hub_journal *journal)
 {
-    self->journal = journal ? *journal : (hub_journal){0};
+    self->life.journal = journal ? *journal : (hub_journal){0};
 }
 
 void hub_set_clock(hub *self, int64_t now)
 {
-    self->clock = now;
+    hub_clock_give(&self->life.clock, now);
+    self->life.mirrors = false;
+}
+
+hub_clock *hub_clock_of(hub *self)
+{
+    return &self->life.clock;
+}
+
+int64_t hub_running(const hub *self)
+{
+    return hub_clock_running(&self->life.clock, clock_steady());
 }
 
 void hub_set_failure(hub *self, const char *cause)

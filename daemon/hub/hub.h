@@ -7,8 +7,7 @@
 #pragma once
 
 #include "daemon/base/config.h"
-#include "daemon/hub/pubsub.h"
-#include "daemon/hub/workers.h"
+#include "daemon/hub/lifecycle.h"
 
 typedef struct hub hub;
 
@@ -18,18 +17,6 @@ void hub_free(hub *self);
 
 pubsub *hub_pubsub(hub *self);
 recent_set *hub_recent(hub *self);
-
-/* Is told of every change to the streams, in the order in which to repeat them. */
-typedef struct {
-    void *context;
-    /* An accepted tick, with its time resolved. id may be NULL. */
-    void (*tick)(void *context, hub_stream *stream, int64_t t, const double *values,
-                 const stream_id *id);
-    /* Any other change. A removal is told just before the stream is freed. */
-    void (*change)(void *context, hub_stream *stream, stream_record_kind kind);
-    /* A new version, to which the model's streams have switched. */
-    void (*model)(void *context, hub_model *model);
-} hub_journal;
 
 /* Copies it. NULL removes it. */
 void hub_set_journal(hub *self, const hub_journal *journal);
@@ -41,9 +28,17 @@ const char *hub_failure(const hub *self);
 /* Stands in for the wall clock from now on, so that a log gives the same results to all readers. */
 void hub_set_clock(hub *self, int64_t now);
 
+/* Whoever saves a hub with a given clock also saves this, and restores it before the streams. */
+hub_clock *hub_clock_of(hub *self);
+int64_t hub_running(const hub *self);
+
 /* Ticks */
 
 #define HUB_MOST_TICKS 32 /* in one call: as many streams as can be on their way from memory */
+
+/* How many to submit between two looks at the clock: HUB_MOST_TICKS, or fewer while ticks are
+ * costly. */
+size_t hub_ticks_per_call(const hub *self);
 
 /* Sets each tick's `known`, or leaves it NULL. That holds for any tick of the same name, for as
  * long as the hub is only submitted to and flushed. It is optional, and saves time for many. */
@@ -69,11 +64,13 @@ hub_model *hub_models(hub *self);
 
 hub_model *hub_find_model(hub *self, const char *name, size_t size);
 
-/* The model that serves a stream of this name. NULL, with an error, if there is none. */
-hub_model *hub_model_of(hub *self, const char *stream, size_t size, filterd_error *error);
+/* The model that serves a stream of this name. */
+rpc_code hub_model_of(hub *self, const char *stream, size_t size, hub_model **out,
+                      filterd_error *error);
 
-/* Flushes, then serves this version, to which the streams switch unless its hash is in force. Takes
- * over the reference to it, and the source, which it leaves empty. */
+/* Flushes, then serves this version, unless its hash is in force. Takes over the reference to it,
+ * and the source, which it leaves empty. Many streams would take long to switch, so outside a
+ * cluster each does so when it is next found, walked to or swept. */
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,
                        filterd_source *source);
 
@@ -91,20 +88,31 @@ hub_stream *hub_find(hub *self, const char *name, size_t size);
  * runs out. */
 hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size);
 
+/* Once the caller has given an added stream its contents, which may be of another version. */
+void hub_restored(hub_stream *stream, bool silent);
+
 /* These two flush first. */
 void hub_reset(hub *self, hub_stream *stream);
 void hub_remove(hub *self, hub_stream *stream);
 
-/* Raises `silent` alarms and forgets expired streams. */
-void hub_sweep(hub *self);
+/* Switches streams to their models' versions, raises `silent` alarms and forgets expired streams.
+ * Call it many times a second. False if it was still at work at the deadline, by the steady clock.
+ */
+bool hub_sweep_until(hub *self, int64_t deadline);
+
+static inline void hub_sweep(hub *self)
+{
+    hub_sweep_until(self, INT64_MAX);
+}
 
 /* A pass over the streams of all models that may be put down between turns of the loop. */
 typedef struct {
+    hub *hub;
     hub_model *model;
     stream_walk streams; /* end it with stream_walk_end if it is given up */
 } hub_walk;
 
 void hub_walk_begin(hub *self, hub_walk *walk);
 
-/* NULL at the end. */
+/* The hub must be flushed. NULL at the end. */
 hub_stream *hub_walk_next(hub_walk *walk);

@@ -32,7 +32,9 @@ void hub_model_set_version(hub_model *self, const filterd_model *version,
     self->form = rpc_template_new(version);
     self->source = *source;
     self->loaded = clock_wall();
+    self->switching = self->streams.count > 0;
     self->next_sweep = 0;
+    stream_walk_end(&self->sweep);
 }
 
 void hub_model_free(hub_model *self)
@@ -41,6 +43,12 @@ void hub_model_free(hub_model *self)
     free(self->error);
     free(self->name);
     free(self);
+}
+
+bool hub_model_is_away(const hub_model *self)
+{
+    return !self->serving && (self->model || self->error) &&
+           clock_steady() - self->changed < STREAM_UNDO_TIME;
 }
 
 int hub_field(const hub_model *model, const char *name, size_t size)

@@ -26,7 +26,10 @@ typedef struct hub_model {
     model_health health;
 
     struct batch_model *batch; /* its engines and queued ticks */
-    int64_t next_sweep;        /* by the steady clock */
+    int64_t changed;           /* the steady clock when it came or went, or its error changed */
+    bool switching;            /* some streams may still run under an earlier version */
+    int64_t next_sweep;        /* by the running clock */
+    stream_walk sweep;         /* under way */
     UT_hash_handle hh;
 } hub_model;
 
@@ -46,6 +49,7 @@ typedef struct hub_stream {
     stream_health health;
 
     /* Finding a stream and queueing its tick touch only what follows. */
+    bool ahead; /* its time may be ahead of the clock */
     hub_model *model;
     struct batch_entry *queued; /* its last tick in the batch; or NULL */
     named_stream named;
@@ -70,8 +74,8 @@ static inline hub_stream *hub_next(const hub_stream *stream)
 /* Starts to fetch what queueing a tick touches, with a name of usual length. */
 static inline void hub_stream_prefetch(const hub_stream *stream)
 {
-    __builtin_prefetch(&stream->model);
-    __builtin_prefetch(&stream->named.state);
+    __builtin_prefetch(&stream->ahead);
+    __builtin_prefetch((const char *)&stream->ahead + MEMORY_ALIGNMENT);
     __builtin_prefetch((const char *)&stream->named + sizeof stream->named + 8);
 }
 
@@ -81,6 +85,9 @@ hub_model *hub_model_new(const char *name);
 void hub_model_set_version(hub_model *self, const filterd_model *version,
                            const filterd_source *source);
 void hub_model_free(hub_model *self);
+
+/* Whether it is not served, but was or had a file within the last few minutes. */
+bool hub_model_is_away(const hub_model *self);
 
 /* A field's place in a tick, or -1. */
 int hub_field(const hub_model *model, const char *name, size_t size);

@@ -5,15 +5,19 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/hub/patterns.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
+
+#define CATCH_UP_STRIDE 32 /* streams between two looks at the clock */
 
 /* Each stream that it matches holds a reference, and drops that at its first tick after the
  * subscription has ended. So neither subscribing nor unsubscribing has to visit the streams. */
 struct pubsub_subscription {
+    pattern_entry entry; /* first, so that it can be cast back */
     pubsub_subscriber subscriber;
     uint64_t serial;
-    size_t references, literal; /* the latter: bytes of the pattern before any wildcard */
+    size_t references;
     bool live, ended;
     void (*cancel)(void *context);
     void *cancel_context;
@@ -30,8 +34,10 @@ typedef struct pubsub_watch {
 struct pubsub {
     stats *stats;
     pubsub_subscription *subscriptions; /* by rising serial */
+    pattern_node *patterns;
     uint64_t serial;
-    hub_stream *owing; /* streams with a watch that is owed */
+    hub_stream *owing;      /* streams with a watch that is owed */
+    hub_stream *next_owing; /* where catching up goes on; or NULL */
     filterd_bytes frame;
 };
 
@@ -57,10 +63,11 @@ pubsub_subscription *pubsub_subscribe(pubsub *self, const pubsub_subscriber *sub
     *subscription = (pubsub_subscription){.subscriber = *subscriber,
                                           .serial = ++self->serial,
                                           .references = 1,
-                                          .literal = strcspn(subscriber->pattern, "*>"),
+
                                           .live = true};
     subscription->subscriber.pattern = memory_strdup(subscriber->pattern);
     DL_APPEND(self->subscriptions, subscription);
+    patterns_add(&self->patterns, subscriber->pattern, &subscription->entry);
     self->stats->subscriptions += !subscriber->uncounted;
     return subscription;
 }
@@ -80,6 +87,7 @@ void pubsub_unsubscribe(pubsub *self, pubsub_subscription *subscription)
     subscription->live = false;
     subscription->ended = true;
     DL_DELETE(self->subscriptions, subscription);
+    patterns_remove(&self->patterns, subscription->subscriber.pattern, &subscription->entry);
     self->stats->subscriptions -= !subscription->subscriber.uncounted;
     release(subscription);
 }
@@ -119,14 +127,6 @@ void pubsub_each(const pubsub *self,
         visit(context, &at->subscriber);
 }
 
-static inline bool matches(const pubsub_subscription *subscription, const char *name, size_t size)
-{
-    const char *pattern = subscription->subscriber.pattern;
-    size_t literal = subscription->literal;
-    return size >= literal && names_equal(pattern, name, literal) &&
-           names_match(pattern + literal, name + literal);
-}
-
 static void drop_ended(hub_stream *stream)
 {
     uint32_t kept = 0;
@@ -152,17 +152,22 @@ static void add_watch(hub_stream *stream, pubsub_subscription *subscription)
     subscription->references++;
 }
 
-/* Tries the subscriptions that are newer than the stream's last look. */
+/* Adds those of a pattern's subscriptions that the stream has not been tried on. */
+static void add_newer(void *context, pattern_entry *list)
+{
+    hub_stream *stream = context;
+    pattern_entry *first = NULL;
+    for (pattern_entry *at = list->prev;
+         first != list && ((pubsub_subscription *)at)->serial > stream->matched; at = at->prev)
+        first = at;
+    for (pattern_entry *at = first; at; at = at->next)
+        add_watch(stream, (pubsub_subscription *)at);
+}
+
 static void match(pubsub *self, hub_stream *stream)
 {
     drop_ended(stream);
-    pubsub_subscription *first = NULL, *head = self->subscriptions;
-    for (pubsub_subscription *at = head ? head->prev : NULL;
-         at && first != head && at->serial > stream->matched; at = at->prev)
-        first = at;
-    for (pubsub_subscription *at = first; at; at = at->next)
-        if (matches(at, stream->named.name, stream->named.name_size))
-            add_watch(stream, at);
+    patterns_match(self->patterns, stream->named.name, add_newer, stream);
     stream->matched = self->serial;
     stream->quiet_until = 0;
 }
@@ -229,6 +234,8 @@ void pubsub_publish(pubsub *self, hub_stream *stream, const hub_update *update, 
 
 static void stop_owing(pubsub *self, hub_stream *stream)
 {
+    if (self->next_owing == stream)
+        self->next_owing = stream->owing_next;
     if (stream->owing_prev)
         DL_DELETE2(self->owing, stream, owing_prev, owing_next);
     stream->owing_prev = NULL;
@@ -259,14 +266,20 @@ static void send_owed(pubsub *self, hub_stream *stream, int64_t now)
         stop_owing(self, stream);
 }
 
-void pubsub_catch_up(pubsub *self)
+bool pubsub_catch_up(pubsub *self, int64_t deadline)
 {
     int64_t now = clock_steady();
-    for (hub_stream *stream = self->owing, *next; stream; stream = next) {
-        next = stream->owing_next;
+    if (!self->next_owing)
+        self->next_owing = self->owing;
+    for (size_t count = 1; self->next_owing; count++) {
+        hub_stream *stream = self->next_owing;
+        self->next_owing = stream->owing_next;
         if (now >= stream->quiet_until || stream->quiet_until == INT64_MAX)
             send_owed(self, stream, now);
+        if (count % CATCH_UP_STRIDE == 0 && clock_steady() > deadline)
+            break;
     }
+    return !self->next_owing;
 }
 
 void pubsub_forget(pubsub *self, hub_stream *stream)

@@ -83,5 +83,6 @@ void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event);
 /* For a stream that is about to be freed. */
 void pubsub_forget(pubsub *self, hub_stream *stream);
 
-/* Sends what `every` held back and is now due. The hub must be flushed. */
-void pubsub_catch_up(pubsub *self);
+/* Sends what `every` held back and is now due. The hub must be flushed. False if it was still
+ * at work at the deadline, by the steady clock. */
+bool pubsub_catch_up(pubsub *self, int64_t deadline);

@@ -86,18 +86,18 @@ static void empty(spool *self)
     }
 }
 
-bool spool_send(spool *self, const pubsub_subscriber *subscriber, bool all)
+size_t spool_send(spool *self, const pubsub_subscriber *subscriber, bool all)
 {
-    bool any = false;
+    size_t count = 0;
     while (spool_bytes(self) && (all || subscriber->has_room(subscriber->context))) {
         entry *item = (entry *)(self->entries.data + self->sent);
         self->sent += entry_size(item);
         send_entry(self, item, subscriber);
-        any = true;
+        count++;
     }
     if (!spool_bytes(self))
         empty(self);
-    return any;
+    return count;
 }
 
 void spool_free(spool *self)

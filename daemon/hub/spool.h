@@ -16,8 +16,8 @@ void spool_add(spool *self, const char *stream, const filterd_model *model,
                const filterd_estimate *estimate);
 
 /* Gives the subscriber the estimates and their alarms: as many as it has room for, or with `all`
- * every one. Returns whether it gave any. */
-bool spool_send(spool *self, const pubsub_subscriber *subscriber, bool all);
+ * every one. Returns how many estimates it gave. */
+size_t spool_send(spool *self, const pubsub_subscriber *subscriber, bool all);
 
 static inline size_t spool_bytes(const spool *self)
 {

@@ -33,7 +33,15 @@ typedef struct hub_sender {
     /* Called for every refused tick, and for accepted ones that have `confirm`. The calls come in
      * the order of the ticks, except that news of a duplicate may come early. */
     void (*done)(struct hub_sender *sender, const hub_outcome *outcome);
+
+    /* Optional, for a sender that resends in order. The first refusal whose cause may pass is
+     * stored here, and all ticks are refused with it until the sender clears it. Otherwise a later
+     * tick could be accepted first, and the refused one would then be late or a duplicate. */
+    rpc_code *held;
 } hub_sender;
+
+#define HUB_HELD_CAUSE                                                                             \
+    "an earlier tick was refused for a cause that may pass: call resume, and send again"
 
 /* Submitting copies all that it points to, but for the sender. */
 typedef struct {

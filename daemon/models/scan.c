@@ -10,14 +10,18 @@
 #include "core/base/memory.h"
 #include "proto/rpc/names.h"
 
-static uint64_t digest_stats(const char *yaml_path)
+/* Sets a bit of *parts for each file that exists. */
+static uint64_t digest_stats(const char *yaml_path, unsigned *parts)
 {
+    *parts = 0;
     uint64_t digest = 0;
     for (filterd_part part = 0; part < FILTERD_PARTS; part++) {
         char *path = filterd_part_path(yaml_path, part);
         struct stat file;
         if (stat(path, &file))
             file = (struct stat){0};
+        else
+            *parts |= 1U << part;
         free(path);
         const int64_t facts[] = {(int64_t)file.st_dev, (int64_t)file.st_ino, file.st_size,
                                  file.st_mtim.tv_sec,  file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
@@ -63,7 +67,8 @@ static bool load(scan_entry *entry, const char *path, uint64_t settled, filterd_
     }
     filterd_source_hash(&entry->source, hash);
     entry->read = settled;
-    if (strcmp(hash, entry->hash) == 0 || (settled && digest_stats(path) != settled))
+    if (strcmp(hash, entry->hash) == 0 ||
+        (settled && digest_stats(path, &(unsigned){0}) != settled))
         return true;
     memcpy(entry->hash, hash, sizeof hash);
     entry->model = filterd_model_from_source(&entry->source, path, NULL, error);
@@ -95,10 +100,15 @@ static void scan_file(const char *directory, const char *file, bool now, scan_en
 
     scan_entry *entry = find_or_add(entries, name);
     entry->absent = 0;
-    uint64_t digest = digest_stats(path), settled = digest == entry->seen ? digest : 0;
+    unsigned parts;
+    uint64_t digest = digest_stats(path, &parts);
+    entry->unchanged = digest == entry->seen ? entry->unchanged + 1 : 0;
     entry->seen = digest;
+    uint64_t settled =
+        entry->unchanged >= (entry->parts & ~parts ? SCAN_SETTLE_ABSENT : SCAN_SETTLE) ? digest : 0;
     if (!now && (!settled || digest == entry->read))
         return;
+    entry->parts = parts;
     filterd_error error;
     if (!check_name(name, file, &error) || !load(entry, path, settled, &error)) {
         free(entry->error);

@@ -6,11 +6,6 @@
 #include "daemon/base/log.h"
 #include "daemon/models/scan.h"
 
-/* A change shows in one scan and is loaded by the next: within half a second, plus loading. */
-#define SCAN_MS 200
-/* An editor may remove a file just before it writes the new one. */
-#define ABSENT_SCANS 2
-
 typedef struct waiter {
     watcher_done *done;
     void *context;
@@ -72,7 +67,7 @@ static void apply(watcher *self)
             offer(self, entry->name, entry);
         } else if (entry->error) {
             report(self, entry, model);
-        } else if (entry->absent >= (self->now ? 1 : ABSENT_SCANS)) {
+        } else if (entry->absent >= (self->now ? 1 : SCAN_SETTLE_ABSENT)) {
             retire(self, model);
             scan_forget(&self->entries, entry);
         }

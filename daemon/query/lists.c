@@ -1,15 +1,19 @@
 /* streams and models. */
-#include <math.h>
+#include <arpa/inet.h>
 
 #include "daemon/base/clock.h"
 #include "daemon/query/methods.h"
 #include "daemon/query/query.h"
+#include "daemon/query/ranking.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
 typedef struct {
     char pattern[JOURNAL_MAX_NAME + 1], after[JOURNAL_MAX_NAME + 1];
     int64_t limit;
+    ranking *order;
+    filterd_bytes *out;
+    uint32_t count;
 } selection;
 
 static bool copy_name(const msgpack_object *object, char out[JOURNAL_MAX_NAME + 1])
@@ -36,8 +40,11 @@ static rpc_code read_selection(msgpack_object_array params, selection *out, filt
     return names_check_pattern(out->pattern, strlen(out->pattern), error) ? RPC_OK : RPC_BAD_NAME;
 }
 
-static void pack_stream(const hub_stream *stream, int64_t now, filterd_bytes *out)
+static void pack_stream(void *context, const hub_stream *stream)
 {
+    selection *wanted = context;
+    filterd_bytes *out = wanted->out;
+    wanted->count++;
     filterd_estimate last;
     int64_t t = filterd_stream_time(stream->named.state);
     pack_map(out, 9);
@@ -49,7 +56,7 @@ static void pack_stream(const hub_stream *stream, int64_t now, filterd_bytes *ou
         pack_nil(out);
     else
         pack_int(out, t);
-    pack_key_real(out, "age", 1e-9 * (double)(now - stream->named.seen));
+    pack_key_real(out, "age", 1e-9 * (double)(clock_wall() - stream->named.seen));
     pack_text(out, "flags");
     rpc_pack_flags(out, filterd_stream_last(stream->named.state, &last) ? last.flags : 0);
     pack_text(out, "alarms");
@@ -58,39 +65,39 @@ static void pack_stream(const hub_stream *stream, int64_t now, filterd_bytes *ou
     pack_key_real(out, "w2", stream->health.w2);
 }
 
-static int by_name(const void *a, const void *b)
+static bool is_selected(void *context, const hub_stream *stream, double *rank)
 {
-    return strcmp((*(hub_stream *const *)a)->named.name, (*(hub_stream *const *)b)->named.name);
+    const selection *wanted = context;
+    *rank = 0;
+    return strcmp(stream->named.name, wanted->after) > 0 &&
+           names_match(wanted->pattern, stream->named.name);
 }
 
-rpc_code query_streams(hub *streams, msgpack_object_array params, filterd_bytes *out,
-                       filterd_error *error)
+static bool step_streams(query_job *job, int64_t deadline)
 {
-    selection wanted;
-    rpc_code code = read_selection(params, &wanted, error);
+    selection *wanted = job->state;
+    if (!ranking_step(wanted->order, deadline))
+        return false;
+    job->result.failed |= !ranking_free(wanted->order);
+    if (!job->result.failed)
+        memcpy(job->result.data + 1, &(uint32_t){htonl(wanted->count)}, sizeof wanted->count);
+    free(wanted);
+    return true;
+}
+
+rpc_code query_streams(hub *streams, msgpack_object_array params, query_job *job)
+{
+    selection given;
+    rpc_code code = read_selection(params, &given, &job->error);
     if (code)
         return code;
-    size_t total = 0;
-    for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
-        total += model->streams.count;
-    const hub_stream **found = calloc(total + 1, sizeof *found);
-    if (!found)
-        return rpc_fail(error, RPC_MEMORY, "out of memory");
-    size_t count = 0;
-    for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
-        for (const hub_stream *at = model->serving ? hub_first(model) : NULL; at; at = hub_next(at))
-            if (names_match(wanted.pattern, at->named.name) &&
-                strcmp(at->named.name, wanted.after) > 0)
-                found[count++] = at;
-    qsort(found, count, sizeof *found, by_name);
-    if (count > (size_t)wanted.limit)
-        count = (size_t)wanted.limit;
-
-    int64_t now = clock_wall();
-    pack_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        pack_stream(found[i], now, out);
-    free(found);
+    selection *wanted = job->state = memcpy(memory_new(1, sizeof given), &given, sizeof given);
+    wanted->out = &job->result;
+    wanted->order = ranking_new(streams, &(ranking_options){0, (size_t)given.limit, wanted,
+                                                            is_selected, strcmp, pack_stream});
+    pack_array(&job->result,
+               UINT32_MAX); /* the widest header, whose count is filled in at the end */
+    job->step = step_streams;
     return RPC_OK;
 }
 

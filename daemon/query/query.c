@@ -1,9 +1,23 @@
 #include "daemon/query/query.h"
 
+#include <utlist.h>
+
 #include "daemon/query/methods.h"
 
-rpc_code query_run(hub *streams, const char *method, msgpack_object_array params,
-                   filterd_bytes *out, filterd_error *error)
+/* libuv's pool has four threads, which checkpoints, replays and the model directory need too. */
+#define MOST_COMPUTING 2
+#define MOST_WAITING 1024 /* each holds a copy of its stream */
+
+typedef struct query {
+    query_job job;
+    server *host;
+    backend_answered *done;
+    void *context;
+    uv_work_t work;
+    struct query *prev, *next;
+} query;
+
+static void begin(hub *streams, const char *method, msgpack_object_array params, query_job *job)
 {
     static const struct {
         const char *name;
@@ -14,8 +28,87 @@ rpc_code query_run(hub *streams, const char *method, msgpack_object_array params
                    {"streams", query_streams},
                    {"reset", query_reset}};
     hub_flush(streams);
-    for (size_t i = 0; i < COUNT_OF(methods); i++)
-        if (!strcmp(method, methods[i].name))
-            return methods[i].run(streams, params, out, error);
-    return rpc_fail(error, RPC_UNSUPPORTED, "the stream's owner cannot answer %s", method);
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        if (!strcmp(method, methods[i].name)) {
+            job->code = methods[i].run(streams, params, job);
+            return;
+        }
+    }
+    job->code =
+        rpc_fail(&job->error, RPC_UNSUPPORTED, "the stream's owner cannot answer %s", method);
+}
+
+rpc_code query_run(hub *streams, const char *method, msgpack_object_array params,
+                   filterd_bytes *out, filterd_error *error)
+{
+    query_job job = {0};
+    begin(streams, method, params, &job);
+    if (job.step)
+        job.step(&job, INT64_MAX);
+    if (job.compute)
+        job.compute(&job);
+    if (job.code)
+        filterd_error_set(error, 0, "%s", job.error.message);
+    else
+        filterd_bytes_append(out, job.result.data, job.result.size);
+    out->failed |= job.result.failed;
+    filterd_bytes_free(&job.result);
+    return job.code;
+}
+
+static void finish(query *self)
+{
+    query_job *job = &self->job;
+    self->done(self->context, job->code, job->code ? job->error.message : NULL, &job->result);
+    filterd_bytes_free(&job->result);
+    free(self);
+}
+
+static bool step(void *context, int64_t deadline)
+{
+    query *self = context;
+    if (!self->job.step(&self->job, deadline))
+        return false;
+    finish(self);
+    return true;
+}
+
+static void compute(uv_work_t *work)
+{
+    query *self = work->data;
+    self->job.compute(&self->job);
+}
+
+static void after_compute(uv_work_t *work, int status)
+{
+    (void)status;
+    server *host = ((query *)work->data)->host;
+    query *next = host->waiting_queries;
+    host->open_queries--;
+    finish(work->data);
+    if (next) {
+        DL_DELETE(host->waiting_queries, next);
+        uv_queue_work(host->loop, &next->work, compute, after_compute);
+    }
+}
+
+void query_ask(server *host, const char *method, msgpack_object_array params,
+               backend_answered *done, void *context)
+{
+    query *self = memory_new(1, sizeof *self);
+    *self = (query){.host = host, .done = done, .context = context, .work.data = self};
+    if (host->open_queries >= MOST_WAITING &&
+        (!strcmp(method, "smooth") || !strcmp(method, "forecast")))
+        self->job.code = rpc_fail(&self->job.error, RPC_LIMIT,
+                                  "%d forecasts and smoothings are waiting already", MOST_WAITING);
+    else
+        begin(host->hub, method, params, &self->job);
+    if (self->job.step)
+        server_run_sliced(host, step, self);
+    else if (!self->job.compute)
+        finish(self);
+    else if (host->open_queries++ < MOST_COMPUTING)
+        uv_queue_work(host->loop, &self->work, compute, after_compute);
+    else
+        DL_APPEND(host->waiting_queries, self);
 }

@@ -3,12 +3,11 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
-#include "core/engine/engine.h"
+#include "core/engine/rollback.h"
 #include "daemon/query/methods.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
-/* These run on the loop, so their size is bounded. */
 #define MAX_HORIZONS 1000
 #define MAX_SMOOTHED 100000
 
@@ -27,9 +26,10 @@ static rpc_code find_stream(hub *streams, msgpack_object_array params, hub_strea
     return RPC_OK;
 }
 
-rpc_code query_reset(hub *streams, msgpack_object_array params, filterd_bytes *out,
-                     filterd_error *error)
+rpc_code query_reset(hub *streams, msgpack_object_array params, query_job *job)
 {
+    filterd_bytes *out = &job->result;
+    filterd_error *error = &job->error;
     hub_stream *stream;
     rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
@@ -70,9 +70,10 @@ static void pack_last(const hub_stream *stream, filterd_bytes *out)
     free(unknown);
 }
 
-rpc_code query_get(hub *streams, msgpack_object_array params, filterd_bytes *out,
-                   filterd_error *error)
+rpc_code query_get(hub *streams, msgpack_object_array params, query_job *job)
 {
+    filterd_bytes *out = &job->result;
+    filterd_error *error = &job->error;
     hub_stream *stream;
     rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
@@ -98,23 +99,48 @@ static void pack_law(filterd_bytes *out, const double *mean, const double *cov, 
     pack_matrix(out, cov, n);
 }
 
-static rpc_code forecast_at(filterd_engine *engine, const hub_stream *stream,
-                            const msgpack_object *horizon, filterd_bytes *out, filterd_error *error)
+/* A forecast or a smoothing. It has a copy of the stream, so that it can run on any thread. */
+typedef struct {
+    filterd_stream *state;
+    char name[JOURNAL_MAX_NAME + 1];
+    size_t count;     /* of horizons, or of ticks to smooth */
+    double seconds[]; /* the horizons */
+} computation;
+
+static rpc_code leave_to_compute(query_job *job, const hub_stream *stream, computation *work,
+                                 void (*compute)(query_job *job))
 {
-    double seconds;
+    work->state = filterd_stream_copy(stream->named.state);
+    if (!work->state) {
+        free(work);
+        return rpc_fail(&job->error, RPC_MEMORY, "out of memory");
+    }
+    memcpy(work->name, stream->named.name, stream->named.name_size);
+    job->state = work;
+    job->compute = compute;
+    return RPC_OK;
+}
+
+static void end_computation(computation *work, filterd_engine *engine)
+{
+    filterd_engine_free(engine);
+    filterd_stream_free(work->state);
+    free(work);
+}
+
+static rpc_code forecast_at(filterd_engine *engine, const filterd_stream *state, double seconds,
+                            filterd_bytes *out, filterd_error *error)
+{
     int64_t t;
-    if (!unpack_real(horizon, &seconds) || !(seconds >= 0))
-        return rpc_fail(error, RPC_BAD_PARAMS, "a horizon is a number of seconds, 0 or more");
     double ahead = round(seconds * DURATION_SECOND);
-    if (ahead >= 0x1p63 ||
-        __builtin_add_overflow(filterd_stream_time(stream->named.state), (int64_t)ahead, &t))
+    if (ahead >= 0x1p63 || __builtin_add_overflow(filterd_stream_time(state), (int64_t)ahead, &t))
         return rpc_fail(error, RPC_BAD_PARAMS, "a horizon of %g s lies past the year 2262",
                         seconds);
     filterd_forecast laws[FILTERD_ENGINES];
-    if (!filterd_engine_forecast(engine, stream->named.state, (int64_t)ahead, laws, error))
+    if (!filterd_engine_forecast(engine, state, (int64_t)ahead, laws, error))
         return RPC_UNSUPPORTED;
 
-    const filterd_model_info *info = stream->model->info;
+    const filterd_model_info *info = filterd_model_describe(filterd_stream_model(state));
     size_t engines = 0;
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         engines += laws[kind].mean != NULL;
@@ -134,9 +160,19 @@ static rpc_code forecast_at(filterd_engine *engine, const hub_stream *stream,
     return RPC_OK;
 }
 
-rpc_code query_forecast(hub *streams, msgpack_object_array params, filterd_bytes *out,
-                        filterd_error *error)
+static void compute_forecast(query_job *job)
 {
+    computation *work = job->state;
+    filterd_engine *engine = filterd_engine_new(filterd_stream_model(work->state));
+    pack_array(&job->result, work->count);
+    for (size_t i = 0; i < work->count && !job->code; i++)
+        job->code = forecast_at(engine, work->state, work->seconds[i], &job->result, &job->error);
+    end_computation(work, engine);
+}
+
+rpc_code query_forecast(hub *streams, msgpack_object_array params, query_job *job)
+{
+    filterd_error *error = &job->error;
     hub_stream *stream;
     rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
@@ -144,23 +180,44 @@ rpc_code query_forecast(hub *streams, msgpack_object_array params, filterd_bytes
     const msgpack_object *horizons = unpack_param(params, 1);
     if (!horizons || horizons->type != MSGPACK_OBJECT_ARRAY)
         return rpc_fail(error, RPC_BAD_PARAMS, "forecast takes [stream, [seconds, ...]]");
-    if (horizons->via.array.size > MAX_HORIZONS)
+    size_t count = horizons->via.array.size;
+    if (count > MAX_HORIZONS)
         return rpc_fail(error, RPC_LIMIT, "a forecast has at most %d horizons", MAX_HORIZONS);
-
-    filterd_engine *engine = filterd_engine_new(stream->model->model);
-    size_t start = out->size;
-    pack_array(out, horizons->via.array.size);
-    for (size_t i = 0; i < horizons->via.array.size && !code; i++)
-        code = forecast_at(engine, stream, &horizons->via.array.ptr[i], out, error);
-    filterd_engine_free(engine);
-    if (code)
-        out->size = start;
-    return code;
+    computation *work = memory_new(1, sizeof *work + count * sizeof(double));
+    work->count = count;
+    for (size_t i = 0; i < count; i++) {
+        if (!unpack_real(&horizons->via.array.ptr[i], &work->seconds[i]) ||
+            !(work->seconds[i] >= 0)) {
+            free(work);
+            return rpc_fail(error, RPC_BAD_PARAMS, "a horizon is a number of seconds, 0 or more");
+        }
+    }
+    return leave_to_compute(job, stream, work, compute_forecast);
 }
 
-rpc_code query_smooth(hub *streams, msgpack_object_array params, filterd_bytes *out,
-                      filterd_error *error)
+static void compute_smooth(query_job *job)
 {
+    computation *work = job->state;
+    const filterd_model *model = filterd_stream_model(work->state);
+    filterd_engine *engine = filterd_engine_new(model);
+    size_t count;
+    filterd_estimate *estimates =
+        filterd_engine_smooth(engine, work->state, work->count, &count, &job->error);
+    if (estimates) {
+        rpc_template *form = rpc_template_new(model);
+        pack_array(&job->result, count);
+        for (size_t i = 0; i < count; i++)
+            rpc_template_encode(form, work->name, strlen(work->name), &estimates[i], &job->result);
+        rpc_template_free(form);
+    }
+    job->code = estimates ? RPC_OK : RPC_UNSUPPORTED;
+    free(estimates);
+    end_computation(work, engine);
+}
+
+rpc_code query_smooth(hub *streams, msgpack_object_array params, query_job *job)
+{
+    filterd_error *error = &job->error;
     hub_stream *stream;
     rpc_code code = find_stream(streams, params, &stream, error);
     if (code)
@@ -168,21 +225,9 @@ rpc_code query_smooth(hub *streams, msgpack_object_array params, filterd_bytes *
     int64_t wanted;
     if (!unpack_int(unpack_param(params, 1), &wanted) || wanted < 1)
         return rpc_fail(error, RPC_BAD_PARAMS, "smooth takes [stream, n], with a whole n from 1");
-    const filterd_model_info *info = stream->model->info;
-    if (wanted > MAX_SMOOTHED && info->history > MAX_SMOOTHED)
+    if (wanted > MAX_SMOOTHED && stream->model->info->history > MAX_SMOOTHED)
         return rpc_fail(error, RPC_LIMIT, "smooth gives at most %d ticks", MAX_SMOOTHED);
-
-    size_t count;
-    filterd_engine *engine = filterd_engine_new(stream->model->model);
-    filterd_estimate *estimates =
-        filterd_engine_smooth(engine, stream->named.state, (size_t)wanted, &count, error);
-    filterd_engine_free(engine);
-    if (!estimates)
-        return RPC_UNSUPPORTED;
-    pack_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        rpc_template_encode(stream->model->form, stream->named.name, stream->named.name_size,
-                            &estimates[i], out);
-    free(estimates);
-    return RPC_OK;
+    computation *work = memory_new(1, sizeof *work);
+    work->count = (size_t)wanted;
+    return leave_to_compute(job, stream, work, compute_smooth);
 }

@@ -30,6 +30,7 @@ void connection_release(connection *self)
     if (--self->references)
         return;
     filterd_bytes_free(&self->in);
+    filterd_bytes_free(&self->large);
     filterd_bytes_free(&self->out);
     free(self);
 }
@@ -133,8 +134,15 @@ static size_t handle_frame(connection *self, const uint8_t *data, size_t size)
 static void handle_frames(connection *self, const uint8_t *data, size_t size)
 {
     size_t used = 0;
-    for (size_t taken = 1; taken && used < size && !self->leaving; used += taken)
-        taken = handle_frame(self, data + used, size - used);
+    self->port->deadline = clock_steady() + SERVER_SLICE;
+    for (size_t taken = 1; taken && used < size && !self->leaving; used += taken) {
+        bool in_time = !used || clock_steady() < self->port->deadline;
+        taken = in_time ? handle_frame(self, data + used, size - used) : 0;
+        if (!in_time)
+            set_stalled(self, true);
+    }
+    if (self->stalled_prev && clock_steady() >= self->port->deadline)
+        rpc_port_resume(self->port);
     if (self->leaving)
         used = size;
     if (data == self->port->buffer) {

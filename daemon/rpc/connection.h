@@ -54,6 +54,7 @@ typedef struct {
 
     /* Scratch for the frame in hand. */
     msgpack_zone zone;
+    int64_t deadline; /* the steady clock at which its connection has had its share of the turn */
     uint8_t buffer[RPC_READ_SIZE];
 } rpc_port;
 
@@ -72,8 +73,10 @@ struct connection {
     uint64_t deadline; /* loop time to finish a frame, log in or take its last bytes by; or 0 */
 
     filterd_bytes out;
-    size_t sent;                   /* of out */
-    size_t counted, counted_input; /* its shares of queued_bytes, and of the port's input */
+    size_t sent;                     /* of out */
+    filterd_bytes large;             /* a result too long to copy into out; or empty */
+    size_t large_sent, before_large; /* the latter, unsent bytes of out that go before it */
+    size_t counted, counted_input;   /* its shares of queued_bytes, and of the port's input */
     size_t early; /* a backlog this long is written at once, and not at the end of the turn */
     uint64_t lost_errors;
 
@@ -87,6 +90,11 @@ struct connection {
     size_t replies_weight, replies_held; /* the latter, bytes that wait for an earlier reply */
     bool settled; /* the back end has settled for the message that stalled it: see replies_settle */
     rpc_code settled_code;
+
+    /* inputs/rpc's own */
+    rpc_code held;       /* see hub_sender */
+    size_t submitted;    /* ticks of the frame in hand, if that has had to stop halfway */
+    struct tally *tally; /* of that frame; or NULL */
 
     /* outputs/rpc's own */
     struct subscription *subscriptions; /* by id */
@@ -123,7 +131,7 @@ void outbox_init(connection *self);
 
 static inline size_t outbox_backlog(const connection *self)
 {
-    return self->out.size - self->sent;
+    return self->large.size - self->large_sent + self->out.size - self->sent;
 }
 
 /* Where to append frames; they are written at the end of the turn. */
@@ -132,6 +140,9 @@ filterd_bytes *outbox_open(connection *self);
 /* Appends bytes that the caller has gathered. If they are many, the socket gets them from where
  * they lie, and only what it does not take is copied. */
 void outbox_append(connection *self, const filterd_bytes *bytes);
+
+/* The same, but it may take the memory and leave the bytes empty. */
+void outbox_give(connection *self, filterd_bytes *bytes);
 
 /* Whether it is open and has room, as far as a glance can tell. */
 static inline bool outbox_is_flowing(const connection *self)

@@ -25,7 +25,10 @@ static bool call_sync(connection *client, const rpc_message *message)
 {
     server *host = client->port->host;
     hub_flush(host->hub); /* earlier ticks' responses come first */
-    host->backend.sync(&host->backend, on_synced, replies_defer(client, message, REPLY_SMALL));
+    if (client->held)
+        replies_answer_now(client, message, client->held, HUB_HELD_CAUSE, NULL);
+    else
+        host->backend.sync(&host->backend, on_synced, replies_defer(client, message, REPLY_SMALL));
     return true;
 }
 
@@ -123,8 +126,7 @@ static const rpc_method *find_method(const rpc_port *port, msgpack_object_str na
     return NULL;
 }
 
-static void on_answered(void *context, rpc_code code, const char *cause,
-                        const filterd_bytes *result)
+static void on_answered(void *context, rpc_code code, const char *cause, filterd_bytes *result)
 {
     replies_answer(context, code, cause, result);
 }

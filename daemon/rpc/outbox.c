@@ -14,6 +14,8 @@
 /* Copying fewer bytes costs less than a write of their own. */
 #define WORTH_A_WRITE (64 << 10)
 
+#define LARGE (1 << 20) /* bytes of a response: copying more would hold up the loop */
+
 void outbox_init(connection *self)
 {
     size_t limit = self->port->host->config->max_queue;
@@ -37,13 +39,40 @@ void outbox_count(connection *self)
     self->counted_input = input;
 }
 
+/* Writes some of what goes before `out`, and returns whether all of that is done with. A fast
+ * reader could keep one call busy for long, so the rest waits for the next turn. */
+static bool write_large(connection *self)
+{
+    size_t head = self->before_large, left = self->large.size - self->large_sent;
+    if (!self->mute && !self->blocked) {
+        struct iovec parts[] = {{self->out.data + self->sent, head},
+                                {self->large.data + self->large_sent, left < LARGE ? left : LARGE}};
+        ssize_t sent = transport_write(&self->link, parts, 2);
+        size_t taken = sent > 0 ? (size_t)sent : 0, of_head = taken < head ? taken : head;
+        self->mute = sent < 0;
+        self->port->host->stats.bytes_out += taken;
+        self->sent += of_head;
+        self->before_large -= of_head;
+        self->large_sent += taken - of_head;
+        self->blocked = self->large_sent < self->large.size;
+        self->active = true;
+    }
+    if (!self->mute && self->large_sent < self->large.size)
+        return false;
+    server_free_bytes(self->port->host, &self->large);
+    self->large_sent = 0;
+    return true;
+}
+
 /* Writes the backlog and then `more` bytes, as far as the socket takes them. Returns how many of
  * the latter are done with. */
 static size_t write_some(connection *self, uint8_t *data, size_t more)
 {
-    size_t backlog = outbox_backlog(self), taken = 0;
     if (self->out.failed)
         self->mute = true;
+    if (self->large.size && !write_large(self))
+        return 0;
+    size_t backlog = outbox_backlog(self), taken = 0;
     if (!self->mute && !self->blocked && backlog) {
         struct iovec parts[] = {{self->out.data + self->sent, backlog}, {data, more}};
         ssize_t sent = transport_write(&self->link, parts, more ? 2 : 1);
@@ -80,6 +109,18 @@ void outbox_append(connection *self, const filterd_bytes *bytes)
     outbox_count(self);
 }
 
+void outbox_give(connection *self, filterd_bytes *bytes)
+{
+    filterd_bytes *out = outbox_open(self);
+    if (bytes->size < LARGE || self->large.size) {
+        filterd_bytes_append(out, bytes->data, bytes->size);
+        return;
+    }
+    self->before_large = out->size - self->sent;
+    self->large = *bytes;
+    *bytes = (filterd_bytes){0};
+}
+
 static bool all_are_full(const server *host)
 {
     return host->stats.queued_bytes >= host->config->max_queue_total;
@@ -108,9 +149,9 @@ bool outbox_is_overdrawn(const connection *self)
 {
     const server *host = self->port->host;
     size_t backlog = outbox_backlog(self);
-    return backlog > RESPONSE_ROOM &&
-           (backlog - RESPONSE_ROOM > host->config->max_queue ||
-            host->stats.queued_bytes / 2 > host->config->max_queue_total);
+    return (backlog > RESPONSE_ROOM &&
+            (backlog - RESPONSE_ROOM > host->config->max_queue ||
+             host->stats.queued_bytes / 2 > host->config->max_queue_total));
 }
 
 void outbox_gather(connection *self)
@@ -162,9 +203,11 @@ void outbox_write(connection *self)
 
 void outbox_pack_error(filterd_bytes *out, rpc_code code, const char *message, size_t more)
 {
-    pack_map(out, 2 + more);
+    pack_map(out, 2 + more + rpc_code_may_pass(code));
     pack_key_text(out, "code", rpc_code_name(code));
     pack_key_text(out, "message", message);
+    if (rpc_code_may_pass(code))
+        pack_key_bool(out, "retry", true);
 }
 
 filterd_bytes *outbox_open_error(connection *self)

@@ -75,7 +75,7 @@ void replies_close(reply *self)
 
 /* With no `deferred`, for the message in hand. */
 static void answer(connection *client, reply *deferred, rpc_kind kind, uint32_t id, rpc_code code,
-                   const char *cause, const filterd_bytes *result)
+                   const char *cause, filterd_bytes *result)
 {
     if (!code && result->failed) {
         code = RPC_MEMORY;
@@ -95,11 +95,14 @@ static void answer(connection *client, reply *deferred, rpc_kind kind, uint32_t 
         pack_nil(out);
     } else {
         pack_response(out, id);
-        filterd_bytes_append(out, result->data, result->size);
+        if (out == &client->out)
+            outbox_give(client, result);
+        else
+            filterd_bytes_append(out, result->data, result->size);
     }
 }
 
-void replies_answer(reply *self, rpc_code code, const char *cause, const filterd_bytes *result)
+void replies_answer(reply *self, rpc_code code, const char *cause, filterd_bytes *result)
 {
     if (!self->client->closed)
         answer(self->client, self, self->kind, self->id, code, cause, result);
@@ -107,7 +110,7 @@ void replies_answer(reply *self, rpc_code code, const char *cause, const filterd
 }
 
 void replies_answer_now(connection *client, const rpc_message *message, rpc_code code,
-                        const char *cause, const filterd_bytes *result)
+                        const char *cause, filterd_bytes *result)
 {
     answer(client, NULL, message->kind, message->id, code, cause, result);
 }

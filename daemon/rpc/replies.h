@@ -23,15 +23,16 @@ filterd_bytes *replies_open(reply *self);
 /* Frees it, now or later, and perhaps a connection that has closed. */
 void replies_close(reply *self);
 
-/* Appends a result, or with a code the error, and closes it. A notification gets only the error. */
-void replies_answer(reply *self, rpc_code code, const char *cause, const filterd_bytes *result);
+/* Appends a result, or with a code the error, and closes it. A notification gets only the error. It
+ * may take the result's memory. */
+void replies_answer(reply *self, rpc_code code, const char *cause, filterd_bytes *result);
 
 connection *replies_client(const reply *self);
 
 /* The same two for the message in hand, whose response is ready at once. */
 filterd_bytes *replies_open_now(connection *client);
 void replies_answer_now(connection *client, const rpc_message *message, rpc_code code,
-                        const char *cause, const filterd_bytes *result);
+                        const char *cause, filterd_bytes *result);
 
 /* Whether all of the client's ticks have had their outcomes. If not, the message must wait; once it
  * is tried again this is true, and the client's settled_code says whether the wait failed. */

@@ -19,7 +19,7 @@
 struct checkpointer {
     server *host;
     recorder *journal;
-    const stored_models *models;
+    stored_models *models;
     checkpointer_status status;
     int64_t tried, tried_cpu; /* the steady clock and the process's CPU time at the last start */
     bool writing, requested;
@@ -40,11 +40,13 @@ static void finish(checkpointer *self)
         self->status.begin = self->summary.begin;
         self->status.size = self->summary.file_size;
         self->status.written++;
+        self->status.missing = false;
     } else {
         self->status.failures++;
         log_limited("storage: no checkpoint, so the next start takes longer: %s",
                     self->error.message);
     }
+    self->status.failing = !self->ok;
     self->writing = false;
     stream_walk_end(&self->walk.streams);
     journal_checkpoint_discard(self->draft);
@@ -97,11 +99,19 @@ static void after_slice(uv_work_t *work, int status);
 /* The hub is flushed. */
 static void save_slice(checkpointer *self)
 {
-    uint64_t position = recorder_seal(self->journal);
+    int64_t now = hub_running(self->host->hub);
     const hub_stream *stream;
     self->slice.size = 0;
-    while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk)))
-        journal_slice_add(&self->slice, &stream->named, position);
+    while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk))) {
+        /* The walk may just have switched the stream, which the journal must have before it. */
+        uint64_t position = recorder_seal(self->journal);
+        journal_slice_add(&self->slice, &stream->named, position, now);
+        const stream_undo *undo = stream->named.undo;
+        if (undo && undo->state)
+            stored_models_extend(self->models,
+                                 filterd_model_describe(filterd_stream_model(undo->state))->hash,
+                                 position);
+    }
     uv_queue_work(self->host->loop, &self->work, put_slice, after_slice);
 }
 
@@ -123,7 +133,8 @@ void checkpointer_request(checkpointer *self)
     self->requested = self->writing;
     hub_flush(self->host->hub);
     uint64_t position = recorder_seal(self->journal);
-    if (self->writing || position == self->status.begin || recorder_status(self->journal).failed)
+    if (self->writing || (position == self->status.begin && !self->status.missing) ||
+        recorder_status(self->journal).failed)
         return;
     self->writing = true;
     self->slice = (filterd_bytes){0};
@@ -142,7 +153,8 @@ static bool is_due(const checkpointer *self, uint64_t most_distance)
         return true;
     if (!self->ok && waited < RETRY_AFTER)
         return false;
-    if (recorder_status(self->journal).end - self->status.begin >= most_distance)
+    if (self->status.missing ||
+        recorder_status(self->journal).end - self->status.begin >= most_distance)
         return true;
     int64_t work = clock_read(CLOCK_PROCESS_CPUTIME_ID) - self->tried_cpu;
     return work >= MOST_WORK && (uint64_t)work >= WORK_PER_BYTE * self->status.size;
@@ -154,7 +166,12 @@ void checkpointer_consider(checkpointer *self, uint64_t most_distance)
         checkpointer_request(self);
 }
 
-checkpointer *checkpointer_new(server *host, recorder *journal, const stored_models *models,
+void checkpointer_note_missing(checkpointer *self)
+{
+    self->status.missing = true;
+}
+
+checkpointer *checkpointer_new(server *host, recorder *journal, stored_models *models,
                                const journal_summary *last)
 {
     checkpointer *self = memory_new(1, sizeof *self);
@@ -170,5 +187,7 @@ checkpointer *checkpointer_new(server *host, recorder *journal, const stored_mod
 
 checkpointer_status checkpointer_status_of(const checkpointer *self)
 {
-    return self->status;
+    checkpointer_status status = self->status;
+    status.writing = self->writing;
+    return status;
 }

@@ -35,7 +35,9 @@ struct recorder {
     journal_encoder encoder;
     size_t block_weight; /* numbers in the estimates of the open block's ticks */
     uint64_t end;        /* the position after the last sealed block */
-    bool out_of_memory, paused;
+    uint64_t bound;      /* from recorder_set_bounds */
+    bool out_of_memory, paused, displaced, incomplete;
+    filterd_error displacement;
     waiter *waiters;
 };
 
@@ -43,6 +45,8 @@ static const char *failure_of(const recorder *self)
 {
     if (self->out_of_memory)
         return "memory ran out for the journal; restart filterd";
+    if (self->displaced)
+        return self->displacement.message;
     return self->status.failed ? self->status.cause.message : NULL;
 }
 
@@ -57,7 +61,8 @@ uint64_t recorder_seal(recorder *self)
     } else {
         self->end += self->encoder.bytes.size;
         writer_add_block(self->writer, &self->encoder.bytes);
-        if (!self->paused && writer_status_of(self->writer).queued > PAUSE_BYTES) {
+        if (!self->paused &&
+            (self->end > self->bound || writer_status_of(self->writer).queued > PAUSE_BYTES)) {
             self->paused = true;
             server_pause(self->host);
         }
@@ -73,47 +78,49 @@ static void seal_if_full(recorder *self)
         recorder_seal(self);
 }
 
-static journal_subject subject_of(hub_stream *stream)
-{
-    return (journal_subject){&stream->mark, stream->named.name, stream->model->info};
-}
-
 static void on_tick(void *context, hub_stream *stream, int64_t t, const double *values,
                     const stream_id *id)
 {
     recorder *self = context;
-    journal_subject subject = subject_of(stream);
+    journal_subject subject = {&stream->mark, stream->named.name, stream->model->info};
     journal_encode_tick(&self->encoder, &subject, t, values, id);
     self->block_weight += subject.model->layout.size;
     seal_if_full(self);
 }
 
-static void on_change(void *context, hub_stream *stream, stream_record_kind kind)
+static void on_change(void *context, hub_stream *stream, stream_record_kind kind, int64_t t)
 {
     recorder *self = context;
-    journal_subject subject = subject_of(stream);
-    journal_encode_change(&self->encoder, &subject, kind);
+    /* The stream may not have switched to the version in force yet. */
+    journal_subject subject = {&stream->mark, stream->named.name,
+                               named_stream_info(&stream->named)};
+    if (subject.model != stream->model->info)
+        stored_models_extend(self->models, subject.model->hash, self->end);
+    journal_encode_change(&self->encoder, &subject, kind, t);
     seal_if_full(self);
 }
 
-/* All streams switch in one block, however large, so that no crash leaves them divided. */
 static void on_model(void *context, hub_model *model)
 {
     recorder *self = context;
     recorder_seal(self);
     writer_add_model(self->writer, &model->source, model->info->hash);
-    for (hub_stream *stream = hub_first(model); stream; stream = hub_next(stream)) {
-        journal_subject subject = subject_of(stream);
-        journal_encode_change(&self->encoder, &subject, STREAM_NAMED);
-    }
-    recorder_seal(self);
     stored_models_add(self->models, model->info->hash, false);
     stored_models_refresh(self->models, self->host->hub, self->end);
+}
+
+static void check_place(recorder *self)
+{
+    bool displaced = self->writer ? !writer_is_in_place(self->writer) : self->displaced;
+    if (displaced != self->displaced)
+        uv_async_send(&self->news);
+    self->displaced = displaced;
 }
 
 void recorder_sync(recorder *self, backend_synced *done, void *context)
 {
     uint64_t position = recorder_seal(self);
+    check_place(self);
     const char *failure = failure_of(self);
     if (failure || position <= self->status.synced) {
         done(context, failure ? RPC_STORAGE : RPC_OK, failure, position);
@@ -129,7 +136,7 @@ static void answer_waiters(recorder *self)
 {
     while (self->waiters) {
         waiter due = *self->waiters, *first = self->waiters;
-        bool safe = due.position <= self->status.synced;
+        bool safe = due.position <= self->status.synced && !self->displaced;
         if (!safe && !failure_of(self))
             break;
         DL_DELETE(self->waiters, first);
@@ -144,16 +151,19 @@ static void on_news(uv_async_t *news)
     recorder *self = news->data;
     hub *served = self->host->hub;
     self->status = writer_status_of(self->writer);
-    const char *failure = failure_of(self);
+    check_place(self);
+    const char *failure = self->incomplete && !failure_of(self)
+                              ? "the data directory is being written anew"
+                              : failure_of(self);
     if (failure && !hub_failure(served)) {
         log_error("storage: %s; ticks are refused until the journal can be written", failure);
-        hub_set_failure(served, failure);
     } else if (!failure && hub_failure(served)) {
         log_warning("storage: the journal can be written again, and nothing is missing from it");
-        hub_set_failure(served, NULL);
     }
+    hub_set_failure(served, failure);
     /* After a failure senders are read again, so as to be told of it. */
-    if (self->paused && (failure || self->status.queued < RESUME_BYTES)) {
+    if (self->paused &&
+        (failure || (self->status.queued < RESUME_BYTES && self->end <= self->bound))) {
         self->paused = false;
         server_resume(self->host);
     }
@@ -164,8 +174,51 @@ static void on_timer(uv_timer_t *timer)
 {
     recorder *self = timer->data;
     recorder_seal(self);
+    check_place(self);
     if (++self->periods % PERIODS_PER_SYNC == 0 && self->status.synced < self->end)
         writer_sync(self->writer);
+}
+
+void recorder_set_bounds(recorder *self, size_t segment_size, uint64_t position)
+{
+    writer_set_segment_size(self->writer, segment_size);
+    if (self->paused && position != self->bound)
+        uv_async_send(&self->news);
+    self->bound = position;
+}
+
+bool recorder_is_displaced(const recorder *self)
+{
+    return self->displaced;
+}
+
+void recorder_store_models(recorder *self)
+{
+    for (const hub_model *model = hub_models(self->host->hub); model; model = model->hh.next)
+        if (model->model)
+            writer_add_model(self->writer, &model->source, model->info->hash);
+}
+
+bool recorder_restart(recorder *self, size_t segment_size, filterd_error *error)
+{
+    hub_flush(self->host->hub);
+    writer *fresh =
+        writer_start(self->models->dir, recorder_seal(self), segment_size, &self->news, error);
+    if (!fresh)
+        return false;
+    writer_stop(self->writer);
+    self->writer = fresh;
+    self->status = writer_status_of(fresh);
+    self->displaced = false;
+    self->incomplete = true;
+    recorder_store_models(self);
+    return true;
+}
+
+void recorder_set_complete(recorder *self)
+{
+    self->incomplete = false;
+    uv_async_send(&self->news);
 }
 
 void recorder_roll(recorder *self)
@@ -176,7 +229,7 @@ void recorder_roll(recorder *self)
 writer_status recorder_status(const recorder *self)
 {
     writer_status status = self->writer ? writer_status_of(self->writer) : self->status;
-    status.failed |= self->out_of_memory;
+    status.failed |= self->out_of_memory || self->displaced;
     return status;
 }
 
@@ -184,13 +237,21 @@ recorder *recorder_start(server *host, stored_models *models, uint64_t position,
                          size_t segment_size, filterd_error *error)
 {
     recorder *self = memory_new(1, sizeof *self);
-    *self = (recorder){.host = host, .models = models, .end = position, .status.synced = position};
+    *self = (recorder){.host = host,
+                       .models = models,
+                       .end = position,
+                       .bound = UINT64_MAX,
+                       .status.synced = position};
     /* The writer has no news before its first block. */
     self->writer = writer_start(models->dir, position, segment_size, &self->news, error);
     if (!self->writer) {
         free(self);
         return NULL;
     }
+    filterd_error_set(&self->displacement, 0,
+                      "the journal in %s was deleted or replaced under the daemon. Put it back, or "
+                      "empty the directory to have the streams written anew",
+                      models->dir);
     journal_encoder_begin(&self->encoder);
     uv_async_init(host->loop, &self->news, on_news);
     uv_timer_init(host->loop, &self->timer);
@@ -204,6 +265,7 @@ void recorder_stop(recorder *self)
 {
     hub_set_journal(self->host->hub, NULL);
     recorder_seal(self);
+    check_place(self);
     self->status = writer_stop(self->writer);
     self->writer = NULL;
     if (failure_of(self))

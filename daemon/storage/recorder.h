@@ -20,6 +20,21 @@ void recorder_free(recorder *self);
 /* Starts a new segment, unless the present one is empty. */
 void recorder_roll(recorder *self);
 
+/* For a disk with little room: segments end at this size, and senders are paused while the journal
+ * is past this position. */
+void recorder_set_bounds(recorder *self, size_t segment_size, uint64_t position);
+
+/* Whether the journal has been deleted, moved or replaced under the daemon. */
+bool recorder_is_displaced(const recorder *self);
+
+/* Goes on in a directory that has been made anew, from the same position. Ticks are refused until
+ * recorder_set_complete says that a checkpoint stands for all before that. */
+bool recorder_restart(recorder *self, size_t segment_size, filterd_error *error);
+void recorder_set_complete(recorder *self);
+
+/* Stores the models in force, where they are missing. */
+void recorder_store_models(recorder *self);
+
 /* Hands the open block to the writer, and returns the position after it. */
 uint64_t recorder_seal(recorder *self);
 

@@ -148,12 +148,10 @@ static bool adopt(const recovery *self, named_stream *replayed, filterd_error *e
     if (!model)
         return false;
     hub_stream *stream = hub_add(self->host->hub, model, replayed->name, replayed->name_size);
-    /* Only a gap in the journal leaves one model's streams under different versions. */
-    if (!stream || (filterd_stream_model(replayed->state) != model->model &&
-                    !named_stream_switch(replayed, model->model)))
+    if (!stream)
         return filterd_fail(error, 0, "out of memory");
     named_stream_swap(&stream->named, replayed);
-    hub_restore_alarms(stream, false);
+    hub_restored(stream, false);
     return true;
 }
 

@@ -3,7 +3,11 @@
  *
  * When it has reached the end of what is written, the loop marks the journal's position and starts
  * to keep the live estimates from there on. The worker goes on to that mark, the kept ones follow,
- * and when none is left the subscription is live. */
+ * and when none is left the subscription is live.
+ *
+ * A replay has its own copy of the streams that it follows, so only a few run at a time and the
+ * rest wait. One whose subscriber stops reading gives up its place and its copy, and later starts
+ * again from where it was. */
 #include "daemon/storage/replays.h"
 
 #include <inttypes.h>
@@ -14,7 +18,9 @@
 #include "proto/journal/history.h"
 #include "proto/rpc/names.h"
 
-#define MAX_REPLAYS 16            /* each has its own copy of the streams that it follows */
+#define MOST_RUNNING 3            /* leaves a thread of libuv's pool to others */
+#define PATIENCE_MS 5000          /* with a subscriber that reads nothing */
+#define PATIENCE_IF_WANTED_MS 250 /* the same, while another replay waits for its place */
 #define BATCH_BYTES (256 << 10)   /* of estimates, or of journal, in one turn of the worker */
 #define MAX_KEPT_BYTES (16 << 20) /* of live estimates; past it, the join is tried again later */
 #define MAX_WAIT_MS 64            /* between looks at a full subscriber; the wait doubles to this */
@@ -23,7 +29,8 @@ typedef struct replay {
     replay_set *owner;
     pubsub_subscription *subscription; /* NULL once it has ended */
     uv_timer_t timer;
-    uint64_t wait_ms;
+    uint64_t wait_ms, progressed_ms; /* the latter, when the subscriber last took something */
+    bool running, wants_place;
     struct replay *prev, *next;
 
     pubsub_subscription *live; /* while joining: fills `kept` from position `mark` on */
@@ -35,20 +42,49 @@ typedef struct replay {
     uv_work_t work;
     char *pattern;
     uint64_t from, mark;
+    uint64_t made, sent; /* estimates after `from`: by this history, and to the subscriber */
     journal_history *history;
     spool replayed;
     journal_status status;
     filterd_error error;
 } replay;
 
+static void close_history(uv_work_t *work)
+{
+    journal_history_close(work->data);
+}
+
+static void free_work(uv_work_t *work, int status)
+{
+    (void)status;
+    free(work);
+}
+
+/* Freeing many streams takes long, so a worker does it. */
+static void give_up_place(replay *self)
+{
+    if (self->history) {
+        uv_work_t *work = memory_new(1, sizeof *work);
+        work->data = self->history;
+        uv_queue_work(self->owner->host->loop, work, close_history, free_work);
+    }
+    self->history = NULL;
+    spool_free(&self->replayed);
+    self->owner->running -= self->running;
+    self->running = false;
+}
+
 static void on_closed(uv_handle_t *timer)
 {
     replay *self = timer->data;
-    journal_history_close(self->history);
-    spool_free(&self->replayed);
-    spool_free(&self->kept);
     free(self->pattern);
     free(self);
+}
+
+static void release(replay *self)
+{
+    give_up_place(self);
+    uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
 static void stop_keeping(replay *self)
@@ -68,7 +104,7 @@ static void end(void *context)
     DL_DELETE(self->owner->first, self);
     uv_timer_stop(&self->timer);
     if (!self->working)
-        uv_close((uv_handle_t *)&self->timer, on_closed);
+        release(self);
 }
 
 /* The subscription stays held, and so silent, until its owner ends it. */
@@ -89,7 +125,9 @@ static bool wants(void *context, const char *name)
 static void on_replayed(void *context, const char *name, const filterd_model *model,
                         const filterd_estimate *estimate)
 {
-    spool_add(&((replay *)context)->replayed, name, model, estimate);
+    replay *self = context;
+    if (self->made++ >= self->sent)
+        spool_add(&self->replayed, name, model, estimate);
 }
 
 static void on_notice(void *context, const char *message)
@@ -107,6 +145,8 @@ static void work(uv_work_t *request)
                                            .listener = {wants, on_replayed, self},
                                            .notice = on_notice};
         self->history = journal_history_open(&options, &self->error);
+        self->made = 0;
+        self->from = self->history ? self->history->from : self->from;
     }
     self->status = self->history ? JOURNAL_OK : JOURNAL_FAILED;
     if (!self->history)
@@ -156,6 +196,7 @@ static void look_again(replay *self, bool progressed)
 static void join(replay *self)
 {
     self->sending_kept = true;
+    give_up_place(self);
     hub_flush(self->owner->host->hub);
     bool progressed = spool_send(&self->kept, pubsub_subscriber_of(self->subscription), false);
     if (spool_bytes(&self->kept)) {
@@ -167,14 +208,62 @@ static void join(replay *self)
     pubsub_release(subscription);
 }
 
+/* Places go in order of arrival, to those whose subscribers are reading. */
+static bool take_place(replay *self, const pubsub_subscriber *subscriber)
+{
+    self->wants_place = subscriber->has_room(subscriber->context);
+    size_t ahead = self->owner->running;
+    for (const replay *at = self->owner->first; at != self; at = at->next)
+        ahead += at->wants_place;
+    if (!self->wants_place || ahead >= MOST_RUNNING)
+        return false;
+    self->wants_place = false;
+    self->running = true;
+    self->owner->running++;
+    return true;
+}
+
+static void wait_for_subscriber(replay *self)
+{
+    bool wanted = false;
+    for (const replay *at = self->owner->first; at; at = at->next)
+        wanted |= at->wants_place;
+    if (uv_now(self->timer.loop) - self->progressed_ms <
+        (wanted ? PATIENCE_IF_WANTED_MS : PATIENCE_MS))
+        return;
+    give_up_place(self);
+    stop_keeping(self);
+    self->mark = UINT64_MAX;
+    self->status = JOURNAL_OK;
+    DL_DELETE(self->owner->first, self);
+    DL_APPEND(self->owner->first, self);
+}
+
 static void proceed(replay *self)
 {
-    bool progressed = spool_send(&self->replayed, pubsub_subscriber_of(self->subscription), false);
+    const pubsub_subscriber *subscriber = pubsub_subscriber_of(self->subscription);
+    if (self->sending_kept) {
+        join(self);
+        return;
+    }
+    if (!self->running && !take_place(self, subscriber)) {
+        look_again(self, false);
+        return;
+    }
+    size_t progressed = spool_send(&self->replayed, subscriber, false);
+    self->sent += progressed;
+    if (progressed || !spool_bytes(&self->replayed))
+        self->progressed_ms = uv_now(self->timer.loop);
     if (spool_bytes(&self->replayed)) {
+        wait_for_subscriber(self);
         look_again(self, progressed);
         return;
     }
     uint64_t position = self->history ? self->history->reader.position : 0;
+    if (position > self->from && self->made >= self->sent) {
+        self->from = position;
+        self->made = self->sent = 0;
+    }
     if (self->status == JOURNAL_DAMAGED || self->status == JOURNAL_FAILED) {
         fail(self, self->history && position < retention_status_of(self->owner->retention).oldest
                        ? "the replay fell so far behind that its part of the journal was deleted"
@@ -212,7 +301,7 @@ static void after_work(uv_work_t *request, int status)
     if (self->subscription)
         proceed(self);
     else
-        uv_close((uv_handle_t *)&self->timer, on_closed);
+        release(self);
 }
 
 rpc_code replays_begin(replay_set *all, pubsub_subscription *subscription, uint64_t cursor,
@@ -230,9 +319,6 @@ rpc_code replays_begin(replay_set *all, pubsub_subscription *subscription, uint6
                         cursor);
     if (cursor == last)
         return RPC_OK; /* nothing to replay, so it is live at once */
-    if (replays_count(all) >= MAX_REPLAYS)
-        return rpc_fail(error, RPC_LIMIT, "%d replays are under way, which is the most at one time",
-                        MAX_REPLAYS);
     replay *self = memory_new(1, sizeof *self);
     self->owner = all;
     self->subscription = subscription;

@@ -4,12 +4,13 @@
 #include "daemon/storage/recorder.h"
 #include "daemon/storage/retention.h"
 
-/* The replays under way. Starts with no `first`. */
+/* The replays under way. The last two members start as 0. */
 typedef struct {
     server *host;
     recorder *journal;
     const retention *retention;
     struct replay *first;
+    size_t running; /* the others wait */
 } replay_set;
 
 /* As `replay` in backend.h. */

@@ -1,6 +1,7 @@
 #include "daemon/storage/retention.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
@@ -10,19 +11,25 @@
 /* Besides after each checkpoint: files also grow old while nothing happens. */
 #define PRUNE_EVERY (10 * DURATION_SECOND)
 
+#define PRUNE_WHILE_FAILING (DURATION_SECOND / 4)
+
+#define SMALLEST_LIMIT                                                                             \
+    (1 << 20) /* however full the disk: below it, checkpoints would never pause */
+
 struct retention {
     server *host;
     stored_models *models;
     retention_status status;
-    bool working;
-    int64_t pruned;       /* by the steady clock */
-    uint64_t checkpoints; /* that had been written by then */
+    int64_t pruned;      /* by the steady clock */
+    uint64_t checkpoint; /* the newest when the work in hand began */
+    bool failing;        /* writes were, then */
+    bool warned;         /* of a small disk */
     atomic_bool stopping;
 
     /* The worker's, while it runs. */
     uv_work_t work;
     uint64_t until; /* of the audit */
-    uint64_t oldest, disk_bytes, problems;
+    uint64_t oldest, disk_bytes, limit, problems;
     bool ok;
     filterd_error error;
 };
@@ -37,6 +44,19 @@ typedef struct {
     stored_file *files;
     size_t count;
 } file_list;
+
+/* Half of the room that the directory has or could have. The rest is for the journal that grows
+ * until the next checkpoint, for that checkpoint, and for the disk's other users. */
+static uint64_t limit_on_disk(const retention *self, uint64_t held)
+{
+    struct statvfs disk;
+    uint64_t wanted = self->host->config->retain_size;
+    if (statvfs(self->models->dir, &disk) != 0 || !disk.f_blocks)
+        return wanted;
+    uint64_t room = (held + (uint64_t)disk.f_bavail * disk.f_frsize) / 2;
+    room = room > SMALLEST_LIMIT ? room : SMALLEST_LIMIT;
+    return room < wanted ? room : wanted;
+}
 
 static bool list_files(retention *self, file_list *out)
 {
@@ -75,7 +95,7 @@ static bool thin_checkpoints(retention *self, file_list *checkpoints)
     const config *settings = self->host->config;
     for (size_t i = 1; i + 2 < checkpoints->count;) {
         const stored_file *kept = &checkpoints->files[i - 1], *file = kept + 1;
-        if (file->position - kept->position >= settings->retain_size / RETENTION_STEPS ||
+        if (file->position - kept->position >= self->limit / RETENTION_STEPS ||
             file->time - kept->time >= settings->retain_age / RETENTION_STEPS)
             i++;
         else if (!delete_file(self, checkpoints, i))
@@ -85,7 +105,8 @@ static bool thin_checkpoints(retention *self, file_list *checkpoints)
 }
 
 /* For size, the journal is kept from the last checkpoint but one, which can stand in for a damaged
- * last. Age is a promise, so it spares only what the last needs. */
+ * last. Age is a promise, and a full disk stops everything, so these spare only what the last
+ * needs. */
 static bool oldest_may_go(const retention *self, const file_list *segments,
                           const file_list *checkpoints)
 {
@@ -96,8 +117,11 @@ static bool oldest_may_go(const retention *self, const file_list *segments,
     const stored_file *last = &checkpoints->files[checkpoints->count - 1];
     if (clock_wall() - segments->files[0].time > settings->retain_age)
         return end <= last->position;
-    return self->disk_bytes > settings->retain_size && checkpoints->count > 1 &&
-           end <= last[-1].position;
+    if (self->disk_bytes <= self->limit)
+        return false;
+    if (self->limit < settings->retain_size && self->failing)
+        return end <= last->position;
+    return checkpoints->count > 1 && end <= last[-1].position;
 }
 
 static bool drop_oldest(retention *self, file_list *segments, file_list *checkpoints)
@@ -119,8 +143,10 @@ static void prune(uv_work_t *work)
     file_list segments = {.series = JOURNAL_SEGMENTS},
               checkpoints = {.series = JOURNAL_CHECKPOINTS};
     self->disk_bytes = 0;
-    self->ok = list_files(self, &checkpoints) && list_files(self, &segments) &&
-               thin_checkpoints(self, &checkpoints) && drop_oldest(self, &segments, &checkpoints);
+    self->ok = list_files(self, &checkpoints) && list_files(self, &segments);
+    self->limit = limit_on_disk(self, self->disk_bytes);
+    self->ok = self->ok && thin_checkpoints(self, &checkpoints) &&
+               drop_oldest(self, &segments, &checkpoints);
     free(segments.files);
     free(checkpoints.files);
 }
@@ -153,25 +179,35 @@ static void after_work(uv_work_t *work, int status)
     retention *self = work->data;
     (void)status;
     self->status.damaged = self->problems;
-    self->working = false;
+    self->status.working = false;
     self->pruned = clock_steady();
+    self->status.checkpoint = self->checkpoint;
     if (self->ok) {
         self->status.oldest = self->oldest;
         self->status.disk_bytes = self->disk_bytes;
+        if (self->limit < self->host->config->retain_size && !self->warned)
+            log_warning("storage: the disk of %s has no room for retain_size, so about %.0f MB of "
+                        "journal are kept",
+                        self->models->dir, (double)self->limit / (1 << 20));
+        self->warned |= self->limit < self->host->config->retain_size;
+        self->status.limit = self->limit;
         stored_models_collect(self->models, self->oldest);
     } else {
         log_limited("storage: %s", self->error.message);
     }
 }
 
-retention *retention_start(server *host, stored_models *models, uint64_t position)
+retention *retention_start(server *host, stored_models *models, uint64_t position,
+                           uint64_t checkpoint)
 {
     retention *self = memory_new(1, sizeof *self);
     self->host = host;
     self->models = models;
     self->until = position;
+    self->status.checkpoint = self->checkpoint = checkpoint;
+    self->status.limit = self->limit = limit_on_disk(self, 0);
     self->work.data = self;
-    self->working = true;
+    self->status.working = true;
     uv_queue_work(host->loop, &self->work, position ? audit : prune, after_work);
     return self;
 }
@@ -181,14 +217,16 @@ void retention_stop(retention *self)
     self->stopping = true;
 }
 
-void retention_consider(retention *self, uint64_t checkpoints_written)
+void retention_consider(retention *self, uint64_t checkpoint, bool failing)
 {
     int64_t waited = clock_steady() - self->pruned;
-    if (self->working || (checkpoints_written == self->checkpoints && waited < PRUNE_EVERY &&
-                          waited < self->host->config->retain_age / RETENTION_STEPS))
+    if (self->status.working ||
+        (checkpoint == self->checkpoint && waited < (failing ? PRUNE_WHILE_FAILING : PRUNE_EVERY) &&
+         waited < self->host->config->retain_age / RETENTION_STEPS))
         return;
-    self->checkpoints = checkpoints_written;
-    self->working = true;
+    self->checkpoint = checkpoint;
+    self->failing = failing;
+    self->status.working = true;
     uv_queue_work(self->host->loop, &self->work, prune, after_work);
 }
 

@@ -1,4 +1,5 @@
-/* Keeps the data directory within retain_size and retain_age, and checks its older files. */
+/* Keeps the data directory within retain_size, retain_age and its disk, and checks its older files.
+ */
 #pragma once
 
 #include "daemon/server.h"
@@ -13,16 +14,21 @@ typedef struct retention retention;
 typedef struct {
     uint64_t oldest; /* position */
     uint64_t disk_bytes, damaged;
+    uint64_t limit;      /* retain_size, or less on a disk that has no room for that */
+    uint64_t checkpoint; /* where the newest began when files were last deleted */
+    bool working;
 } retention_status;
 
 /* Begins by checking, off the loop, the files before `position` that recovery had no need to read.
  */
-retention *retention_start(server *host, stored_models *models, uint64_t position);
+retention *retention_start(server *host, stored_models *models, uint64_t position,
+                           uint64_t checkpoint);
 
 /* Cuts that check short. The loop must have ended before it is freed, with free(). */
 void retention_stop(retention *self);
 
-/* Deletes old files, off the loop, if that is due: at times, and after each new checkpoint. */
-void retention_consider(retention *self, uint64_t checkpoints_written);
+/* Deletes old files, off the loop, if that is due: at times, after each new checkpoint, and
+ * soon if writes are `failing`. `checkpoint` is where the newest begins. */
+void retention_consider(retention *self, uint64_t checkpoint, bool failing);
 
 retention_status retention_status_of(const retention *self);

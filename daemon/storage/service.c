@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
+#include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
 #include "daemon/local.h"
 #include "daemon/storage/checkpoints.h"
@@ -11,6 +12,9 @@
 #include "proto/rpc/pack.h"
 
 #define UPKEEP_MS 50
+#define REBUILD_AFTER                                                                              \
+    DURATION_SECOND /* in case somebody is about to move a directory into place                    \
+                     */
 #define MAX_SEGMENT (64 << 20)
 
 typedef struct {
@@ -18,7 +22,9 @@ typedef struct {
     server_hooks hooks;
     uv_timer_t upkeep;
     int lock;
-    int64_t rolled; /* when the last segment began, by the steady clock */
+    int64_t rolled;  /* when the last segment began, by the steady clock */
+    int64_t checked; /* when the files were last looked for, or the journal went */
+    bool displaced, rebuilding;
 
     stored_models models;
     recovery_result recovered;
@@ -31,7 +37,11 @@ typedef struct {
 static void sync_flushed(backend *store, backend_synced *done, void *context)
 {
     hub_flush(server_of(store)->hub);
-    recorder_sync(((storage *)store->context)->journal, done, context);
+    const char *failure = hub_failure(server_of(store)->hub);
+    if (failure)
+        done(context, RPC_STORAGE, failure, 0);
+    else
+        recorder_sync(((storage *)store->context)->journal, done, context);
 }
 
 static uint64_t cursor(backend *store)
@@ -45,17 +55,104 @@ static rpc_code replay(backend *store, pubsub_subscription *subscription, uint64
     return replays_begin(&((storage *)store->context)->replays, subscription, from, error);
 }
 
+static size_t segment_size(uint64_t limit)
+{
+    return limit / RETENTION_STEPS < MAX_SEGMENT ? limit / RETENTION_STEPS : MAX_SEGMENT;
+}
+
+/* Makes the directory's folders again, where they are missing. */
+static bool claim_again(storage *self, filterd_error *error)
+{
+    if (self->lock >= 0)
+        close(self->lock);
+    self->lock = journal_directory_claim(self->models.dir, error);
+    return self->lock >= 0;
+}
+
+static bool has_files(const char *dir, journal_series series)
+{
+    journal_listing files = {0};
+    journal_list(dir, series, &files, NULL);
+    free(files.items);
+    return files.count > 0;
+}
+
+/* The streams in memory are all that is left of a deleted directory, so they are written anew. One
+ * that holds other files may be a backup that somebody has restored, and is left alone. */
+static void rebuild(storage *self, uint64_t limit)
+{
+    const char *dir = self->models.dir;
+    filterd_error error;
+    if (has_files(dir, JOURNAL_SEGMENTS) || has_files(dir, JOURNAL_CHECKPOINTS))
+        return;
+    if (!claim_again(self, &error) ||
+        !recorder_restart(self->journal, segment_size(limit), &error)) {
+        log_limited("storage: %s", error.message);
+        return;
+    }
+    log_warning("storage: writing the streams to %s anew; the history before now is lost", dir);
+    self->rebuilding = true;
+    checkpointer_note_missing(self->checkpoints);
+}
+
+/* A restart also needs the last checkpoint and the models in force. */
+static void replace_missing_files(storage *self, const checkpointer_status *saved)
+{
+    const char *dir = self->models.dir;
+    journal_path path = journal_series_path(dir, JOURNAL_CHECKPOINTS, saved->begin);
+    bool missing = saved->size && access(path.text, F_OK) != 0;
+    for (const hub_model *at = hub_models(self->host->hub); at && !missing; at = at->hh.next) {
+        if (at->model) {
+            path = journal_model_path(dir, at->info->hash);
+            missing = access(path.text, F_OK) != 0;
+        }
+    }
+    if (!missing)
+        return;
+    filterd_error error;
+    log_limited("storage: %s has gone, and is written again", path.text);
+    if (!claim_again(self, &error))
+        log_limited("storage: %s", error.message);
+    recorder_store_models(self->journal);
+    checkpointer_note_missing(self->checkpoints);
+}
+
 static void on_upkeep(uv_timer_t *timer)
 {
     storage *self = timer->data;
     const config *settings = self->host->config;
-    if (clock_steady() - self->rolled >= settings->retain_age / RETENTION_STEPS) {
-        self->rolled = clock_steady();
+    int64_t now = clock_steady();
+    writer_status journal = recorder_status(self->journal);
+    checkpointer_status saved = checkpointer_status_of(self->checkpoints);
+    retention_status kept = retention_status_of(self->retention);
+    bool may_repair = now - self->checked >= REBUILD_AFTER && !saved.writing && !kept.working;
+    if (recorder_is_displaced(self->journal)) {
+        if (may_repair)
+            rebuild(self, kept.limit);
+        self->checked = may_repair || !self->displaced ? now : self->checked;
+        self->displaced = true;
+        return;
+    }
+    self->displaced = false;
+    if (may_repair && !journal.failed && !journal.models && !saved.missing) {
+        replace_missing_files(self, &saved);
+        self->checked = now;
+    }
+    if (self->rebuilding && !saved.missing && !journal.models) {
+        self->rebuilding = false;
+        recorder_set_complete(self->journal);
+    }
+    if (now - self->rolled >= settings->retain_age / RETENTION_STEPS) {
+        self->rolled = now;
         recorder_roll(self->journal);
     }
-    /* Retention can delete no journal past the last checkpoint but one. */
-    checkpointer_consider(self->checkpoints, settings->retain_size / 4);
-    retention_consider(self->retention, checkpointer_status_of(self->checkpoints).written);
+    /* Only a checkpoint lets journal be deleted, and it needs room itself. So on a small disk
+     * senders wait for it, where they would otherwise fill the disk for good. */
+    bool tight = kept.limit < settings->retain_size && !saved.failing && !journal.failed;
+    recorder_set_bounds(self->journal, segment_size(kept.limit),
+                        tight ? kept.checkpoint + kept.limit / 2 : UINT64_MAX);
+    checkpointer_consider(self->checkpoints, kept.limit / 4);
+    retention_consider(self->retention, saved.begin, journal.failed || saved.failing);
 }
 
 static void pack_stats(void *context, filterd_bytes *out)
@@ -118,15 +215,16 @@ static bool start(server *host, void **state, filterd_error *error)
     self->lock = journal_directory_claim(settings->data, error);
     if (self->lock < 0 || !recovery_run(host, &self->models, &self->recovered, error))
         return false;
-    size_t step = settings->retain_size / RETENTION_STEPS;
     self->journal = recorder_start(host, &self->models, self->recovered.end,
-                                   step < MAX_SEGMENT ? step : MAX_SEGMENT, error);
+                                   segment_size(settings->retain_size), error);
     if (!self->journal)
         return false;
     self->checkpoints =
         checkpointer_new(host, self->journal, &self->models, &self->recovered.checkpoint);
-    self->retention = retention_start(host, &self->models, self->recovered.end);
-    self->replays = (replay_set){host, self->journal, self->retention, NULL};
+    self->retention =
+        retention_start(host, &self->models, self->recovered.end, self->recovered.checkpoint.begin);
+    self->replays =
+        (replay_set){.host = host, .journal = self->journal, .retention = self->retention};
     if (settings->recover) /* the next start then needs nothing of what was lost */
         checkpointer_request(self->checkpoints);
 
@@ -137,10 +235,10 @@ static bool start(server *host, void **state, filterd_error *error)
     self->hooks = (server_hooks){
         .context = self, .stats_key = "storage", .stats = pack_stats, .metrics = write_metrics};
     server_attach(host, &self->hooks);
-    self->rolled = clock_steady();
+    self->rolled = self->checked = clock_steady();
     uv_timer_init(host->loop, &self->upkeep);
     self->upkeep.data = self;
-    uv_timer_start(&self->upkeep, on_upkeep, UPKEEP_MS, UPKEEP_MS);
+    uv_timer_start(&self->upkeep, on_upkeep, 0, UPKEEP_MS);
     return true;
 }
 

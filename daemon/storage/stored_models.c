@@ -39,6 +39,15 @@ void stored_models_refresh(stored_models *self, hub *streams, uint64_t position)
             uses[i].until = position;
 }
 
+void stored_models_extend(stored_models *self, const char *hash, uint64_t position)
+{
+    size_t count;
+    journal_model_use *uses = uses_of(self, &count);
+    for (size_t i = 0; i < count; i++)
+        if (uses[i].until < position && !strncmp(uses[i].hash, hash, sizeof uses[i].hash))
+            uses[i].until = position;
+}
+
 void stored_models_collect(stored_models *self, uint64_t oldest)
 {
     size_t count, kept = 0;
@@ -46,7 +55,7 @@ void stored_models_collect(stored_models *self, uint64_t oldest)
     for (size_t i = 0; i < count; i++) {
         if (uses[i].until >= oldest) {
             uses[kept++] = uses[i];
-        } else if (journal_is_hash(uses[i].hash)) {
+        } else if (stream_is_hash(uses[i].hash)) {
             /* On the loop, so that the writer cannot be storing the same model again just now. */
             journal_path path = journal_model_path(self->dir, uses[i].hash);
             unlink(path.text);

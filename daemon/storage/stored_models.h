@@ -17,5 +17,8 @@ void stored_models_add(stored_models *self, const char *hash, bool unless_listed
 /* Notes that those which the hub no longer runs are needed only up to this position. */
 void stored_models_refresh(stored_models *self, hub *streams, uint64_t position);
 
+/* Notes that something at this position refers to it, though it may no longer be in force. */
+void stored_models_extend(stored_models *self, const char *hash, uint64_t position);
+
 /* Deletes those that nothing from `oldest` on refers to. */
 void stored_models_collect(stored_models *self, uint64_t oldest);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -24,7 +25,7 @@ typedef struct job {
 
 struct writer {
     const char *dir;
-    size_t segment_size;
+    _Atomic size_t segment_size;
     uv_async_t *news;
     uv_thread_t thread;
 
@@ -41,6 +42,8 @@ struct writer {
     size_t spare_count;
     uint64_t sync_wanted; /* position */
     bool roll_wanted, stopping;
+    uint64_t open_segment; /* the position of the last segment that was made */
+    struct stat open_file;
     writer_status status;
 };
 
@@ -48,6 +51,24 @@ static bool segment_failed(const writer *self, const char *verb, filterd_error *
 {
     journal_path path = journal_series_path(self->dir, JOURNAL_SEGMENTS, self->segment);
     return journal_io_failed(error, verb, path.text);
+}
+
+bool writer_is_in_place(writer *self)
+{
+    uv_mutex_lock(&self->lock);
+    journal_path path = journal_series_path(self->dir, JOURNAL_SEGMENTS, self->open_segment);
+    dev_t device = self->open_file.st_dev;
+    ino_t inode = self->open_file.st_ino;
+    uv_mutex_unlock(&self->lock);
+    struct stat named;
+    return stat(path.text, &named) == 0 && named.st_dev == device && named.st_ino == inode;
+}
+
+/* Nothing may be written by name into a directory that is somebody else's by now. */
+static bool check_place(writer *self, filterd_error *error)
+{
+    return writer_is_in_place(self) ||
+           filterd_fail(error, 0, "the journal is no longer in %s", self->dir);
 }
 
 static bool sync_segment(writer *self, filterd_error *error)
@@ -60,7 +81,8 @@ static bool sync_segment(writer *self, filterd_error *error)
     }
     self->unsynced = false;
     /* Recovery needs only a lower bound, so this may lag, or fail, without harm. */
-    journal_synced_write(self->dir, self->written, false, NULL);
+    if (writer_is_in_place(self))
+        journal_synced_write(self->dir, self->written, false, NULL);
     return true;
 }
 
@@ -76,6 +98,10 @@ static bool open_segment(writer *self, filterd_error *error)
         return false;
     }
     self->fd = fd;
+    uv_mutex_lock(&self->lock);
+    self->open_segment = self->segment;
+    fstat(fd, &self->open_file);
+    uv_mutex_unlock(&self->lock);
     return true;
 }
 
@@ -84,7 +110,7 @@ static bool roll(writer *self, filterd_error *error)
 {
     if (self->fd >= 0 && self->written == self->segment)
         return true;
-    if (!sync_segment(self, error))
+    if (!sync_segment(self, error) || !check_place(self, error))
         return false;
     if (self->fd >= 0)
         close(self->fd);
@@ -114,6 +140,7 @@ static void retire(writer *self, job *done)
 {
     DL_DELETE(self->jobs, done);
     self->status.queued -= done->block.size;
+    self->status.models -= !done->block.size;
     if (done->block.data && done->block.capacity <= MAX_SPARE_SIZE &&
         self->spare_count < MAX_SPARES)
         self->spares[self->spare_count++] = done->block;
@@ -140,7 +167,8 @@ static bool work(writer *self)
               : rolling ? roll(self, &cause)
               : next->block.size
                   ? write_block(self, next, &cause)
-                  : journal_model_write(self->dir, &next->source, next->hash, &cause);
+                  : check_place(self, &cause) &&
+                        journal_model_write(self->dir, &next->source, next->hash, &cause);
     uv_mutex_lock(&self->lock);
 
     writer_status *status = &self->status;
@@ -230,7 +258,8 @@ writer_status writer_stop(writer *self)
     signal_and_unlock(self);
     uv_thread_join(&self->thread);
     writer_status status = self->status;
-    journal_synced_write(self->dir, status.synced, true, NULL);
+    if (writer_is_in_place(self))
+        journal_synced_write(self->dir, status.synced, true, NULL);
     free_writer(self);
     return status;
 }
@@ -261,6 +290,7 @@ void writer_add_model(writer *self, const filterd_source *source, const char *ha
     }
     uv_mutex_lock(&self->lock);
     DL_APPEND(self->jobs, added);
+    self->status.models++;
     signal_and_unlock(self);
 }
 
@@ -269,6 +299,11 @@ void writer_sync(writer *self)
     uv_mutex_lock(&self->lock);
     self->sync_wanted = self->status.end;
     signal_and_unlock(self);
+}
+
+void writer_set_segment_size(writer *self, size_t size)
+{
+    self->segment_size = size;
 }
 
 void writer_roll(writer *self)

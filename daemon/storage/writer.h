@@ -10,6 +10,7 @@ typedef struct writer writer;
 typedef struct {
     uint64_t synced, end; /* positions: of what is safe, and of what was queued */
     size_t queued;        /* bytes not yet written */
+    size_t models;        /* not yet stored */
     uint64_t syncs;
     /* A failed write is tried again until it succeeds, so nothing that was queued is lost. A failed
      * sync is final, since the kernel may have dropped the pages. */
@@ -36,5 +37,11 @@ void writer_sync(writer *self);
 
 /* Asks for a new segment, unless the present one is empty. */
 void writer_roll(writer *self);
+
+void writer_set_segment_size(writer *self, size_t size);
+
+/* Whether the open segment still has its name. Otherwise the directory has been deleted, moved or
+ * replaced, and no restart would find what is written. */
+bool writer_is_in_place(writer *self);
 
 writer_status writer_status_of(writer *self);

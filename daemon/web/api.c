@@ -7,7 +7,8 @@
 #include "proto/rpc/json.h"
 
 #define MAX_HORIZONS 1000
-#define MAX_COUNT 1e9 /* the methods have lower limits of their own */
+#define MOST_ON_LOOP 65536 /* bytes of a result that become JSON in about a millisecond */
+#define MAX_COUNT 1e9      /* the methods have lower limits of their own */
 
 static msgpack_object text_or_nil(const char *text)
 {
@@ -23,79 +24,66 @@ static msgpack_object count_or_nil(double count)
     return (msgpack_object){.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = (uint64_t)count};
 }
 
-static void reply(http_request *request, rpc_code code, const char *cause,
-                  const filterd_bytes *packed)
+/* A result on its way to JSON. */
+typedef struct {
+    server *host;
+    http_later *reply;
+    uv_work_t work;
+    filterd_bytes packed, json;
+} conversion;
+
+static void convert(uv_work_t *work)
 {
-    filterd_bytes body = {0};
-    if (code == RPC_OK) {
-        rpc_json_from_packed(&body, packed);
-        http_reply_json(request, MHD_HTTP_OK, &body);
-    } else {
-        http_fail(request, 0, code, "%s", cause);
-    }
+    conversion *self = work->data;
+    rpc_json_from_packed(&self->json, &self->packed);
+    filterd_bytes_append(&self->json, "\n", 1);
+    filterd_bytes_free(&self->packed);
 }
 
-/* A request that the back end answers. It is freed once it is both answered and over. */
-typedef struct {
-    http_request *request; /* NULL once it is over */
-    bool answered;
-    rpc_code code;
-    filterd_error error;
-    filterd_bytes packed;
-} api_question;
-
-static void on_answered(void *context, rpc_code code, const char *cause,
-                        const filterd_bytes *result)
+static void after_convert(uv_work_t *work, int status)
 {
-    api_question *asked = context;
-    if (!asked->request) {
-        free(asked);
+    (void)status;
+    conversion *self = work->data;
+    http_answer(self->reply, RPC_OK, NULL, "application/json", &self->json);
+    free(self);
+}
+
+static void on_answered(void *context, rpc_code code, const char *cause, filterd_bytes *result)
+{
+    conversion *self = context;
+    if (code) {
+        http_answer(self->reply, code, cause, NULL, &self->json);
+        free(self);
         return;
     }
-    asked->answered = true;
-    asked->code = code;
-    if (code)
-        filterd_error_set(&asked->error, 0, "%s", cause);
-    else
-        filterd_bytes_append(&asked->packed, result->data, result->size);
-    http_resume(asked->request);
+    self->packed = *result;
+    *result = (filterd_bytes){0};
+    if (self->packed.size > MOST_ON_LOOP) {
+        uv_queue_work(self->host->loop, &self->work, convert, after_convert);
+    } else {
+        convert(&self->work);
+        after_convert(&self->work, 0);
+    }
 }
 
-static void on_complete(http_request *request)
+static conversion *defer(http_request *request)
 {
-    const api_question *asked = request->state;
-    if (asked->answered)
-        reply(request, asked->code, asked->error.message, &asked->packed);
-    else
-        http_suspend(request);
-}
-
-static void on_release(http_request *request)
-{
-    api_question *asked = request->state;
-    filterd_bytes_free(&asked->packed);
-    asked->request = NULL;
-    if (asked->answered)
-        free(asked);
+    conversion *self = memory_new(1, sizeof *self);
+    *self = (conversion){request->host, http_defer(request), .work.data = self};
+    return self;
 }
 
 static void ask(http_request *request, const char *method, msgpack_object *params, uint32_t count)
 {
-    api_question *asked = request->state = memory_new(1, sizeof *asked);
-    asked->request = request;
-    request->complete = on_complete;
-    request->release = on_release;
     backend *store = &request->host->backend;
-    store->ask(store, method, (msgpack_object_array){count, params}, on_answered, asked);
-    on_complete(request);
+    store->ask(store, method, (msgpack_object_array){count, params}, on_answered, defer(request));
 }
 
 static void answer_with(http_request *request, void (*pack)(server *host, filterd_bytes *out))
 {
     filterd_bytes packed = {0};
     pack(request->host, &packed);
-    reply(request, RPC_OK, NULL, &packed);
-    filterd_bytes_free(&packed);
+    on_answered(defer(request), RPC_OK, NULL, &packed);
 }
 
 static void answer_for_stream(http_request *request, const char *method,

@@ -15,6 +15,10 @@
 
 #define IDLE_SECONDS 120u /* longer than agents and proxies keep a connection idle */
 #define CONNECTION_MEMORY ((size_t)32 * 1024) /* bounds headers; is cleared for each request */
+/* Past max_connections a few more are let in, briefly and only for /healthz and /metrics. Otherwise
+ * a supervisor would kill a daemon for being busy. */
+#define MOST_PROBES 16
+#define PROBE_SECONDS 2u
 #define MAX_PEM_BYTES (1 << 20)
 #define STOP_RUNS 64 /* each writes a buffer to every client, so that the last events get out */
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
@@ -27,6 +31,7 @@ typedef struct http {
     uv_idle_t soon;
     uv_timer_t due;
     http_request *suspended;
+    size_t probes; /* connections past max_connections */
     bool stopping;
     filterd_bytes certificate, key;
 } http;
@@ -101,6 +106,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   .web = context,
                                   .connection = connection,
                                   .path = path};
+        const union MHD_ConnectionInfo *info =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+        request->past_limit = info && info->socket_context;
         routes_admit(request, method);
         /* A reply at this point closes the connection, so a GET waits for the next call. */
         if (request->route && request->route->post)
@@ -115,10 +123,10 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *size = 0;
         return MHD_YES;
     }
+    if (!request->complete && request->route && !request->replied)
+        request->route->begin(request);
     if (request->complete)
         request->complete(request);
-    else if (request->route && !request->replied)
-        request->route->begin(request);
     return request->replied || request->suspended ? MHD_YES : MHD_NO;
 }
 
@@ -136,20 +144,24 @@ static void on_request_over(void *context, struct MHD_Connection *connection, vo
 static void on_connection(void *context, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode what)
 {
-    (void)connection, (void)state;
-    stats *counters = &((http *)context)->host->stats;
-    if (what == MHD_CONNECTION_NOTIFY_STARTED) {
+    http *self = context;
+    stats *counters = &self->host->stats;
+    if (what != MHD_CONNECTION_NOTIFY_STARTED) {
+        --*(*state ? &self->probes : &counters->connections);
+    } else if (counters->connections < self->host->config->max_connections) {
         counters->connections++;
         counters->connections_total++;
     } else {
-        counters->connections--;
+        *state = self;
+        self->probes++;
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, PROBE_SECONDS);
     }
 }
 
 static void on_accept(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
 {
     http *self = context;
-    if (!server_admit_connection(self->host, "http")) {
+    if (self->probes >= MOST_PROBES && !server_admit_connection(self->host, "http")) {
         close(fd);
         return;
     }
@@ -188,7 +200,7 @@ static bool start_daemon(http *self, filterd_error *error)
         MHD_OPTION_EXTERNAL_LOGGER, on_message, self,
         MHD_OPTION_NOTIFY_COMPLETED, on_request_over, self,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, self,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)settings->max_connections,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)settings->max_connections + MOST_PROBES,
         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
         MHD_OPTION_ARRAY, tls_options,

@@ -26,6 +26,7 @@ struct http_request {
     const char *path;
     const char *origin; /* another site's, which may read the reply; or NULL */
     const http_route *route;
+    bool past_limit; /* its connection is past max_connections, and is closed after the reply */
     bool replied, suspended;
 
     void *state;
@@ -58,3 +59,12 @@ void http_fail(http_request *request, unsigned status, rpc_code code, const char
  * port stops it resumes them all, and answers 503 to any that would be suspended again. */
 void http_suspend(http_request *request);
 void http_resume(http_request *request);
+
+/* A reply that comes later, perhaps after the client has gone. http_defer takes the request's state
+ * and callbacks, and one http_answer must follow, at once or later. */
+typedef struct http_later http_later;
+http_later *http_defer(http_request *request);
+
+/* Takes over the body's memory. With a code it fails as http_fail does, and the body is unused. */
+void http_answer(http_later *self, rpc_code code, const char *cause, const char *type,
+                 filterd_bytes *body);

@@ -147,40 +147,65 @@ static void write_models(filterd_bytes *out, hub *streams)
     }
 }
 
-static void write_streams(filterd_bytes *out, hub *streams)
+static const char *const stream_families[][2] = {
+    {"stream_ticks_total", "Ticks accepted."},
+    {"stream_age_seconds", "Time since the last tick arrived."},
+    {"stream_nis", "Recent mean of nis, for each channel read."},
+    {"stream_w2", "Recent mean of W2."},
+    {"stream_alarms", "Alarms that are on."}};
+
+/* A family's samples must stand together, so each has a walk of its own. */
+typedef struct {
+    hub *streams;
+    http_later *reply;
+    filterd_bytes body;
+    size_t family;
+    hub_walk walk;
+} scrape;
+
+static void write_stream(scrape *self, const hub_stream *stream)
 {
-    static const char *const families[][2] = {
-        {"stream_ticks_total", "Ticks accepted."},
-        {"stream_age_seconds", "Time since the last tick arrived."},
-        {"stream_nis", "Recent mean of nis, for each channel read."},
-        {"stream_w2", "Recent mean of W2."},
-        {"stream_alarms", "Alarms that are on."}};
-    int64_t now = clock_wall();
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        prometheus_family(out, families[i][0], families[i][1]);
-        for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
-            for (const hub_stream *s = hub_first(model); s && model->serving; s = hub_next(s)) {
-                double values[] = {(double)filterd_stream_seq(s->named.state),
-                                   (double)(now - s->named.seen) / DURATION_SECOND, s->health.nis,
-                                   s->health.w2, (double)hub_alarm_count(s)};
-                prometheus_sample(out, families[i][0], values[i], "model", model->name, "stream",
-                                  s->named.name, NULL);
-            }
+    double values[] = {(double)filterd_stream_seq(stream->named.state),
+                       (double)(clock_wall() - stream->named.seen) / DURATION_SECOND,
+                       stream->health.nis, stream->health.w2, (double)hub_alarm_count(stream)};
+    prometheus_sample(&self->body, stream_families[self->family][0], values[self->family], "model",
+                      stream->model->name, "stream", stream->named.name, NULL);
+}
+
+static bool write_streams(void *context, int64_t deadline)
+{
+    scrape *self = context;
+    hub_flush(self->streams);
+    for (; self->family < COUNT_OF(stream_families); self->family++) {
+        if (!self->walk.model) {
+            prometheus_family(&self->body, stream_families[self->family][0],
+                              stream_families[self->family][1]);
+            hub_walk_begin(self->streams, &self->walk);
+        }
+        for (const hub_stream *stream; (stream = hub_walk_next(&self->walk));) {
+            if (stream->model->serving)
+                write_stream(self, stream);
+            if (clock_steady() > deadline)
+                return false;
+        }
     }
+    http_answer(self->reply, RPC_OK, NULL, "text/plain; version=0.0.4; charset=utf-8", &self->body);
+    free(self);
+    return true;
 }
 
 void metrics_serve(http_request *request)
 {
     server *host = request->host;
-    filterd_bytes body = {0};
+    scrape *self = memory_new(1, sizeof *self);
+    *self = (scrape){host->hub, http_defer(request),
+                     .family = host->config->stream_metrics ? 0 : COUNT_OF(stream_families)};
     hub_flush(host->hub);
-    write_process(&body, host);
-    write_totals(&body, host);
-    write_models(&body, host->hub);
-    if (host->config->stream_metrics)
-        write_streams(&body, host->hub);
+    write_process(&self->body, host);
+    write_totals(&self->body, host);
+    write_models(&self->body, host->hub);
     for (const server_hooks *hooks = host->hooks; hooks; hooks = hooks->next)
         if (hooks->metrics)
-            hooks->metrics(hooks->context, &body);
-    http_reply(request, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
+            hooks->metrics(hooks->context, &self->body);
+    server_run_sliced(host, write_streams, self);
 }

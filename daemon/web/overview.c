@@ -5,6 +5,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
+#include "daemon/query/ranking.h"
 #include "daemon/web/routes.h"
 #include "proto/rpc/names.h"
 #include "proto/text/json.h"
@@ -29,20 +30,16 @@ static const char *const column_names[COLUMNS] = {"name", "rate", "age",   "seq"
                                                   "nis",  "w2",   "alarms"};
 
 typedef struct {
-    double rank;
-    const hub_stream *stream;
-} row;
-
-typedef struct {
-    const char *search; /* or NULL */
+    char *search; /* or NULL */
     bool is_pattern, descending;
     column by;
     int64_t now;
     size_t total, matched;
-    row *rows; /* the best so far, with room for twice as many as are wanted */
-    size_t count, wanted;
-    bool full; /* rows[wanted - 1] is the one to beat */
-} ranking;
+    int64_t cpu; /* nanoseconds spent on it */
+    ranking *order;
+    http_later *reply;
+    filterd_bytes rows;
+} overview;
 
 static double value_of(const hub_stream *stream, column by, int64_t now)
 {
@@ -64,7 +61,7 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
     }
 }
 
-static bool matches(const ranking *self, const hub_stream *stream)
+static bool matches(const overview *self, const hub_stream *stream)
 {
     if (!self->search)
         return true;
@@ -79,37 +76,21 @@ static bool matches(const ranking *self, const hub_stream *stream)
     return false;
 }
 
-static int compare_rows(const void *left, const void *right, void *context)
+static bool rank_stream(void *context, const hub_stream *stream, double *rank)
 {
-    const row *a = left, *b = right;
-    const ranking *self = context;
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    int order =
-        strverscmp(a->stream->named.name, b->stream->named.name); /* pump.2 before pump.10 */
-    return self->by == BY_NAME && self->descending ? -order : order;
-}
-
-static void settle(ranking *self)
-{
-    qsort_r(self->rows, self->count, sizeof *self->rows, compare_rows, self);
-    self->full = self->count >= self->wanted;
-    self->count = self->full ? self->wanted : self->count;
-}
-
-/* Most streams cost one comparison, so that the first page of many is cheap. */
-static void offer(ranking *self, const hub_stream *stream)
-{
+    overview *self = context;
+    self->total++;
     if (!matches(self, stream))
-        return;
+        return false;
     self->matched++;
     double value = value_of(stream, self->by, self->now);
-    row entry = {isnan(value) ? INFINITY : self->descending ? -value : value, stream};
-    if (self->full && compare_rows(&entry, &self->rows[self->wanted - 1], self) > 0)
-        return;
-    self->rows[self->count++] = entry;
-    if (self->count == 2 * self->wanted)
-        settle(self);
+    *rank = isnan(value) ? INFINITY : self->descending ? -value : value;
+    return true;
+}
+
+static int names_descending(const char *a, const char *b)
+{
+    return strverscmp(b, a);
 }
 
 static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t now)
@@ -132,7 +113,7 @@ static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t n
     filterd_json_raw(out, "]}");
 }
 
-static bool read_order(http_request *request, ranking *self)
+static bool read_order(http_request *request, overview *self)
 {
     const char *sort = http_argument(request, "sort");
     if (!sort)
@@ -146,46 +127,56 @@ static bool read_order(http_request *request, ranking *self)
     return false;
 }
 
-static void rank_streams(ranking *self, hub *streams, size_t wanted)
+static void add_row(void *context, const hub_stream *stream)
 {
-    for (hub_model *model = hub_models(streams); model; model = model->hh.next)
-        self->total += model->serving ? model->streams.count : 0;
-    self->wanted = wanted <= self->total ? wanted : self->total + 1;
-    self->rows = memory_new(2 * self->wanted, sizeof *self->rows);
-    for (hub_model *model = hub_models(streams); model; model = model->hh.next)
-        for (hub_stream *stream = hub_first(model); stream && model->serving;
-             stream = hub_next(stream))
-            offer(self, stream);
-    settle(self);
+    overview *self = context;
+    filterd_json_raw(&self->rows, self->rows.size ? "," : "");
+    write_stream(&self->rows, stream, self->now);
+}
+
+static bool step_overview(void *context, int64_t deadline)
+{
+    overview *self = context;
+    self->now = clock_wall();
+    int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    bool ended = ranking_step(self->order, deadline);
+    self->cpu += clock_read(CLOCK_THREAD_CPUTIME_ID) - began;
+    if (!ended)
+        return false;
+    filterd_bytes body = {.failed = !ranking_free(self->order) || self->rows.failed};
+    filterd_bytes_printf(&body, "{\"total\":%zu,\"matched\":%zu,\"streams\":[", self->total,
+                         self->matched);
+    filterd_bytes_append(&body, self->rows.data, self->rows.size);
+    filterd_bytes_printf(&body, "],\"cpu_seconds\":%.6f}\n", (double)self->cpu / DURATION_SECOND);
+    http_answer(self->reply, RPC_OK, NULL, "application/json", &body);
+    filterd_bytes_free(&self->rows);
+    free(self->search);
+    free(self);
+    return true;
 }
 
 void overview_streams(http_request *request)
 {
-    ranking list = {.search = http_argument(request, "search")};
-    request->host->backend.watch(&request->host->backend, ">", true);
+    server *host = request->host;
+    host->backend.watch(&host->backend, ">", true);
+    overview asked = {0};
     double offset = 0, limit = DEFAULT_ROWS;
     if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
-        !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &list))
+        !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &asked))
         return;
-    filterd_error error;
-    list.is_pattern = list.search && strpbrk(list.search, "*>") &&
-                      names_check_pattern(list.search, strlen(list.search), &error);
-    hub_flush(request->host->hub);
-    list.now = clock_wall();
-    int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    rank_streams(&list, request->host->hub, (size_t)offset + (size_t)limit);
-
-    filterd_bytes body = {0};
-    filterd_bytes_printf(&body, "{\"total\":%zu,\"matched\":%zu,\"streams\":[", list.total,
-                         list.matched);
-    for (size_t i = (size_t)offset; i < list.count; i++) {
-        filterd_json_raw(&body, i > (size_t)offset ? "," : "");
-        write_stream(&body, list.rows[i].stream, list.now);
-    }
-    filterd_bytes_printf(&body, "],\"cpu_seconds\":%.6f}",
-                         (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - began) / DURATION_SECOND);
-    free(list.rows);
-    http_reply_json(request, MHD_HTTP_OK, &body);
+    overview *self = memcpy(memory_new(1, sizeof asked), &asked, sizeof asked);
+    const char *search = http_argument(request, "search");
+    self->search = search ? memory_strdup(search) : NULL;
+    self->is_pattern =
+        search && strpbrk(search, "*>") && names_check_pattern(search, strlen(search), NULL);
+    self->reply = http_defer(request);
+    /* strverscmp puts pump.2 before pump.10. */
+    self->order = ranking_new(
+        host->hub,
+        &(ranking_options){(size_t)offset, (size_t)limit, self, rank_stream,
+                           self->by == BY_NAME && self->descending ? names_descending : strverscmp,
+                           add_row});
+    server_run_sliced(host, step_overview, self);
 }
 
 /* An entry that is written as a plain number; else NaN. */

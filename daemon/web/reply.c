@@ -45,6 +45,10 @@ void http_send(http_request *request, unsigned status, const char *type,
         MHD_add_response_header(response, "Access-Control-Allow-Origin", request->origin);
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, "WWW-Authenticate", "Bearer realm=\"filterd\"");
+    if (status == MHD_HTTP_SERVICE_UNAVAILABLE)
+        MHD_add_response_header(response, "Retry-After", "1");
+    if (request->past_limit)
+        MHD_add_response_header(response, "Connection", "close");
     request->replied = MHD_queue_response(request->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
 }
@@ -79,12 +83,8 @@ static unsigned status_of(rpc_code code)
         return MHD_HTTP_UNAUTHORIZED;
     case RPC_FORBIDDEN:
         return MHD_HTTP_FORBIDDEN;
-    case RPC_MEMORY:
-    case RPC_STORAGE:
-    case RPC_UNAVAILABLE:
-        return MHD_HTTP_SERVICE_UNAVAILABLE;
     default:
-        return MHD_HTTP_BAD_REQUEST;
+        return rpc_code_may_pass(code) ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_BAD_REQUEST;
     }
 }
 
@@ -103,6 +103,66 @@ void http_fail(http_request *request, unsigned status, rpc_code code, const char
         filterd_json_raw(&body, ",\"error\":");
         filterd_json_string(&body, message);
     }
-    filterd_json_raw(&body, "}");
+    filterd_json_raw(&body, rpc_code_may_pass(code) ? ",\"retry\":true}" : "}");
     http_reply_json(request, status ? status : status_of(code), &body);
+}
+
+/* It is freed once it has been answered and its request is over. */
+struct http_later {
+    http_request *request; /* NULL once it is over */
+    bool answered;
+    rpc_code code;
+    filterd_error error;
+    const char *type;
+    filterd_bytes body;
+};
+
+static void on_complete(http_request *request)
+{
+    http_later *self = request->state;
+    if (!self->answered)
+        http_suspend(request);
+    else if (self->code)
+        http_fail(request, 0, self->code, "%s", self->error.message);
+    else
+        http_reply(request, MHD_HTTP_OK, self->type, &self->body);
+}
+
+static void free_later(http_later *self)
+{
+    filterd_bytes_free(&self->body);
+    free(self);
+}
+
+static void on_release(http_request *request)
+{
+    http_later *self = request->state;
+    self->request = NULL;
+    if (self->answered)
+        free_later(self);
+}
+
+http_later *http_defer(http_request *request)
+{
+    http_later *self = request->state = memory_new(1, sizeof *self);
+    self->request = request;
+    request->complete = on_complete;
+    request->release = on_release;
+    return self;
+}
+
+void http_answer(http_later *self, rpc_code code, const char *cause, const char *type,
+                 filterd_bytes *body)
+{
+    self->answered = true;
+    self->type = type;
+    self->body = *body;
+    *body = (filterd_bytes){0};
+    if (code || self->body.failed)
+        self->code = code ? rpc_fail(&self->error, code, "%s", cause)
+                          : rpc_fail(&self->error, RPC_MEMORY, "out of memory");
+    if (self->request)
+        http_resume(self->request);
+    else
+        free_later(self);
 }

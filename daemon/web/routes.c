@@ -97,7 +97,12 @@ void routes_admit(http_request *request, const char *method)
         return;
     const http_route *route = find_route(request);
     bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
-    if (!route)
+    bool probe = route && (route->begin == serve_health || route->begin == metrics_serve);
+    if (request->past_limit && !probe && !server_admit_connection(request->host, "http"))
+        http_fail(request, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_LIMIT,
+                  "no room for another connection: max_connections is %zu",
+                  request->host->config->max_connections);
+    else if (!route)
         http_fail(request, 0, RPC_UNKNOWN_METHOD,
                   "there is no %.100s; try /, /events, /metrics, /healthz, /write or "
                   "/api/{get,streams,models,stats,forecast,smooth}",

@@ -65,7 +65,7 @@ bool wire_read_model(bytes_reader *in, wire_model *out)
     out->revision = bytes_read_u64(in);
     out->fields = bytes_read_u64(in);
     out->serving = bytes_read_u64(in);
-    in->failed |= !journal_is_hash(out->hash);
+    in->failed |= !stream_is_hash(out->hash);
     return !in->failed;
 }
 

@@ -84,7 +84,7 @@ static void note_checkpoint(auditor *self, const journal_summary *summary)
     const journal_model_use *uses = (const journal_model_use *)summary->models.data;
     self->hashes.size = 0;
     for (size_t i = 0; i < summary->models.size / sizeof *uses; i++)
-        if (uses[i].until >= summary->begin && journal_is_hash(uses[i].hash))
+        if (uses[i].until >= summary->begin && stream_is_hash(uses[i].hash))
             note_model(self, uses[i].hash);
 }
 

@@ -42,8 +42,8 @@ bool journal_block_read_header(const uint8_t header[JOURNAL_HEADER_SIZE], uint64
     stored_header stored;
     if (!read_whole(header, position, &stored))
         return filterd_fail(error, 0, "a block's header does not match its checksum");
-    if (stored.format != JOURNAL_FORMAT)
-        return filterd_fail(error, 0, "it has format %d, and this release reads format %d",
+    if (!stored.format || stored.format > JOURNAL_FORMAT)
+        return filterd_fail(error, 0, "it has format %d, and this release reads up to format %d",
                             stored.format, JOURNAL_FORMAT);
     if (position > INT64_MAX || stored.size > INT64_MAX - position)
         return filterd_fail(error, 0, "a block claims an impossible size");

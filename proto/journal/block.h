@@ -10,7 +10,7 @@
 #include "core/base/bytes.h"
 #include "core/base/error.h"
 
-#define JOURNAL_FORMAT 1
+#define JOURNAL_FORMAT 2 /* format 1 lacks the records that undo, and reads the same */
 #define JOURNAL_HEADER_SIZE 32
 
 /* These numbers are stored. */

@@ -56,13 +56,14 @@ void journal_checkpoint_discard(journal_checkpoint *draft)
     free(draft);
 }
 
-void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position)
+void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position,
+                       int64_t now)
 {
     filterd_bytes_u64(slice, strlen(stream->name));
     filterd_bytes_append(slice, stream->name, strlen(stream->name));
     filterd_bytes_u64(slice, 0);
     size_t start = slice->size;
-    journal_encode_saved(stream, position, slice);
+    journal_encode_saved(stream, position, now, slice);
     uint64_t size = slice->size - start;
     if (!slice->failed)
         memcpy(slice->data + start - sizeof size, &size, sizeof size);

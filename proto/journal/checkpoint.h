@@ -29,7 +29,8 @@ typedef struct journal_checkpoint journal_checkpoint;
 journal_checkpoint *journal_checkpoint_begin(const char *dir, uint64_t begin, filterd_error *error);
 
 /* Appends a stream to a slice: a run of saved streams that can pass between threads. */
-void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position);
+void journal_slice_add(filterd_bytes *slice, const named_stream *stream, uint64_t position,
+                       int64_t now);
 bool journal_checkpoint_add(journal_checkpoint *draft, const filterd_bytes *slice,
                             filterd_error *error);
 

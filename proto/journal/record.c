@@ -11,6 +11,9 @@ enum {
     OP_TICK_SOURCE, /* stream, time, id, length of the source, source, values */
     OP_RESET,       /* stream. These and the rest are in the order of stream_record_kind */
     OP_REMOVAL,     /* stream */
+    OP_KEEP,        /* stream */
+    OP_REVERT,      /* stream, time */
+    OP_DROP_UNDO,   /* stream */
 };
 
 #define MAX_INTEGER 10 /* bytes of 64 bits in LEB128 */
@@ -91,13 +94,15 @@ void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream
 }
 
 void journal_encode_change(journal_encoder *encoder, const journal_subject *stream,
-                           stream_record_kind kind)
+                           stream_record_kind kind, int64_t t)
 {
     if (kind == STREAM_NAMED) {
         name_stream(encoder, stream);
         return;
     }
-    const uint8_t *at = begin_record(encoder, stream, OP_RESET + (kind - STREAM_RESET), 0);
+    uint8_t *at = begin_record(encoder, stream, OP_RESET + (kind - STREAM_RESET), MAX_INTEGER);
+    if (at && kind == STREAM_REVERT)
+        at = put_difference(at, &encoder->t, t);
     if (at)
         encoder->bytes.size = (size_t)(at - encoder->bytes.data);
 }
@@ -129,12 +134,6 @@ static inline int64_t take_difference(bytes_reader *in, uint64_t *previous)
     return (int64_t)*previous;
 }
 
-bool journal_is_hash(const char *text)
-{
-    return !text[FILTERD_HASH_SIZE - 1] &&
-           strspn(text, "0123456789abcdef") == FILTERD_HASH_SIZE - 1;
-}
-
 void journal_decoder_begin(journal_decoder *decoder, const void *payload, size_t size)
 {
     *decoder = (journal_decoder){.in = {payload, size, false}, .widths = decoder->widths};
@@ -150,7 +149,7 @@ static bool decode_model(journal_decoder *decoder)
 {
     decoder->hash = (const char *)bytes_take(&decoder->in, FILTERD_HASH_SIZE);
     uint64_t fields = take_integer(&decoder->in);
-    if (decoder->in.failed || !journal_is_hash(decoder->hash) || fields > FILTERD_MAX_FIELDS)
+    if (decoder->in.failed || !stream_is_hash(decoder->hash) || fields > FILTERD_MAX_FIELDS)
         return malformed(&decoder->in);
     decoder->fields = (uint16_t)fields;
     return true;
@@ -204,7 +203,7 @@ bool journal_decode(journal_decoder *decoder, stream_record *out)
 
     uint16_t fields;
     out->stream = take_integer(in);
-    if (in->failed || op < OP_TICK || op > OP_REMOVAL ||
+    if (in->failed || op < OP_TICK || op > OP_DROP_UNDO ||
         out->stream >= decoder->widths.size / sizeof fields)
         return malformed(in);
     memcpy(&fields, decoder->widths.data + out->stream * sizeof fields, sizeof fields);
@@ -212,7 +211,9 @@ bool journal_decode(journal_decoder *decoder, stream_record *out)
     if (op < OP_RESET)
         return decode_tick(decoder, op, out);
     out->kind = STREAM_RESET + (op - OP_RESET);
-    return true;
+    if (op == OP_REVERT)
+        out->t = take_difference(in, &decoder->t);
+    return !in->failed;
 }
 
 bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
@@ -230,13 +231,13 @@ bool journal_decode_block(const journal_block *block, stream_replay *replay, boo
     return ok && stream_replay_end_block(replay, error);
 }
 
-void journal_encode_saved(const named_stream *stream, uint64_t position, filterd_bytes *out)
+void journal_encode_saved(const named_stream *stream, uint64_t position, int64_t now,
+                          filterd_bytes *out)
 {
-    const filterd_model_info *model = filterd_model_describe(filterd_stream_model(stream->state));
-    filterd_bytes_append(out, model->hash, FILTERD_HASH_SIZE);
+    filterd_bytes_append(out, named_stream_info(stream)->hash, FILTERD_HASH_SIZE);
     filterd_bytes_u64(out, position);
     filterd_bytes_u64(out, (uint64_t)stream->seen);
-    named_stream_save(stream, out);
+    named_stream_save(stream, now, out);
 }
 
 bool journal_decode_saved(const char *name, bytes_reader in, stream_replay *replay,
@@ -246,7 +247,7 @@ bool journal_decode_saved(const char *name, bytes_reader in, stream_replay *repl
     saved.position = bytes_read_u64(&in);
     saved.seen = (int64_t)bytes_read_u64(&in);
     saved.contents = in;
-    if (in.failed || !journal_is_hash(saved.hash))
+    if (in.failed || !stream_is_hash(saved.hash))
         return filterd_fail(error, 0, "a saved stream is malformed");
     return stream_replay_restore(replay, &saved, error);
 }
@@ -282,7 +283,7 @@ bool journal_decode_model(const journal_block *block, char hash[FILTERD_HASH_SIZ
     bytes_reader in = {block->payload, block->size, false};
     *out = (filterd_source){0};
     bytes_read(&in, hash, FILTERD_HASH_SIZE);
-    bool ok = !in.failed && journal_is_hash(hash);
+    bool ok = !in.failed && stream_is_hash(hash);
     while (ok && in.size)
         ok = decode_part(&in, out);
     if (ok && out->parts[FILTERD_PART_YAML].data)

@@ -45,9 +45,10 @@ static inline bool journal_encoder_is_empty(const journal_encoder *encoder)
 void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream, int64_t t,
                          const double *values, const stream_id *id);
 
-/* Any record but a tick. STREAM_NAMED switches the stream to the subject's model. */
+/* Any record but a tick. STREAM_NAMED switches the stream to the subject's model. Only
+ * STREAM_REVERT has a time. */
 void journal_encode_change(journal_encoder *encoder, const journal_subject *stream,
-                           stream_record_kind kind);
+                           stream_record_kind kind, int64_t t);
 
 /* Starts as {0}. */
 typedef struct {
@@ -68,13 +69,12 @@ bool journal_decode(journal_decoder *decoder, stream_record *out);
 bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
                           filterd_error *error);
 
-/* A stream in a checkpoint, as it is once every block before `position` has been applied to it. */
-void journal_encode_saved(const named_stream *stream, uint64_t position, filterd_bytes *out);
+/* A stream in a checkpoint, as it is once every block before `position` has been applied to it.
+ * `now` is the running clock. */
+void journal_encode_saved(const named_stream *stream, uint64_t position, int64_t now,
+                          filterd_bytes *out);
 bool journal_decode_saved(const char *name, bytes_reader in, stream_replay *replay,
                           filterd_error *error);
-
-/* Whether the FILTERD_HASH_SIZE bytes are a model's hash, and so are safe in a file's name. */
-bool journal_is_hash(const char *text);
 
 /* A model's files, as the payload of a JOURNAL_BLOCK_MODEL. The decoded source is the caller's. */
 void journal_encode_model(const filterd_source *source, const char *hash, filterd_bytes *out);

@@ -110,7 +110,7 @@ void journal_each_model(const char *dir, void (*visit)(void *context, const char
     for (const struct dirent *file; (file = readdir(folder));) {
         char hash[FILTERD_HASH_SIZE] = {0};
         memcpy(hash, file->d_name, strnlen(file->d_name, sizeof hash - 1));
-        if (journal_is_hash(hash) && !strcmp(file->d_name + sizeof hash - 1, MODEL_SUFFIX))
+        if (stream_is_hash(hash) && !strcmp(file->d_name + sizeof hash - 1, MODEL_SUFFIX))
             visit(context, hash);
     }
     closedir(folder);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/base/memory.h"
 #include "proto/text/number.h"
@@ -27,6 +28,20 @@ static void put_name(filterd_bytes *out, const char *name, size_t size, bool esc
     }
 }
 
+typedef struct {
+    char *key;
+    size_t place;   /* in an estimate's values */
+    bool is_spread; /* a variance, of which the root is written */
+} line_column;
+
+/* Lists of line_column: one for each engine, and last what belongs to the tick. */
+struct line_template {
+    filterd_bytes columns[FILTERD_ENGINES + 1];
+    char hash[FILTERD_HASH_SIZE];
+};
+
+#define TICK FILTERD_ENGINES
+
 /* InfluxDB refuses a field called time, and one that changes its type. */
 static bool is_reserved(const char *name)
 {
@@ -38,26 +53,44 @@ static bool is_reserved(const char *name)
     return false;
 }
 
-/* Line protocol has no nil: such a field is left out. */
-static void put_field(filterd_bytes *out, const char *name, const char *suffix, double value)
+static const line_column *columns_of(const line_template *self, size_t list, size_t *count)
 {
-    if (!isfinite(value))
-        return;
-    char text[FILTERD_NUMBER_SIZE];
-    put(out, ",");
-    put_name(out, name, strlen(name), true);
-    put(out, suffix);
-    put(out, "=");
-    filterd_bytes_append(out, text, filterd_number_format(value, text));
+    *count = self->columns[list].size / sizeof(line_column);
+    return (const line_column *)self->columns[list].data;
 }
 
-static void put_named(filterd_bytes *out, const char *name, double value)
+/* The tick's columns may share a line with those of any engine. */
+static bool is_taken(const line_template *self, size_t list, const char *key)
 {
-    put_field(out, name, is_reserved(name) ? "_" : "", value);
+    for (size_t other = list == TICK ? 0 : list, count; other <= list; other++)
+        for (const line_column *at = columns_of(self, other, &count); count--; at++)
+            if (strcmp(at->key, key) == 0)
+                return true;
+    return false;
 }
 
-static void put_engine(filterd_bytes *out, const filterd_model_info *info, filterd_engine_kind kind,
-                       const double *values)
+static void add_fixed(line_template *self, size_t list, const char *key, size_t place,
+                      bool is_spread)
+{
+    line_column added = {memory_strdup(key), place, is_spread};
+    filterd_bytes_append(&self->columns[list], &added, sizeof added);
+    if (self->columns[list].failed)
+        abort(); /* as memory.h does */
+}
+
+static void add(line_template *self, size_t list, const char *name, const char *suffix,
+                size_t place, bool is_spread)
+{
+    filterd_bytes key = {0};
+    filterd_bytes_printf(&key, "%s%s", name, suffix);
+    while (!key.failed && (is_reserved((char *)key.data) || is_taken(self, list, (char *)key.data)))
+        filterd_bytes_printf(&key, "_");
+    add_fixed(self, list, key.failed ? name : (char *)key.data, place, is_spread);
+    filterd_bytes_free(&key);
+}
+
+static void add_engine(line_template *self, const filterd_model_info *info,
+                       filterd_engine_kind kind)
 {
     const filterd_engine_layout *at = &info->layout.engine[kind];
     for (size_t i = 0; i < at->states; i++) {
@@ -67,32 +100,67 @@ static void put_engine(filterd_bytes *out, const filterd_model_info *info, filte
             name = info->spec->state.items[i].text;
         else
             snprintf(latent, sizeof latent, "z%zu", i + 1);
-        put_named(out, name, values[at->mean + i]);
-        put_field(out, name, "_sd", sqrt(values[at->cov + i * (at->states + 1)]));
+        add(self, kind, name, "", at->mean + i, false);
+        add(self, kind, name, "_sd", at->cov + i * (at->states + 1), true);
     }
     for (size_t j = 0; at->denoised_mean && j < info->channels; j++) {
-        double variance = values[at->denoised_cov + j * (info->channels + 1)];
-        put_field(out, info->channel_names[j], "_denoised", values[at->denoised_mean + j]);
-        put_field(out, info->channel_names[j], "_denoised_sd", sqrt(variance));
+        add(self, kind, info->channel_names[j], "_denoised", at->denoised_mean + j, false);
+        add(self, kind, info->channel_names[j], "_denoised_sd",
+            at->denoised_cov + j * (info->channels + 1), true);
     }
     if (at->nis) {
-        put_field(out, "nis", "", values[at->nis]);
-        put_field(out, "loglik", "", values[at->loglik]);
+        add_fixed(self, kind, "nis", at->nis, false);
+        add_fixed(self, kind, "loglik", at->loglik, false);
     }
     if (at->w2)
-        put_field(out, "w2", "", values[at->w2]);
+        add_fixed(self, kind, "w2", at->w2, false);
 }
 
-/* What belongs to the tick rather than to an engine. */
-static void put_tick(filterd_bytes *out, const filterd_model_info *info,
+line_template *line_template_new(const filterd_model_info *info)
+{
+    line_template *self = memory_new(1, sizeof *self);
+    memcpy(self->hash, info->hash, sizeof self->hash);
+    for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
+        add_engine(self, info, kind);
+    for (size_t j = 0; j < info->channels; j++)
+        add(self, TICK, info->channel_names[j], "", j, false);
+    for (size_t i = 0; i < info->outputs; i++)
+        add(self, TICK, info->spec->outputs.items[i].name.text, "", info->layout.out + i, false);
+    return self;
+}
+
+void line_template_free(line_template *self)
+{
+    for (size_t list = 0, count; list <= TICK; list++) {
+        for (const line_column *at = columns_of(self, list, &count); count--; at++)
+            free(at->key);
+        filterd_bytes_free(&self->columns[list]);
+    }
+    free(self);
+}
+
+/* Line protocol has no nil: such a field is left out. */
+static void put_columns(filterd_bytes *out, const line_template *keys, size_t list,
+                        const double *values)
+{
+    size_t count;
+    for (const line_column *at = columns_of(keys, list, &count); count--; at++) {
+        double value = at->is_spread ? sqrt(values[at->place]) : values[at->place];
+        if (!isfinite(value))
+            continue;
+        char text[FILTERD_NUMBER_SIZE];
+        put(out, ",");
+        put_name(out, at->key, strlen(at->key), true);
+        put(out, "=");
+        filterd_bytes_append(out, text, filterd_number_format(value, text));
+    }
+}
+
+static void put_tick(filterd_bytes *out, const line_template *keys,
                      const filterd_estimate *estimate)
 {
-    for (size_t j = 0; j < info->channels; j++)
-        put_named(out, info->channel_names[j], estimate->values[j]);
-    for (size_t i = 0; i < info->outputs; i++)
-        put_named(out, info->spec->outputs.items[i].name.text,
-                  estimate->values[info->layout.out + i]);
-    filterd_bytes_printf(out, ",model=\"%s\"", info->hash);
+    put_columns(out, keys, TICK, estimate->values);
+    filterd_bytes_printf(out, ",model=\"%s\"", keys->hash);
     const char *before = ",flags=\"";
     for (unsigned bit = 0; bit < FILTERD_FLAG_COUNT; bit++)
         if (estimate->flags >> bit & 1) {
@@ -103,7 +171,7 @@ static void put_tick(filterd_bytes *out, const filterd_model_info *info,
     put(out, estimate->flags ? "\"" : "");
 }
 
-void line_write_estimate(filterd_bytes *out, const filterd_model_info *info, const char *stream,
+void line_write_estimate(filterd_bytes *out, const line_template *keys, const char *stream,
                          const filterd_estimate *estimate)
 {
     bool first = true;
@@ -119,9 +187,9 @@ void line_write_estimate(filterd_bytes *out, const filterd_model_info *info, con
         put_name(out, stream, strlen(stream), true);
         filterd_bytes_printf(out, " seq=%" PRIu64 "i", estimate->seq);
         if (ran)
-            put_engine(out, info, kind, estimate->values);
+            put_columns(out, keys, kind, estimate->values);
         if (first)
-            put_tick(out, info, estimate);
+            put_tick(out, keys, estimate);
         filterd_bytes_printf(out, " %" PRId64 "\n", estimate->t);
         first = false;
     }

@@ -20,6 +20,7 @@ static const char *const names[RPC_CODES] = {
     [RPC_FORBIDDEN] = "forbidden",
     [RPC_LIMIT] = "limit",
     [RPC_MALFORMED] = "malformed",
+    [RPC_MODEL_AWAY] = "unknown_model",
 };
 
 const char *rpc_code_name(rpc_code code)

@@ -33,11 +33,19 @@ typedef enum {
     RPC_FORBIDDEN,
     RPC_LIMIT,
     RPC_MALFORMED,
+    RPC_MODEL_AWAY, /* `unknown_model` for a model that may be back in a moment; counted as that */
     RPC_CODES
 } rpc_code;
 
 /* "late", "unknown_model" and so on. */
 const char *rpc_code_name(rpc_code code);
+
+/* Whether the cause may pass, so that what was refused is worth sending again. */
+static inline bool rpc_code_may_pass(rpc_code code)
+{
+    return code == RPC_MEMORY || code == RPC_STORAGE || code == RPC_UNAVAILABLE ||
+           code == RPC_MODEL_AWAY;
+}
 
 /* Sets the error's message, and is the code: `return rpc_fail(error, RPC_LIMIT, "...")`. */
 #define rpc_fail(error, code, ...) (filterd_error_set(error, 0, __VA_ARGS__), (code))

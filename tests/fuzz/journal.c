@@ -18,7 +18,7 @@ static void restore_into(stream_replay *replay, const named_stream *stream)
 {
     filterd_bytes saved = {0};
     filterd_error error;
-    journal_encode_saved(stream, 0, &saved);
+    journal_encode_saved(stream, 0, 0, &saved);
     fuzz_require(journal_decode_saved(stream->name, (bytes_reader){saved.data, saved.size, false},
                                       replay, &error));
     filterd_bytes_free(&saved);

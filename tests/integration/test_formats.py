@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -96,13 +97,20 @@ def make_models(models, scratch):
 
 
 def make_fixture(folder, scratch):
-    """A checkpoint, and after it a journal with a model switch and a reset."""
+    """A checkpoint with a state that a typo has displaced. After it, a journal with that undone, a
+    misdated tick that is taken back, a model switch and a reset."""
     models, data = folder / "models", scratch / "data"
     make_models(models, scratch)
     with Daemon(models, data=data) as daemon:
-        stored = send(daemon.connect(), range(14))
+        client = daemon.connect()
+        stored = send(client, range(12))
+        (models / "walk.yaml").write_text(OTHER.replace("[x]", "[xx]"))
+        client.call("reload")
+        stored += send(client, range(12, 14))
+    (models / "walk.yaml").write_text(OTHER)
     with Daemon(models, data=data) as daemon:
         client = daemon.connect()
+        stored.append(client.call("tick", "walk.b", time.time_ns() + 3000 * SECOND, [9]))
         stored += send(client, range(14, 17))
         (models / "walk.params.csv").write_text("key,noise\nb,2\n")
         client.call("reload")

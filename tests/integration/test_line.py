@@ -5,6 +5,7 @@ import json
 import resource
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,8 +50,8 @@ def test_all_three_ways_in_give_the_same_bits(daemon):
     for t, c in readings:
         rpc.notify("tick", "temp.rpc", t, [c])
     write(daemon, *(f"temp,by=http c={c} {t}" for t, c in readings))
-    with connect(daemon) as link:  # the last line has no ending
-        link.sendall("\r\n".join(f"temp,by=socket c={c} {t}" for t, c in readings).encode())
+    with connect(daemon) as link:
+        link.sendall("".join(f"temp,by=socket c={c} {t}\r\n" for t, c in readings).encode())
     wait_for(lambda: ticks(daemon) == 3 * len(readings))
     last = [{**rpc.call("get", f"temp.{way}"), "stream": None} for way in ("rpc", "http", "socket")]
     assert last[0] == last[1] == last[2]
@@ -99,6 +100,51 @@ def test_write_takes_precision_and_gzip_and_refuses_a_bad_body_whole(daemon):
     fetch(daemon, "/write?precision=ms", packed, 204, headers=GZIP)
     last = api(daemon, "get", stream="temp.default")
     assert (last["seq"], last["t"]) == (20000, 19999 * 10**6)
+
+
+@pytest.mark.parametrize("late", ["", "late: 1h\n"])
+def test_a_batch_that_is_sent_again_changes_nothing(tmp_path, late):
+    start = time.time_ns() - 600 * SECOND
+    batch = [f"temp,room=r{i % 3} c={i % 7} {start + i // 6 * SECOND // 2}" for i in range(3000)]
+    options = {"models": {"temp": TEMP + late}, "data": tmp_path / "data"}
+    with web_daemon(tmp_path, **options) as daemon:
+        write(daemon, *batch)
+        before = api(daemon, "get", stream="temp.r0")
+        write(daemon, *batch, *batch[:5])
+        assert before["seq"] == 1000 and api(daemon, "stats")["duplicates"] == 3005
+        daemon.kill()
+    with web_daemon(tmp_path, **options) as daemon:
+        write(daemon, *batch)
+    with web_daemon(tmp_path, **options) as daemon:
+        # A checkpoint has only the points that could be accepted again.
+        write(daemon, *batch, status=204 if late else 400)
+        assert api(daemon, "get", stream="temp.r0") == before
+        daemon.connect().call("reset", "temp.r0")
+        write(daemon, batch[0], batch[0])
+        assert api(daemon, "get", stream="temp.r0")["seq"] == 1001
+
+
+def test_a_line_that_a_closing_socket_cuts_off_is_skipped(daemon):
+    with connect(daemon) as link:
+        link.sendall(b"temp c=21.5\ntemp c=2")
+    daemon.wait_for_log("no newline")
+    assert api(daemon, "get", stream="temp.default")["y"] == [21.5]
+    assert metrics(daemon)['refused_total{cause="bad_line"}'] == 1
+
+
+def test_a_timestamp_in_another_unit_never_lands_in_1970(daemon):
+    now = int(time.time())
+    for unit in (1, 10**3, 10**6):
+        write(daemon, f"temp,unit={unit} c=1 {now * unit}")
+        assert api(daemon, "get", stream=f"temp.{unit}")["t"] == now * SECOND
+    with connect(daemon) as link:
+        link.sendall(b"temp,by=socket c=1 %d\n" % now)
+    wait_for(lambda: ticks(daemon) == 4)
+    assert api(daemon, "get", stream="temp.socket")["t"] == now * SECOND
+    assert "precision=s" in write(daemon, "temp c=1 1500000000", status=400)["message"]
+    fetch(daemon, "/write?precision=ns", b"temp c=1 1500000000", 204)
+    write(daemon, f"temp c=1 {now}")  # this stream is known to count from 0
+    assert api(daemon, "get", stream="temp.default")["t"] == now
 
 
 def test_a_stop_answers_a_write_in_progress_and_loses_none_that_it_confirmed(tmp_path):
@@ -179,6 +225,20 @@ def test_line_out_queues_within_its_bound_and_reconnects(tmp_path):
                 write(daemon, "temp c=1 10000")
                 daemon.stop()
                 assert [" seq=10001i," in line for line in lines] == [True]
+
+
+def test_line_out_writes_no_key_twice(tmp_path):
+    same = TEMP.replace("level", "c") + "outputs: {c_sd: 7, c_: 8}\n"
+    with socket.create_server(("127.0.0.1", 0)) as listener, web_daemon(
+            tmp_path, models={"temp": same},
+            line_out="127.0.0.1:%d" % listener.getsockname()[1]) as daemon, accept(listener) as lines:
+        write(daemon, "temp c=1 0", "temp c=3 0")
+        lines.readline()
+        pairs = [field.split("=") for field in lines.readline().split()[1].split(",")]
+    fields = dict(pairs)
+    assert len(fields) == len(pairs)
+    assert [float(fields[key]) for key in ("c", "c_sd", "c_", "c_sd_", "c__")] == pytest.approx(
+        [2, 0.125**0.5, 3, 7, 8])
 
 
 def influxd(folder, port):

@@ -2,21 +2,24 @@
 
 #include "proto/rpc/names.h"
 
+#define SNAPSHOT_FORMAT 2 /* format 1 lacks the clock */
 #define STREAM_FORMAT 1
 
-static void save_stream(const hub_stream *stream, filterd_bytes *out)
+static void save_stream(const hub *streams, const hub_stream *stream, filterd_bytes *out)
 {
     filterd_bytes_u64(out, STREAM_FORMAT);
     filterd_bytes_u64(out, (uint64_t)stream->named.seen);
     filterd_bytes_u64(out, stream->silent);
-    named_stream_save(&stream->named, out);
+    named_stream_save(&stream->named, hub_running(streams), out);
 }
 
 void snapshot_save(const partition_state *state, filterd_bytes *out)
 {
     filterd_bytes part = {0};
-    filterd_bytes_u64(out, WIRE_FORMAT);
+    filterd_bytes_u64(out, SNAPSHOT_FORMAT);
     filterd_bytes_u64(out, state->position);
+    filterd_bytes_u64(out, (uint64_t)hub_clock_of(state->hub)->running);
+    filterd_bytes_u64(out, (uint64_t)hub_clock_of(state->hub)->latest);
     for (const partition_model *at = state->sessions.models; at; at = at->next)
         wire_put_model(&part, &at->named);
     wire_put_blob(out, part.data, part.size);
@@ -32,7 +35,7 @@ void snapshot_save(const partition_state *state, filterd_bytes *out)
     for (const partition_model *at = state->sessions.models; at; at = at->next) {
         for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream)) {
             part.size = 0;
-            save_stream(stream, &part);
+            save_stream(state->hub, stream, &part);
             wire_put_text(out, stream->named.name);
             wire_put_blob(out, part.data, part.size);
         }
@@ -53,9 +56,9 @@ static bool load_stream(hub *streams, const char *name, bytes_reader in, filterd
         return filterd_fail(error, 0, "out of memory");
     stream->named.seen = (int64_t)bytes_read_u64(&in);
     bool silent = bytes_read_u64(&in);
-    if (!named_stream_load(&stream->named, in, error))
+    if (!named_stream_load(&stream->named, in, hub_running(streams), NULL, NULL, error))
         return false;
-    hub_restore_alarms(stream, silent);
+    hub_restored(stream, silent);
     return true;
 }
 
@@ -64,13 +67,20 @@ state_result snapshot_load(partition_state *state, bytes_reader in, filterd_erro
     if (!in.size)
         return STATE_DONE;
     filterd_error_set(error, 0, "its checkpoint is in a format that this release does not know");
-    if (bytes_read_u64(&in) != WIRE_FORMAT)
+    uint64_t format = bytes_read_u64(&in);
+    if (!format || format > SNAPSHOT_FORMAT)
         return STATE_FAILED;
     uint64_t position = bytes_read_u64(&in);
+    hub_clock clock = {0};
+    if (format > 1) {
+        clock.running = (int64_t)bytes_read_u64(&in);
+        clock.given = clock.latest = (int64_t)bytes_read_u64(&in);
+    }
     bytes_reader models = wire_blob(&in);
     if (!state_has_models(state, models))
         return STATE_WAITING;
     state->position = position;
+    *hub_clock_of(state->hub) = clock;
     state_take_models(state, models);
 
     for (uint64_t left = bytes_read_u64(&in); left && !in.failed; left--) {

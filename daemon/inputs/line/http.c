@@ -31,6 +31,9 @@ typedef struct upload {
     size_t held;     /* its share of the owner's */
     size_t taken;    /* bytes of its text */
 
+    bool reader_busy;   /* it has lines of the last slice left */
+    rpc_code held_back; /* so that no line overtakes one that the client will send again */
+
     size_t refused; /* ticks; `first` is the one with the lowest line */
     rpc_code first_code;
     filterd_error first;
@@ -88,9 +91,10 @@ static void check_body(upload *job, rpc_code code, const filterd_error *error)
 static void on_refused(point_sink *sink, int line, rpc_code code, const char *cause)
 {
     upload *job = (upload *)sink;
-    if (code == RPC_STORAGE || code == RPC_UNAVAILABLE || code == RPC_MEMORY) {
+    if (rpc_code_may_pass(code)) {
+        job->held_back = code;
         fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, code, cause);
-    } else if (code != RPC_SAME_TIME && (job->refused++ == 0 || line < job->first.line)) {
+    } else if (job->refused++ == 0 || line < job->first.line) {
         job->first_code = code;
         filterd_error_set(&job->first, line, "%s", cause);
     }
@@ -121,16 +125,21 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
     http_resume(job->request);
 }
 
-/* Returns whether it was the last. */
+/* Returns whether all of the text has been submitted. */
 static bool submit_slice(upload *job, const filterd_bytes *text)
 {
-    size_t left = text->size - job->taken, size = left < SLICE ? left : SLICE;
-    if (size > 0 && !line_reader_push(job->reader, text->data + job->taken, size))
+    size_t left = text->size - job->taken, size = job->reader_busy ? 0
+                                                  : left < SLICE   ? left
+                                                                   : SLICE;
+    if (size > 0 && !line_reader_push(job->reader, text->data + job->taken, size)) {
         fail(job, MHD_HTTP_SERVICE_UNAVAILABLE, RPC_MEMORY, "out of memory");
-    else
-        points_submit(&job->sink, job->reader, size == left ? LINE_ENDED : LINE_FLOWING);
+        return true;
+    }
     job->taken += size;
-    return size == left;
+    job->reader_busy =
+        !points_submit(&job->sink, job->reader, size == left ? LINE_ENDED : LINE_FLOWING,
+                       clock_steady() + SERVER_SLICE);
+    return size == left && !job->reader_busy;
 }
 
 static void advance(upload *job)
@@ -213,6 +222,8 @@ static void serve(http_request *request)
     upload *job = memory_new(1, sizeof *job);
     points_init(&job->sink, request->host);
     job->sink.refused = on_refused;
+    job->sink.guess_unit = !precision;
+    job->sink.sender.held = &job->held_back;
     job->owner = request->service;
     job->request = request;
     job->reader = line_reader_new(unit);

@@ -3,9 +3,19 @@
 #include "proto/line/route.h"
 #include "proto/rpc/names.h"
 
+#define STRIDE 8 /* lines between two looks at the clock */
+
+/* Without a precision, a timestamp from late 2004 on in seconds, milliseconds or microseconds would
+ * land in 1970. */
+#define EARLIEST_SECONDS 1100000000
+#define DAY_SECONDS 86400
+#define END_OF_1970 (365 * DURATION_SECOND * DAY_SECONDS)
+
 static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
 {
     point_sink *self = (point_sink *)sender;
+    if (outcome->code == RPC_DUPLICATE || outcome->code == RPC_SAME_TIME)
+        return;
     filterd_error error;
     if (outcome->code < RPC_DUPLICATE) /* the engine's causes do not name the stream */
         filterd_error_set(&error, 0, "%s: %s", outcome->stream, outcome->cause);
@@ -29,20 +39,55 @@ void points_finish(point_sink *self)
 /* For what never reached the hub, which counts the rest. */
 static void refuse(point_sink *self, int line, rpc_code code, const char *cause)
 {
-    self->host->stats.refused[code]++;
+    self->host->stats.refused[code == RPC_MODEL_AWAY ? RPC_UNKNOWN_MODEL : code]++;
     self->refused(self, line, code, cause);
+}
+
+/* A time within a day of the clock in some unit is in that unit. Others that may be in such a unit
+ * are refused, unless the stream has shown that it counts nanoseconds from 0. */
+static bool resolve_unit(point_sink *self, int64_t *t, filterd_error *error)
+{
+    static const struct {
+        int64_t per_second;
+        const char *name;
+    } units[] = {{1, "s"}, {1000, "ms"}, {1000000, "us"}};
+    const hub_stream *stream =
+        hub_find(self->host->hub, (const char *)self->stream.data, self->stream.size);
+    int64_t last = stream ? filterd_stream_time(stream->named.state) : INT64_MIN;
+    int64_t now = clock_wall() / DURATION_SECOND;
+    for (size_t i = 0; i < COUNT_OF(units) && (last == INT64_MIN || last > END_OF_1970); i++) {
+        int64_t seconds = *t / units[i].per_second;
+        if (seconds < EARLIEST_SECONDS || seconds > now + DAY_SECONDS)
+            continue;
+        if (seconds < now - DAY_SECONDS)
+            return filterd_fail(error, 0,
+                                "the timestamp %lld is in 1970 as nanoseconds; send nanoseconds, "
+                                "or over HTTP add precision=%s or ns",
+                                (long long)*t, units[i].name);
+        *t *= DURATION_SECOND / units[i].per_second;
+        return true;
+    }
+    self->guess_unit = false;
+    return true;
 }
 
 static void submit(point_sink *self, const line_point *point, const double *values, size_t count)
 {
+    /* InfluxDB's senders count on a repeated point being harmless. */
     hub_tick tick = {.stream = (const char *)self->stream.data,
                      .stream_size = self->stream.size,
                      .t = point->timed ? point->t : RPC_NOW,
                      .values = values,
-                     .value_count = count,
+                     .value_count = (uint32_t)count,
+                     .id = point->timed ? &STREAM_POINT_ID : NULL,
                      .sender = &self->sender,
                      .tag = (uint64_t)point->line};
-    server_submit(self->host, &tick, 1);
+    filterd_error error;
+    if (self->guess_unit && point->timed && tick.t < END_OF_1970 &&
+        !resolve_unit(self, &tick.t, &error))
+        refuse(self, point->line, RPC_BAD_TIME, error.message);
+    else
+        server_submit(self->host, &tick, 1);
 }
 
 /* Several models may share a measurement, each with its own fields. */
@@ -52,8 +97,17 @@ static void take_point(point_sink *self, const line_point *point)
     filterd_error error;
     bool known = false, related = false;
     for (hub_model *model = hub_models(self->host->hub); model; model = model->hh.next) {
-        const filterd_spec *spec = model->serving ? model->info->spec : NULL;
-        if (!spec || strcmp(line_measurement(model->name, spec), point->measurement) != 0)
+        const filterd_spec *spec = model->model ? model->info->spec : NULL;
+        if (strcmp(spec ? line_measurement(model->name, spec) : model->name, point->measurement) !=
+            0)
+            continue;
+        if (hub_model_is_away(model)) {
+            filterd_error_set(&error, 0, "model %s is not served just now: %s", model->name,
+                              model->error ? model->error : "its file is gone");
+            refuse(self, point->line, RPC_MODEL_AWAY, error.message);
+            known = related = true;
+        }
+        if (!spec || !model->serving)
             continue;
         line_routing routing = line_route(point, model->name, spec, &self->stream, values, &error);
         if (routing == LINE_ROUTED)
@@ -72,14 +126,18 @@ static void take_point(point_sink *self, const line_point *point)
         refuse(self, point->line, known ? RPC_BAD_VALUES : RPC_UNKNOWN_MODEL, error.message);
 }
 
-void points_submit(point_sink *self, line_reader *reader, line_input input)
+bool points_submit(point_sink *self, line_reader *reader, line_input input, int64_t deadline)
 {
     line_point point;
     filterd_error error;
-    for (line_result got; (got = line_reader_next(reader, input, &point, &error)) != LINE_MORE;) {
+    for (size_t count = 1; count % STRIDE || clock_steady() < deadline; count++) {
+        line_result got = line_reader_next(reader, input, &point, &error);
+        if (got == LINE_MORE)
+            return true;
         if (got == LINE_POINT)
             take_point(self, &point);
         else
             refuse(self, error.line, RPC_BAD_LINE, error.message);
     }
+    return false;
 }

@@ -6,12 +6,15 @@
 
 typedef struct point_sink point_sink;
 
-/* Embedded in its owner, who sets `refused`. */
+/* Embedded in its owner, who sets `refused` and `guess_unit`. */
 struct point_sink {
     hub_sender sender;
     server *host;
     filterd_bytes stream;
-    /* A line gave no tick, and has been counted. It may be called from the hub's next flush. */
+    bool guess_unit; /* the sender has named no precision, nor sent a time that only nanoseconds
+                        explain */
+    /* A line gave no tick, and has been counted. Repeats are not reported. It may be called from
+     * the hub's next flush. */
     void (*refused)(point_sink *self, int line, rpc_code code, const char *cause);
 };
 
@@ -20,5 +23,6 @@ void points_init(point_sink *self, server *host);
 /* `refused` is not called after this. */
 void points_finish(point_sink *self);
 
-/* Submits every whole line of the reader, to each model that takes it. */
-void points_submit(point_sink *self, line_reader *reader, line_input input);
+/* Submits the reader's whole lines, each to every model that takes it. False if some may be left at
+ * the deadline, by the steady clock. */
+bool points_submit(point_sink *self, line_reader *reader, line_input input, int64_t deadline);

@@ -23,8 +23,10 @@ typedef struct {
     server_hooks hooks;
     listener *port;
     uv_timer_t sweep;
+    uv_idle_t catch_up;
     sender *senders;
     size_t pending; /* bytes of unfinished lines */
+    bool stopping;
     char buffer[READ_SIZE];
 } line_in;
 
@@ -34,6 +36,7 @@ struct sender {
     uv_tcp_t socket;
     line_reader *reader;
     bool greeted;
+    bool behind; /* its reader has whole lines left, so its socket is not read */
     size_t pending;
     int64_t line_began;
     char peer[LISTENER_ADDRESS_SIZE];
@@ -42,8 +45,8 @@ struct sender {
 
 static void on_refused(point_sink *sink, int line, rpc_code code, const char *cause)
 {
-    if (code != RPC_SAME_TIME) /* the model asked for those to be dropped */
-        log_limited("line: %s: skipped line %d: %s", ((sender *)sink)->peer, line, cause);
+    (void)code;
+    log_limited("line: %s: skipped line %d: %s", ((sender *)sink)->peer, line, cause);
 }
 
 static void free_owner(uv_handle_t *handle)
@@ -64,11 +67,19 @@ static void close_sender(sender *from, const char *cause)
     uv_close((uv_handle_t *)&from->socket, free_owner);
 }
 
+static void set_reading(sender *from);
+
+/* This sender cannot be told to send again, so while storage fails its lines wait. */
 static void drain(sender *from, line_input input)
 {
+    line_in *self = from->service;
     int line = line_reader_line(from->reader);
-    points_submit(&from->sink, from->reader, input);
-    if (from->pending == 0 || line != line_reader_line(from->reader))
+    bool waits = hub_failure(self->host->hub) && !self->stopping;
+    from->behind =
+        waits || !points_submit(&from->sink, from->reader, input,
+                                self->stopping ? INT64_MAX : clock_steady() + SERVER_SLICE);
+    set_reading(from);
+    if (from->behind || from->pending == 0 || line != line_reader_line(from->reader))
         from->line_began = clock_steady();
     from->service->pending -= from->pending;
     from->pending = line_reader_pending(from->reader);
@@ -97,7 +108,8 @@ static const char *take(sender *from, const char *data, size_t size)
     if (!line_reader_push(from->reader, data, size))
         return "out of memory";
     drain(from, LINE_FLOWING);
-    if (from->pending > READ_SIZE && from->service->pending > host->config->max_queue_total)
+    if (!from->behind && from->pending > READ_SIZE &&
+        from->service->pending > host->config->max_queue_total)
         return "unfinished lines have passed max_queue_total";
     return NULL;
 }
@@ -111,16 +123,39 @@ static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 static void on_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
 {
     sender *from = socket->data;
-    if (size == UV_EOF) {
-        drain(from, LINE_ENDED);
-        close_sender(from, NULL);
-    } else if (size < 0) { /* an unfinished line may have been cut inside a number */
-        close_sender(from, from->pending ? "the connection broke in the middle of a line" : NULL);
+    if (size < 0) {
+        /* A sender that is killed closes cleanly too, perhaps in the middle of a number. */
+        points_submit(&from->sink, from->reader, LINE_STALLED, INT64_MAX);
+        bool cut = line_reader_pending(from->reader) > 0;
+        from->service->host->stats.refused[RPC_BAD_LINE] += cut;
+        close_sender(from,
+                     cut ? "the last line has no newline, so it may be cut off, and is skipped"
+                         : NULL);
     } else if (size > 0) {
         const char *cause = take(from, buffer->base, (size_t)size);
         if (cause)
             close_sender(from, cause);
     }
+}
+
+static void on_catch_up(uv_idle_t *idle)
+{
+    uv_idle_stop(idle);
+    for (sender *from = ((line_in *)idle->data)->senders; from; from = from->next)
+        if (from->behind)
+            drain(from, LINE_FLOWING);
+}
+
+static void set_reading(sender *from)
+{
+    line_in *self = from->service;
+    bool paused = server_paused(self->host);
+    if (from->behind || paused)
+        uv_read_stop((uv_stream_t *)&from->socket);
+    else
+        uv_read_start((uv_stream_t *)&from->socket, on_alloc, on_read);
+    if (from->behind && !paused && !hub_failure(self->host->hub))
+        uv_idle_start(&self->catch_up, on_catch_up);
 }
 
 static void on_accept(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
@@ -136,6 +171,7 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
     sender *from = memory_new(1, sizeof *from);
     points_init(&from->sink, self->host);
     from->sink.refused = on_refused;
+    from->sink.guess_unit = true;
     from->service = self;
     from->reader = line_reader_new(1);
     listener_format(peer, peer_size, from->peer);
@@ -149,18 +185,15 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
         return;
     }
     uv_tcp_keepalive(&from->socket, 1, KEEPALIVE_SECONDS);
-    if (!server_paused(self->host))
-        uv_read_start((uv_stream_t *)&from->socket, on_alloc, on_read);
+    set_reading(from);
 }
 
 static void on_pressure(void *context, bool paused)
 {
+    (void)paused;
     for (sender *from = ((line_in *)context)->senders; from; from = from->next) {
         from->line_began = clock_steady();
-        if (paused)
-            uv_read_stop((uv_stream_t *)&from->socket);
-        else
-            uv_read_start((uv_stream_t *)&from->socket, on_alloc, on_read);
+        set_reading(from);
     }
 }
 
@@ -171,7 +204,9 @@ static void on_sweep(uv_timer_t *timer)
     for (sender *from = self->senders, *next; from && !server_paused(self->host); from = next) {
         next = from->next;
         int64_t waited = from->pending ? now - from->line_began : 0;
-        if (line_reader_in_string(from->reader) && waited > STRING_PATIENCE)
+        if (from->behind)
+            set_reading(from);
+        else if (line_reader_in_string(from->reader) && waited > STRING_PATIENCE)
             drain(from, LINE_STALLED);
         else if (waited > self->host->config->frame_timeout)
             close_sender(from, "a line had no end within frame_timeout");
@@ -198,7 +233,8 @@ static bool start(server *host, void **state, filterd_error *error)
     self->hooks = (server_hooks){.context = self, .pressure = on_pressure};
     server_attach(host, &self->hooks);
     uv_timer_init(host->loop, &self->sweep);
-    self->sweep.data = self;
+    uv_idle_init(host->loop, &self->catch_up);
+    self->sweep.data = self->catch_up.data = self;
     uv_timer_start(&self->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
     return true;
 }
@@ -206,12 +242,11 @@ static bool start(server *host, void **state, filterd_error *error)
 /* The sender believes that what the kernel took has been delivered. */
 static void take_the_rest(sender *from)
 {
+    drain(from, LINE_FLOWING);
     uv_os_fd_t fd = -1;
     uv_fileno((uv_handle_t *)&from->socket, &fd);
     for (int i = 0; i < DRAIN_READS; i++) {
         ssize_t size = read(fd, from->service->buffer, READ_SIZE);
-        if (size == 0)
-            drain(from, LINE_ENDED);
         if (size <= 0 || take(from, from->service->buffer, (size_t)size))
             return;
     }
@@ -220,6 +255,7 @@ static void take_the_rest(sender *from)
 static void stop(void *state)
 {
     line_in *self = state;
+    self->stopping = true;
     listener_close(self->port);
     server_detach(self->host, &self->hooks);
     for (sender *from = self->senders, *next; from; from = next) {
@@ -228,6 +264,7 @@ static void stop(void *state)
         close_sender(from, NULL);
     }
     uv_timer_stop(&self->sweep);
+    uv_idle_stop(&self->catch_up);
 }
 
 const server_service line_tcp_input = {.start = start, .stop = stop, .free = free};

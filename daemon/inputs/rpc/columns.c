@@ -4,6 +4,7 @@
 #include "proto/rpc/pack.h"
 
 #define MAX_SPELLED_OUT 4096
+#define MAX_LOOKED_UP 16384 /* names that are looked up all at once, which takes a millisecond */
 
 /* The params of `ticks`. A NULL column was left out. */
 typedef struct {
@@ -16,7 +17,7 @@ typedef struct {
 } columns;
 
 /* Counts the outcomes of `ticks` as a request. */
-typedef struct {
+typedef struct tally {
     hub_sender sender;
     reply *reply;
     size_t count, duplicate, refused, wanted;
@@ -104,9 +105,10 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
                         "[source, ids]");
     if (out->count == SIZE_MAX) {
         msgpack_object_str name = out->streams.ptr->via.str;
-        const hub_model *model = hub_model_of(streams, name.ptr, name.size, error);
-        if (!model)
-            return RPC_UNKNOWN_MODEL;
+        hub_model *model;
+        code = hub_model_of(streams, name.ptr, name.size, &model, error);
+        if (code)
+            return code;
         if (doubles % model->info->fields)
             return rpc_fail(error, RPC_BAD_VALUES, "%zu values do not make ticks of %zu fields",
                             doubles, model->info->fields);
@@ -161,24 +163,38 @@ static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream
     tick->id = id;
 }
 
-static void submit_columns(connection *client, columns in, hub_sender *sender)
+/* Goes on from the client's `submitted`. False if its share of the turn ends first. */
+static bool submit_columns(connection *client, columns in, hub_sender *sender)
 {
+    server *host = client->port->host;
     in.tagged = sender != &client->sender; /* a notification's errors have no index */
-    hub_stream *const *known = look_up(client->port, in.streams);
+    hub_stream *const *known =
+        in.streams.size <= MAX_LOOKED_UP ? look_up(client->port, in.streams) : NULL;
     stream_id ids[HUB_MOST_TICKS];
     hub_tick ticks[HUB_MOST_TICKS];
     for (size_t i = 0; i < HUB_MOST_TICKS && i < in.count; i++)
-        ticks[i] = (hub_tick){.t = RPC_NOW, .value_count = in.fields, .sender = sender};
-    for (size_t first = 0; first < in.count; first += HUB_MOST_TICKS) {
-        size_t count = in.count - first < HUB_MOST_TICKS ? in.count - first : HUB_MOST_TICKS;
+        ticks[i] = (hub_tick){.t = RPC_NOW, .value_count = (uint32_t)in.fields, .sender = sender};
+    /* Unpacking a long frame again for each slice may have used up the port's deadline. */
+    int64_t deadline = clock_steady() + SERVER_SLICE;
+    for (size_t first = client->submitted, most; first < in.count; first += most) {
+        if (first > client->submitted && clock_steady() > deadline) {
+            client->submitted = first;
+            return false;
+        }
+        most = hub_ticks_per_call(host->hub);
+        size_t count = in.count - first < most ? in.count - first : most;
         for (size_t i = 0; i < count; i++) {
             read_tick(&in, first + i, &ticks[i], &ids[i]);
             ticks[i].known = known ? known[stream_at(&in, first + i)] : NULL;
             if (ticks[i].known)
                 hub_stream_prefetch(ticks[i].known);
         }
-        server_submit(client->port->host, ticks, count);
+        if (!known)
+            hub_look_up(host->hub, ticks, count);
+        server_submit(host, ticks, count);
     }
+    client->submitted = 0;
+    return true;
 }
 
 static void on_tally_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
@@ -202,15 +218,33 @@ static void on_tally_settled(void *context, rpc_code code, const char *cause, ui
     free(counts);
 }
 
-static void answer_ticks(connection *client, const rpc_message *message, columns *in, size_t wanted)
+static bool answer_ticks(connection *client, const rpc_message *message, columns in, size_t wanted)
 {
     server *host = client->port->host;
-    tally *counts = memory_new(1, sizeof *counts);
-    *counts = (tally){.sender.done = on_tallied, .count = in->count, .wanted = wanted};
-    submit_columns(client, *in, &counts->sender);
+    if (!client->tally) {
+        client->tally = memory_new(1, sizeof(tally));
+        *client->tally =
+            (tally){{on_tallied, client->sender.held}, .count = in.count, .wanted = wanted};
+    }
+    tally *counts = client->tally;
+    if (!submit_columns(client, in, &counts->sender))
+        return false;
+    client->tally = NULL;
     hub_flush(host->hub);
     counts->reply = replies_defer(client, message, REPLY_SMALL);
     host->backend.settle(&host->backend, NULL, 0, on_tally_settled, counts);
+    return true;
+}
+
+void ticks_abandon(connection *client)
+{
+    if (!client->tally)
+        return;
+    backend *store = &client->port->host->backend;
+    store->forget(store, &client->tally->sender);
+    filterd_bytes_free(&client->tally->errors);
+    free(client->tally);
+    client->tally = NULL;
 }
 
 bool ticks_call_packed(connection *client, const rpc_message *message)
@@ -220,16 +254,20 @@ bool ticks_call_packed(connection *client, const rpc_message *message)
     filterd_error error;
     int64_t wanted = RPC_TICKS_ERRORS;
     const msgpack_object *errors = unpack_param(message->params, 5);
-    rpc_code code = read_columns(streams, message->params, &in, &error);
+    /* A sender that is held resends much at each try, so its whole frame gets a single error. */
+    rpc_code code = client->held && !client->submitted
+                        ? rpc_fail(&error, client->held, HUB_HELD_CAUSE)
+                        : read_columns(streams, message->params, &in, &error);
     if (!code && errors && (!unpack_int(errors, &wanted) || wanted < 0 || wanted > MAX_SPELLED_OUT))
         code = rpc_fail(&error, RPC_BAD_PARAMS, "errors is a count from 0 to %d", MAX_SPELLED_OUT);
-    if (code) {
-        hub_flush(streams);
-        replies_answer_now(client, message, code, error.message, NULL);
-    } else if (message->kind == RPC_REQUEST) {
-        answer_ticks(client, message, &in, (size_t)wanted);
-    } else {
-        submit_columns(client, in, ticks_sender(client));
-    }
+    if (!code)
+        return message->kind == RPC_REQUEST ? answer_ticks(client, message, in, (size_t)wanted)
+                                            : submit_columns(client, in, ticks_sender(client));
+    hub_flush(streams);
+    ticks_abandon(client);
+    client->submitted = 0;
+    if (client->sender.held && rpc_code_may_pass(code))
+        client->held = code;
+    replies_answer_now(client, message, code, error.message, NULL);
     return true;
 }

@@ -98,9 +98,10 @@ static rpc_code read_named(hub *streams, msgpack_object_map map, hub_tick *tick,
 {
     if (!names_check_stream(tick->stream, tick->stream_size, error))
         return RPC_BAD_NAME;
-    const hub_model *model = hub_model_of(streams, tick->stream, tick->stream_size, error);
-    if (!model)
-        return RPC_UNKNOWN_MODEL;
+    hub_model *model;
+    rpc_code code = hub_model_of(streams, tick->stream, tick->stream_size, &model, error);
+    if (code)
+        return code;
     tick->value_count = model->info->fields;
     for (size_t i = 0; i < tick->value_count; i++)
         values[i] = NAN;
@@ -192,7 +193,8 @@ static void submit_remote(connection *client, const rpc_message *message, hub_ti
 {
     server *host = client->port->host;
     remote_request *self = memory_new(1, sizeof *self);
-    *self = (remote_request){{on_remote_outcome}, replies_defer(client, message, REPLY_SMALL)};
+    *self = (remote_request){{on_remote_outcome, client->sender.held},
+                             replies_defer(client, message, REPLY_SMALL)};
     tick->sender = &self->sender;
     server_submit(host, tick, 1);
     if (self->reply)
@@ -230,9 +232,9 @@ size_t ticks_take_plain(connection *client, const uint8_t *data, size_t size)
     rpc_plain_tick read[HUB_MOST_TICKS];
     stream_id ids[HUB_MOST_TICKS];
     hub_tick ticks[HUB_MOST_TICKS];
-    size_t used = 0, count = 0;
+    size_t used = 0, count = 0, most = hub_ticks_per_call(client->port->host->hub);
     for (size_t taken;
-         count < HUB_MOST_TICKS && (taken = rpc_tick_read(data + used, size - used, &read[count]));
+         count < most && (taken = rpc_tick_read(data + used, size - used, &read[count]));
          used += taken, count++) {
         const rpc_plain_tick *next = &read[count];
         if (next->source)
@@ -248,4 +250,16 @@ size_t ticks_take_plain(connection *client, const uint8_t *data, size_t size)
     hub_look_up(client->port->host->hub, ticks, count);
     server_submit(client->port->host, ticks, count);
     return used;
+}
+
+bool ticks_call_resume(connection *client, const rpc_message *message)
+{
+    hub_flush(client->port->host->hub);
+    client->sender.held = &client->held;
+    client->held = RPC_OK;
+    filterd_bytes result = {0};
+    pack_bool(&result, true);
+    replies_answer_now(client, message, RPC_OK, NULL, &result);
+    filterd_bytes_free(&result);
+    return true;
 }

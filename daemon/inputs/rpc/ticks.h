@@ -1,10 +1,14 @@
-/* The methods tick, in ticks.c, and ticks, in columns.c. */
+/* The methods tick and resume, in ticks.c, and ticks, in columns.c. */
 #pragma once
 
 #include "daemon/rpc/replies.h"
 
 bool ticks_call_one(connection *client, const rpc_message *message);
 bool ticks_call_packed(connection *client, const rpc_message *message);
+bool ticks_call_resume(connection *client, const rpc_message *message);
+
+/* Gives up a frame of ticks that has had to stop halfway. */
+void ticks_abandon(connection *client);
 
 /* Takes some whole tick notifications without unpacking them. Returns the bytes used. */
 size_t ticks_take_plain(connection *client, const uint8_t *data, size_t size);

@@ -24,8 +24,17 @@ typedef enum {
     OUT_CLOSING
 } out_phase;
 
+/* The keys of the last version that was seen of one model. */
+typedef struct {
+    char hash[FILTERD_HASH_SIZE];
+    line_template *keys;
+    UT_hash_handle hh;
+    char name[];
+} known_model;
+
 typedef struct {
     server *host;
+    known_model *models;
     server_hooks hooks;
     pubsub_subscription *subscription;
     char *address;
@@ -56,13 +65,32 @@ static size_t backlog(const line_out *self)
     return self->sending.size - self->sent + self->queued.size;
 }
 
+static const line_template *keys_of(line_out *self, const hub_update *update)
+{
+    size_t size = strcspn(update->stream, ".");
+    known_model *known;
+    HASH_FIND(hh, self->models, update->stream, size, known);
+    if (!known) {
+        known = memory_new(1, sizeof *known + size);
+        memcpy(known->name, update->stream, size);
+        HASH_ADD(hh, self->models, name, size, known);
+    }
+    const filterd_model_info *info = filterd_model_describe(update->model);
+    if (strcmp(known->hash, info->hash) != 0) {
+        if (known->keys)
+            line_template_free(known->keys);
+        known->keys = line_template_new(info);
+        memcpy(known->hash, info->hash, sizeof known->hash);
+    }
+    return known->keys;
+}
+
 static void on_estimate(void *context, const hub_update *update)
 {
     line_out *self = context;
     size_t before = self->queued.size;
     if (backlog(self) < self->host->config->max_queue) {
-        line_write_estimate(&self->queued, filterd_model_describe(update->model), update->stream,
-                            update->estimate);
+        line_write_estimate(&self->queued, keys_of(self, update), update->stream, update->estimate);
         if (!self->queued.failed) {
             self->host->stats.sent++;
             return;
@@ -221,6 +249,13 @@ static void free_output(void *state)
     uv_freeaddrinfo(self->found);
     filterd_bytes_free(&self->sending);
     filterd_bytes_free(&self->queued);
+    known_model *known = self->models;
+    HASH_CLEAR(hh, self->models);
+    for (known_model *next; known; known = next) {
+        next = known->hh.next;
+        line_template_free(known->keys);
+        free(known);
+    }
     free(self->address);
     free(self);
 }

@@ -43,7 +43,7 @@ static outcome replay(const sample *data, uint64_t from)
     while (result.status == JOURNAL_OK);
     result.end = history->reader.position;
     for (const named_stream *at = stream_replay_streams(history->replay); at; at = at->next)
-        named_stream_save(at, &result.states);
+        named_stream_save(at, 0, &result.states);
     journal_history_close(history);
     return result;
 }
@@ -232,7 +232,7 @@ START_TEST(a_later_format_is_refused_and_left_alone)
     ck_assert(journal_write_at(fd, header, sizeof header, 0));
 
     outcome result = replay(&data, JOURNAL_LATEST);
-    ck_assert(result.status == JOURNAL_FAILED && strstr(result.error.message, "has format 2"));
+    ck_assert(result.status == JOURNAL_FAILED && strstr(result.error.message, "has format 3"));
     journal_audit repair = {.dir = data.dir, .mode = JOURNAL_AUDIT_REPAIR};
     ck_assert(!journal_audit_run(&repair, &result.error) && repair.problems == 0);
     close(fd);

@@ -60,13 +60,13 @@ START_TEST(each_block_names_its_streams_anew)
     journal_encoder encoder = {0};
     journal_mark a = {0}, b = {0};
     journal_encoder_begin(&encoder);
-    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET);
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET, 0);
     journal_encoder_begin(&encoder);
     ck_assert(journal_encoder_is_empty(&encoder));
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &ONE}, STREAM_RESET);
-    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET);
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_NAMED);
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_REMOVAL);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &ONE}, STREAM_RESET, 0);
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET, 0);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_NAMED, 0);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_REMOVAL, 0);
 
     journal_decoder decoder = decoder_of(&encoder);
     ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 0).hash, ONE.hash);

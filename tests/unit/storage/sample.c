@@ -48,9 +48,9 @@ static void switch_model(live *run, const filterd_model *model)
     filterd_model_release(run->model);
     run->model = model;
     for (size_t i = 0; i < STREAMS; i++) {
-        ck_assert(named_stream_switch(run->streams[i], model));
+        ck_assert(named_stream_switch(run->streams[i], model, 0));
         journal_subject subject = subject_of(run, i);
-        journal_encode_change(&run->encoder, &subject, STREAM_NAMED);
+        journal_encode_change(&run->encoder, &subject, STREAM_NAMED, 0);
     }
 }
 
@@ -99,7 +99,7 @@ sample sample_write(bool with_checkpoint)
     live run = {.model = store_model(self.dir, 1), .table = stream_table_new(0)};
     memcpy(self.hash, filterd_model_describe(run.model)->hash, sizeof self.hash);
     for (size_t i = 0; i < STREAMS; i++)
-        run.streams[i] = stream_table_add(run.table, &run.list, NAMES[i], 3, run.model);
+        run.streams[i] = stream_table_add(run.table, &run.list, NAMES[i], 3, run.model, 0);
 
     filterd_bytes slice = {0};
     for (size_t block = 1; block <= SAMPLE_BLOCKS; block++) {
@@ -109,14 +109,14 @@ sample sample_write(bool with_checkpoint)
         if (block == 5) {
             journal_subject subject = subject_of(&run, 1);
             filterd_stream_reset(run.streams[1]->state);
-            journal_encode_change(&run.encoder, &subject, STREAM_RESET);
+            journal_encode_change(&run.encoder, &subject, STREAM_RESET, 0);
         }
         run_ticks(&run);
         self.ends[block] = write_block(fd, self.ends[block - 1], &run.encoder.bytes);
         for (size_t i = 0; i < STREAMS; i++)
-            named_stream_save(run.streams[i], &self.states[block]);
+            named_stream_save(run.streams[i], 0, &self.states[block]);
         if (block == 2 || block == 4)
-            journal_slice_add(&slice, run.streams[block / 4], self.ends[block]);
+            journal_slice_add(&slice, run.streams[block / 4], self.ends[block], 0);
     }
     if (with_checkpoint)
         write_checkpoint(&self, &slice);
