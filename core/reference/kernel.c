@@ -21,9 +21,9 @@
 #define LOG_2PI 1.8378770664093454836
 
 /* A factored variance may fall this far within a tick, which costs its root 24 of its 53 bits. Q is
- * not found as a factor, so it loses as much when it falls by the root of this. */
+ * not found as a factor, and every bit that it falls costs one. */
 #define DEEPEST_FALL 0x1p48
-#define DEEPEST_FALL_OF_Q 0x1p24
+#define DEEPEST_FALL_OF_Q 0x1p20
 
 /* The most by which doublings may multiply a step's roundings. */
 #define MOST_STRETCH 0x1p22

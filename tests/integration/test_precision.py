@@ -15,9 +15,8 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("FILTERD_DRAWS", 1500 if LONG el
 
 
 def short(values):
-    """With 20 bits, so that products and sums of a few are exact and singular stays singular."""
-    mantissa, exponent = np.frexp(values)
-    return np.ldexp(np.round(mantissa * 2**20), exponent - 20)
+    """On a coarse grid, so that sums of products are exact and singular stays singular."""
+    return np.round(values * 2**18) / 2**18
 
 
 def draw_drift(rng, n):
@@ -121,23 +120,26 @@ class Draw:
         return y
 
 
-def assert_close(found, mean, cov, slack, what):
+def assert_close(found, mean, cov, slack, what, source=0):
+    """A mean is also right within 1e-9 of itself, or of the `source` that it was made from."""
     n = len(found["mean"])
     mean, cov = mean[:n], cov[:n, :n]
     found_mean, found_cov = (np.array(found[part], dtype=float) for part in ("mean", "cov"))
     sd = np.sqrt(np.abs(np.diag(cov))) + 1e-70
     assert (np.isnan(found_mean) == np.isnan(mean)).all(), what
-    assert not (abs(found_mean - mean) > TOLERANCE * slack * sd + 1e-9 * abs(mean)).any(), what
+    size = abs(mean) + abs(np.nan_to_num(source))
+    assert not (abs(found_mean - mean) > TOLERANCE * slack * sd + 1e-9 * size).any(), what
     assert not (abs(found_cov - cov) > TOLERANCE * np.outer(sd, sd)).any(), what
 
 
 def check(client, name, draw):
-    t, slack = 0, 1
+    t, slack, filtered = 0, 1, []
     for k, gap in enumerate(draw.gaps):
         t += gap
         y = draw.readings()
         mean, cov, nis, loglik = draw.exact.tick(gap / SECOND, y)
         found = client.call("tick", name, t, y.tolist())
+        filtered.append(mean[:draw.n])
         assert set(found["flags"]) <= {"diffuse"}, k
         # A gain that is right to six digits moves the mean by as much of the innovation.
         slack = max(slack, np.sqrt(np.nan_to_num(nis)))
@@ -151,7 +153,7 @@ def check(client, name, draw):
     assert_close(found["reference"]["y"], *reading, slack, "forecast of y")
     smoothed = client.call("smooth", name, 100)
     for k, (found, law) in enumerate(zip(smoothed, draw.exact.smooth(), strict=True)):
-        assert_close(found["reference"], *law[:2], slack, f"smoother {k}")
+        assert_close(found["reference"], *law[:2], slack, f"smoother {k}", filtered[k])
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[i:i + 100] for i in range(0, len(SEEDS), 100)], ids=str)
