@@ -281,7 +281,7 @@ void careful_update(reference_work *work, filter_block *block)
     if (has_infinity(lanes_innovation_at(sys), work->result))
         filter_refuse(block, 0, TOO_LARGE, true);
     else if (law->rank || has_infinity(system_law_size(sys->n), work->rounded) ||
-             (law->thin > SPILL_BEYOND && law->sharpness > SPILL_BEYOND))
+             (law->thin > SPILL_BEYOND && (law->sharpness > SPILL_BEYOND || law->noiseless)))
         spill(work, block);
 }
 

@@ -276,19 +276,17 @@ LANE_INLINE void update_sized(size_t n, reference_lanes *lanes)
         rebase(n, lanes, g);
 }
 
-/* Where one of these readings is so much more precise than its terms that their roundings show. One
- * without noise is measured by its predicted variance. */
-static lane_mask resolves(const reference_lanes *lanes, size_t g, const lane *H, const lane *R,
+/* Where one of these readings is so much more precise than its terms that their roundings show. */
+static lane_mask resolves(const reference_lanes *lanes, const lane *H, const lane *R,
                           const lane *peak)
 {
     size_t n = lanes->sys->n, m = lanes->sys->channels;
     lane_mask sharp = {0};
     for (size_t j = 0; j < m; j++) {
-        lane terms = lane_of(0), r = R[j * m + j];
+        lane terms = lane_of(0);
         for (size_t i = 0; i < n; i++)
             terms += H[j * n + i] * H[j * n + i] * peak[i];
-        lane least = lane_select(r > 0, r, GROUP(spread)[j]);
-        sharp |= (terms > DEEPEST_FALL * least) & (least > 0);
+        sharp |= terms > DEEPEST_FALL * R[j * m + j];
     }
     return sharp;
 }
@@ -338,8 +336,8 @@ static __attribute__((noinline)) lane_mask is_imprecise(const reference_lanes *l
     if (__builtin_expect(!lane_any(thin), true))
         return lost;
     const lane *given = GROUP(coefficients);
-    return lost | (thin & (resolves(lanes, g, given + sys->H, given + sys->R, peak) |
-                           resolves(lanes, g, GROUP(row_h), GROUP(row_noise), peak)));
+    return lost | (thin & (resolves(lanes, given + sys->H, given + sys->R, peak) |
+                           resolves(lanes, GROUP(row_h), GROUP(row_noise), peak)));
 }
 
 /* A cheap test that passes whenever is_imprecise would, and seldom otherwise. */

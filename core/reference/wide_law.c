@@ -321,6 +321,7 @@ static sight look(wide_law *law, const wide *h, const wide *z, const wide *r, lo
 
     bool exact = least == -WIDE_BEYOND;
     note_sharpness(law, at.terms, least);
+    law->noiseless |= !wide_sign(r);
     look_at_columns(law, h, exact, &at);
     if (at.pivot < law->rank)
         at.reading.kind = READING_DIFFUSE;

@@ -35,7 +35,8 @@ typedef struct {
     long sharpness; /* of that, the most by which a reading is more precise than its terms */
     long
         slack; /* of that, what is known to be real rather than the rounding of a model's numbers */
-    bool exact; /* readings may have no noise, so what they nearly fix is taken as fixed */
+    bool noiseless; /* it has met a reading without noise of its own, which is sharper still */
+    bool exact;     /* readings may have no noise, so what they nearly fix is taken as fixed */
 } wide_law;
 
 /* From a mean and packed factor, and rank columns of A. */
