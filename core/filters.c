@@ -2,7 +2,13 @@
 
 #include "core/base/memory.h"
 #include "core/model/compiled.h"
+#include "core/nonlinear/nonlinear.h"
 #include "core/reference/reference.h"
+
+static bool solved_exactly(const filterd_model *model)
+{
+    return model->info.exact && !model->particles;
+}
 
 static bool any_system(const filterd_model *model)
 {
@@ -14,7 +20,8 @@ static const struct {
     bool (*suits)(const filterd_model *model);
     filter *(*make)(filterd_model *model, filterd_error *error);
 } references[] = {
-    {any_system, reference_new},
+    {solved_exactly, reference_new},
+    {any_system, nonlinear_new},
 };
 
 filterd_model *filterd_model_new(const filterd_spec *spec, const filterd_model_options *options,

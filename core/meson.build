@@ -11,7 +11,7 @@ core_deps = [
   dependency('nlopt'),
 ]
 
-foreach topic : ['base', 'linalg', 'model', 'path', 'reference', 'engine', 'streams', 'simulate', 'nn',
+foreach topic : ['base', 'linalg', 'model', 'path', 'reference', 'nonlinear', 'engine', 'streams', 'simulate', 'nn',
                  'filterformer', 'learn', 'variational', 'fit']
   subdir(topic)
 endforeach

@@ -65,3 +65,8 @@ void score_engine(const scoreboard *board, filterd_engine_kind kind, engine_scor
 /* For states: least squares on the latest readings, with one covariance for all ticks. For
  * readings: the one before, likewise. Both are fitted to the very ticks that are scored. */
 void score_baseline(const scoreboard *board, engine_score *out);
+
+/* Runs a bootstrap particle filter of the board's model over the streams that the board has seen,
+ * and scores it on their true states. */
+bool score_particles(const scoreboard *board, size_t particles, const filterd_series *series,
+                     size_t count, size_t skip, engine_score *out, filterd_error *error);

@@ -194,3 +194,16 @@ void belief_add_noise(rng *random, size_t n, const double *ud, double *x)
             x[i] += ud[packed_at(i, j)] * draw;
     }
 }
+
+void belief_shift_variances(size_t n, const double *cov, const double *h, double v, double *added)
+{
+    double seen = 0;
+    for (size_t i = 0; i < n; i++)
+        seen += h[i] * h[i] * cov[i * n + i];
+    for (size_t i = 0; i < n; i++) {
+        bool shared = h[i] != 0 || ud_dot(n, cov + i * n, h) != 0;
+        added[i] = seen > 0 && shared ? v * v / seen * cov[i * n + i]
+                   : h[i] != 0        ? (v / h[i]) * (v / h[i])
+                                      : 0;
+    }
+}

@@ -48,3 +48,9 @@ void belief_project(const belief *b, size_t rows, const double *H, double *mean,
 
 /* x += a draw of N(0, U D U'), for a packed factor. */
 void belief_add_noise(rng *random, size_t n, const double *ud, double *x);
+
+/* For a reading h'Z that lies v from its prediction, the independent noise that makes v about one
+ * deviation: for each entry that the reading is correlated with, in proportion to its variance.
+ * Being independent, it lets a level jump without kicking its slope, yet leaves the slope free to
+ * be learned again. cov is n x n. */
+void belief_shift_variances(size_t n, const double *cov, const double *h, double v, double *added);

@@ -15,6 +15,15 @@
 #include <stdint.h>
 #include <string.h>
 
+/* What a kernel defines LANES as, to fill its instruction set's widest register. */
+#if defined(__AVX512F__)
+#define LANES_NATIVE 8
+#elif defined(__AVX2__)
+#define LANES_NATIVE 4
+#else
+#define LANES_NATIVE 2
+#endif
+
 #ifndef LANES
 #define LANES 1
 #endif
@@ -81,6 +90,18 @@ LANE_INLINE lane_mask lane_not(lane_mask mask)
 }
 #endif
 
+LANE_INLINE double lane_sum(lane x)
+{
+    double each[LANES];
+    memcpy(each, &x, sizeof x);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+#pragma GCC unroll 4
+        for (int i = 0; i < half; i++)
+            each[i] += each[i + half];
+    return each[0];
+}
+
 LANE_INLINE lane lane_of(double value)
 {
     return value - (lane){0};
@@ -145,18 +166,45 @@ LANE_INLINE lane lane_log(lane x, lane power)
     return exponent * M_LN2 + 2 * s * (even + s2 * odd);
 }
 
-/* exp(x) - 1 for |x| < 700, as 2^k (exp(r) - 1) + 2^k - 1 with |r| <= log(2) / 2. */
-LANE_INLINE lane lane_expm1(lane x)
+/* For |x| < 709, splits exp(x) into 2^k exp(r) with |r| <= log(2) / 2. Returns exp(r) - 1. */
+LANE_INLINE lane lane_exp_parts(lane x, lane *scale)
 {
     const double round = 0x1.8p52 + 1023; /* adding it leaves k's exponent in the lowest bits */
     const double ln2_high = 0x1.62e42fee00000p-1, ln2_low = 0x1.a39ef35793c76p-33;
     lane biased = x * M_LOG2E + round, k = biased - round;
-    lane scale = lane_from_bits(lane_to_bits(biased) << 52);
+    *scale = lane_from_bits(lane_to_bits(biased) << 52);
     lane r = x - k * ln2_high - k * ln2_low, r2 = r * r, r4 = r2 * r2;
     lane low = 1. / 2 + r * (1. / 6) + r2 * (1. / 24 + r * (1. / 120));
     lane middle = 1. / 720 + r * (1. / 5040) + r2 * (1. / 40320 + r * (1. / 362880));
     lane high = 1. / 3628800 + r * (1. / 39916800) + r2 * (1. / 479001600 + r * (1. / 6227020800));
-    return scale * (r + r2 * (low + r4 * (middle + r4 * high))) + (scale - 1);
+    return r + r2 * (low + r4 * (middle + r4 * high));
+}
+
+/* exp(x) - 1 for |x| < 700. */
+LANE_INLINE lane lane_expm1(lane x)
+{
+    lane scale, rest = lane_exp_parts(x, &scale);
+    return scale * rest + (scale - 1);
+}
+
+/* Results within a few powers of two of the smallest or largest double become 0 or infinite. */
+LANE_INLINE lane lane_exp(lane x)
+{
+    const double reach = 708;
+    lane scale, rest = lane_exp_parts(x, &scale);
+    return lane_select(lane_abs(x) > reach, lane_where(x > 0, lane_of(INFINITY)),
+                       scale * rest + scale);
+}
+
+LANE_INLINE lane lane_sqrt(lane x)
+{
+    double each[LANES];
+    memcpy(each, &x, sizeof x);
+#pragma omp simd
+    for (int i = 0; i < LANES; i++)
+        each[i] = sqrt(each[i]);
+    memcpy(&x, each, sizeof x);
+    return x;
 }
 
 LANE_INLINE lane lane_tanh(lane x)

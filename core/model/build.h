@@ -38,8 +38,14 @@ bool names_compile(const model_build *build, model_scope scope, filterd_text tex
 /* Channels, features, inputs, outputs and alarms. */
 bool observed_compile(const model_build *build);
 
+/* The least value that a formula of parameters has for any stream, or NaN if one is not finite. */
+double observed_least(const model_build *build, const formula *f);
+
 /* The sections that the reference filter runs on, if the model has them. */
 bool equations_compile(const model_build *build);
+
+/* `tails` and `angles`, after the equations. */
+bool terms_compile(const model_build *build);
 
 /* A hash of what shapes the reference's answers. */
 uint64_t fingerprint_of(const filterd_model *model);

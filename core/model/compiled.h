@@ -7,6 +7,7 @@
 #include "core/model/filter.h"
 #include "core/model/formula.h"
 #include "core/model/system.h"
+#include "core/model/terms.h"
 
 /* Formulas read one array of variables. After these come the path (inputs, channels, features and
  * own parameters, as a stream keeps them), the state's mean, and a tick's fields. */
@@ -41,7 +42,7 @@ typedef struct {
         size_t coefficient, formula;
     } * entries;
     size_t slot_count;
-    size_t *slots;   /* that the formulas read, each once */
+    size_t *slots;   /* that the formulas and the section's terms read, each once; no state */
     bool reads_past; /* a channel or a feature */
 } model_stage;
 
@@ -82,6 +83,8 @@ struct filterd_model {
 
     reference_system system;
     model_stage stages[STAGES];
+    model_terms terms;
+    size_t particles; /* of the options */
     bool constant_prior, diffuse_prior;
     belief prior; /* if constant */
 
@@ -92,3 +95,6 @@ struct filterd_model {
 /* All of filterd_model_new but for the reference filter. */
 filterd_model *model_compile(const filterd_spec *spec, const filterd_model_options *options,
                              filterd_error *error);
+
+/* The states that the terms among `count` coefficients from `first` on read: bit i is state i. */
+uint64_t terms_states_read(const filterd_model *model, size_t first, size_t count);

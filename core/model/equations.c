@@ -2,10 +2,19 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/model/affine.h"
 #include "core/model/build.h"
+
+/* A mean is followed by its slope in the state, as c is by F. */
+typedef enum {
+    ROLE_OTHER,
+    ROLE_MEAN,
+    ROLE_SLOPE
+} block_role;
 
 /* Where a block goes among the coefficients. A vector has no stride. */
 typedef struct {
@@ -14,6 +23,7 @@ typedef struct {
     model_stage_kind stage;
     size_t rows, cols, offset, stride;
     const char *shape; /* in words */
+    block_role role;
 } placement;
 
 static bool check_sections(const model_build *build)
@@ -85,27 +95,64 @@ static void add_to_stage(model_stage *stage, const formula *entry, size_t coeffi
     stage->entries[stage->entry_count++] = (struct model_entry){coefficient, k};
 }
 
+static bool set_coefficient(const model_build *build, const placement *at, filterd_text text,
+                            size_t coefficient, const formula *entry)
+{
+    reference_system *sys = &build->model->system;
+    if (entry->code) {
+        sys->varies[coefficient] = true;
+        add_to_stage(&build->model->stages[at->stage], entry, coefficient);
+        return true;
+    }
+    bool diffuse = at->offset == sys->prior_cov && entry->value == INFINITY &&
+                   (coefficient - at->offset) % (sys->states + 1) == 0;
+    build->model->diffuse_prior |= diffuse;
+    sys->value[coefficient] = entry->value;
+    return diffuse || isfinite(entry->value) ||
+           filterd_fail(build->error, text.line, "%s: `%s` has no finite value", at->name,
+                        text.text);
+}
+
+/* Takes what is linear in the state out of an entry of a mean, as slopes for the row's matrix. */
+static bool take_slopes(const model_build *build, const placement *at, filterd_text text,
+                        formula *entry, formula *slopes)
+{
+    filterd_model *model = build->model;
+    *entry = affine_split(model->pool, entry, model->mean_slot, model->info.states, slopes);
+    for (size_t j = 0; j < model->info.states; j++)
+        if (!isfinite(slopes[j].value))
+            return filterd_fail(build->error, text.line, "%s: `%s` has no finite value", at->name,
+                                text.text);
+    return true;
+}
+
 static bool place_entry(const model_build *build, const placement *at, filterd_text text,
-                        size_t row, size_t col)
+                        size_t row, size_t col, formula *slopes)
 {
     static const model_scope scopes[STAGES] = {SCOPE_COEFFICIENT, SCOPE_STEP, SCOPE_COEFFICIENT,
                                                SCOPE_PRIOR};
-    reference_system *sys = &build->model->system;
+    filterd_model *model = build->model;
+    size_t x = model->info.states;
+    size_t coefficient = at->offset + (at->stride ? row * at->stride + col : row);
     formula entry;
     if (!names_compile(build, scopes[at->stage], text, at->name, &entry))
         return false;
-    size_t coefficient = at->offset + (at->stride ? row * at->stride + col : row);
-    if (entry.code) {
-        sys->varies[coefficient] = true;
-        add_to_stage(&build->model->stages[at->stage], &entry, coefficient);
-        return true;
+    if (at->role == ROLE_MEAN && formula_reads(&entry, model->mean_slot, x) &&
+        !take_slopes(build, at, text, &entry, slopes + row * x))
+        return false;
+    if (at->role == ROLE_SLOPE) {
+        if (formula_reads(&entry, model->mean_slot, x))
+            return filterd_fail(build->error, text.line,
+                                "%s: `%s` reads a state, which only %s may; write the whole "
+                                "product there",
+                                at->name, text.text, at[-1].name);
+        entry = affine_sum(model->pool, &entry, &slopes[row * x + col]);
+        slopes[row * x + col] = (formula){0};
     }
-    bool diffuse = at->offset == sys->prior_cov && row == col && entry.value == INFINITY;
-    build->model->diffuse_prior |= diffuse;
-    sys->value[coefficient] = entry.value;
-    return diffuse || isfinite(entry.value) ||
-           filterd_fail(build->error, text.line, "%s: `%s` has no finite value", at->name,
-                        text.text);
+    if (!formula_reads(&entry, model->mean_slot, x))
+        return set_coefficient(build, at, text, coefficient, &entry);
+    model->terms.items[model->terms.count++] = (model_term){coefficient, entry};
+    return true;
 }
 
 static size_t entries_of(const filterd_block *block)
@@ -116,15 +163,22 @@ static size_t entries_of(const filterd_block *block)
                                                  : block->rows;
 }
 
-static bool place(const model_build *build, const placement *at)
+/* `slopes` is rows x states. A mean fills it, and the next block adds it to its own entries. */
+static bool place(const model_build *build, const placement *at, formula *slopes)
 {
     if (at->block->form != FILTERD_BLOCK_ABSENT && !has_shape(at))
         return fail_shape(build, at);
     bool diagonal = at->block->form == FILTERD_BLOCK_DIAGONAL;
     for (size_t i = 0; at->cols && i < entries_of(at->block); i++)
         if (!place_entry(build, at, at->block->entries[i], diagonal ? i : i / at->cols,
-                         diagonal ? i : i % at->cols))
+                         diagonal ? i : i % at->cols, slopes))
             return false;
+    for (size_t i = 0; at->role == ROLE_SLOPE && i < at->rows * at->cols; i++) {
+        if (slopes[i].code || slopes[i].value != 0)
+            set_coefficient(build, at, (filterd_text){0},
+                            at->offset + i / at->cols * at->stride + i % at->cols, &slopes[i]);
+        slopes[i] = (formula){0};
+    }
     return true;
 }
 
@@ -157,37 +211,49 @@ static bool place_all(const model_build *build, size_t first, size_t second)
     size_t n = sys->n, x = sys->states, m = sys->channels, w = sys->noises;
     const char *per_state = "one for each state", *per_channel = "one for each channel";
     const placement blocks[] = {
-        {&spec->signal.a0, "signal.a0", STAGE_BEFORE, x, 1, sys->c, 0, per_state},
-        {&spec->signal.a1, "signal.a1", STAGE_BEFORE, x, x, sys->F, n, "states x states"},
-        {&spec->signal.b1, "signal.b1", STAGE_BEFORE, x, first, sys->G, w, "states x noises"},
+        {&spec->signal.a0, "signal.a0", STAGE_BEFORE, x, 1, sys->c, 0, per_state, ROLE_MEAN},
+        {&spec->signal.a1, "signal.a1", STAGE_BEFORE, x, x, sys->F, n, "states x states",
+         ROLE_SLOPE},
+        {&spec->signal.b1, "signal.b1", STAGE_BEFORE, x, first, sys->G, w, "states x noises",
+         ROLE_OTHER},
         {&spec->signal.b2, "signal.b2", STAGE_BEFORE, x, second, sys->G + first, w,
-         "states x noises"},
-        {&spec->path.A0, "path.A0", STAGE_BEFORE, m, 1, sys->c + x, 0, per_channel},
-        {&spec->path.A1, "path.A1", STAGE_BEFORE, m, x, sys->F + x * n, n, "channels x states"},
+         "states x noises", ROLE_OTHER},
+        {&spec->path.A0, "path.A0", STAGE_BEFORE, m, 1, sys->c + x, 0, per_channel, ROLE_MEAN},
+        {&spec->path.A1, "path.A1", STAGE_BEFORE, m, x, sys->F + x * n, n, "channels x states",
+         ROLE_SLOPE},
         {&spec->path.B1, "path.B1", STAGE_BEFORE, m, first, sys->G + x * w, w,
-         "channels x the columns of b1"},
+         "channels x the columns of b1", ROLE_OTHER},
         {&spec->path.B2, "path.B2", STAGE_BEFORE, m, second, sys->G + x * w + first, w,
-         "channels x the columns of b2"},
-        {&spec->steps.c, "steps.c", STAGE_STEP, x, 1, sys->c, 0, per_state},
-        {&spec->steps.F, "steps.F", STAGE_STEP, x, x, sys->F, n, "states x states"},
-        {&spec->steps.Q, "steps.Q", STAGE_STEP, x, x, sys->G, n, "states x states"},
-        {&spec->samples.h0, "samples.h0", STAGE_READ, m, 1, sys->h0, 0, per_channel},
-        {&spec->samples.H, "samples.H", STAGE_READ, m, x, sys->H, n, "channels x states"},
-        {&spec->samples.R, "samples.R", STAGE_READ, m, m, sys->R, m, "channels x channels"},
-        {&spec->prior.mean, "prior.mean", STAGE_PRIOR, x, 1, sys->prior_mean, 0, per_state},
-        {&spec->prior.cov, "prior.cov", STAGE_PRIOR, x, x, sys->prior_cov, x, "states x states"},
+         "channels x the columns of b2", ROLE_OTHER},
+        {&spec->steps.c, "steps.c", STAGE_STEP, x, 1, sys->c, 0, per_state, ROLE_MEAN},
+        {&spec->steps.F, "steps.F", STAGE_STEP, x, x, sys->F, n, "states x states", ROLE_SLOPE},
+        {&spec->steps.Q, "steps.Q", STAGE_STEP, x, x, sys->G, n, "states x states", ROLE_OTHER},
+        {&spec->samples.h0, "samples.h0", STAGE_READ, m, 1, sys->h0, 0, per_channel, ROLE_MEAN},
+        {&spec->samples.H, "samples.H", STAGE_READ, m, x, sys->H, n, "channels x states",
+         ROLE_SLOPE},
+        {&spec->samples.R, "samples.R", STAGE_READ, m, m, sys->R, m, "channels x channels",
+         ROLE_OTHER},
+        {&spec->prior.mean, "prior.mean", STAGE_PRIOR, x, 1, sys->prior_mean, 0, per_state,
+         ROLE_OTHER},
+        {&spec->prior.cov, "prior.cov", STAGE_PRIOR, x, x, sys->prior_cov, x, "states x states",
+         ROLE_OTHER},
     };
-    size_t room[STAGES] = {0};
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        room[blocks[i].stage] += entries_of(blocks[i].block);
+    size_t room[STAGES] = {0}, entries = 0;
+    for (const placement *at = blocks; at < blocks + COUNT_OF(blocks); at++) {
+        entries += entries_of(at->block);
+        room[at->stage] += entries_of(at->block) * (at->role == ROLE_MEAN ? 1 + x : 1);
+    }
+    model->terms.items = arena_alloc(model->pool, entries, sizeof(model_term));
     for (size_t k = 0; k < STAGES; k++) {
         model->stages[k].formulas = arena_alloc(model->pool, room[k], sizeof(formula));
         model->stages[k].entries = arena_alloc(model->pool, room[k], sizeof(struct model_entry));
     }
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        if (!place(build, &blocks[i]))
-            return false;
-    return true;
+    formula *slopes = memory_new((x > m ? x : m) * x, sizeof *slopes);
+    bool placed = true;
+    for (size_t i = 0; placed && i < COUNT_OF(blocks); i++)
+        placed = place(build, &blocks[i], slopes);
+    free(slopes);
+    return placed;
 }
 
 /* Covariances that vary are checked at each tick instead. */
@@ -195,7 +261,8 @@ static bool check_covariance(const model_build *build, const filterd_block *bloc
                              size_t offset, size_t size)
 {
     const reference_system *sys = &build->model->system;
-    if (system_varies(sys, offset, size * size))
+    if (system_varies(sys, offset, size * size) ||
+        terms_states_read(build->model, offset, size * size))
         return true;
     arena *pool = arena_new();
     belief trial = belief_new(size, pool);

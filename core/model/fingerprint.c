@@ -53,5 +53,13 @@ uint64_t fingerprint_of(const filterd_model *model)
             hash = add_number(hash, (double)stage->entries[i].coefficient);
             hash = add_formula(hash, &stage->formulas[stage->entries[i].formula]);
         }
-    return hash;
+    if (!info->has_reference || info->exact)
+        return hash;
+    for (size_t i = 0; i < model->terms.count; i++) {
+        hash = add_number(hash, (double)model->terms.items[i].coefficient);
+        hash = add_formula(hash, &model->terms.items[i].formula);
+    }
+    for (size_t j = 0; j < info->channels; j++)
+        hash = add_number(hash, info->channel_periods[j]);
+    return add_formula(add_formula(hash, &model->terms.move_tails), &model->terms.read_tails);
 }

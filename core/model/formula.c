@@ -270,19 +270,21 @@ static bool parse_whole(parser *p)
            (!p->code.failed || fail(p, "out of memory"));
 }
 
-/* Copies the steps into the pool, and notes what they read and how high they stack. */
-static formula keep(arena *pool, const program_step *steps, size_t count, const char *code)
+formula formula_of_program(arena *pool, const program *made, const char *code, const char *cause)
 {
-    program *kept = arena_alloc(pool, 1, sizeof *kept + count * sizeof *steps);
+    if (made->count == 1 && made->steps->op == OP_NUMBER)
+        return (formula){.value = made->steps->number};
+    program *kept = arena_alloc(pool, 1, sizeof *kept + made->count * sizeof *made->steps);
     formula f = {.code = arena_strdup(pool, code),
                  .program = kept,
-                 .slots = arena_alloc(pool, count, sizeof *f.slots)};
-    for (size_t height = 0; kept->count < count; steps++) {
-        kept->steps[kept->count++] = *steps;
-        height += 1 - program_operands(steps->op);
+                 .slots = arena_alloc(pool, made->count, sizeof *f.slots),
+                 .cause = cause};
+    for (size_t height = 0; kept->count < made->count; kept->count++) {
+        program_step step = kept->steps[kept->count] = made->steps[kept->count];
+        height += 1 - program_operands(step.op);
         kept->depth = height > kept->depth ? height : kept->depth;
-        if (steps->op == OP_VARIABLE && !formula_reads(&f, steps->slot, 1))
-            f.slots[f.slot_count++] = steps->slot;
+        if (step.op == OP_VARIABLE && !formula_reads(&f, step.slot, 1))
+            f.slots[f.slot_count++] = step.slot;
     }
     return f;
 }
@@ -300,12 +302,11 @@ bool formula_compile(arena *pool, filterd_text text, const char *what, formula_l
     if (!parsed) {
         filterd_error_set(error, text.line, "%s: in `%.*s`, %s", what, shown, text.text,
                           p.problem.message);
-    } else if (p.made->count == 1 && p.made->steps->op == OP_NUMBER) {
-        out->value = p.made->steps->number;
     } else {
-        *out = keep(pool, p.made->steps, p.made->count, (const char *)p.code.data);
-        out->plain = p.operands == 1;
-        out->cause = arena_printf(pool, "%s: `%.*s` has no finite value", what, shown, text.text);
+        *out = formula_of_program(
+            pool, p.made, (const char *)p.code.data,
+            arena_printf(pool, "%s: `%.*s` has no finite value", what, shown, text.text));
+        out->plain = out->code && p.operands == 1;
     }
     filterd_bytes_free(&p.code);
     arena_free(p.scratch);
@@ -314,8 +315,9 @@ bool formula_compile(arena *pool, filterd_text text, const char *what, formula_l
 
 formula formula_of_slot(arena *pool, size_t slot)
 {
-    formula f = keep(pool, &(program_step){OP_VARIABLE, .slot = slot}, 1,
-                     arena_printf(pool, "v%zu ", slot));
+    program *made = arena_alloc(pool, 1, sizeof *made + sizeof *made->steps);
+    program_append(made, (program_step){OP_VARIABLE, .slot = slot});
+    formula f = formula_of_program(pool, made, arena_printf(pool, "v%zu ", slot), NULL);
     f.plain = true;
     return f;
 }

@@ -38,6 +38,9 @@ bool formula_compile(arena *pool, filterd_text text, const char *what, formula_l
 /* Whether it reads any of `count` slots from `first` on. */
 bool formula_reads(const formula *f, size_t first, size_t count);
 
+/* Copies the program and the code. A program that is one number gives a constant. */
+formula formula_of_program(arena *pool, const program *made, const char *code, const char *cause);
+
 formula formula_of_slot(arena *pool, size_t slot);
 
 /* Whether a formula could mention this name. */

@@ -12,6 +12,7 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     filterd_model_info *info = &model->info;
     const filterd_spec *spec = info->spec;
     snprintf(info->hash, sizeof info->hash, "%s", options->hash ? options->hash : "000000000000");
+    model->particles = options->particles;
     model->unit = (double)spec->time_unit;
     model->longest_gap = spec->max_gap ? (uint64_t)spec->max_gap : UINT64_MAX;
     info->fields = spec->fields.count;
@@ -41,27 +42,41 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     model->needed = arena_alloc(model->pool, model->path.features, sizeof *model->needed);
 }
 
-static void note_slot(const filterd_model *model, model_stage *stage, size_t slot)
+/* Marks in `read` the variables that the formula reads, states apart, and lists them in its stage.
+ */
+static void note_formula(filterd_model *model, model_stage_kind kind, const formula *f, bool *read)
 {
-    for (size_t i = 0; i < stage->slot_count; i++)
-        if (stage->slots[i] == slot)
-            return;
-    stage->slots[stage->slot_count++] = slot;
-    stage->reads_past |= slot >= SLOT_PATH + model->path.last && slot < SLOT_PATH + model->path.own;
+    model_stage *stage = &model->stages[kind];
+    for (size_t k = 0; k < f->slot_count; k++) {
+        size_t slot = f->slots[k], i = 0;
+        while (i < stage->slot_count && stage->slots[i] != slot)
+            i++;
+        if (i == stage->slot_count && slot < model->mean_slot)
+            read[stage->slots[stage->slot_count++] = slot] = true;
+    }
+    stage->reads_past |=
+        formula_reads(f, SLOT_PATH + model->path.last, model->path.own - model->path.last);
 }
 
 static void note_what_is_read(filterd_model *model)
 {
     filterd_model_info *info = &model->info;
+    const model_terms *terms = &model->terms;
     bool *read = arena_alloc(model->pool, model->slots, sizeof *read);
-    for (model_stage *stage = model->stages; stage < model->stages + STAGES; stage++) {
+    for (model_stage_kind kind = 0; kind < STAGES; kind++) {
+        model_stage *stage = &model->stages[kind];
         stage->slots = arena_alloc(model->pool, model->slots, sizeof *stage->slots);
         for (size_t i = 0; i < stage->formula_count; i++)
-            for (size_t k = 0; k < stage->formulas[i].slot_count; k++) {
-                read[stage->formulas[i].slots[k]] = true;
-                note_slot(model, stage, stage->formulas[i].slots[k]);
-            }
+            note_formula(model, kind, &stage->formulas[i], read);
     }
+    for (size_t i = 0; i < terms->count; i++)
+        note_formula(model,
+                     terms->items[i].coefficient >= model->system.h0 ? STAGE_READ
+                     : model->system.steps                           ? STAGE_STEP
+                                                                     : STAGE_BEFORE,
+                     &terms->items[i].formula, read);
+    note_formula(model, STAGE_READ, &terms->move_tails, read);
+    note_formula(model, STAGE_READ, &terms->read_tails, read);
     info->reads_time = read[SLOT_T];
     info->reads_clock = read[SLOT_CLOCK];
     info->reads_input = read + SLOT_PATH;
@@ -155,7 +170,7 @@ filterd_model *model_compile(const filterd_spec *spec, const filterd_model_optio
 
     model_build build = {model, spec, error};
     bool compiled = names_check(&build) && observed_compile(&build) && equations_compile(&build) &&
-                    choose_history(&build, options->history);
+                    terms_compile(&build) && choose_history(&build, options->history);
     if (!compiled) {
         filterd_model_release(model);
         return NULL;

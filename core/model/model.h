@@ -14,6 +14,7 @@ typedef struct {
     const double *params; /* a value for each of the spec's parameters */
     size_t history;       /* SIZE_MAX keeps every tick, to smooth a whole recording */
     const char *hash;     /* what estimates give as `model` */
+    size_t particles;     /* a particle filter of so many takes the reference's place, offline */
 } filterd_model_options;
 
 typedef struct {
@@ -28,6 +29,13 @@ typedef struct {
     size_t history;
 
     bool has_reference;
+    bool exact;       /* it has one, and neither `angles` nor any of the next two */
+    bool nonlinear;   /* a mean is curved in the state, or a noise reads it */
+    bool heavy_tails; /* a noise has `tails` */
+    /* Per channel and per state: an angle's period, or 0. Estimates show such a state from 0 up to
+     * its period, while the simulator's true one keeps its count of turns. */
+    const double *channel_periods, *state_periods;
+
     bool constant;             /* no coefficient reads the path, an input, time or own parameters */
     bool reads_time;           /* a coefficient reads t */
     bool reads_clock;          /* a coefficient reads clock */

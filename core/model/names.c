@@ -78,13 +78,12 @@ size_t names_find_channel(const filterd_model_info *info, const char *name)
 
 static bool is_readable(model_scope scope, name_kind kind, size_t i)
 {
-    bool after = scope == SCOPE_OUTPUT || scope == SCOPE_ALARM;
     if (kind == NAME_PARAM || (kind == NAME_BUILTIN && i == BUILTIN_PI))
         return true;
     if (scope == SCOPE_OBSERVE || scope == SCOPE_SCALE)
         return scope == SCOPE_OBSERVE && kind == NAME_FIELD;
     if (kind != NAME_BUILTIN)
-        return kind != NAME_STATE || after;
+        return kind != NAME_STATE || scope != SCOPE_PRIOR;
     return i == SLOT_DT       ? scope == SCOPE_STEP
            : i == SLOT_NIS    ? scope == SCOPE_ALARM
            : i == BUILTIN_INF ? scope == SCOPE_PRIOR
@@ -165,10 +164,17 @@ static formula_term term_of(const name_context *context, name_kind kind, size_t 
 
 static bool look_up(const void *opaque, const char *name, formula_term *out, filterd_error *error)
 {
-    /* After a tick, a state hides the channel or field of its name. */
-    static const name_kind order[] = {NAME_STATE, NAME_PARAM,   NAME_CHANNEL,
-                                      NAME_FIELD, NAME_FEATURE, NAME_BUILTIN};
+    /* After a tick, a state hides the channel or field of its name. In the equations they hide it.
+     */
     const name_context *context = opaque;
+    bool after = context->scope == SCOPE_OUTPUT || context->scope == SCOPE_ALARM;
+    const name_kind order[] = {after ? NAME_STATE : NAME_PARAM,
+                               NAME_PARAM,
+                               NAME_CHANNEL,
+                               NAME_FIELD,
+                               NAME_FEATURE,
+                               NAME_BUILTIN,
+                               NAME_STATE};
     name_kind known = NAME_KINDS;
     for (size_t k = 0; k < COUNT_OF(order); k++) {
         size_t i = find(context->build->spec, order[k], name);

@@ -94,24 +94,22 @@ static bool compile_inputs(const model_build *build)
     return true;
 }
 
-/* A scale that reads own parameters must hold for the model's values and for every stream's. */
-static bool scale_is_positive(const model_build *build, const formula *scale)
+double observed_least(const model_build *build, const formula *f)
 {
     const filterd_model *model = build->model;
     const filterd_param_table *own = &build->spec->own_params;
-    double *variables = memory_new(model->slots, sizeof *variables);
-    bool positive = true;
-    for (size_t row = 0; positive && row <= (scale->code ? own->rows : 0); row++) {
+    double *variables = memory_new(model->slots, sizeof *variables), least = INFINITY;
+    for (size_t row = 0; !isnan(least) && row <= (f->code ? own->rows : 0); row++) {
         for (size_t i = 0; i < own->columns; i++) {
             double value = row ? own->values[(row - 1) * own->columns + i] : NAN;
             variables[SLOT_PATH + model->path.own + i] =
                 isnan(value) ? model->first_path[model->path.own + i] : value;
         }
-        double length = formula_value(scale, variables);
-        positive = length > 0 && isfinite(length);
+        double value = formula_value(f, variables);
+        least = isfinite(value) ? fmin(least, value) : NAN;
     }
     free(variables);
-    return positive;
+    return least;
 }
 
 static bool compile_scale(const model_build *build, const filterd_feature *feature, formula *out)
@@ -129,7 +127,7 @@ static bool compile_scale(const model_build *build, const filterd_feature *featu
     else if (!names_compile(build, SCOPE_SCALE, feature->scale, what, out))
         return filterd_fail(build->error, feature->scale.line, "%s. A duration is " DURATION_HELP,
                             build->error->message);
-    return scale_is_positive(build, out) ||
+    return observed_least(build, out) > 0 ||
            filterd_fail(build->error, feature->scale.line, "%s: `%s: %s` must be above zero%s",
                         what, key, text, out->code ? " for every stream" : "");
 }

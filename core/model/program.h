@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* By their number of operands: none, one, two, three. */
 typedef enum {
@@ -11,6 +12,8 @@ typedef enum {
     OP_NEGATE,
     OP_SQUARE,
     OP_TANH,
+    OP_SQRT, /* this and the next only in pointwise formulas */
+    OP_EXP,
     OP_CALL,
     OP_ADD,
     OP_SUBTRACT,
@@ -27,6 +30,7 @@ typedef struct {
         size_t slot;
         double (*of_one)(double);
         double (*of_two)(double, double);
+        uint64_t bits; /* to compare any of them */
     };
 } program_step;
 

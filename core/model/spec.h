@@ -96,7 +96,7 @@ typedef struct {
 typedef struct {
     int64_t time_unit; /* nanoseconds, like every duration below */
     filterd_texts fields, state, hold;
-    filterd_pairs observe, outputs, defaults;
+    filterd_pairs observe, angles, outputs, defaults;
     size_t param_count, feature_count;
     filterd_param *params;
     filterd_feature *features;
@@ -105,6 +105,7 @@ typedef struct {
     struct {
         int line;
         filterd_block a0, a1, b1, b2;
+        filterd_text tails;
     } signal;
     struct {
         int line;
@@ -113,10 +114,12 @@ typedef struct {
     struct {
         int line;
         filterd_block h0, H, R;
+        filterd_text tails;
     } samples;
     struct {
         int line;
         filterd_block c, F, Q;
+        filterd_text tails;
     } steps;
     struct {
         int line;

@@ -149,7 +149,13 @@ bool simulator_next(simulator *sim, int64_t t, const double *given, double *valu
     if (!solve_fields(sim, error))
         return false;
 
+    /* Only its gate lets a filter change what later coefficients read, so otherwise none is run. */
+    void *work[FILTERD_ENGINES];
+    memcpy(work, engine->work, sizeof work);
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        engine->work[kind] = kind == FILTERD_REFERENCE && info->spec->gate.line ? work[kind] : NULL;
     block_run_alone(engine, &tick, result);
+    memcpy(engine->work, work, sizeof work);
     if (result->status != FILTERD_ACCEPTED && result->status != FILTERD_REFUSED_SAME_TIME)
         return filterd_fail(error, 0, "cannot simulate: %s", result->cause);
     memcpy(values, sim->fields, info->fields * sizeof *values);

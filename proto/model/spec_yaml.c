@@ -15,10 +15,11 @@
 #define MAX_BLOCK_SIDE FILTERD_MAX_NOISES
 
 #define TOP_KEYS                                                                                   \
-    "format, time_unit, fields, observe, state, params, features, signal, path, samples, steps, "  \
+    "format, time_unit, fields, observe, angles, state, params, features, signal, path, samples, " \
+    "steps, "                                                                                      \
     "prior, outputs, defaults, hold, gate, late, history, max_gap, same_time, alarms, expire, "    \
     "line, filterformer, variational"
-#define TOP_KEY_COUNT 25
+#define TOP_KEY_COUNT 26
 
 typedef const yaml_node_t *node_ref;
 
@@ -99,11 +100,12 @@ static int key_line(document *doc, node_ref root, const char *key)
     return 0;
 }
 
-/* A section of up to four blocks, given in the order of their keys and ended by NULL. */
+/* A section of up to four blocks, given in the order of their keys and ended by NULL. If it may
+ * have `tails`, that is its last key. */
 static bool read_section(document *doc, node_ref root, const char *name, const char *keys,
-                         int *line, filterd_block *const *blocks)
+                         int *line, filterd_block *const *blocks, filterd_text *tails)
 {
-    node_ref node = document_find(doc, root, name), values[4];
+    node_ref node = document_find(doc, root, name), values[5];
     if (!node)
         return true;
     *line = key_line(doc, root, name);
@@ -116,7 +118,8 @@ static bool read_section(document *doc, node_ref root, const char *name, const c
             return false;
         keys += length + strspn(keys + length, ", ");
     }
-    return true;
+    return !tails ||
+           document_text(doc, document_find(doc, node, "tails"), member(doc, name, "tails"), tails);
 }
 
 static bool read_prior(document *doc, node_ref root, filterd_spec *spec)
@@ -128,7 +131,7 @@ static bool read_prior(document *doc, node_ref root, filterd_spec *spec)
     if (node->type == YAML_MAPPING_NODE) {
         spec->prior.kind = FILTERD_PRIOR_GIVEN;
         return read_section(doc, root, "prior", "mean, cov", &spec->prior.line,
-                            (filterd_block *[]){&spec->prior.mean, &spec->prior.cov, NULL});
+                            (filterd_block *[]){&spec->prior.mean, &spec->prior.cov, NULL}, NULL);
     }
     if (strcasecmp(document_scalar(node), "diffuse") == 0)
         spec->prior.kind = FILTERD_PRIOR_DIFFUSE;
@@ -142,16 +145,20 @@ static bool read_prior(document *doc, node_ref root, filterd_spec *spec)
 
 static bool read_equations(document *doc, node_ref root, filterd_spec *s)
 {
-    return read_section(doc, root, "signal", "a0, a1, b1, b2", &s->signal.line,
+    return read_section(doc, root, "signal", "a0, a1, b1, b2, tails", &s->signal.line,
                         (filterd_block *[]){&s->signal.a0, &s->signal.a1, &s->signal.b1,
-                                            &s->signal.b2, NULL}) &&
+                                            &s->signal.b2, NULL},
+                        &s->signal.tails) &&
            read_section(
                doc, root, "path", "A0, A1, B1, B2", &s->path.line,
-               (filterd_block *[]){&s->path.A0, &s->path.A1, &s->path.B1, &s->path.B2, NULL}) &&
-           read_section(doc, root, "samples", "h0, H, R", &s->samples.line,
-                        (filterd_block *[]){&s->samples.h0, &s->samples.H, &s->samples.R, NULL}) &&
-           read_section(doc, root, "steps", "c, F, Q", &s->steps.line,
-                        (filterd_block *[]){&s->steps.c, &s->steps.F, &s->steps.Q, NULL}) &&
+               (filterd_block *[]){&s->path.A0, &s->path.A1, &s->path.B1, &s->path.B2, NULL},
+               NULL) &&
+           read_section(doc, root, "samples", "h0, H, R, tails", &s->samples.line,
+                        (filterd_block *[]){&s->samples.h0, &s->samples.H, &s->samples.R, NULL},
+                        &s->samples.tails) &&
+           read_section(doc, root, "steps", "c, F, Q, tails", &s->steps.line,
+                        (filterd_block *[]){&s->steps.c, &s->steps.F, &s->steps.Q, NULL},
+                        &s->steps.tails) &&
            read_prior(doc, root, s);
 }
 
@@ -360,6 +367,7 @@ static bool read_model(document *doc, node_ref root, filterd_spec *spec)
            document_texts(doc, document_find(doc, root, "fields"), "fields", FILTERD_MAX_FIELDS,
                           &spec->fields) &&
            read_pairs(doc, root, "observe", FILTERD_MAX_CHANNELS, false, &spec->observe) &&
+           read_pairs(doc, root, "angles", FILTERD_MAX_CHANNELS, false, &spec->angles) &&
            document_texts(doc, document_find(doc, root, "state"), "state", FILTERD_MAX_STATES,
                           &spec->state) &&
            read_params(doc, document_find(doc, root, "params"), spec) &&

@@ -241,7 +241,7 @@ def test_formulas(run, text, value):
     ({"signal": {"b1": "2 * " + "σ" * 70}}, "σ` is not a number"),
     ({"signal": {"b1": "sigma"}}, "`sigma` is not defined"),
     ({"signal": {"b1": "dt"}}, "`dt` cannot be read here"),
-    ({"signal": {"a1": "x"}}, "the state `x` cannot be read here"),
+    ({"signal": {"a1": "x"}}, "reads a state, which only signal.a0 may"),
     ({"signal": {"b1": "rnd(1)"}}, "not a function"),
     ({"signal": {"b1": "log(0)"}}, "no finite value"),
     ({"signal": {"a1": [[1, 2], [3, 4]]}}, "is 2 x 2; it must be 1 x 1"),

@@ -24,6 +24,11 @@ static void describe(const char *path, const filterd_model_info *info)
         if (info->layout.engine[kind].states)
             printf("%s%s", engines++ ? ", " : "", filterd_engine_name(kind));
     printf("%s\n", engines ? "" : "none until one is trained");
+    if (info->has_reference)
+        printf("  filter    %s\n", info->exact         ? "exact"
+                                   : info->nonlinear   ? "approximate: it is non-linear"
+                                   : info->heavy_tails ? "approximate: it has heavy tails"
+                                                       : "approximate: it has angles");
     if (info->spec->own_params.rows)
         printf("  streams   %zu with their own parameters\n", info->spec->own_params.rows);
     if (info->warning)

@@ -11,11 +11,12 @@
 #include "proto/weights/weights.h"
 
 #define MOST_SIMULATED 10000000 /* ticks, which are all kept in memory */
+#define MOST_PARTICLES 1000000
 
 typedef struct {
     const char *model, *plot, *dt, *season, *faults;
     filterd_strings horizons;
-    uint64_t skip, ticks, seed, plot_ticks;
+    uint64_t skip, ticks, seed, plot_ticks, particles;
     bool json, regular;
     filterd_recording_options reading;
     stream_recipe recipe;
@@ -106,8 +107,12 @@ static void add_forecasts(const request *r, const filterd_model *model, const st
 static bool print_scores(const request *r, const filterd_model *model, const stream_set *streams,
                          const scoreboard *board, filterd_error *error)
 {
+    engine_score particles;
+    if (r->particles && !score_particles(board, r->particles, streams->series, streams->count,
+                                         r->skip, &particles, error))
+        return false;
     filterd_bytes text = {0};
-    report_scores(board, r->json, &text);
+    report_scores(board, r->particles ? &particles : NULL, r->json, &text);
     if (r->horizons.count)
         add_forecasts(r, model, streams, &text);
     if (r->faults)
@@ -153,6 +158,7 @@ static int run(const cli_command *self, int argc, char **argv)
         {"season", CLI_TEXT, &r.season, "TIME",
          "their rival's season (default: the best of 1h 1d 7d 364d)"},
         {"faults", CLI_TEXT, &r.faults, "COLUMN", "score the alarms; it is not 0 during a fault"},
+        {"particles", CLI_COUNT, &r.particles, "N", "also score a particle filter of this size"},
         {"plot", CLI_TEXT, &r.plot, "FILE.svg", "draw the data and each engine's band"},
         {"plot-ticks", CLI_COUNT, &r.plot_ticks, "N", "draw this many ticks (default 500)"},
         {"ticks", CLI_COUNT, &r.ticks, "N", "without a FILE: simulate this many (default 20000)"},
@@ -167,6 +173,8 @@ static int run(const cli_command *self, int argc, char **argv)
     if (!r.ticks || r.ticks > MOST_SIMULATED || !r.plot_ticks)
         return cli_wrong_call(self, "--ticks must be from 1 to %d, and --plot-ticks above 0",
                               MOST_SIMULATED);
+    if (r.particles == 1 || r.particles > MOST_PARTICLES)
+        return cli_wrong_call(self, "--particles must be from 2 to %d", MOST_PARTICLES);
 
     if (r.faults && !files.count)
         return cli_wrong_call(self, "--faults needs a FILE");

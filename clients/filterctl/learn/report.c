@@ -6,7 +6,13 @@
 #include "core/base/memory.h"
 #include "proto/text/json.h"
 
-#define ROWS (FILTERD_ENGINES + 1) /* the last is the baseline */
+/* The engines' rows come first. */
+enum {
+    ROW_PARTICLES = FILTERD_ENGINES,
+    ROW_BASELINE,
+    ROWS
+};
+
 #define MOST_FIGURES 5
 
 typedef struct {
@@ -38,7 +44,9 @@ static size_t figures(const engine_score *s, size_t part, double *out)
 
 static const char *row_name(size_t row)
 {
-    return row < FILTERD_ENGINES ? filterd_engine_name((filterd_engine_kind)row) : "baseline";
+    return row < FILTERD_ENGINES  ? filterd_engine_name((filterd_engine_kind)row)
+           : row == ROW_PARTICLES ? "particles"
+                                  : "baseline";
 }
 
 static size_t flagged(const scoreboard *board, unsigned bit)
@@ -81,7 +89,8 @@ static void json_report(const scoreboard *board, const engine_score *scores, fil
                              flagged(board, bit));
     filterd_json_raw(out, "}");
     for (size_t row = 0; row < ROWS; row++)
-        if (row == FILTERD_ENGINES || board->info->layout.engine[row].states) {
+        if (row < FILTERD_ENGINES ? board->info->layout.engine[row].states
+                                  : row == ROW_BASELINE || scores[row].labels.ticks) {
             filterd_bytes_printf(out, ",\"%s\":{", row_name(row));
             json_engine(board, &scores[row], out);
             filterd_json_raw(out, "}");
@@ -148,12 +157,15 @@ static void text_report(const scoreboard *board, const engine_score *scores, fil
             text_autocorrelation(board, &scores[row], row_name(row), out);
 }
 
-void report_scores(const scoreboard *board, bool json, filterd_bytes *out)
+void report_scores(const scoreboard *board, const engine_score *particles, bool json,
+                   filterd_bytes *out)
 {
     engine_score *scores = memory_new(ROWS, sizeof *scores);
     for (size_t row = 0; row < FILTERD_ENGINES; row++)
         score_engine(board, (filterd_engine_kind)row, &scores[row]);
-    score_baseline(board, &scores[FILTERD_ENGINES]);
+    if (particles)
+        scores[ROW_PARTICLES] = *particles;
+    score_baseline(board, &scores[ROW_BASELINE]);
     (json ? json_report : text_report)(board, scores, out);
     free(scores);
 }

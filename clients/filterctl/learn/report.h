@@ -5,8 +5,9 @@
 #include "core/learn/forecasts.h"
 #include "core/learn/scoreboard.h"
 
-/* Appends tables, or a JSON object that lacks its closing brace. */
-void report_scores(const scoreboard *board, bool json, filterd_bytes *out);
+/* Appends tables, or a JSON object that lacks its closing brace. `particles` may be NULL. */
+void report_scores(const scoreboard *board, const engine_score *particles, bool json,
+                   filterd_bytes *out);
 
 /* Each appends a table, or a further member of that object. */
 void report_forecasts(const filterd_model_info *info, const forecast_score *scores, size_t count,

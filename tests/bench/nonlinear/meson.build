@@ -1,0 +1,1 @@
+executable('bench_nonlinear', 'bench.c', dependencies: proto)

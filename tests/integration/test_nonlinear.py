@@ -1,0 +1,247 @@
+"""Models with no exact filter, against the exact filter, grids, particles and true states."""
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from conftest import CASES
+from test_reference import column, run  # noqa: F401
+
+WALK = dict(fields=["y"], state=["x"], signal={"b1": 1}, samples={"H": 1, "R": 1},
+            prior={"mean": 0, "cov": 2})
+
+
+@pytest.fixture
+def tool(filterctl, tmp_path):
+    """Runs a command on a model given as keywords."""
+    def go(command, *flags, status=0, **model):
+        (tmp_path / "m.yaml").write_text(json.dumps({"format": 1, **model}, indent=1))
+        done = filterctl(command, tmp_path / "m.yaml", *flags, status=status)
+        return done.stderr if status else done.stdout
+    return go
+
+
+def assert_same(got, right, tolerance=1e-6):
+    assert [e.get("flags") for e in got] == [e.get("flags") for e in right]
+    sd = np.sqrt(np.einsum("kii->ki", column(right, "cov")))
+    for part, scale in [("mean", sd), ("cov", sd[:, :, None] * sd[:, None]),
+                        ("innovation", 1 + np.abs(column(right, "innovation"))),
+                        ("nis", 1 + column(right, "nis")), ("loglik", 1 + column(right, "nis"))]:
+        a, b = column(got, part), column(right, part)
+        assert np.array_equal(np.isnan(a), np.isnan(b)), part
+        assert not np.any(np.abs(a - b) > tolerance * scale), part
+
+
+def products(offsets, matrix, spell):
+    return [f"{float(c)!r} * u + " + " + ".join(f"{float(a)!r} * {spell(j)}"
+                                                for j, a in enumerate(row))
+            for c, row in zip(offsets, matrix)]
+
+
+@pytest.mark.parametrize("section", ["steps", "signal"])
+@pytest.mark.parametrize("n, m, full, diffuse", [(1, 1, False, False), (2, 2, True, False),
+                                                 (3, 2, False, True), (5, 3, True, True)])
+def test_a_linear_model_in_formulas_gives_the_exact_results(run, tool, section, n, m, full,
+                                                            diffuse):
+    """max(x, x) hides that a formula is linear, so the Gaussian-sum filter has to find the same."""
+    rng = np.random.default_rng([n, m])
+    times = np.cumsum(rng.exponential(0.4, 30) * (rng.random(30) > 0.1)).round(6)
+    y = rng.normal(size=(30, m))
+    y[1:][rng.random((29, m)) < 0.25] = np.nan
+    y[20:, 0] += 40  # the gate drops some, and then takes the shift
+    rows = np.c_[times, y, rng.normal(size=30)]
+    skew, G, B = rng.normal(size=(n, n)), rng.normal(size=(n, n)), rng.normal(size=(m, m))
+    c, F = rng.normal(size=n), (skew - skew.T) / (2 * n) - 0.5 * np.eye(n)
+    h0, H, R = rng.normal(size=m), rng.normal(size=(m, n)), B @ B.T + np.eye(m)
+    R = R if full else np.diag(np.diag(R))
+    keys, noise = (("c", "F"), {"Q": G @ G.T}) if section == "steps" else (("a0", "a1"), {"b1": G})
+    model = dict(fields=[f"y{j}" for j in range(m)] + ["u"], state=[f"x{i}" for i in range(n)],
+                 observe={f"z{j}": f"y{j}" for j in range(m)}, gate={"sigmas": 6, "recover": 2},
+                 prior={"mean": c, "cov": {"diag": ["inf" if diffuse else 3] + [2] * (n - 1)}})
+    if diffuse:  # it feeds no other state, whose formulas would then read it
+        F[1:, 0] = 0
+    blocks = {section: {keys[0]: [f"{float(x)!r} * u" for x in c], keys[1]: F, **noise},
+              "samples": {"h0": [f"{float(x)!r} * u" for x in h0], "H": H, "R": R}}
+    for spell in (lambda j: f"x{j}", lambda j: f"max(x{j}, x{j})" if j >= diffuse else "x0"):
+        written = {section: {keys[0]: products(c, F, spell), **noise},
+                   "samples": {"h0": products(h0, H, spell), "R": R}}
+        for flags in ([], ["--smooth"]):
+            right = run(rows, *flags, **model, **blocks)
+            assert_same(run(rows, *flags, **model, **written), right)
+    assert any("shift" in e.get("flags", []) for e in right)
+
+
+@pytest.mark.parametrize("change, verdict", [
+    ({}, "exact"),
+    ({"signal": {"a0": "-(x - 3) * (t > 9 ? 2 : y) / 4", "b1": 1}}, "exact"),
+    ({"state": ["y"], "signal": {"b1": "exp(y)"}}, "exact"),  # the channel hides the state
+    ({"signal": {"a0": "-x * x", "b1": 1}}, "approximate: it is non-linear"),
+    ({"signal": {"b1": "x"}}, "approximate: it is non-linear"),
+    ({"samples": {"H": 1, "R": 1, "tails": 4}}, "approximate: it has heavy tails"),
+    ({"angles": {"y": 360}}, "approximate: it has angles"),
+])
+def test_check_says_whether_the_filter_is_exact(tool, change, verdict):
+    assert f"filter    {verdict}\n" in tool("check", **{**WALK, **change})
+
+
+def test_slopes_in_a_formula_add_to_the_blocks(run):
+    rows = np.c_[np.arange(6), [1, 3, 2, 5, 4, 4]]
+    mixed = {"signal": {"a0": "(3 - x) * (t > 2 ? 2 : 1) / 4", "a1": "-t / 9", "b1": 1},
+             "samples": {"h0": "2 * (x + 1) - -x", "H": 0.5, "R": 1}}
+    blocks = {"signal": {"a0": "t > 2 ? 1.5 : 0.75", "a1": "-t / 9 - (t > 2 ? 0.5 : 0.25)",
+                         "b1": 1}, "samples": {"h0": 2, "H": 3.5, "R": 1}}
+    assert_same(run(rows, **{**WALK, **mixed}), run(rows, **{**WALK, **blocks}), 1e-12)
+
+
+@pytest.mark.parametrize("change, message", [
+    ({"samples": {"H": "x", "R": 1}}, "only samples.h0 may"),
+    ({"samples": {"h0": "x^2", "R": 1}, "prior": "diffuse"}, "`x` enters the model non-linearly"),
+    ({"signal": {"a0": "-x^3", "b1": 1}, "prior": "stationary"}, "give the prior's mean and cov"),
+    ({"prior": {"mean": "x", "cov": 1}}, "the state `x` cannot be read here"),
+    ({"samples": {"H": 1, "R": 1, "tails": 0.5}}, "at least 1"),
+    ({"signal": {"b1": 1, "tails": 1}}, "at least 2"),
+    ({"signal": {"b1": 1, "tails": "y"}}, "cannot be read here"),
+    ({"angles": {"z": 360}}, "`z` is not a channel"),
+    ({"angles": {"y": 0}}, "must be the period"),
+    ({"signal": {"a0": "x / 0"}}, "no finite value"),
+    ({"signal": {"a0": "sin(x)"}, "samples": None, "path": {"A1": 1, "B2": 1}}, "needs a linear"),
+])
+def test_mistakes_are_named(tool, change, message):
+    model = {key: value for key, value in {**WALK, **change}.items() if value is not None}
+    assert message in tool("check", status=1, **model)
+
+
+@pytest.mark.parametrize("freedom", [1.5, 3, 10])
+@pytest.mark.parametrize("y", [0.3, -2.5, 7, 40])
+def test_heavy_tails_against_a_grid(run, freedom, y):
+    x = np.linspace(-12, 12, 4001)
+    prior = stats.norm.pdf(x, 0, np.sqrt(2)) * (x[1] - x[0])
+    weight = prior * stats.t.pdf(y - x, freedom)
+    mean = weight @ x / weight.sum()
+    tail = min(prior @ stats.t.sf(y - x, freedom), prior @ stats.t.cdf(y - x, freedom))
+    got = run([[0, y]], **{**WALK, "samples": {"H": 1, "R": 1, "tails": freedom}})[0]["reference"]
+    far = 1 if abs(y) < 10 else 15  # the normals lie further apart there
+    assert got["mean"][0] == pytest.approx(mean, abs=0.06 * far)
+    assert got["cov"][0][0] == pytest.approx(weight @ (x - mean)**2 / weight.sum(), rel=0.1)
+    assert got["loglik"] == pytest.approx(np.log(weight.sum()), abs=0.1 * far)
+    assert got["nis"] == pytest.approx(stats.norm.isf(tail)**2, rel=0.03 * far)
+
+
+def test_heavy_tails_ignore_a_wild_reading_and_follow_a_jump(run):
+    model = {**WALK, "signal": {"b1": 0.1, "tails": 3}, "samples": {"H": 1, "R": 1, "tails": 3}}
+    y = np.r_[np.zeros(20), 1e6, np.zeros(20), np.full(6, 500)]
+    for flags in ([], ["--smooth"]):
+        mean = column(run(np.c_[np.arange(len(y)), y], *flags, **model), "mean")[:, 0]
+        assert np.abs(mean[23:40]).max() < 1 and np.abs(mean[-3:] - 500).max() < 1
+    assert np.abs(mean[:20]).max() < 1
+
+
+def test_an_angle_wraps(run):
+    model = {**WALK, "samples": {"H": 1, "R": 4}, "prior": "diffuse"}
+    rows = np.c_[np.arange(5), [357, 359, 2, 1, 358]]
+    got = run(rows, **model, angles={"y": 360})
+    np.testing.assert_allclose(column(got, "mean")[:, 0],
+                               [357, 358.1111, 359.8462, 0.3197, 359.3971], atol=1e-4)
+    smoothed = column(run(rows, "--smooth", **model, angles={"y": 360}), "mean")
+    rows[2:4, 1] += 360
+    np.testing.assert_allclose(smoothed, column(run(rows, "--smooth", **model), "mean") % 360)
+
+
+def test_a_bearing_is_tracked_across_its_cut(run):
+    """A scene turned by half a turn has its bearings near pi, and must give the turned estimates."""
+    rng = np.random.default_rng(3)
+    rows = np.c_[np.arange(40), 100 + rng.normal(size=40), 0.02 * rng.normal(size=40)]
+    model = dict(fields=["r", "b"], state=["x", "y"], angles={"b": "2 * pi"},
+                 signal={"b1": {"diag": [1, 1]}},
+                 samples={"h0": ["sqrt(x^2 + y^2)", "atan2(y, x)"], "R": {"diag": [1, 4e-4]}})
+    east = run(rows, **model, prior={"mean": [100, 0], "cov": {"diag": [25, 25]}})
+    rows[:, 2] -= np.pi * np.sign(rows[:, 2])
+    west = run(rows, **model, prior={"mean": [-100, 0], "cov": {"diag": [25, 25]}})
+    np.testing.assert_allclose(column(west, "mean"), -column(east, "mean"), atol=1e-8)
+    np.testing.assert_allclose(column(west, "loglik"), column(east, "loglik"), atol=1e-8)
+
+
+@pytest.mark.parametrize("change", [
+    {"samples": {"h0": "sqrt(x)", "R": 0.01}},
+    {"samples": {"h0": "log(x) / 9 + x", "R": "0.01 * x"}},
+    {"signal": {"a0": "0.1 - sqrt(x) / 3", "b1": "0.2 * sqrt(x)"}},
+    {"signal": None, "steps": {"c": "sqrt(x) / 3", "Q": "0.1 * x"}},
+])
+def test_a_point_with_no_value_does_not_stop_the_stream(run, change):
+    model = {**WALK, "signal": {"b1": 0.2}, "samples": {"H": 1, "R": 0.01},
+             "prior": {"mean": 0.3, "cov": 1}, **change}
+    got = run(np.c_[np.arange(30), 0.2 + 0.2 * np.sin(np.arange(30))],
+              **{key: value for key, value in model.items() if value is not None})
+    assert len(got) == 30 and not any(e.get("flags") for e in got)
+    assert np.abs(column(got, "mean")[3:] - 0.2).max() < 0.5
+    assert np.isfinite(column(got, "loglik")).all()
+
+
+def test_a_formula_with_no_value_anywhere(run):
+    model = {**WALK, "fields": ["y", "u"], "observe": {"z": "y"}, "prior": {"mean": -50, "cov": 1}}
+    got = run([[0, 1, 1]], **{**model, "samples": {"h0": "sqrt(x)", "R": 1}})
+    assert got[0]["flags"] == ["outlier"] and got[0]["reference"]["mean"] == [-50]
+    assert "no finite value" in run([[0, 1, -1]], status=1,
+                                    **{**model, "samples": {"h0": "log(u) * x^2", "R": 1}})
+
+
+def test_the_work_on_a_long_gap_is_bounded(run):
+    model = {**WALK, "fields": ["y"], "state": ["x", "bias"],
+             "signal": {"a0": ["-x - x^3", 0], "b1": {"diag": [1, 1e-3]}},
+             "samples": {"H": [[1, 1]], "R": 1}, "prior": {"cov": {"diag": [1, 0]}}}
+    got = run([[0, 2], [3e7, np.nan]], **model)[1]
+    x = np.linspace(-5, 5, 2001)
+    density = np.exp(-x**2 - x**4 / 2)
+    assert got["flags"] == ["gap"]
+    assert got["reference"]["cov"][0][0] == pytest.approx(density @ x**2 / density.sum(), rel=0.2)
+    assert got["reference"]["cov"][1][1] == pytest.approx(30)
+
+
+def simulated(tool, *flags, **model):
+    lines = tool("simulate", "--regular", *flags, **model).splitlines()
+    return np.array([line.split(",")[1:] for line in lines[1:]], dtype=float)
+
+
+@pytest.mark.heavy
+def test_simulation_has_the_known_laws(tool):
+    """Two wells and a square-root diffusion have stationary densities in closed form."""
+    rows = simulated(tool, "--ticks", 20000, "--dt", 1, fields=["y"], state=["x", "r"],
+                     signal={"a0": ["2 * x * (1 - x^2)", "1 - r"], "b1": {"diag": [1.5, "sqrt(r)"]}},
+                     samples={"H": [[1, 0]], "R": 4, "tails": 3}, prior={"mean": [0, 1]})
+    y, x, r = rows[::3].T
+    grid = np.linspace(-4, 4, 4001)
+    law = np.cumsum(np.exp((2 * grid**2 - grid**4) / 1.5**2))
+    assert stats.kstest(x, lambda v: np.interp(v, grid, law / law[-1])).statistic < 0.025
+    assert stats.kstest(r, stats.gamma(2, scale=0.5).cdf).statistic < 0.025
+    assert stats.kstest((y - x) / 2, stats.t(3).cdf).statistic < 0.025
+
+
+@pytest.mark.parametrize("name", ["volatility", "price", "radar"])
+def test_smoothing_comes_nearer_the_true_state(filterctl, name):
+    folder = CASES / "nonlinear" / name
+    truth = np.loadtxt(folder / "test.csv", delimiter=",", skiprows=1)
+    errors = []
+    for flags in ([], ["--smooth"]):
+        done = filterctl("run", folder / "model.yaml", folder / "test.csv", "--key", "path", *flags)
+        got = [json.loads(line) for line in done.stdout.splitlines()]
+        mean = column(got, "mean")
+        square = (mean - truth[:, -mean.shape[1]:])**2
+        assert 0.5 < np.mean(square / np.einsum("kii->ki", column(got, "cov"))) < 1.6
+        errors.append(square.mean(axis=0))
+    assert np.all(errors[1] < 0.9 * errors[0])
+
+
+@pytest.mark.heavy
+def test_fit_finds_the_tails_and_a_curve(filterctl, tool, tmp_path):
+    def model(freedom, gain):
+        return dict(fields=["y"], state=["x"], steps={"F": 0.95, "Q": 0.1},
+                    params={"freedom": {"value": freedom, "fit": True, "min": 1, "max": 100},
+                            "gain": {"value": gain, "fit": True, "min": 0}},
+                    samples={"h0": "gain * tanh(x / 2)", "R": 1, "tails": "freedom"},
+                    prior="stationary")
+    (tmp_path / "t.csv").write_text(tool("simulate", "--ticks", 3000, **model(3, 6)))
+    tool("fit", tmp_path / "t.csv", "-o", tmp_path / "fitted.yaml", **model(10, 2))
+    fitted = json.loads((tmp_path / "fitted.yaml").read_text())["params"]
+    assert fitted["freedom"]["value"] == pytest.approx(3, abs=0.6)
+    assert fitted["gain"]["value"] == pytest.approx(6, rel=0.12)

@@ -1,0 +1,34 @@
+"""The particle filter of `eval`, beside the exact and the Gaussian-sum filter."""
+import json
+
+import pytest
+
+from conftest import CASES
+from test_nonlinear import tool  # noqa: F401
+
+
+def nats(filterctl, name, *flags):
+    folder = CASES / "nonlinear" / name
+    scores = json.loads(filterctl("eval", folder / "model.yaml", folder / "test.csv", "--key",
+                                  "path", "--json", *flags).stdout)
+    return {row: -scores[row]["labels"]["loglik"] for row in ("reference", "particles")}
+
+
+@pytest.mark.parametrize("name, behind", [
+    ("volatility", 0.02), ("price", 0.05),
+    pytest.param("radar", 0.02, marks=pytest.mark.heavy),
+    pytest.param("wells", 0.3, marks=pytest.mark.heavy)])
+def test_the_reference_is_near_the_particle_filter(filterctl, name, behind):
+    got = nats(filterctl, name, "--particles", 2000)
+    assert got["reference"] - got["particles"] < behind
+
+
+@pytest.mark.parametrize("prior", [{"mean": [0, 1], "cov": {"diag": [2, 1]}}, "diffuse"])
+def test_particles_approach_the_exact_filter(tool, prior):
+    scores = json.loads(tool(
+        "eval", "--ticks", 200, "--particles", 2000, "--json", fields=["a", "b"], state=["x", "v"],
+        signal={"a1": [[0, 1], [0, -0.3]], "b1": [[0.3, 0], [0.1, 0.5]]}, prior=prior,
+        samples={"H": [[1, 0], [1, 2]], "R": [[4, 1], [1, 3]]}))
+    exact, particles = (scores[row]["labels"] for row in ("reference", "particles"))
+    assert particles["loglik"] == pytest.approx(exact["loglik"], abs=0.03)
+    assert particles["rmse"] == pytest.approx(exact["rmse"], rel=0.02)
