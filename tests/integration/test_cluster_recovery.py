@@ -111,8 +111,8 @@ def test_owners_that_live_through_a_loss_lose_no_tick(tmp_path, lone, data, loss
             change_model(daemon, WALK)
         assert feed(second, [260]) == feed(lone, [260])
         if data:
-            for _ in range(9):  # nor may the lost cursor come to stand for one of these
-                first.client.call("sync")
+            # Nor may the lost cursor come to stand for a new one.
+            wait_for(lambda: first.client.call("sync")["cursor"] > lost_cursor)
             assert "no longer keeps" in replay(first, ">", lost_cursor)[0]["message"]
         if data and loss != "everything":
             assert any("has lost" in each.get("message", "") for each in replay(first, ">", 0))
@@ -134,14 +134,16 @@ def test_a_stream_that_vanishes_is_made_again(tmp_path, lone, stream):
 def test_subscribers_are_told_when_the_owner_is_lost_with_the_writes(tmp_path, lone):
     with Cluster(tmp_path, partitions=1, lease="500ms") as cluster:
         server, daemons = cluster.servers[0], [cluster.add({"walk": WALK}), cluster.add()]
+        feed(daemons[1], range(3))
+        back_up(server)
+        for daemon in daemons:
+            daemon.subscriber = daemon.connect()
+            daemon.subscriber.call("subscribe", "walk.>")
+        feed(daemons[1], range(3, 100))
         wait_for(lambda: owners(daemons[0]) == owners(daemons[1]) != [None], "one owner")
         owner, other = sorted(daemons, key=lambda each: each.name != owners(each)[0])
-        feed(other, range(3))
-        back_up(server)
-        subscriber = other.connect()
-        subscriber.call("subscribe", "walk.>")
-        feed(other, range(3, 100))
-        received(subscriber)
+        subscriber = other.subscriber
+        assert len(received(subscriber)) == 97 * len(STREAMS)
         owner.kill()
         stop(server, other)
         put_back(server)
