@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from cluster import (Cluster, Plain, checkpoint, owners, received, replay, require_nats, status,
-                     wait_for_owners)
+from cluster import (Cluster, Plain, checkpoint, owners, received, replay, require_nats,
+                     require_replicas, status, wait_for_owners)
 from harness import SECOND, WALK, Daemon, models_from, wait_for
 
 require_nats()
@@ -187,3 +187,15 @@ def test_a_reconnection_leaves_no_socket_behind(tmp_path):
             restart(server, daemon)
             assert feed(daemon, [step])[0]["seq"] == step + 1
         wait_for(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/fd")) <= files, "closed files")
+
+
+@pytest.mark.long
+def test_a_replicated_log_that_vanishes_is_made_again(tmp_path, lone):
+    require_replicas()
+    with Cluster(tmp_path, servers=3, partitions=1, lease="1s") as cluster:
+        daemon = cluster.add({"walk": WALK})
+        assert feed(daemon, range(80)) == feed(lone, range(80))
+        with contextlib.closing(Plain(cluster.servers[0])) as plain:
+            assert plain.api("STREAM.DELETE.filterd_log_0")["success"]
+        assert feed(daemon, range(80, 83)) == feed(lone, range(80, 83))
+        require_state_is_stored(cluster, [daemon], [0], lone)
