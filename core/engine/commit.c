@@ -200,8 +200,6 @@ static void keep_rare_parts(filter_block *block, filterd_stream *stream)
 
 static void derive(filterd_engine *engine, filterd_stream *stream, filterd_estimate *out)
 {
-    if (!engine->model->info.has_reference) /* the mean is a learned filter's */
-        commit_flush(engine);
     variables_load(engine, stream);
     outputs_evaluate(engine, out, stream->head.spilled);
     out->alarms = outputs_alarms(engine, out, stream->head.spilled, stream->head.alarms);
@@ -230,6 +228,8 @@ void commit_block(filterd_engine *engine)
             engine_methods(engine, kind)->commit(engine->work[kind], block);
 
     bool taps = engine->tap && engine->mode == RUN_LIVE, derives = info->outputs || info->alarms;
+    if (derives && engine->model->reads_learned)
+        commit_flush(engine);
     for (size_t k = 0; (taps || derives) && k < block->count; k++) {
         if (block->refused >> k & 1)
             continue;

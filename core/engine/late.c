@@ -53,7 +53,7 @@ static void advance(filterd_engine *engine, late_backlog *backlog, size_t positi
 {
     const filterd_model_info *info = &engine->model->info;
     /* Alarms on a learned filter's mean need its estimates all the way. */
-    engine->mode = info->alarms && !info->has_reference ? RUN_REPLAY : RUN_REPLAY_QUIET;
+    engine->mode = info->alarms && engine->model->reads_learned ? RUN_REPLAY : RUN_REPLAY_QUIET;
     for (; backlog->position < position; backlog->position++) {
         late_replay(engine, backlog->copy, history_at(backlog->stream, backlog->position),
                     &engine->results[FILTERD_MAX_BATCH]);

@@ -28,9 +28,15 @@ void outputs_evaluate(filterd_engine *engine, filterd_estimate *out, bool spille
     /* The variational model's states are its own, and not those that `state` names. */
     const filterd_engine_layout *at =
         &info->layout.engine[info->has_reference ? FILTERD_REFERENCE : FILTERD_FILTERFORMER];
-    for (size_t i = 0; i < info->states; i++)
+    /* Where the Filterformer has not run, as before it is trained, the reference stands in. */
+    const filterd_engine_layout *learned =
+        out->engines >> FILTERD_FILTERFORMER & 1 ? &info->layout.engine[FILTERD_FILTERFORMER] : at;
+    for (size_t i = 0; i < info->states; i++) {
         engine->variables[engine->model->mean_slot + i] =
             i < at->states ? out->values[at->mean + i] : NAN;
+        engine->variables[engine->model->learned_slot + i] =
+            i < learned->states ? out->values[learned->mean + i] : NAN;
+    }
     for (size_t i = 0; i < info->outputs; i++)
         out->values[info->layout.out + i] =
             value_or_nil(engine, &engine->model->outputs[i], spilled);

@@ -4,6 +4,7 @@
 
 #include "core/base/arena.h"
 #include "core/base/duration.h"
+#include "core/filterformer/guided.h"
 
 #define DAY (86400 * DURATION_SECOND)
 
@@ -21,8 +22,10 @@ ff_encoder *ff_encoder_new(size_t signal_count, size_t context_count)
 
 void ff_encoder_free(ff_encoder *encoder)
 {
-    if (encoder)
-        arena_free(encoder->pool);
+    if (!encoder)
+        return;
+    ff_guide_free(encoder->guide);
+    arena_free(encoder->pool);
 }
 
 void ff_encoder_plan(ff_encoder *encoder)
@@ -33,6 +36,8 @@ void ff_encoder_plan(ff_encoder *encoder)
     encoder->knot_times = arena_alloc(encoder->pool, encoder->knots, sizeof(double));
     encoder->query_times = arena_alloc(encoder->pool, encoder->times, sizeof(double));
     (encoder->horizon ? ff_horizon_plan : ff_window_plan)(encoder);
+    if (encoder->guide)
+        ff_guided_plan(encoder);
 }
 
 void ff_encoder_finish(const ff_encoder *encoder, const ff_network *net, float *rows, size_t count)

@@ -2,8 +2,8 @@
  * docs/weights.md defines every number. Training and serving share this code. */
 #pragma once
 
+#include "core/filterformer/guide.h"
 #include "core/filterformer/network.h"
-#include "core/model/learned.h"
 
 #define FF_SCALES 8 /* of the fading sums: T/2, T/4, ... T/256 */
 #define FF_RECENT 8 /* ticks whose increments and gaps are kept */
@@ -25,8 +25,9 @@ typedef struct {
     double centre; /* of its level */
     double spread;
     ff_level level;
-    bool follows; /* its level is taken relative to the first channel's */
-    bool sampled; /* each value is a noisy reading, so ticks count and not the time between them */
+    bool follows;  /* its level is taken relative to the first channel's */
+    bool sampled;  /* each value is a noisy reading, so ticks count and not the time between them */
+    double period; /* of an angle, whose moves wrap; the model gives it, and it is not stored */
 } ff_signal;
 
 typedef enum {
@@ -61,6 +62,7 @@ struct ff_encoder {
     size_t signal_count, context_count;
     ff_signal *signals;
     ff_context *contexts;
+    ff_guide *guide; /* in guided mode, which adds to window mode; planned before the encoder */
 
     size_t times, references;
     size_t knots; /* of a reference path in horizon mode */
@@ -71,9 +73,12 @@ struct ff_encoder {
     float *paths;
     double *knot_times, *query_times;
     size_t inputs, linear, state_bytes;
-    double per_span, per_gap; /* their inverses */
-    double finest;            /* points of the finest grid in a time unit */
-    float *gain;              /* per padded input: see nn_kernels.compress */
+    size_t window_at, window_linear; /* among the inputs: where the window's begin, and how many of
+                                        those are linear */
+    size_t guide_at;                 /* in a state, in bytes */
+    double per_span, per_gap;        /* their inverses */
+    double finest;                   /* points of the finest grid in a time unit */
+    float *gain;                     /* per padded input: see nn_kernels.compress */
     ff_step step;
     struct arena *pool;
 };

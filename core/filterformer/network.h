@@ -103,5 +103,12 @@ static inline size_t ff_covariance_at(const ff_network *net)
     return net->layers[FF_MEANS].out;
 }
 
+/* Mixing in float32 can leave a nearly singular covariance indefinite by a few roundings for each
+ * state. Multiplying its diagonal by this outweighs them. */
+static inline double ff_diagonal_margin(size_t states)
+{
+    return 1 + 0x1p-20 * (double)(states - 1);
+}
+
 /* Row i's Gaussian: the mean, and where that triangle lies. */
 const float *ff_gaussian(const ff_network *net, const ff_pass *pass, size_t i, double *mean);

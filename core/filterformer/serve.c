@@ -1,14 +1,13 @@
 #include "core/filterformer/serve.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "core/base/memory.h"
 #include "core/filterformer/filterformer.h"
-
-/* Mixing in float32 can leave a nearly singular covariance indefinite by a few roundings for each
- * state. Raising the diagonal by this share for each state outweighs them. */
-#define DIAGONAL_MARGIN 0x1p-20
+#include "core/filterformer/guided.h"
+#include "core/model/compiled.h"
 
 typedef struct {
     filter base;
@@ -23,6 +22,8 @@ typedef struct {
     size_t count;
     filterd_estimate *waiting[FF_BLOCK];
     float *rows;
+    ff_guide_work *guide; /* these two in guided mode */
+    double *decoding;
 } work;
 
 static void *work_new(const filter *base, const filterd_model *model)
@@ -33,6 +34,11 @@ static void *work_new(const filter *base, const filterd_model *model)
     w->state_at = base->state_at;
     w->pass = ff_pass_new(w->weights->net, FF_BLOCK, false);
     w->rows = memory_new(FF_BLOCK * w->weights->net->stride, sizeof(float));
+    const ff_guide *guide = w->weights->encoder->guide;
+    if (guide) {
+        w->guide = ff_guide_work_new(guide);
+        w->decoding = memory_new(4 * guide->states * guide->states, sizeof(double));
+    }
     return w;
 }
 
@@ -40,6 +46,8 @@ static void work_free(void *scratch)
 {
     work *w = scratch;
     ff_pass_free(w->pass);
+    ff_guide_work_free(w->guide);
+    free(w->decoding);
     free(w->rows);
     free(w);
 }
@@ -49,7 +57,7 @@ static inline __attribute__((always_inline)) void write_estimates(size_t n, cons
                                                                   const bool *unfamiliar)
 {
     const ff_network *net = w->weights->net;
-    const double *scale = w->weights->scale, margin = 1 + DIAGONAL_MARGIN * (double)(n - 1);
+    const double *scale = w->weights->scale, margin = ff_diagonal_margin(n);
     const float *z = w->pass->mixed;
     for (size_t row = 0; row < w->count; row++, z += net->mix.width) {
         filterd_estimate *out = w->waiting[row];
@@ -66,6 +74,22 @@ static inline __attribute__((always_inline)) void write_estimates(size_t n, cons
     }
 }
 
+/* Each estimate holds the guide's mean and factor. Where the network meets what it was not trained
+ * on, the guide is the safer answer, unless it is one that gets lost. */
+static void correct_estimates(const work *w, const bool *unfamiliar)
+{
+    const ff_network *net = w->weights->net;
+    const ff_guide *guide = w->weights->encoder->guide;
+    const float *z = w->pass->mixed;
+    for (size_t row = 0; row < w->count; row++, z += net->mix.width) {
+        filterd_estimate *out = w->waiting[row];
+        ff_guided_decode(guide, unfamiliar[row] && !guide->gets_lost ? NULL : z,
+                         z + ff_covariance_at(net), out->values + w->layout.mean,
+                         out->values + w->layout.cov, w->decoding);
+        out->flags |= unfamiliar[row] * FILTERD_FLAG_UNFAMILIAR;
+    }
+}
+
 static void flush(void *scratch)
 {
     work *w = scratch;
@@ -78,37 +102,61 @@ static void flush(void *scratch)
     net->kernels->outside(w->count, nn_padded(net->shape.inputs), w->rows + net->inputs_at,
                           net->stride, weights->low, weights->high, unfamiliar);
     ff_forward(net, w->pass, w->rows, w->count);
-    if (net->shape.states == 1)
+    if (w->guide)
+        correct_estimates(w, unfamiliar);
+    else if (net->shape.states == 1)
         write_estimates(1, w, unfamiliar);
     else
         write_estimates(net->shape.states, w, unfamiliar);
     w->count = 0;
 }
 
-static void step(work *w, void *state, const learned_view *view, filterd_estimate *out)
+/* These two return whether the estimate, which may be NULL, waits for the row. */
+static bool step(work *w, void *state, const learned_view *view, float *row, filterd_estimate *out)
 {
     const ff_weights *weights = w->weights;
-    uint32_t flags = ff_encoder_step(weights->encoder, weights->net, state, view,
-                                     w->rows + w->count * weights->net->stride);
+    uint32_t flags = ff_encoder_step(weights->encoder, weights->net, state, view, row);
     if (!out)
-        return;
+        return false;
     out->flags |= flags;
     if (flags & FILTERD_FLAG_PAST_HORIZON)
-        return;
+        return false;
     ff_weights_base(weights, view, out->values + w->layout.mean);
-    w->waiting[w->count++] = out;
-    if (w->count == FF_BLOCK)
-        flush(w);
+    return true;
+}
+
+static bool step_guided(work *w, void *state, const learned_view *view, float *row,
+                        filterd_estimate *out)
+{
+    size_t n = w->layout.states;
+    double *mean = out ? out->values + w->layout.mean : w->decoding;
+    ff_frame frame = {.mean = mean, .factor = mean + n};
+    uint32_t flags =
+        ff_guided_step(w->weights->encoder, w->weights->net, w->guide, state, view, row, &frame);
+    if (!out)
+        return false;
+    out->flags |= flags;
+    out->engines |= 1U << FILTERD_FILTERFORMER;
+    if (!frame.determined)
+        memcpy(mean, frame.law, (n + n * n) * sizeof *mean);
+    return frame.determined;
 }
 
 static void commit(void *scratch, filter_block *block)
 {
     work *w = scratch;
-    for (size_t k = 0; k < block->count; k++)
-        if (!(block->refused >> k & 1)) {
-            learned_view view = learned_view_of(block, k);
-            step(w, block->data[k] + w->state_at, &view, block->quiet ? NULL : &block->out[k]);
-        }
+    for (size_t k = 0; k < block->count; k++) {
+        if (block->refused >> k & 1)
+            continue;
+        learned_view view = learned_view_of(block, k);
+        void *state = block->data[k] + w->state_at;
+        float *row = w->rows + w->count * w->weights->net->stride;
+        filterd_estimate *out = block->quiet ? NULL : &block->out[k];
+        if (w->guide ? step_guided(w, state, &view, row, out) : step(w, state, &view, row, out))
+            w->waiting[w->count++] = out;
+        if (w->count == FF_BLOCK)
+            flush(w);
+    }
 }
 
 static void engine_free(filter *base)
@@ -132,6 +180,16 @@ static uint64_t state_layout(const ff_encoder *e)
             hash_numbers(hash, (double[]){s->is_input, (double)s->index, s->step, s->sampled}, 4);
     for (const ff_context *c = e->contexts; c < e->contexts + e->context_count; c++)
         hash = hash_numbers(hash, (double[]){c->kind, (double)c->index, c->centre, c->spread}, 4);
+    const ff_guide *guide = e->guide;
+    if (guide) {
+        hash = hash_numbers(hash, (double[]){guide->alone}, 1);
+        hash = hash_numbers(hash, guide->innovation, guide->channels);
+        hash = XXH3_64bits_withSeed(guide->of_state, guide->states * sizeof(ff_guide_state), hash);
+        for (size_t i = 0; i < guide->coefficient_count; i++) {
+            const ff_coefficient *c = &guide->coefficients[i];
+            hash = hash_numbers(hash, (double[]){(double)c->at, c->centre, c->spread}, 3);
+        }
+    }
     if (!e->horizon)
         return hash;
     hash = hash_numbers(hash_numbers(hash, e->query_times, e->times), e->knot_times, e->knots);
@@ -147,9 +205,10 @@ filter *ff_engine_new(ff_weights *weights)
                                            .commit = commit,
                                            .flush = flush};
     engine *made = memory_new(1, sizeof *made);
+    const ff_guide *guide = weights->encoder->guide;
     made->weights = weights;
     made->base = (filter){.methods = &methods,
-                          .states = weights->net->shape.states,
+                          .states = guide ? guide->states : weights->net->shape.states,
                           .state_bytes = weights->encoder->state_bytes,
                           .state_layout = state_layout(weights->encoder),
                           .system_hash = weights->system_hash};
@@ -159,8 +218,27 @@ filter *ff_engine_new(ff_weights *weights)
 bool filterformer_attach(filterd_model *model, const tensors *set, filterd_error *error)
 {
     bool foreign;
-    ff_weights *weights = ff_weights_import(set, filterd_model_describe(model), &foreign, error);
+    ff_weights *weights = ff_weights_import(set, model, &foreign, error);
     if (weights || foreign)
         filter_attach(model, FILTERD_FILTERFORMER, weights ? ff_engine_new(weights) : NULL);
     return weights || foreign;
+}
+
+filterd_model *filterformer_guide_alone(const filterd_model *model)
+{
+    const engine *served = (const engine *)model->filters[FILTERD_FILTERFORMER];
+    if (!served || !served->weights->encoder->guide)
+        return NULL;
+    tensors *set = ff_weights_export(served->weights, &model->info);
+    filterd_model *copy = filterd_model_new(model->info.spec, NULL, NULL);
+    bool foreign;
+    ff_weights *weights = copy ? ff_weights_import(set, copy, &foreign, NULL) : NULL;
+    tensors_free(set);
+    if (!weights) {
+        filterd_model_release(copy);
+        return NULL;
+    }
+    weights->encoder->guide->alone = true;
+    filter_attach(copy, FILTERD_FILTERFORMER, ff_engine_new(weights));
+    return copy;
 }

@@ -24,6 +24,7 @@ bool ff_settings_read(const filterd_spec *spec, ff_settings *out, filterd_error 
         {"atoms", SETTING_COUNT, &out->atoms, 2, NN_MAX_SCORES, NULL},
         {"activation", SETTING_CHOICE, &out->activation, 0, 0, activations},
         {"level", SETTING_CHOICE, &out->level, 0, 0, answers},
+        {"guide", SETTING_CHOICE, &out->guide, 0, 0, answers},
         {"precision", SETTING_CHOICE, &out->precision, 0, 0, precisions},
         {"steps", SETTING_COUNT, &out->steps, 1, 1e8, NULL},
         {"batch", SETTING_COUNT, &out->batch, 8, 8192, NULL},
@@ -37,6 +38,8 @@ bool ff_settings_read(const filterd_spec *spec, ff_settings *out, filterd_error 
     if (out->window > 0 && out->horizon > 0)
         return filterd_fail(error, given->line,
                             "filterformer: give `window` or `horizon`, not both");
+    if (out->horizon > 0 && out->guide == FF_YES)
+        return filterd_fail(error, given->line, "filterformer: horizon mode has no `guide`");
     if (out->horizon == 0 && out->snapshots % NN_PANEL)
         return filterd_fail(error, given->line,
                             "filterformer: `snapshots` is %zu; a window needs a multiple of %d",

@@ -26,6 +26,7 @@ typedef struct {
     setting_list hidden;
     size_t activation; /* one more than an nn_activation */
     size_t level;      /* whether the network reads the channels' levels */
+    size_t guide;      /* whether it corrects a guide */
     size_t precision;  /* of the MLP's products when serving */
     size_t steps, batch, examples;
     double rate;

@@ -1,4 +1,5 @@
-/* Teaches a Filterformer the reference filter, or the labelled states of recordings. */
+/* Teaches a Filterformer an exact reference's laws, the simulated states of any other model, or the
+ * labelled states of recordings. */
 #pragma once
 
 #include "core/base/tensors.h"
@@ -27,6 +28,13 @@ typedef struct {
     size_t worst_state;
 } filterformer_error;
 
+/* Against simulated states, where the reference is approximate. */
+typedef struct {
+    size_t ticks;
+    double nats, reference_nats;         /* the mean negative log density of the true state */
+    double coverage, reference_coverage; /* of the 95% intervals */
+} filterformer_truth;
+
 /* What a new recording can expect, from labels that the network which was scored never saw. */
 typedef struct {
     size_t parts;       /* that were scored; 0 without labels */
@@ -37,7 +45,8 @@ typedef struct {
 } filterformer_outlook;
 
 typedef struct {
-    bool horizon;
+    bool horizon, guided;
+    bool alone;       /* the network adds nothing to its guide, and is not run */
     double span, gap; /* in the model's time unit */
     bool gap_guessed; /* nothing said how far apart ticks are */
     size_t weights, examples, steps;
@@ -45,6 +54,8 @@ typedef struct {
     bool rounded;    /* they will be used */
 
     filterformer_error simulated, recorded; /* on held-out ticks */
+    filterformer_error guide; /* of a frozen guide alone, on the recordings if there are any */
+    filterformer_truth truth;
     filterformer_outlook labels;
     bool passed;         /* the held-out check */
     filterd_error fault; /* why not */

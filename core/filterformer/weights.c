@@ -1,7 +1,7 @@
 #include "core/filterformer/weights.h"
 
+#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +10,9 @@
 #include "core/filterformer/rounded.h"
 #include "core/filterformer/settings.h"
 
-/* The version of the tensors and of the encoder's inputs. The first lacks the hardswish. */
-#define FIRST_LAYOUT "1"
-#define LAYOUT "2"
+/* The version of the tensors and of the encoder's inputs: 2 added the hardswish, and 3 guided mode.
+ */
+#define LAYOUT "3"
 #define SIGNAL_COLUMNS 6
 #define CONTEXT_COLUMNS 5
 #define NAME_SIZE 32
@@ -37,8 +37,8 @@ ff_weights *ff_weights_new(ff_encoder *encoder, ff_shape shape)
     w->low = arena_alloc(pool, width, sizeof(float));
     w->high = arena_alloc(pool, width, sizeof(float));
     for (size_t i = 0; i < width; i++) {
-        w->low[i] = -INFINITY;
-        w->high[i] = INFINITY;
+        w->low[i] = -FLT_MAX;
+        w->high[i] = FLT_MAX;
     }
     return w;
 }
@@ -221,14 +221,17 @@ static void export_encoder(const ff_encoder *e, const filterd_model_info *info, 
 tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *info)
 {
     tensors *set = tensors_new();
+    const ff_encoder *e = weights->encoder;
     nn_activation activation = weights->net->shape.activation;
     tensors_add_note(set, "engine", "filterformer");
     tensors_add_note(set, "layout", LAYOUT);
     tensors_add_note(set, "system", arena_printf(set->pool, "%016" PRIx64, weights->system_hash));
-    tensors_add_note(set, "mode", weights->encoder->horizon ? "horizon" : "window");
+    tensors_add_note(set, "mode", e->horizon ? "horizon" : e->guide ? "guided" : "window");
     tensors_add_note(set, "activation", nn_activation_names[activation]);
     tensors_add_note(set, "states", state_names(set->pool, info->spec));
-    export_encoder(weights->encoder, info, set);
+    export_encoder(e, info, set);
+    if (e->guide)
+        ff_guide_export(e->guide, set);
     carry_arrays(&(transfer){.out = set}, weights);
     const ff_network *net = weights->net;
     if (net->rounded)
@@ -270,6 +273,7 @@ static bool import_signals(ff_encoder *e, const tensors *set, const filterd_mode
         s->sampled = row[5] != 0;
         *foreign |= !find_signal(e->pool, info, next_line(&labels), s);
         channels += !s->is_input;
+        s->period = s->is_input ? 0 : info->channel_periods[s->index];
     }
     *foreign |= channels != info->channels;
     return row != NULL;
@@ -294,9 +298,10 @@ static bool import_contexts(ff_encoder *e, const tensors *set, const filterd_spe
     return row != NULL;
 }
 
-static bool import_encoder(ff_encoder *e, const tensors *set, const filterd_model_info *info,
+static bool import_encoder(ff_encoder *e, const tensors *set, const filterd_model *model,
                            bool *foreign, filterd_error *error)
 {
+    const filterd_model_info *info = filterd_model_describe(model);
     const double *span = tensors_require(set, "span", TENSOR_F64, 0, NULL, error);
     const double *gap = span ? tensors_require(set, "gap", TENSOR_F64, 0, NULL, error) : NULL;
     if (!gap || !import_signals(e, set, info, foreign, error) ||
@@ -312,6 +317,11 @@ static bool import_encoder(ff_encoder *e, const tensors *set, const filterd_mode
         e->references > FF_MAX_REFERENCES || e->knots > FF_MAX_TIMES + 1 ||
         (e->horizon ? !e->knots : e->times % NN_PANEL))
         return filterd_fail(error, 0, "the span, the gap or the number of snapshots is not valid");
+    if (strcmp(note(set, "mode"), "guided") == 0) {
+        e->guide = *foreign ? NULL : ff_guide_import(set, model, e->pool, foreign, error);
+        if (!e->guide)
+            return false;
+    }
     ff_encoder_plan(e);
     return true;
 }
@@ -350,25 +360,26 @@ static bool times_rise(const ff_encoder *e)
     return rise;
 }
 
-ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info, bool *foreign,
+ff_weights *ff_weights_import(const tensors *set, const filterd_model *model, bool *foreign,
                               filterd_error *error)
 {
+    const filterd_model_info *info = filterd_model_describe(model);
     *foreign = false;
     const char *layout = note(set, "layout");
     size_t signals = extent(set, "signals", 0), contexts = extent(set, "contexts", 0);
-    if (strcmp(note(set, "engine"), "filterformer") != 0 ||
-        (strcmp(layout, FIRST_LAYOUT) != 0 && strcmp(layout, LAYOUT) != 0) || !signals ||
-        signals > FILTERD_MAX_CHANNELS + FILTERD_MAX_FIELDS ||
+    if (strcmp(note(set, "engine"), "filterformer") != 0 || strlen(layout) != 1 || *layout < '1' ||
+        *layout > *LAYOUT || !signals || signals > FILTERD_MAX_CHANNELS + FILTERD_MAX_FIELDS ||
         contexts > FILTERD_MAX_FEATURES + FILTERD_MAX_PARAMS + FF_DAY_COSINE) {
-        filterd_error_set(
-            error, 0, "these are not Filterformer weights of layout " FIRST_LAYOUT " or " LAYOUT);
+        filterd_error_set(error, 0, "these are not Filterformer weights of layout 1 to " LAYOUT);
         return NULL;
     }
     ff_encoder *e = ff_encoder_new(signals, contexts);
     bool other = strcmp(note(set, "states"), state_names(e->pool, info->spec)) != 0;
     ff_shape shape;
-    if (!import_encoder(e, set, info, &other, error) ||
+    if (!import_encoder(e, set, model, &other, error) ||
         !(import_shape(set, e, &shape) || filterd_fail(error, 0, "a layer's size is not valid"))) {
+        /* A guide's inputs cannot be laid out for another model, so the rest goes unchecked. */
+        *foreign = other && !e->guide && strcmp(note(set, "mode"), "guided") == 0;
         ff_encoder_free(e);
         return NULL;
     }
@@ -382,7 +393,8 @@ ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info
     }
     bool sound = !t.failed &&
                  (times_rise(e) || filterd_fail(error, 0, "`reference_times` must rise from 0"));
-    *foreign = sound && (other || shape.states != info->states);
+    *foreign = sound &&
+               (other || shape.states != (e->guide && e->guide->gets_lost ? 2 : 1) * info->states);
     if (!sound || *foreign) {
         ff_weights_free(w);
         return NULL;

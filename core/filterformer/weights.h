@@ -5,7 +5,8 @@
 #include "core/filterformer/encoder.h"
 
 /* With z the network's mean and Z its covariance, and y each signal's level less its centre:
- *     mean = centre + anchor y + scale z        cov = scale Z scale */
+ *     mean = centre + anchor y + scale z        cov = scale Z scale
+ * Guided mode has guided.h's formula instead, with the anchor and centre 0 and the scale 1. */
 typedef struct {
     ff_encoder *encoder;
     ff_network *net;
@@ -41,6 +42,6 @@ static inline void ff_weights_base(const ff_weights *weights, const learned_view
 tensors *ff_weights_export(const ff_weights *weights, const filterd_model_info *info);
 
 /* NULL with *foreign set if they are sound, but name channels, states or other things that the
- * model lacks; NULL with an error if they are not. */
-ff_weights *ff_weights_import(const tensors *set, const filterd_model_info *info, bool *foreign,
+ * model lacks; NULL with an error if they are not. They borrow the model. */
+ff_weights *ff_weights_import(const tensors *set, const filterd_model *model, bool *foreign,
                               filterd_error *error);

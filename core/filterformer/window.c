@@ -30,7 +30,7 @@ static float *fill(float *gain, size_t count, double value)
 void ff_window_plan(ff_encoder *e)
 {
     size_t signals = e->signal_count;
-    e->linear = signals * (FLOATS(linear_inputs) + 1);
+    e->linear = e->window_linear = signals * (FLOATS(linear_inputs) + 1);
     e->inputs = e->linear + 1 + FF_RECENT + signals * FLOATS(other_inputs);
     for (size_t c = 0; c < e->context_count; c++)
         e->inputs += e->contexts[c].kind == FF_FEATURE ? FLOATS(feature_inputs) : 1;

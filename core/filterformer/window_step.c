@@ -169,7 +169,10 @@ LANE_INLINE float take_value(const ff_signal *signal, signal_state *s, const adv
     double value = ff_signal_value(signal, view), silence = s->silence + a->gap;
     bool present = !isnan(signal->is_input ? value : view->y[signal->index]);
     bool moved = s->known && (present || value != s->value) && !isnan(value);
-    float move = moved ? ff_bounded((value - s->value) / signal->step) : 0;
+    double change = value - s->value;
+    if (signal->period > 0 && fabs(change) > signal->period / 2)
+        change = remainder(change, signal->period);
+    float move = moved ? ff_bounded(change / signal->step) : 0;
     if (!isnan(value)) {
         s->value = value;
         s->known = true;
@@ -233,8 +236,9 @@ LANE_INLINE void step_sized(size_t count, size_t lags, const ff_encoder *e, cons
     signal_state *signals = (signal_state *)(w + 1);
     feature_inputs *features = (feature_inputs *)(signals + count);
     double *grids = (double *)(features + e->context_count);
-    float *inputs = row + net->inputs_at, *levels = inputs + count * FLOATS(linear_inputs);
-    other_inputs *others = (other_inputs *)(inputs + e->linear + 1 + FF_RECENT);
+    float *inputs = row + net->inputs_at + e->window_at,
+          *levels = inputs + count * FLOATS(linear_inputs);
+    other_inputs *others = (other_inputs *)(inputs + e->window_linear + 1 + FF_RECENT);
 
     advance a;
     advance_clock(e, lags, w, dt, &a);
@@ -246,8 +250,8 @@ LANE_INLINE void step_sized(size_t count, size_t lags, const ff_encoder *e, cons
         extend_path(lags, &a, grids + i * points, s->position, move);
         levels[i] = level_input(e, &e->signals[i], view);
     }
-    inputs[e->linear] = w->age < e->span ? (float)(w->age * e->per_span) : 1;
-    push(w->gaps, ff_bounded(a.gap), inputs + e->linear + 1, w->gaps);
+    inputs[e->window_linear] = w->age < e->span ? (float)(w->age * e->per_span) : 1;
+    push(w->gaps, ff_bounded(a.gap), inputs + e->window_linear + 1, w->gaps);
     take_contexts(e, signals, features, &a, view, (float *)(others + count));
 
     /* Last, since reading across two fresh stores waits for both to finish. */

@@ -77,6 +77,8 @@ static void score_labels(const scoreboard *board, laws given, engine_score *out)
                         scoreboard_row(board, i)[board->labels_at + s];
             if (!isfinite(errors[k]))
                 continue;
+            if (board->info->state_periods[s] > 0)
+                errors[k] = remainder(errors[k], board->info->state_periods[s]);
             moments_add(&square, errors[k] * errors[k]);
             moments_add(&covered, fabs(errors[k]) <= NORMAL_95 * sqrt(cov[s * n + s]));
             known[k++] = s;

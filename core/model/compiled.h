@@ -10,7 +10,8 @@
 #include "core/model/terms.h"
 
 /* Formulas read one array of variables. After these come the path (inputs, channels, features and
- * own parameters, as a stream keeps them), the state's mean, and a tick's fields. */
+ * own parameters, as a stream keeps them), the state's mean, a tick's fields, and the
+ * Filterformer's mean. */
 enum {
     SLOT_T,
     SLOT_CLOCK,
@@ -71,7 +72,8 @@ struct filterd_model {
 
     path_layout path;
     stream_layout stream;
-    size_t mean_slot, field_slot, slots;
+    size_t mean_slot, field_slot, learned_slot, slots;
+    bool reads_learned;  /* outputs and alarms need a learned filter's estimate */
     double *first_path;  /* what a stream knows before any tick */
     bool *needed;        /* per input and channel: a stream waits for it */
     bool *held;          /* per field */

@@ -50,7 +50,7 @@ typedef struct {
     size_t states;                      /* n; 0 if the model lacks the engine */
     size_t mean, cov;                   /* n; n x n */
     size_t innovation, nis, loglik;     /* m; 1; 1. Reference and variational */
-    size_t w2;                          /* 1. Filterformer, beside a reference */
+    size_t w2;                          /* 1. Filterformer, beside an exact reference */
     size_t denoised_mean, denoised_cov; /* m; m x m. Variational */
 } filterd_engine_layout;
 

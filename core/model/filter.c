@@ -81,5 +81,7 @@ learned_view learned_view_of(const filter_block *block, size_t k)
         .inputs = data,
         .features = data + model->path.features,
         .own = data + model->path.own,
-        .reference = model->info.has_reference ? block->values[k] + model->info.channels : NULL};
+        .reference = model->info.has_reference ? block->values[k] + model->info.channels : NULL,
+        .block = block,
+        .seat = k};
 }

@@ -215,6 +215,9 @@ static bool parse_operand(parser *p)
         term.value = strtod(p->at, &end);
         skip(p, (size_t)(end - p->at));
     } else if (length) {
+        while (p->at[length] == '.' &&
+               strspn(p->at + length + 1, NAME_CHARACTERS)) /* filterformer.x */
+            length += 1 + strspn(p->at + length + 1, NAME_CHARACTERS);
         const char *name = arena_printf(p->scratch, "%.*s", (int)length, p->at);
         skip(p, length);
         if (*p->at == '(')

@@ -17,6 +17,8 @@ typedef struct {
     /* The reference's law after this tick, as its part of an estimate: mean, cov, innovation, nis
      * and loglik. NULL if the model has no reference. */
     const double *reference;
+    const filter_block *block; /* for a filter that runs a reference of its own */
+    size_t seat;
 } learned_view;
 
 /* For a seat that is not refused, during `commit`. */

@@ -38,7 +38,9 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     model->path.size = model->path.own + spec->own_params.columns;
     model->mean_slot = SLOT_PATH + model->path.size;
     model->field_slot = model->mean_slot + info->states;
-    model->slots = model->field_slot + info->fields;
+    model->learned_slot = model->field_slot + info->fields;
+    model->slots = model->learned_slot + info->states;
+    model->reads_learned = !spec->samples.line && !spec->path.line;
     model->needed = arena_alloc(model->pool, model->path.features, sizeof *model->needed);
 }
 
@@ -129,7 +131,7 @@ static void lay_out(filterd_model *model)
             part->innovation = take(&layout->size, m);
             part->nis = take(&layout->size, 1);
             part->loglik = take(&layout->size, 1);
-        } else if (n == model->system.states) {
+        } else if (n == model->system.states && model->info.exact) {
             part->w2 = take(&layout->size, 1);
         }
         if (kind == FILTERD_VARIATIONAL) {

@@ -6,6 +6,8 @@
 #include "core/base/memory.h"
 #include "core/model/build.h"
 
+#define LEARNED "filterformer." /* before a state's name: that engine's mean */
+
 typedef enum {
     NAME_BUILTIN,
     NAME_CHANNEL, /* before fields: outside `observe`, a channel hides the field of its name */
@@ -162,6 +164,22 @@ static formula_term term_of(const name_context *context, name_kind kind, size_t 
     }
 }
 
+static bool look_up_learned(const name_context *context, const char *state, bool readable,
+                            formula_term *out, filterd_error *error)
+{
+    filterd_model *model = context->build->model;
+    size_t i = find(context->build->spec, NAME_STATE, state);
+    if (!readable)
+        return filterd_fail(error, 0, "only `outputs` and `alarms` may read `" LEARNED "%s`",
+                            state);
+    if (i == NAMES_NONE)
+        return filterd_fail(error, 0, "`" LEARNED "` must be followed by a state: %s",
+                            list_kind(context->build, NAME_STATE));
+    model->reads_learned = true;
+    *out = (formula_term){model->learned_slot + i, 0};
+    return true;
+}
+
 static bool look_up(const void *opaque, const char *name, formula_term *out, filterd_error *error)
 {
     /* After a tick, a state hides the channel or field of its name. In the equations they hide it.
@@ -175,6 +193,8 @@ static bool look_up(const void *opaque, const char *name, formula_term *out, fil
                                NAME_FEATURE,
                                NAME_BUILTIN,
                                NAME_STATE};
+    if (strncmp(name, LEARNED, strlen(LEARNED)) == 0)
+        return look_up_learned(context, name + strlen(LEARNED), after, out, error);
     name_kind known = NAME_KINDS;
     for (size_t k = 0; k < COUNT_OF(order); k++) {
         size_t i = find(context->build->spec, order[k], name);

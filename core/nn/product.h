@@ -1,5 +1,5 @@
-/* Matrix products, for kernels.c. A pair of 16-bit integers is as large as a float, so one tiling
- * serves for both. */
+/* Matrix products, for kernel_table.c. A pair of 16-bit integers is as large as a float, so one
+ * tiling serves for both. */
 #pragma once
 
 #include "core/linalg/lane.h"

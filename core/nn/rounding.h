@@ -1,4 +1,4 @@
-/* Turns rows into the left side of a rounded product, for kernels.c. */
+/* Turns rows into the left side of a rounded product, for kernel_table.c. */
 #pragma once
 
 #include <float.h>

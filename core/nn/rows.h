@@ -1,5 +1,5 @@
-/* What takes a sum or a maximum along each row, for kernels.c. Rows go VEC_LANES at a time, and
- * such a result lies in the row's own lane. Past the last row, lanes repeat it. */
+/* What takes a sum or a maximum along each row, for kernel_table.c. Rows go VEC_LANES at a time,
+ * and such a result lies in the row's own lane. Past the last row, lanes repeat it. */
 #pragma once
 
 #include "core/linalg/lane.h"

@@ -2,6 +2,12 @@
 
 #include "core/base/memory.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define FLATTEN /* with the sanitizer's checks, the inlined step takes long to compile */
+#else
+#define FLATTEN __attribute__((flatten))
+#endif
+
 #define SURPRISE 4.0      /* deviations: a reading further out is trusted less, as 1 / z^2 */
 #define SHIFT_RUN 2       /* this many surprises in a row, on one side, are a real shift */
 #define READING_LIMIT 1e6 /* standardised readings are clipped here, so that squares stay exact */
@@ -233,9 +239,8 @@ static void step(const variational_filter *filter, size_t d, double *state, doub
 }
 
 /* Flattened, so that the commonest sizes each get code with loops of known length. */
-__attribute__((flatten)) void variational_filter_step(const variational_filter *filter,
-                                                      double *state, double gap, const double *y,
-                                                      const variational_result *out)
+FLATTEN void variational_filter_step(const variational_filter *filter, double *state, double gap,
+                                     const double *y, const variational_result *out)
 {
     size_t d = filter->model->shape.states;
     if (d == 2)

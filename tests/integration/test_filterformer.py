@@ -21,6 +21,7 @@ signal: {b1: 0.5}
 samples: {H: 1, R: noise^2}
 prior: diffuse
 """
+WINDOWED = WALK + "filterformer: {guide: no}\n"  # or the exact filter would guide it, with no error
 
 # Two sensors of one level, with a feature, a variance and the time among its coefficients.
 RICH = """format: 1
@@ -78,7 +79,8 @@ def error(filterctl, path, *args, table=None):
     (RICH.replace("samples: {H: [[1, 0]", "path: {A1: [[1, 0]").replace("R:", "B2:"),
      "window: 3, snapshots: 16, level: yes, activation: swish", 0),
 ], ids=["window", "horizon", "path"])
-@pytest.mark.parametrize("precision, tolerance", [("float32", 2e-4), ("auto", 2e-3)])
+@pytest.mark.parametrize("precision, tolerance", [
+    pytest.param("float32", 2e-4, marks=pytest.mark.heavy), ("auto", 2e-3)])
 def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, settings, follows,
                                                     precision, tolerance):
     path = model(text + f"filterformer: {{{settings}, dt: 0.05, precision: {precision}}}\n")
@@ -105,8 +107,9 @@ def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, sett
     assert t[-1] > 3
 
 
+@pytest.mark.heavy
 def test_rounding_is_as_small_as_train_says(filterctl, model):
-    path, plain = model(WALK), model(WALK + "filterformer: {precision: float32}\n", "plain")
+    path, plain = model(WINDOWED), model(WINDOWED.replace("no}", "no, precision: float32}"), "plain")
     said = filterctl("train", path, "--steps", 200, "--dt", 0.05).stdout
     share = float(re.search(r"move an estimate by (\S+) of a deviation, so they are used", said)[1])
     assert "16-bit" not in filterctl("train", plain, "--steps", 200, "--dt", 0.05).stdout
@@ -118,7 +121,7 @@ def test_rounding_is_as_small_as_train_says(filterctl, model):
 
 
 def test_a_seed_gives_the_same_weights_and_damaged_ones_can_be_replaced(filterctl, model):
-    path = model(WALK)
+    path = model(WINDOWED)
     filterctl("train", path, "--steps", 10, "--force", "--seed", 5)
     first = weights_of(path).read_bytes()
     weights_of(path).write_bytes(first[:-1])
@@ -130,7 +133,7 @@ def test_a_seed_gives_the_same_weights_and_damaged_ones_can_be_replaced(filterct
 
 
 def test_weights_for_another_system_are_stale(filterctl, model):
-    path = model(WALK)
+    path = model(WINDOWED)
     filterctl("train", path, "--steps", 10, "--force")
     ticks = pd.DataFrame({"t": [0, 1], "y": [1, 2]})
     assert "stale" not in run(filterctl, path, ticks)[1]["flags"]
@@ -159,14 +162,14 @@ def test_a_short_training_is_accurate_and_knows_what_is_unfamiliar(filterctl, mo
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ["small-units", "nanoseconds"])
 def test_other_units_and_rates_need_no_settings(filterctl, model, name):
-    path = model(case(name))
+    path = model(case(name) + "filterformer: {guide: no}\n")
     filterctl("train", path, "--steps", 300)
     assert error(filterctl, path, "--ticks", 3000) < 0.08
 
 
 @pytest.mark.heavy
 def test_streams_own_parameters_are_learned(filterctl, model):
-    path = model(WALK)
+    path = model(WINDOWED)
     path.with_suffix(".params.csv").write_text("key,noise\nsharp,0.3\nblunt,3\n")
     filterctl("train", path, "--steps", 600, "--dt", 1)
     table = simulate(filterctl, path, 1000, 1)
@@ -222,6 +225,7 @@ def test_weights_that_fail_their_check_replace_nothing(filterctl, model):
     assert error(filterctl, path, "--ticks", 1000) > 0.25
 
 
+@pytest.mark.heavy
 def test_a_state_in_small_units_cannot_hide_behind_a_large_one(filterctl, model):
     path = model("""format: 1
 fields: [a, b]
@@ -333,6 +337,7 @@ def test_the_examples_weights_are_current(filterctl, name):
     (WALK + "filterformer: {windw: 4}", [], 1, "m.yaml:8: filterformer: unknown setting `windw`"),
     (WALK + "filterformer: {window: 4, horizon: 4}", [], 1, "not both"),
     (WALK + "filterformer: {hidden: [8, 0]}", [], 1, "whole numbers from 1 to 1024"),
+    (WALK + "filterformer: {horizon: 4, guide: yes}", [], 1, "horizon mode has no `guide`"),
     (WALK, ["--labels"], 2, "needs a FILE"),
     (WALK, ["--dt", "soon"], 2, "--dt must be"),
     (WALK, ["-", "--labels"], 1, "a column for the state `level`"),

@@ -97,7 +97,7 @@ def test_eval_tells_new_ticks_from_the_training_recording(filterctl, trained):
     text = filterctl("eval", trained, "-", "--skip", len(rows) - 1, stdin=longer).stdout
     assert "on 40 ticks:" in text and "training recording" not in text
     text = filterctl("eval", trained, "-", stdin=longer).stdout
-    assert "on 100 ticks, the first 60 of which also chose the model:" in text
+    assert "on 60 ticks, the first 20 of which end the training recording:" in text
 
 
 @pytest.mark.heavy
@@ -131,6 +131,7 @@ def test_it_says_when_the_linear_model_wins(filterctl, tmp_path):
     assert (result["winner"], result["linear"]["best"]) == ("linear", "init")
 
 
+@pytest.mark.heavy
 def test_weights_far_worse_than_a_linear_model_replace_nothing(filterctl, tmp_path):
     t = np.arange(600)
     ticks = write_ticks(tmp_path / "ticks.csv", t, np.sin(t) + 0.05 * wave(600)[0])

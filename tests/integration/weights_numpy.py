@@ -114,11 +114,47 @@ def horizon(w, t, path, first_level, contexts):
     return interpolate(w["query_times"], t, path), np.max(distances, axis=1), x
 
 
-def estimate(notes, w, t, values, raw_contexts):
+def history(fading, values, terms):
+    return np.r_[last_eight(values)[:4], fading @ terms]
+
+
+def guide_inputs(w, t, laws, coefficients):
+    """The inputs before the window's, and those after."""
+    fading = np.exp(-np.outer(2.0**np.arange(1, 9), t[-1] - t) / w["span"])
+    centre, spread, deviation, _, _ = w["guide.states"].T
+    raw = np.array([law["innovation"] for law in laws], float) / w["guide.innovations"]
+    nis = np.array([law["nis"] for law in laws], float)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        e = np.nan_to_num(raw * np.sqrt(nis / np.nansum(raw**2, axis=1))[:, None]).T
+        mean = np.where(spread > 0, (laws[-1]["mean"] - centre) / spread, 0)
+    u = [np.r_[0, (np.log(c / middle) if logarithmic else c - middle)[1:] / unit]
+         for c, (_, middle, unit, logarithmic, _) in zip(coefficients, w["guide.coefficients"])]
+    frozen = w["guide.coefficients"][:, 4].any()
+    products = [c.clip(-6, 6) * each for c in u for each in e] if frozen else []
+    before = [*(history(fading, compress(each, not frozen), each.clip(-6, 6)) for each in e),
+              *(history(fading, each, each) for each in products), mean]
+    factors = [np.linalg.cholesky(law["cov"]) for law in laws[-2:]]
+    logs = [np.log(np.diag(factor) / deviation) for factor in factors]
+    unit_rows = factors[-1] / np.linalg.norm(factors[-1], axis=1)[:, None]
+    after = [*(fading @ (~np.isnan(r) * (each.clip(-6, 6)**2 - 1)) for r, each in zip(raw.T, e)),
+             *(history(fading, c, c.clip(-6, 6)) for c in u),
+             logs[-1], logs[0] * (len(laws) > 1), unit_rows[np.tril_indices(len(mean), -1)]]
+    return np.concatenate(before), np.concatenate(after), factors[-1]
+
+
+def correct(notes, w, t, parts, level, laws, coefficients):
+    before, after, factor = guide_inputs(w, t, laws, coefficients)
+    z, cov = network(notes, w, *parts[:2], np.r_[before, parts[2], after], level)
+    W = np.c_[factor, np.diag(w["guide.states"][:, 3])] if w["guide.kind"][0] else factor
+    return laws[-1]["mean"] + W @ z, W @ cov @ W.T
+
+
+def estimate(notes, w, t, values, raw_contexts, laws=None, coefficients=()):
     """The mean and covariance after the last tick.
 
     t counts from 0. values is ticks x signals, with NaN for missing but not in its first row.
-    raw_contexts has a column of raw values for each of the weights' contexts.
+    raw_contexts has a column of raw values for each of the weights' contexts. In guided mode,
+    laws has the guide's estimates, and coefficients a column for each of `guide.coefficients`.
     """
     step, centre, _, _, follows, _ = w["signals"].T
     present = ~np.isnan(values)
@@ -127,6 +163,8 @@ def estimate(notes, w, t, values, raw_contexts):
     path, levels = (held - held[0]) / step, held - follows * held[:, :1] - centre
     contexts = [(raw - relative * held[:, int(signal)] - middle) / spread
                 for raw, (middle, spread, _, signal, relative) in zip(raw_contexts, w["contexts"])]
-    parts = (window(notes, w, t, present, path, levels[-1], contexts) if notes["mode"] == "window"
-             else horizon(w, t, path, levels[0], contexts))
+    parts = (horizon(w, t, path, levels[0], contexts) if notes["mode"] == "horizon"
+             else window(notes, w, t, present, path, levels[-1], contexts))
+    if notes["mode"] == "guided":
+        return correct(notes, w, t, parts, levels[-1], laws, coefficients)
     return network(notes, w, *parts, levels[-1])

@@ -6,6 +6,7 @@
 #include "clients/filterctl/variational/eval.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/filterformer/filterformer.h"
 #include "proto/model/load.h"
 #include "proto/text/file.h"
 #include "proto/weights/weights.h"
@@ -104,15 +105,35 @@ static void add_forecasts(const request *r, const filterd_model *model, const st
     free(scores);
 }
 
+/* Leaves the score empty unless the Filterformer is guided. */
+static bool score_guide(const request *r, const filterd_model *model, const stream_set *streams,
+                        engine_score *out, filterd_error *error)
+{
+    filterd_model *guide = filterformer_guide_alone(model);
+    if (!guide)
+        return true;
+    scoreboard board = scoreboard_new(guide);
+    bool done = true;
+    for (size_t i = 0; done && i < streams->count; i++)
+        done = scoreboard_run(&board, guide, &streams->series[i], r->skip);
+    if (done)
+        score_engine(&board, FILTERD_FILTERFORMER, out);
+    scoreboard_free(&board);
+    filterd_model_release(guide);
+    return done || filterd_fail(error, 0, "out of memory");
+}
+
 static bool print_scores(const request *r, const filterd_model *model, const stream_set *streams,
                          const scoreboard *board, filterd_error *error)
 {
-    engine_score particles;
+    engine_score guide = {0}, particles;
+    if (!score_guide(r, model, streams, &guide, error))
+        return false;
     if (r->particles && !score_particles(board, r->particles, streams->series, streams->count,
                                          r->skip, &particles, error))
         return false;
     filterd_bytes text = {0};
-    report_scores(board, r->particles ? &particles : NULL, r->json, &text);
+    report_scores(board, &guide, r->particles ? &particles : NULL, r->json, &text);
     if (r->horizons.count)
         add_forecasts(r, model, streams, &text);
     if (r->faults)

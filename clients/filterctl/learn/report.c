@@ -8,7 +8,8 @@
 
 /* The engines' rows come first. */
 enum {
-    ROW_PARTICLES = FILTERD_ENGINES,
+    ROW_GUIDE = FILTERD_ENGINES,
+    ROW_PARTICLES,
     ROW_BASELINE,
     ROWS
 };
@@ -45,6 +46,7 @@ static size_t figures(const engine_score *s, size_t part, double *out)
 static const char *row_name(size_t row)
 {
     return row < FILTERD_ENGINES  ? filterd_engine_name((filterd_engine_kind)row)
+           : row == ROW_GUIDE     ? "guide"
            : row == ROW_PARTICLES ? "particles"
                                   : "baseline";
 }
@@ -89,8 +91,9 @@ static void json_report(const scoreboard *board, const engine_score *scores, fil
                              flagged(board, bit));
     filterd_json_raw(out, "}");
     for (size_t row = 0; row < ROWS; row++)
-        if (row < FILTERD_ENGINES ? board->info->layout.engine[row].states
-                                  : row == ROW_BASELINE || scores[row].labels.ticks) {
+        if (row < FILTERD_ENGINES
+                ? board->info->layout.engine[row].states
+                : row == ROW_BASELINE || scores[row].labels.ticks || scores[row].distance.ticks) {
             filterd_bytes_printf(out, ",\"%s\":{", row_name(row));
             json_engine(board, &scores[row], out);
             filterd_json_raw(out, "}");
@@ -157,12 +160,13 @@ static void text_report(const scoreboard *board, const engine_score *scores, fil
             text_autocorrelation(board, &scores[row], row_name(row), out);
 }
 
-void report_scores(const scoreboard *board, const engine_score *particles, bool json,
-                   filterd_bytes *out)
+void report_scores(const scoreboard *board, const engine_score *guide,
+                   const engine_score *particles, bool json, filterd_bytes *out)
 {
     engine_score *scores = memory_new(ROWS, sizeof *scores);
     for (size_t row = 0; row < FILTERD_ENGINES; row++)
         score_engine(board, (filterd_engine_kind)row, &scores[row]);
+    scores[ROW_GUIDE] = *guide;
     if (particles)
         scores[ROW_PARTICLES] = *particles;
     score_baseline(board, &scores[ROW_BASELINE]);

@@ -73,10 +73,18 @@ static void print_outlook(const filterformer_outlook *s, filterd_bytes *out)
 static void summarise(const filterformer_summary *s, const filterd_spec *spec, filterd_bytes *out)
 {
     double seconds = (double)spec->time_unit / (double)DURATION_SECOND;
+    if (s->alone && !s->truth.ticks) {
+        filterd_bytes_printf(
+            out, "guided by the exact filter itself, to which a network adds nothing: error 0\n");
+        return;
+    }
     filterd_bytes_printf(
         out, "%zu weights, %s %.4g s, ticks about %.4g s apart; %zu steps on %zu examples\n",
-        s->weights, s->horizon ? "horizon" : "window", s->span * seconds, s->gap * seconds,
-        s->steps, s->examples);
+        s->weights,
+        s->horizon  ? "horizon"
+        : s->guided ? "guided, window"
+                    : "window",
+        s->span * seconds, s->gap * seconds, s->steps, s->examples);
     if (s->gap_guessed)
         filterd_bytes_printf(
             out, "that tick rate is a guess: if yours differs, give --dt or a recording\n");
@@ -84,6 +92,19 @@ static void summarise(const filterformer_summary *s, const filterd_spec *spec, f
         filterd_bytes_printf(out, "held-out error on simulated paths: %.3g\n", s->simulated.all);
     if (s->recorded.ticks)
         filterd_bytes_printf(out, "held-out error on the recordings:  %.3g\n", s->recorded.all);
+    if (s->guide.ticks)
+        filterd_bytes_printf(out, "the same of the frozen guide alone: %.3g\n", s->guide.all);
+    if (s->truth.ticks)
+        filterd_bytes_printf(
+            out,
+            "held-out true states: %.4f nats, coverage %.1f%%; the reference has %.4f and %.1f%%\n",
+            s->truth.nats, 100 * s->truth.coverage, s->truth.reference_nats,
+            100 * s->truth.reference_coverage);
+    if (s->alone) {
+        filterd_bytes_printf(
+            out, "the network adds nothing here, so the reference is served in its place\n");
+        return;
+    }
     if (s->labels.parts)
         print_outlook(&s->labels, out);
     if (!isnan(s->rounding))
@@ -203,10 +224,12 @@ const cli_command train_command = {
     .name = "train",
     .usage = "MODEL.yaml [FILE...]",
     .summary = "Train a learned engine, and write its weights beside the model",
-    .details = "The Filterformer learns the model's exact filter, on simulated paths and on any\n"
-               "FILEs, which also tell it the tick rate. With --labels it learns the true states\n"
-               "that the FILEs hold, and the model needs no equations. Its error is the mean W2\n"
-               "distance to the exact filter, in that filter's standard deviations.\n"
-               "Weights that fail their check on held-out ticks are not written.\n",
+    .details =
+        "The Filterformer learns on simulated paths. FILEs give it the tick rate and inputs.\n"
+        "For a non-linear or heavy-tailed model it corrects the reference towards the true\n"
+        "states, and is scored in nats (lower is better). For an exact model it imitates the\n"
+        "reference, and its error is the mean W2 distance in standard deviations. With\n"
+        "--labels it learns the true states that the FILEs hold, and needs no equations.\n"
+        "Weights that fail their check on held-out ticks are not written.\n",
     .run = run,
 };

@@ -50,7 +50,8 @@ void variational_comparison_text(const variational_comparison *result, filterd_b
                          all_tail ? "the last " : "", result->ticks, plural(result->ticks),
                          all_tail ? " of the training recording" : "");
     if (result->tail && !all_tail)
-        filterd_bytes_printf(out, ", the first %zu of which also chose the model", result->tail);
+        filterd_bytes_printf(out, ", the first %zu of which end the training recording",
+                             result->tail);
     filterd_bytes_printf(out, ":\n");
     filterd_bytes_printf(out,
                          "  variational     %9.4f   %zu state%s, %zu hidden units, %s posterior\n",

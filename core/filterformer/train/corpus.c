@@ -6,6 +6,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/filterformer/filterformer.h"
 #include "core/simulate/simulator.h"
 
 #define HELD_OUT 0.05     /* of each recording, to score the imitation of the reference */
@@ -15,6 +16,8 @@
 /* Shares of mixed paths. */
 #define OTHER_RATE 0.2
 #define REGULAR 0.1
+#define REGULAR_SAMPLES 0.5 /* these two, of all paths with true states */
+#define REGULAR_STEPS 0.8
 #define BURSTY 0.05
 #define PAUSING 0.05
 #define HOLED 0.25 /* with several fields; a fifth of this with one */
@@ -30,6 +33,8 @@ bool corpus_open(corpus *c, const filterd_model *model, const filterformer_train
 {
     const filterd_model_info *info = filterd_model_describe(model);
     *c = (corpus){.labels = training->labels,
+                  .truth = !training->labels && !info->exact,
+                  .freezes = true,
                   .recordings = training->recordings,
                   .recording_count = training->count,
                   .random = rng_new(training->seed, 0),
@@ -42,6 +47,9 @@ bool corpus_open(corpus *c, const filterd_model *model, const filterformer_train
         return filterd_fail(error, 0,
                             "the model has no equations to learn from; give it `signal` and `path` "
                             "or `samples`, or train on recorded states with --labels");
+    if (training->labels && c->settings.guide == FF_YES)
+        return filterd_fail(error, info->spec->filterformer.line,
+                            "filterformer: there is no `guide` with --labels");
     c->model = filterd_model_new(info->spec, NULL, error);
     if (!c->model)
         return false;
@@ -53,10 +61,10 @@ bool corpus_open(corpus *c, const filterd_model *model, const filterformer_train
     c->engine = filterd_engine_new(c->model);
     c->taught = memory_new(training->count, sizeof *c->taught);
     for (size_t i = 0; i < training->count; i++) {
-        double share = c->labels ? 1 : 1 - HELD_OUT;
+        double share = corpus_has_states(c) ? 1 : 1 - HELD_OUT;
         c->taught_total += c->taught[i] = (size_t)ceil(share * (double)c->recordings[i].count);
     }
-    c->path.width = info->fields + (c->labels ? info->spec->state.count : 0);
+    c->path.width = info->fields + (corpus_has_states(c) ? info->spec->state.count : 0);
     c->path.t = memory_new(CORPUS_LONGEST_PATH, sizeof(int64_t));
     c->path.values = memory_new(CORPUS_LONGEST_PATH * c->path.width, sizeof(double));
     return true;
@@ -69,6 +77,26 @@ void corpus_close(corpus *c)
     free(c->taught);
     free(c->path.t);
     free(c->path.values);
+}
+
+double corpus_state_error(const corpus *c, const filterd_series *series, size_t tick, size_t state,
+                          double mean)
+{
+    double error = series->values[tick * series->width + c->info->fields + state] - mean;
+    double period = c->truth ? c->info->state_periods[state] : 0;
+    return period > 0 ? remainder(error, period) : error;
+}
+
+filterd_model *corpus_serve(const corpus *c, const ff_weights *weights, filterd_error *error)
+{
+    tensors *set = ff_weights_export(weights, c->info);
+    filterd_model *model = filterd_model_new(c->info->spec, NULL, error);
+    if (model && !filterformer_attach(model, set, error)) {
+        filterd_model_release(model);
+        model = NULL;
+    }
+    tensors_free(set);
+    return model;
 }
 
 static bool chance(corpus *c, double share)
@@ -131,13 +159,20 @@ static rhythm pick_rhythm(corpus *c, path_style style, double windows)
     } else if (c->info->reads_clock) {
         r.start = (int64_t)rng_below(&c->random, 7 * 86400) * DURATION_SECOND;
     }
+    /* A model that moves by steps is mostly read at a steady rate, and any other may be. */
+    bool steps = c->info->spec->steps.line != 0;
+    if (c->truth && !r.recorded)
+        r.regular = chance(c, steps ? REGULAR_STEPS : REGULAR_SAMPLES);
     if (style != PATH_MIXED)
         return r;
-    r.stretch = factor(c, chance(c, OTHER_RATE) ? c->rate_spread : 1.3);
-    r.regular = chance(c, REGULAR);
+    /* A guide follows any rate, so nothing is gained by favouring one that was only guessed. */
+    bool any_rate = c->truth && c->gap_guessed && !steps;
+    r.stretch = factor(c, any_rate || chance(c, OTHER_RATE) ? c->rate_spread : 1.3);
+    r.length *= c->truth ? r.stretch : 1;
+    r.regular |= chance(c, REGULAR);
     r.bursty = !r.regular && chance(c, BURSTY);
     r.pausing = chance(c, PAUSING);
-    if (r.regular && chance(c, 0.5))
+    if (r.regular && !any_rate && chance(c, 0.5))
         r.stretch = 1;
     return r;
 }
@@ -209,6 +244,9 @@ static void simulate_once(corpus *c, path_style style, double windows)
     while (sim && next_time(c, &r, gap) &&
            simulator_next(sim, path->t[path->count], r.from.series ? row_at(&r.from) : NULL,
                           path->values + path->count * path->width, state, &c->cause)) {
+        if (c->truth)
+            memcpy(path->values + path->count * path->width + c->info->fields, state,
+                   c->info->states * sizeof *state);
         path->count++;
         gap = r.from.series ? step_on(c, &r.from) : 0;
     }
@@ -276,6 +314,8 @@ static void replay(corpus *c, path_style style, double windows)
 
 bool corpus_draw(corpus *c, path_style style, double windows)
 {
+    if (c->truth)
+        return corpus_simulate(c, style, windows);
     bool replays = c->taught_total && style != PATH_PROBE && chance(c, REPLAYED);
     if (!replays && c->simulates && corpus_simulate(c, style, windows))
         return true;

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "core/base/memory.h"
-#include "core/filterformer/filterformer.h"
 #include "core/filterformer/train/calibration.h"
 #include "core/filterformer/train/run.h"
 #include "core/learn/moments.h"
@@ -119,8 +118,9 @@ static void leave_out(const crossfit *x, size_t left)
 static double try_settings(const crossfit *x, const char *name, double decay)
 {
     size_t steps = x->c->settings.steps;
-    descent_plan plan = {name, steps && steps < 2 * TRIAL_STEPS ? (steps + 1) / 2 : TRIAL_STEPS,
-                         decay};
+    descent_plan plan = {.name = name,
+                         .steps = steps && steps < 2 * TRIAL_STEPS ? (steps + 1) / 2 : TRIAL_STEPS,
+                         .decay = decay};
     double loss = INFINITY;
     filterformer_summary unused;
     ff_weights_free(run_training(x->c, plan, x->progress, &unused, &loss, NULL));
@@ -175,9 +175,8 @@ static ff_weights *run_fold(const crossfit *x, size_t left, descent_plan plan,
     ff_weights *weights = run_training(x->c, plan, x->progress, summary, &loss, error);
     if (!weights)
         return NULL;
-    tensors *set = ff_weights_export(weights, x->c->info);
-    filterd_model *model = filterd_model_new(x->c->info->spec, NULL, error);
-    if (model && filterformer_attach(model, set, error)) {
+    filterd_model *model = corpus_serve(x->c, weights, error);
+    if (model) {
         filterd_engine *engine = filterd_engine_new(model);
         predictor p = {x, x->given,
                        &filterd_model_describe(model)->layout.engine[FILTERD_FILTERFORMER], 0,
@@ -191,7 +190,6 @@ static ff_weights *run_fold(const crossfit *x, size_t left, descent_plan plan,
         weights = NULL;
     }
     filterd_model_release(model);
-    tensors_free(set);
     return weights;
 }
 

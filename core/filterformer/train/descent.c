@@ -8,23 +8,29 @@
 #include "core/filterformer/train/start.h"
 #include "core/learn/adam.h"
 #include "core/learn/soap.h"
-#include "core/linalg/gaussian.h"
 
-#define USUAL_BATCH 256
-#define USUAL_RATE 5e-3
-#define LABEL_RATE 7e-3
 #define WARMUP 100 /* steps */
 
-/* Multiply-adds of all forward passes, so that a larger network takes fewer steps. */
-#define BUDGET 6e10
-#define BUDGET_LABELS 1.5e11
+/* By what is learned. The budget is the multiply-adds of all forward passes, so that a larger
+ * network takes fewer steps. True states are noisy targets: beside a guide that keeps track there
+ * is little to gain and as much to lose, so steps are small and the weights are held near zero. */
+typedef struct {
+    size_t batch;
+    double rate, decay, budget;
+} recipe;
+
+static const recipe for_reference = {256, 5e-3, 0, 6e10}, for_labels = {256, 7e-3, 0, 1.5e11},
+                    for_sound_guide = {256, 2e-3, 0.5, 5e10},
+                    for_lost_guide = {512, 7e-3, 0.1, 1.1e11};
+
 #define FEWEST_STEPS 1000
 #define MOST_STEPS 30000
 
 #define LABEL_PASSES 20     /* at most, over the labels */
 #define DECAYING_STEPS 2000 /* at most: weights that decay gain nothing from more */
-#define CHECKS 20           /* of the held-out labels, in a run */
-#define PATIENCE 8          /* checks without a new best, after which a run stops */
+#define REUSE 3    /* times that a simulated state is drawn, on average, before it is replaced */
+#define CHECKS 20  /* of the held-out labels, in a run */
+#define PATIENCE 8 /* checks without a new best, after which a run stops */
 
 /* The likelihood cares most for the directions in which the error is already least. So the mean
  * follows only a share of its gradient, and beside it that of each state's own squared error. */
@@ -38,7 +44,8 @@
 typedef struct {
     const ff_weights *weights;
     ff_network *net;
-    bool labels;
+    bool labels;     /* recorded ones, which are few enough to be learned by heart */
+    bool likelihood; /* the targets are true states */
     size_t batch;
     ff_pass *pass;
     ff_backward *back;
@@ -59,12 +66,24 @@ static void copy_parameters(const descent *d, float *to, const float *from)
     ff_network_refresh(d->net);
 }
 
+static const recipe *recipe_for(const corpus *c, const ff_guide *guide)
+{
+    if (!corpus_has_states(c))
+        return &for_reference;
+    return !guide ? &for_labels : guide->gets_lost ? &for_lost_guide : &for_sound_guide;
+}
+
 static void descent_open(descent *d, const corpus *c, const ff_weights *weights)
 {
+    const recipe *usual = recipe_for(c, weights->encoder->guide);
     ff_network *net = weights->net;
-    size_t n = net->shape.states, batch = c->settings.batch ? c->settings.batch : USUAL_BATCH;
-    *d = (descent){.weights = weights, .net = net, .labels = c->labels, .batch = batch};
-    d->rate = c->settings.rate > 0 ? c->settings.rate : c->labels ? LABEL_RATE : USUAL_RATE;
+    size_t n = net->shape.states, batch = c->settings.batch ? c->settings.batch : usual->batch;
+    *d = (descent){.weights = weights,
+                   .net = net,
+                   .labels = c->labels,
+                   .likelihood = corpus_has_states(c),
+                   .batch = batch};
+    d->rate = c->settings.rate > 0 ? c->settings.rate : usual->rate;
     d->pool = arena_new();
     d->pass = ff_pass_new(net, batch, true);
     d->back = ff_backward_new(net, batch);
@@ -76,7 +95,7 @@ static void descent_open(descent *d, const corpus *c, const ff_weights *weights)
     d->best_loss = INFINITY;
     d->targets = arena_alloc(d->pool, batch, sizeof *d->targets);
     d->by_cov = arena_alloc(d->pool, lower_index(n, 0), sizeof(double));
-    d->work = arena_alloc(d->pool, 2 * (n + n * n) + GAUSSIAN_W2_WORK(n), sizeof(double));
+    d->work = arena_alloc(d->pool, LOSS_LOST_WORK(n), sizeof(double));
 }
 
 static void descent_close(descent *d)
@@ -108,10 +127,13 @@ static double row_loss(descent *d, size_t i)
     size_t n = d->net->shape.states;
     const float *cov = ff_gaussian(d->net, d->pass, i, d->mean);
     const float *target = d->targets[i];
-    if (!d->labels)
+    const ff_guide *guide = d->weights->encoder->guide;
+    if (!d->likelihood)
         return loss_distance(n, d->mean, cov, target, d->by_mean, d->by_cov);
+    if (guide && guide->gets_lost)
+        return loss_lost(n / 2, d->mean, cov, target, d->by_mean, d->by_cov, d->work);
     double loss = loss_labels(n, d->mean, cov, target, d->by_mean, d->by_cov, d->work);
-    for (size_t s = 0; s < n; s++)
+    for (size_t s = 0; !guide && s < n; s++)
         if (!isnan(target[s]))
             d->by_mean[s] =
                 JOINT_SHARE * d->by_mean[s] +
@@ -127,7 +149,7 @@ static double take_gradient(descent *d, const examples *set, rng *random)
     double total = 0, knee = pow(KNEE * d->usual_loss, 2) + 1e-12;
     for (size_t i = 0; i < count; i++) {
         double loss = row_loss(d, i), weight = 1 / (double)count;
-        if (!d->labels) {
+        if (!d->likelihood) {
             weight /= sqrt(loss + knee);
             loss = sqrt(loss);
         }
@@ -195,55 +217,6 @@ static double mean_loss(descent *d, const examples *set)
     return total / (double)set->count;
 }
 
-/* Writes a Gaussian in the states' own units, and returns its trace. */
-static double unscale(const descent *d, const float *lower, double *mean, double *cov)
-{
-    size_t n = d->net->shape.states;
-    const double *scale = d->weights->scale;
-    double trace = 0;
-    for (size_t i = 0; i < n; i++) {
-        mean[i] *= scale[i];
-        for (size_t j = 0; j <= i; j++)
-            cov[i * n + j] = cov[j * n + i] = scale[i] * scale[j] * *lower++;
-        trace += cov[i * n + i];
-    }
-    return trace;
-}
-
-static filterformer_error reference_error(descent *d, const examples *set)
-{
-    size_t n = d->net->shape.states;
-    double *cov = d->work, *wanted = cov + n * n, *wanted_cov = wanted + n;
-    double distance = 0, trace = 0, off[FILTERD_MAX_STATES] = {0}, unit[FILTERD_MAX_STATES] = {0};
-    for (size_t first = 0, count; first < set->count; first += count) {
-        count = run_batch(d, set, first, NULL);
-        for (size_t i = 0; i < count; i++) {
-            const float *lower = ff_gaussian(d->net, d->pass, i, d->mean), *target = d->targets[i];
-            for (size_t s = 0; s < n; s++) {
-                double deviation = sqrtf(fabsf(target[n + lower_index(s, s)]));
-                wanted[s] = target[s];
-                off[s] +=
-                    hypot(d->mean[s] - wanted[s], sqrtf(lower[lower_index(s, s)]) - deviation);
-                unit[s] += deviation;
-            }
-            unscale(d, lower, d->mean, cov);
-            trace += unscale(d, target + n, wanted, wanted_cov);
-            distance += gaussian_w2(n, d->mean, cov, wanted, wanted_cov, wanted_cov + n * n);
-        }
-    }
-    double count = (double)set->count;
-    filterformer_error error = {.ticks = set->count, .all = distance / sqrt(trace * count)};
-    for (size_t s = 0; s < n; s++) {
-        /* A state that is known exactly is measured in the network's unit for it. */
-        double own = off[s] / fmax(unit[s], count);
-        if (!(own <= error.worst)) {
-            error.worst = own;
-            error.worst_state = s;
-        }
-    }
-    return error;
-}
-
 /* Noisy labels shake the weights; their running average is better, and can be judged mid-run. */
 static void follow_average(descent *d, double share)
 {
@@ -280,6 +253,8 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
                               .steps = r->steps};
     for (size_t step = 0, waited = 0; step < r->steps && waited < PATIENCE; step++, d->steps++) {
         learn_report(progress, r->name, step, r->steps, step ? d->usual_loss : NAN);
+        if (r->renew && step && step % (REUSE * sets->taught.capacity / d->batch + 1) == 0)
+            r->renew(r->context);
         double loss = take_gradient(d, &sets->taught, random);
         if (isfinite(loss) && clip_gradient(d)) {
             d->usual_loss += (loss - d->usual_loss) * fmax(1 - LOSS_MEMORY, 1 / (double)(step + 1));
@@ -289,7 +264,7 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
             continue;
         follow_average(d, fmax(1 / (double)(step + 1), fmin(1, CHECKS / (double)r->steps)));
         if ((r->steps - 1 - step) % (r->steps / CHECKS + 1) == 0)
-            waited = check_average(d, &sets->recorded) ? 0 : waited + 1;
+            waited = check_average(d, &sets->validation) ? 0 : waited + 1;
     }
     learn_report(progress, r->name, r->steps, r->steps, d->usual_loss);
     for (size_t i = 0; i < net->layer_count; i++)
@@ -298,7 +273,8 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
 
 static size_t choose_steps(const corpus *c, const descent *d, size_t count)
 {
-    double rows = (c->labels ? BUDGET_LABELS : BUDGET) / (double)ff_network_products(d->net);
+    double rows =
+        recipe_for(c, d->weights->encoder->guide)->budget / (double)ff_network_products(d->net);
     if (c->labels)
         rows = fmin(rows, LABEL_PASSES * (double)count);
     return (size_t)fmin(fmax(rows / (double)d->batch, FEWEST_STEPS), MOST_STEPS);
@@ -312,14 +288,11 @@ double descend(corpus *c, ff_weights *weights, const example_sets *sets, descent
     plan.steps = plan.steps ? plan.steps : choose_steps(c, &d, sets->taught.count);
     if (plan.decay > 0 && plan.steps > DECAYING_STEPS)
         plan.steps = DECAYING_STEPS;
+    plan.decay = fmax(plan.decay, recipe_for(c, weights->encoder->guide)->decay);
     take_run(&d, &plan, sets, &c->random, progress);
     summary->steps = d.steps;
-    if (c->labels) {
+    if (c->labels)
         copy_parameters(&d, d.net->parameters, d.best);
-    } else {
-        summary->simulated = reference_error(&d, &sets->simulated);
-        summary->recorded = reference_error(&d, &sets->recorded);
-    }
     descent_close(&d);
     return d.best_loss;
 }

@@ -4,7 +4,9 @@
 #include "core/filterformer/train/corpus.h"
 
 /* An example is a row up to its encoding, then the target in the network's own units: the mean
- * and the covariance's lower triangle, or the labels, with NaN for those that are missing. */
+ * and the covariance's lower triangle, or the labels, with NaN for those that are missing.
+ * For a guide that gets lost, the labels are in units of its `error`, and so is its factor, whose
+ * lower triangle follows them. */
 typedef struct {
     size_t count, capacity;
     size_t width, target_at;
@@ -13,7 +15,7 @@ typedef struct {
 
 typedef struct {
     examples taught;
-    examples simulated, recorded; /* held out */
+    examples validation; /* with labels */
 } example_sets;
 
 static inline float *example_at(const examples *set, size_t i)
@@ -25,4 +27,7 @@ static inline float *example_at(const examples *set, size_t i)
  * the reference paths, and sets the range of familiar inputs. */
 bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_progress *progress,
                       example_sets *out, filterd_error *error);
+
+/* Replaces the simulated examples by new ones. */
+void examples_renew(corpus *c, const ff_weights *weights, examples *set);
 void examples_free(example_sets *sets);

@@ -80,3 +80,57 @@ double loss_labels(size_t n, const double *mean, const float *cov, const float *
         }
     return loss;
 }
+
+static size_t symmetric_index(size_t i, size_t j)
+{
+    return i > j ? lower_index(i, j) : lower_index(j, i);
+}
+
+double loss_lost(size_t n, const double *mean, const float *cov, const float *target,
+                 double *by_mean, double *by_cov, double *work)
+{
+    size_t wide = 2 * n;
+    double *W = work + LOSS_LABELS_WORK(n), *half = W + n * wide, *by_mapped = half + n * wide;
+    double mapped_mean[FILTERD_MAX_STATES / 2] = {0}, by_mapped_mean[FILTERD_MAX_STATES / 2];
+    float mapped[FILTERD_MAX_STATES / 2 * (FILTERD_MAX_STATES / 2 + 1) / 2];
+    mapped[0] = 0;
+    for (size_t i = 0; i < n; i++) {
+        double *w = W + i * wide;
+        mapped_mean[i] = 0;
+        for (size_t k = 0; k < wide; k++) {
+            w[k] = k <= i ? target[n + lower_index(i, k)] : (double)(k == n + i);
+            mapped_mean[i] += w[k] * mean[k];
+        }
+        for (size_t k = 0; k < wide; k++) {
+            half[k] = cov[symmetric_index(k, n + i)];
+            for (size_t l = 0; l <= i; l++)
+                half[k] += w[l] * cov[symmetric_index(k, l)];
+        }
+        for (size_t j = 0; j <= i; j++) {
+            double sum = half[n + j];
+            for (size_t k = 0; k <= j; k++)
+                sum += half[k] * W[j * wide + k];
+            mapped[lower_index(i, j)] = (float)sum;
+        }
+    }
+    double loss = loss_labels(n, mapped_mean, mapped, target, by_mapped_mean, by_mapped, work);
+
+    /* With G the derivative as a symmetric matrix, that in the network's covariance is W' G W. An
+     * entry of a lower triangle stands for two of the matrix. */
+    for (size_t k = 0; k < wide; k++) {
+        by_mean[k] = 0;
+        for (size_t i = 0; i < n; i++) {
+            by_mean[k] += W[i * wide + k] * by_mapped_mean[i];
+            half[i] = 0;
+            for (size_t j = 0; j < n; j++)
+                half[i] += by_mapped[symmetric_index(i, j)] * (i == j ? 1 : 0.5) * W[j * wide + k];
+        }
+        for (size_t l = 0; l <= k; l++) {
+            double sum = 0;
+            for (size_t i = 0; i < n; i++)
+                sum += half[i] * W[i * wide + l];
+            by_cov[lower_index(k, l)] = l == k ? sum : 2 * sum;
+        }
+    }
+    return loss;
+}

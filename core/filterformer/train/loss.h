@@ -17,6 +17,13 @@ double loss_distance(size_t n, const double *mean, const float *cov, const float
 double loss_labels(size_t n, const double *mean, const float *cov, const float *labels,
                    double *by_mean, double *by_cov, double *work);
 
+#define LOSS_LOST_WORK(n) (7 * (n) * (n) + (n))
+
+/* The same for a network of 2n states whose Gaussian is mapped by W = [L I]. The target is n labels
+ * and then L's lower triangle. */
+double loss_lost(size_t n, const double *mean, const float *cov, const float *target,
+                 double *by_mean, double *by_cov, double *work);
+
 static inline size_t lower_index(size_t i, size_t j)
 {
     return i * (i + 1) / 2 + j;

@@ -6,15 +6,33 @@
 #include "core/filterformer/train/start.h"
 #include "core/filterformer/train/whiten.h"
 
+typedef struct {
+    corpus *c;
+    const ff_weights *weights;
+    const whitening *maps;
+    examples *set;
+} renewal;
+
+static void renew(void *context)
+{
+    const renewal *r = context;
+    examples_renew(r->c, r->weights, r->set);
+    whiten_more(r->maps, r->set, r->weights);
+}
+
 ff_weights *run_training(corpus *c, descent_plan plan, const learn_progress *progress,
                          filterformer_summary *summary, double *loss, filterd_error *error)
 {
     ff_weights *weights = survey_scales(c, error);
+    if (!weights || (c->guided && weights->encoder->guide->alone))
+        return weights;
     example_sets sets = {0};
-    if (weights && examples_collect(c, weights, plan.steps, progress, &sets, error)) {
+    if (examples_collect(c, weights, plan.steps, progress, &sets, error)) {
         float *sample = rounding_sample(weights->net, &sets.taught);
-        whitening *maps = whiten_examples(&sets, weights, c->labels);
-        start_network(weights->net, &sets.taught, c->labels, &c->random);
+        whitening *maps = whiten_examples(&sets, weights, corpus_has_states(c));
+        start_network(weights, &sets.taught, corpus_has_states(c), &c->random);
+        plan.renew = c->truth && c->guided ? renew : NULL;
+        plan.context = &(renewal){c, weights, maps, &sets.taught};
         *loss = descend(c, weights, &sets, plan, progress, summary);
         whiten_fold(maps, weights);
         if (c->settings.precision == FF_ANY_PRECISION)

@@ -9,6 +9,7 @@
 
 #define SAMPLE 4000
 #define BEYOND_TARGETS 1.3 /* the atoms' means must enclose them */
+#define GUIDED_REACH 0.3   /* in the guide's deviations */
 #define FIRST_GAINS 0.1
 
 double start_scale(const ff_network *net, size_t layer)
@@ -77,14 +78,36 @@ static void start_atoms(ff_network *net, const examples *set, bool labels, rng *
     }
 }
 
-void start_network(ff_network *net, const examples *set, bool labels, rng *random)
+/* Atoms lie close around the guide's own Gaussian, or far and wide where it gets lost. */
+static void start_guided_atoms(ff_network *net, const ff_guide *guide, rng *random)
 {
+    size_t n = net->shape.states;
+    for (size_t atom = 0; atom < net->shape.atoms; atom++) {
+        float *mean = ff_network_layer(net, FF_MEANS) + atom * net->layers[FF_MEANS].width;
+        float *factor = ff_network_layer(net, FF_FACTORS) + atom * net->layers[FF_FACTORS].width;
+        double reach = guide->gets_lost ? 1 : GUIDED_REACH;
+        for (size_t s = 0; s < n; s++) {
+            double size = s < guide->states ? 1 : rng_uniform(random);
+            mean[s] = (float)(size * reach * rng_normal(random));
+            for (size_t k = 0; k < n; k++)
+                factor[k * n + s] =
+                    (float)(size * ((k == s) + reach * rng_normal(random) / (double)(2 * n)));
+        }
+    }
+}
+
+void start_network(const ff_weights *weights, const examples *set, bool labels, rng *random)
+{
+    ff_network *net = weights->net;
     randomise(net, FF_B, 1, random);
     randomise(net, FF_A, 0.1, random);
     start_positions(net);
     randomise(net, FF_C, 1, random);
     for (size_t i = FF_MLP; i < net->layer_count; i++)
         randomise(net, i, i + 1 < net->layer_count ? 1 : 0.1, random);
-    start_atoms(net, set, labels, random);
+    if (weights->encoder->guide)
+        start_guided_atoms(net, weights->encoder->guide, random);
+    else
+        start_atoms(net, set, labels, random);
     ff_network_refresh(net);
 }

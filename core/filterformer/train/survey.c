@@ -11,6 +11,7 @@
 #define TICKS_IN_SPAN 200 /* taken for granted where nothing gives the tick rate */
 #define FEWEST_TICKS 32   /* in a window that is chosen here */
 #define MOST_TICKS 4000
+#define GUIDED_TICKS 128  /* in the window beside an approximate reference, which has the memory */
 #define MEMORY_MARGIN 1.5 /* a window over the memory that was measured */
 #define SEARCH_ROUNDS 12
 #define SEARCH_STRIDE 16
@@ -62,6 +63,13 @@ bool survey_timing(corpus *c, filterd_error *error)
     double span = c->settings.window + c->settings.horizon;
     double gap = c->settings.dt > 0 ? c->settings.dt : c->taught_total ? recorded_gap(c) : 0;
     c->rate_spread = gap > 0 ? 4 : span > 0 ? 10 : 30; /* the less is known, the wider */
+    c->gap_guessed = gap == 0;
+    if (c->truth) {
+        c->rate_spread = fmin(c->rate_spread, 10);
+        c->gap = gap > 0 ? gap : span > 0 ? span / GUIDED_TICKS : survey_pace(c);
+        c->span = span > 0 ? span : GUIDED_TICKS * c->gap;
+        return true;
+    }
     if (gap == 0)
         gap = span > 0 ? span / TICKS_IN_SPAN : c->labels ? 1 : search_gap(c);
     c->gap = gap;
@@ -70,6 +78,7 @@ bool survey_timing(corpus *c, filterd_error *error)
         if (isnan(span))
             return filterd_fail(error, c->cause.line, "the model cannot be simulated: %s",
                                 c->cause.message);
+        c->long_memory = !c->labels && span > MOST_TICKS * gap;
         span = fmin(fmax(span, FEWEST_TICKS * gap), MOST_TICKS * gap);
     }
     c->span = span;
@@ -81,8 +90,10 @@ static size_t list_signals(const corpus *c, ff_signal *out)
     const filterd_model_info *info = c->info;
     size_t count = 0;
     for (size_t j = 0; j < info->channels; j++)
-        out[count++] = (ff_signal){
-            .index = j, .level = FF_LEVEL_READ, .sampled = info->spec->samples.line != 0};
+        out[count++] = (ff_signal){.index = j,
+                                   .level = FF_LEVEL_READ,
+                                   .sampled = info->spec->samples.line != 0,
+                                   .period = info->channel_periods[j]};
     for (size_t f = 0; f < info->fields; f++)
         if (info->reads_input[f] || (c->labels && !info->observes_field[f]))
             out[count++] = (ff_signal){.is_input = true, .index = f, .level = FF_LEVEL_READ};
@@ -108,6 +119,8 @@ static size_t list_contexts(const corpus *c, ff_context *out)
     }
     for (size_t i = 0; i < info->spec->own_params.columns; i++)
         out[count++] = (ff_context){.kind = FF_OWN, .index = i};
+    if (c->guided) /* time reaches it through the guide and the coefficients */
+        return count;
     if (info->reads_time && c->settings.horizon == 0)
         out[count++] = (ff_context){.kind = FF_AGE};
     if (info->reads_clock) {
@@ -198,7 +211,9 @@ static bool take_census(corpus *c, census *s)
         corpus_replay_taught(c, r, count_tick, s);
     }
     bool drawn = true;
-    for (size_t i = 0; !c->labels && drawn && i < SURVEY_PATHS; i++) {
+    for (size_t i = 0, ticks = 0;
+         !c->labels && drawn && i < SURVEY_PATHS && ticks < CORPUS_SURVEY_TICKS;
+         i++, ticks += c->path.count) {
         drawn = corpus_draw(c, PATH_USUAL, s->encoder->horizon ? 1 : 4);
         learn_replay(c->engine, c->model, &c->path, &listener);
     }
@@ -237,9 +252,13 @@ static ff_shape choose_shape(const corpus *c, const ff_encoder *e)
     const ff_settings *given = &c->settings;
     size_t n = c->info->spec->state.count, scores = or_else(given->scores, e->horizon ? 48 : 16);
     size_t encoding = e->horizon || e->signal_count < 4 ? scores * e->signal_count : 4 * scores;
-    /* Measured: a window's inputs leave so little to work out about an exact filter of one or two
-     * states that a cheaper MLP comes nearly as close. */
-    bool light = !c->labels && !e->horizon && n <= 2;
+    if (e->guide && e->guide->alone) /* the least that a file can hold, since it is never run */
+        return (ff_shape){.scores = 1, .encoding = 1, .atoms = 1, .states = n};
+    /* A window's inputs leave so little to work out about an exact filter of one or two
+     * states that a cheaper MLP comes nearly as close. So does a guide that keeps track. */
+    bool lost = e->guide && e->guide->gets_lost;
+    bool light = e->guide ? !lost : !c->labels && !e->horizon && n <= 2;
+    n *= lost ? 2 : 1;
     size_t width = light ? 80 : 96;
     return (ff_shape){
         .scores = scores,
@@ -260,6 +279,11 @@ static ff_weights *scale_states(const corpus *c, const census *s, ff_encoder *e)
 {
     ff_weights *w = ff_weights_new(e, choose_shape(c, e));
     size_t n = w->net->shape.states;
+    w->system_hash = c->info->system_hash;
+    for (size_t i = 0; e->guide && i < n; i++)
+        w->scale[i] = 1;
+    if (e->guide)
+        return w;
     memcpy(w->anchor, s->anchor, n * e->signal_count * sizeof(double));
     for (size_t i = 0; i < n; i++) {
         w->centre[i] = s->means[i].value.mean;
@@ -269,7 +293,6 @@ static ff_weights *scale_states(const corpus *c, const census *s, ff_encoder *e)
         w->scale[i] = unit(exp(moments_mean(&s->deviations[i].logarithm)),
                            moments_deviation(&s->means[i].value));
     }
-    w->system_hash = c->info->system_hash;
     return w;
 }
 
@@ -277,7 +300,7 @@ static void choose_levels(corpus *c, ff_encoder *e, double *anchor)
 {
     if (c->settings.level == FF_AUTOMATIC && c->labels)
         labels_levels(c, e, anchor);
-    else if (c->settings.level != FF_YES && !c->labels)
+    else if (c->settings.level != FF_YES && !c->labels && !c->guided)
         probe_levels(c, e, anchor);
     for (size_t j = 0; c->settings.level == FF_NO && j < c->info->channels; j++)
         e->signals[j].level = FF_LEVEL_IGNORED;
@@ -289,6 +312,7 @@ ff_weights *survey_scales(corpus *c, filterd_error *error)
     size_t n = c->info->spec->state.count, signals = e->signal_count;
     arena *pool = arena_new();
     double *anchor = arena_alloc(pool, n * signals, sizeof(double));
+    bool drawn = !c->guided || survey_guide(c, e);
     choose_levels(c, e, anchor);
     if (c->labels && !c->info->has_reference)
         labels_sampling(c, e);
@@ -300,10 +324,9 @@ ff_weights *survey_scales(corpus *c, filterd_error *error)
     s.means = arena_alloc(pool, n, sizeof(sample));
     s.deviations = arena_alloc(pool, n, sizeof(sample));
 
-    bool ready = take_census(c, &s) || filterd_fail(error, c->cause.line,
-                                                    "the model cannot be simulated: %s; give a "
-                                                    "recording to train on",
-                                                    c->cause.message);
+    bool ready = (drawn && take_census(c, &s)) ||
+                 filterd_fail(error, c->cause.line, "the model cannot be simulated: %s%s",
+                              c->cause.message, c->truth ? "" : "; give a recording to train on");
     for (size_t i = 0; ready && i < n; i++)
         if (s.means[i].value.count == 0)
             ready = filterd_fail(error, 0, "the state `%s` %s", c->info->spec->state.items[i].text,

@@ -3,33 +3,57 @@
 #include <cblas.h>
 #include <math.h>
 
+#include "core/filterformer/train/check.h"
 #include "core/filterformer/train/crossfit.h"
 #include "core/filterformer/train/run.h"
 
-/* The recordings decide where there are any, since streams will be like them. */
-static bool check_errors(const corpus *c, const filterformer_summary *s, filterd_error *fault)
-{
-    const filterformer_error *held = s->recorded.ticks ? &s->recorded : &s->simulated;
-    if (!held->ticks)
-        return filterd_fail(fault, 0, "no tick could be held out to check them on");
-    if (held->worst <= FILTERFORMER_MOST_ERROR && !(held->all > FILTERFORMER_MOST_ERROR))
-        return true;
-    return filterd_fail(fault, 0,
-                        "on held-out ticks they are %.3g deviations from the exact filter (`%s`: "
-                        "%.3g), where %g is allowed; try more --steps, another window, or a "
-                        "recording of real ticks",
-                        held->all, c->info->spec->state.items[held->worst_state].text, held->worst,
-                        FILTERFORMER_MOST_ERROR);
-}
+#define GOOD_ERROR 0.03 /* a window that does worse has to compete with a guide */
 
-static ff_weights *imitate(corpus *c, const learn_progress *progress, filterformer_summary *summary,
-                           filterd_error *error)
+static ff_weights *train_checked(corpus *c, const learn_progress *progress,
+                                 filterformer_summary *summary, filterd_error *error)
 {
     double loss;
-    descent_plan plan = {.name = "training", .steps = c->settings.steps};
+    descent_plan plan = {.name = c->guided ? "guided" : "training", .steps = c->settings.steps};
+    summary->guided = c->guided;
     ff_weights *weights = run_training(c, plan, progress, summary, &loss, error);
-    summary->passed = weights && check_errors(c, summary, &summary->fault);
+    if (weights && !check_weights(c, weights, summary, error)) {
+        ff_weights_free(weights);
+        return NULL;
+    }
     return weights;
+}
+
+/* Trains again as the corpus now says, and keeps the better. */
+static ff_weights *challenge(corpus *c, ff_weights *best, filterformer_summary *summary,
+                             filterformer_summary fresh, const learn_progress *progress)
+{
+    ff_weights *rival = train_checked(c, progress, &fresh, NULL);
+    bool wins = rival && !(check_decisive(&fresh)->worst >= check_decisive(summary)->worst);
+    ff_weights_free(wins ? best : rival);
+    if (wins)
+        *summary = fresh;
+    return wins ? rival : best;
+}
+
+/* An exact model tries a window, then a frozen guide, and then, rather than fail, a guide that is
+ * the reference itself. A model that names its window or horizon has chosen its mode. */
+static ff_weights *learn_equations(corpus *c, const learn_progress *progress,
+                                   filterformer_summary *summary, filterd_error *error)
+{
+    const ff_settings *given = &c->settings;
+    const filterformer_summary fresh = *summary;
+    bool open =
+        given->guide == FF_AUTOMATIC && given->horizon == 0 && (c->truth || given->window == 0);
+    c->guided = given->guide == FF_YES || (open && (c->truth || c->long_memory));
+    ff_weights *weights = train_checked(c, progress, summary, error);
+    if (!weights || !open || c->truth)
+        return weights;
+    if (!c->guided && !(check_decisive(summary)->worst <= GOOD_ERROR)) {
+        c->guided = true;
+        weights = challenge(c, weights, summary, fresh, progress);
+    }
+    c->freezes = false;
+    return summary->passed ? weights : challenge(c, weights, summary, fresh, progress);
 }
 
 tensors *filterformer_train(const filterd_model *model, const filterformer_training *training,
@@ -47,12 +71,13 @@ tensors *filterformer_train(const filterd_model *model, const filterformer_train
         .horizon = c.settings.horizon > 0,
         .span = c.span,
         .gap = c.gap,
-        .gap_guessed = c.settings.dt == 0 && !training->count,
+        .gap_guessed = c.gap_guessed && !training->count && !(c.truth && c.info->spec->steps.line),
         .rounding = NAN,
     };
     ff_weights *weights =
-        timed ? (c.labels ? crossfit_train : imitate)(&c, training->progress, summary, error)
-              : NULL;
+        timed
+            ? (c.labels ? crossfit_train : learn_equations)(&c, training->progress, summary, error)
+            : NULL;
     tensors *set = weights ? ff_weights_export(weights, c.info) : NULL;
     ff_weights_free(weights);
     corpus_close(&c);

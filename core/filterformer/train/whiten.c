@@ -179,8 +179,8 @@ static void rescale_labels(whitening *maps, example_sets *sets, ff_weights *weig
         maps->skip[j * shape->states + state] /= scale;
     for (size_t i = 0; i < sets->taught.count; i++)
         example_at(&sets->taught, i)[at] /= (float)scale;
-    for (size_t i = 0; i < sets->recorded.count; i++)
-        example_at(&sets->recorded, i)[at] /= (float)scale;
+    for (size_t i = 0; i < sets->validation.count; i++)
+        example_at(&sets->validation, i)[at] /= (float)scale;
 }
 
 whitening *whiten_examples(example_sets *sets, ff_weights *weights, bool labels)
@@ -197,13 +197,15 @@ whitening *whiten_examples(example_sets *sets, ff_weights *weights, bool labels)
         .skip = arena_alloc(pool, (shape->linear + 1) * shape->states, sizeof(double)),
         .pool = pool,
     };
-    examples *all[] = {&sets->taught, &sets->simulated, &sets->recorded};
+    examples *all[] = {&sets->taught, &sets->validation};
     affine *blocks[] = {&maps->distances, &maps->snapshots, &maps->inputs};
     for (size_t b = 0; b < COUNT_OF(blocks); b++) {
         estimate(blocks[b], &sets->taught, blocks[b] != &maps->snapshots, pool);
         for (size_t i = 0; i < COUNT_OF(all); i++)
             apply(blocks[b], all[i], net->kernels);
     }
+    if (weights->encoder->guide) /* which stands in for the linear part */
+        return maps;
     for (size_t s = 0; s < shape->states; s++)
         fit_skip(maps, &sets->taught, net, s, labels);
     for (size_t i = 0; i < COUNT_OF(all); i++)
@@ -211,6 +213,13 @@ whitening *whiten_examples(example_sets *sets, ff_weights *weights, bool labels)
     for (size_t s = 0; labels && s < shape->states; s++)
         rescale_labels(maps, sets, weights, s);
     return maps;
+}
+
+void whiten_more(const whitening *maps, examples *set, const ff_weights *weights)
+{
+    apply(&maps->distances, set, weights->net->kernels);
+    apply(&maps->snapshots, set, weights->net->kernels);
+    apply(&maps->inputs, set, weights->net->kernels);
 }
 
 /* Turns weights on the first `count` whitened inputs into weights on the raw ones, and returns

@@ -10,5 +10,8 @@ typedef struct whitening whitening;
  * linear map's errors. */
 whitening *whiten_examples(example_sets *sets, ff_weights *weights, bool labels);
 
+/* The same maps, for a guided network's new examples. */
+void whiten_more(const whitening *maps, examples *set, const ff_weights *weights);
+
 /* Makes the weights read rows as the encoder writes them, and frees the maps. */
 void whiten_fold(whitening *maps, ff_weights *weights);

@@ -2,4 +2,4 @@
 
 #define VEC_LANES 16
 #define CPU_SUFFIX sixteen_wide
-#include "core/nn/kernels.c" // NOLINT(bugprone-suspicious-include)
+#include "core/nn/kernel_table.c" // NOLINT(bugprone-suspicious-include)

@@ -1,6 +1,7 @@
 /* The forward pass against the worked case, and the engine under batching, joining and abuse. */
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -142,11 +143,16 @@ START_TEST(every_stage_matches_the_worked_case)
 }
 END_TEST
 
-static filterd_model *trained(const char *path, bool rounded)
+/* The settings are appended to the file. */
+static filterd_model *trained(const char *path, const char *settings, bool rounded)
 {
     filterd_error error;
     filterformer_summary summary;
-    filterd_model *model = filterd_model_load(path, &error);
+    filterd_source source;
+    ck_assert_msg(filterd_source_read(path, &source, &error), "%s", error.message);
+    filterd_bytes_printf(&source.parts[FILTERD_PART_YAML], "%s", settings);
+    filterd_model *model = filterd_model_from_source(&source, path, NULL, &error);
+    filterd_source_free(&source);
     ck_assert_msg(model, "%s", error.message);
     filterformer_training training = {.steps = 2, .dt = 0.02};
     tensors *set = filterformer_train(model, &training, &summary, &error);
@@ -193,9 +199,12 @@ static double *run_streams(const filterd_model *model, size_t batch, bool wild)
     return out;
 }
 
-static void check_batches(const char *path, bool rounded)
+static void check_batches(const char *guide, bool rounded)
 {
-    filterd_model *model = trained(path, rounded);
+    char settings[128];
+    snprintf(settings, sizeof settings,
+             "filterformer: {window: 0.2, hidden: [24, 24], examples: 1000, guide: %s}", guide);
+    filterd_model *model = trained("tests/cases/two-paths/model.yaml", settings, rounded);
     const filterd_layout *layout = &filterd_model_describe(model)->layout;
     const filterd_engine_layout *at = &layout->engine[FILTERD_FILTERFORMER];
     const size_t batches[] = {2, 7, 49, FILTERD_MAX_BATCH};
@@ -218,15 +227,15 @@ static void check_batches(const char *path, bool rounded)
 
 START_TEST(batches_change_no_bit_and_the_covariance_is_always_valid)
 {
-    check_batches("tests/cases/two-paths/model.yaml", true);
-    check_batches("tests/cases/two-paths/model.yaml", false);
+    check_batches("no", true);
+    check_batches("yes", false);
 }
 END_TEST
 
 START_TEST(new_weights_warm_up_for_one_window)
 {
     const char *path = "tests/cases/path-volatility/model.yaml"; /* its window is 4 s */
-    filterd_model *bare = filterd_model_load(path, NULL), *model = trained(path, true);
+    filterd_model *bare = filterd_model_load(path, NULL), *model = trained(path, "", true);
     filterd_engine *before = filterd_engine_new(bare), *after = filterd_engine_new(model);
     filterd_stream *old = filterd_stream_new(bare, NULL);
     filterd_engine_run(before, &(filterd_tick){old, 0, (double[]){1}}, 1);

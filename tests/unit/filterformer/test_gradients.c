@@ -107,6 +107,34 @@ START_TEST(the_backward_pass_matches_finite_differences)
 }
 END_TEST
 
+/* Two states, so a network of four: the labels, and then the guide's factor. */
+START_TEST(the_loss_beside_a_lost_guide_matches_finite_differences)
+{
+    const float wanted[] = {0.7F, -1.2F, 0.5F, -0.3F, 1.4F};
+    float cov[] = {1.5F, 0.25F, 1, -0.25F, 0.125F, 0.75F, 0.25F, 0, -0.125F, 0.5F};
+    double mean[] = {0.1, -0.4, 0.3, 0.2}, by_mean[4], by_cov[10], unused[14],
+           work[LOSS_LOST_WORK(2)];
+    loss_lost(2, mean, cov, wanted, by_mean, by_cov, work);
+    const float step = 0x1p-8F;
+    for (size_t i = 0; i < 14; i++) {
+        double measured = 0;
+        for (int side = -1; side <= 1; side += 2) {
+            double moved_mean[4];
+            float moved_cov[10];
+            for (size_t j = 0; j < 14; j++)
+                if (j < 4)
+                    moved_mean[j] = mean[j] + (j == i) * side * (double)step;
+                else
+                    moved_cov[j - 4] = cov[j - 4] + (float)((j == i) * side) * step;
+            measured += side *
+                        loss_lost(2, moved_mean, moved_cov, wanted, unused, unused + 4, work) /
+                        (2 * step);
+        }
+        ck_assert_double_eq_tol(measured, i < 4 ? by_mean[i] : by_cov[i - 4], 1e-4);
+    }
+}
+END_TEST
+
 START_TEST(the_loss_is_w2_squared_near_a_diagonal_target)
 {
     const float wanted[] = {1, 2, 0.5F, 0, 3}, lower[] = {0.51F, 0.03F, 2.98F};
@@ -165,6 +193,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("gradients");
     TEST_CASE(suite, "gradients", the_backward_pass_matches_finite_differences,
+              the_loss_beside_a_lost_guide_matches_finite_differences,
               the_loss_is_w2_squared_near_a_diagonal_target, soap_crosses_a_narrow_valley,
               adam_descends_and_passes_over_a_broken_gradient);
     return suite;
