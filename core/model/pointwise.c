@@ -8,6 +8,11 @@
 /* A repeated part is recognised within so many nodes, which keeps linking linear in time. */
 #define SEARCHED 256
 
+/* A whole power up to this is multiplied out, in at most NODES_PER_STEP nodes for each of its two
+ * steps. */
+#define MOST_POWER 12
+#define NODES_PER_STEP 3
+
 typedef struct {
     size_t operands[3];
     bool varies; /* from point to point */
@@ -38,6 +43,32 @@ static size_t find_or_add(pointwise *linked, const node *wanted)
     return linked->node_count++;
 }
 
+static size_t add_varying(pointwise *linked, program_op op, size_t a, size_t b)
+{
+    return find_or_add(linked, &(node){.operands = {a, b}, .varies = true, .task.step.op = op});
+}
+
+/* By squaring, which is many times faster than pow. */
+static size_t add_power(pointwise *linked, size_t base, unsigned exponent)
+{
+    if (exponent == 1)
+        return base;
+    size_t square = add_varying(linked, OP_SQUARE, add_power(linked, base, exponent / 2), 0);
+    return exponent % 2 ? add_varying(linked, OP_MULTIPLY, square, base) : square;
+}
+
+/* The node's exponent if it is a small whole power, or else 0. */
+static unsigned whole_exponent(const pointwise *linked, const node *of)
+{
+    if (!of->varies || of->task.step.op != OP_CALL_TWO || of->task.step.of_two != pow)
+        return 0;
+    const program_step *by = &linked->nodes[of->operands[1]].task.step;
+    return by->op == OP_NUMBER && by->number >= 2 && by->number <= MOST_POWER &&
+                   by->number == floor(by->number)
+               ? (unsigned)by->number
+               : 0;
+}
+
 static size_t link_program(pointwise *linked, const program *p, size_t first, size_t states,
                            size_t *stack)
 {
@@ -55,15 +86,15 @@ static size_t link_program(pointwise *linked, const program *p, size_t first, si
         }
         for (size_t k = 0; k < operands; k++)
             linked->nodes[made.operands[k]].spread |= made.varies;
-        stack[height++] = find_or_add(linked, &made);
+        unsigned exponent = whole_exponent(linked, &made);
+        stack[height++] =
+            exponent ? add_power(linked, made.operands[0], exponent) : find_or_add(linked, &made);
     }
     if (p->count > 1)
         return stack[0];
     /* A bare state is negated twice, so that its values are a copy and stay when the points move.
      */
-    node negated = {.operands = {stack[0]}, .varies = true, .task.step.op = OP_NEGATE};
-    negated.operands[0] = find_or_add(linked, &negated);
-    return find_or_add(linked, &negated);
+    return add_varying(linked, OP_NEGATE, add_varying(linked, OP_NEGATE, stack[0], 0), 0);
 }
 
 static void spread(const pointwise *linked, const node *at)
@@ -80,7 +111,7 @@ pointwise *pointwise_new(arena *pool, const formula *formulas, size_t count, siz
 {
     size_t steps = 0;
     for (size_t i = 0; i < count; i++)
-        steps += formulas[i].program->count + 2;
+        steps += NODES_PER_STEP * formulas[i].program->count;
     pointwise *linked = arena_alloc(pool, 1, sizeof *linked);
     *linked = (pointwise){.nodes = arena_alloc(pool, steps, sizeof(node)),
                           .kernel = CPU_SELECT(task_kernel, cpu_best()),

@@ -15,6 +15,12 @@
 #define ROUGH 0.1
 #define MOST_HALVINGS 10
 
+/* A point runs away to infinity if it is further from the first than so many times the points'
+ * first spread, and has been doubling that distance in ever less of the time so far. */
+#define RUNAWAY_DISTANCE 3
+#define RUNAWAY_PACE 10
+#define SUSPICION 6 /* tries, before which none is looked for */
+
 /* A spread counts as at least this share of the state itself. */
 #define LEAST_SPREAD 1e-6
 
@@ -35,11 +41,11 @@ static const tableau_row dormand_prince[] = {
 static const tableau_row dormand_prince_error = {
     71. / 57600, 0, -71. / 16695, 71. / 1920, -17253. / 339200, 22. / 525, -1. / 40};
 
-/* Each array but the last is states x capacity, as the points are. */
 struct drift {
     equations *eq;
-    lane *start, *slopes[STAGES_MOST];
-    double *jacobian; /* states x states */
+    lane *start, *slopes[STAGES_MOST]; /* states x capacity, as the points are */
+    bool *gone;                        /* per point: it ran away */
+    double *jacobian;                  /* states x states */
 };
 
 static drift *drift_new(equations *eq, arena *pool)
@@ -50,6 +56,7 @@ static drift *drift_new(equations *eq, arena *pool)
     d->start = arena_alloc(pool, n * eq->capacity, sizeof(double));
     for (size_t s = 0; s < STAGES_MOST; s++)
         d->slopes[s] = arena_alloc(pool, n * eq->capacity, sizeof(double));
+    d->gone = arena_alloc(pool, eq->capacity, sizeof(bool));
     d->jacobian = arena_alloc(pool, n * n, sizeof(double));
     return d;
 }
@@ -172,6 +179,26 @@ static double square_error(const drift *d, size_t count, double h, const double 
     return worst;
 }
 
+/* After `elapsed`, with the points' slopes in the first stage. A point that runs away is marked,
+ * and from then on follows the first. */
+static void catch_runaways(drift *d, size_t count, double elapsed, const double *spread)
+{
+    size_t n = d->eq->sys->n, capacity = d->eq->capacity;
+    double *points = d->eq->points, *slopes = (double *)d->slopes[0];
+    for (size_t i = 0; i < n; i++)
+        for (size_t k = 1; k < count; k++) {
+            double apart = points[i * capacity + k] - points[i * capacity];
+            if (apart * apart <= RUNAWAY_DISTANCE * RUNAWAY_DISTANCE * spread[i] ||
+                (slopes[i * capacity + k] - slopes[i * capacity]) * elapsed / apart <= RUNAWAY_PACE)
+                continue;
+            d->gone[k] = true;
+            for (size_t j = 0; j < n; j++) {
+                points[j * capacity + k] = points[j * capacity];
+                slopes[j * capacity + k] = slopes[j * capacity];
+            }
+        }
+}
+
 /* Near enough to the fifth and the tenth root that step sizes call for, and much cheaper. */
 static double eighth_root(double x)
 {
@@ -181,27 +208,47 @@ static double eighth_root(double x)
 static bool drift_flow(drift *d, size_t count, double span, double rate, double tolerance,
                        const double *scale, size_t *budget)
 {
-    double h = 2 * eighth_root(tolerance) / rate;
+    size_t n = d->eq->sys->n, capacity = d->eq->capacity;
+    double h = 2 * eighth_root(tolerance) / rate, left = span;
+    double spread[FILTERD_MAX_STATES]; /* the largest square distance from the first point */
+    for (size_t i = 0; i < n; i++) {
+        const double *row = d->eq->points + i * capacity;
+        double most = 0;
+#pragma omp simd reduction(max : most)
+        for (size_t k = 0; k < count; k++)
+            most = (row[k] - row[0]) * (row[k] - row[0]) > most
+                       ? (row[k] - row[0]) * (row[k] - row[0])
+                       : most;
+        spread[i] = most;
+    }
+    memset(d->gone, 0, count);
     keep_start(d, count);
     evaluate(d, count, d->slopes[0]);
     for (size_t tries = 0; *budget; tries++) {
         --*budget;
-        h = h < span ? h : span;
+        h = h < left ? h : left;
         run_stages(d, dormand_prince, STAGES_MOST - 1, count, h);
         evaluate(d, count, d->slopes[STAGES_MOST - 1]);
         if (tries > PATIENCE)
             tolerance = fmin(tolerance * EASING, LOOSEST);
         double excess = square_error(d, count, h, scale) / (tolerance * tolerance);
-        if (excess <= 1 && h == span)
+        if (excess <= 1 && h == left) {
+            for (size_t k = 0; tries >= SUSPICION && k < count * n; k++)
+                if (d->gone[k % count])
+                    d->eq->points[k / count * capacity + k % count] = NAN;
             return true;
+        }
         if (excess <= 1) { /* the last slope is the next step's first */
             lane *last = d->slopes[STAGES_MOST - 1];
             d->slopes[STAGES_MOST - 1] = d->slopes[0];
             d->slopes[0] = last;
+            left -= h;
+            if (tries >= SUSPICION)
+                catch_runaways(d, count, span - left, spread);
             keep_start(d, count);
-            span -= h;
         }
-        h *= fmin(fmax(0.9 / eighth_root(excess), 0.1), 5);
+        double change = 0.9 / eighth_root(excess);
+        h *= change < 0.1 ? 0.1 : change > 5 ? 5 : change;
     }
     return false;
 }

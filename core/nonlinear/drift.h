@@ -17,7 +17,8 @@ typedef struct {
 
     /* Moves them by `span`, in Dormand-Prince steps. Those keep each state's error below
      * `tolerance` times its spread over the points plus its entry in `scale`. `rate` suggests the
-     * first step. Each try takes one from *budget. False if that runs out. */
+     * first step. Each try takes one from *budget. False if that runs out. A point that runs away
+     * to infinity becomes NaN. */
     bool (*flow)(drift *d, size_t count, double span, double rate, double tolerance,
                  const double *scale, size_t *budget);
 

@@ -2,9 +2,9 @@
 
 #include "core/reference/transition.h"
 
-/* Each step gets at least this share of a state's variance as noise. Without any, going back would
- * magnify roundings by as much as the step shrank the state. */
-#define LEAST_NOISE 1e-10
+/* The next state is taken with this share of its variance as further noise. Without any, going back
+ * would magnify roundings by as much as the step shrank the state. */
+#define LEAST_NOISE 1e-12
 
 struct rts_smoother {
     size_t n;
@@ -61,8 +61,11 @@ static void condition_on_next(rts_smoother *s, belief *b, const double *step)
     double *raised = memcpy(s->product, Q, packed_size(n) * sizeof *Q), *f = b->work;
     for (size_t i = 0; i < n; i++) {
         ud_project(n, b->law + n, Phi + i * n, f);
+        double added = 0;
         for (size_t j = 0; j < n; j++)
-            raised[packed_at(i, i)] += LEAST_NOISE * f[j] * f[j] * b->law[n + packed_at(j, j)];
+            added += LEAST_NOISE * f[j] * f[j] * b->law[n + packed_at(j, j)];
+        raised[packed_at(i, i)] += added;
+        s->cov[i * n + i] += added;
     }
     ud_factor(n, raised, s->noise, false);
     ud_decorrelate(n, s->noise, 2 * n, s->rows);

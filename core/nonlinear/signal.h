@@ -129,10 +129,11 @@ static double signal_survey(gaussian_sum_work *w, size_t n, const lane *group, d
 }
 
 /* Moves sigma points along the drift. They are spread by the `halfway` noise too, so that the mean
- * and Phi feel the curve that the noise will reach. False if the budget runs out. */
+ * and Phi feel the curve that the noise will reach. What runs away loses its weight. False if the
+ * budget runs out. */
 static bool signal_flow(gaussian_sum_work *w, size_t n, const lane *law, const lane *halfway,
                         double span, double rate, double bend, bool lone, size_t *budget,
-                        motion out)
+                        lane *weight, motion out)
 {
     const sigma_rule *rule = &w->all_states;
     double slack = SIGNAL_TOLERANCE_OF_BEND * sqrt(bend), scale[FILTERD_MAX_STATES];
@@ -147,6 +148,13 @@ static bool signal_flow(gaussian_sum_work *w, size_t n, const lane *law, const l
         lane *values = w->values + j * rule->count;
         for (size_t p = 0; p < rule->count; p++)
             values[p] = sigma_load(w->eq->points + j * w->eq->capacity, p, lone);
+        lane sum = {0};
+        for (size_t p = 0; p < rule->count; p++)
+            sum += values[p];
+        if (lane_any(lane_not(lane_finite(sum)))) {
+            lane kept = sigma_mend(rule, values, -DBL_MAX, false);
+            *weight *= j ? lane_of(1) : kept;
+        }
         out.mean[j] = sigma_regress(w, rule, values, out.Phi + j * n);
         for (size_t i = 0; i <= j; i++)
             out.curve[packed_at(i, j)] = sigma_product(rule, w->values + i * rule->count, values);
@@ -211,7 +219,7 @@ static bool signal_stays(const gaussian_sum_work *w, size_t n, const lane *law, 
     return !lane_any(grows);
 }
 
-static void signal_move(gaussian_sum_work *w, size_t n, const lane *group, double gap, bool lone,
+static void signal_move(gaussian_sum_work *w, size_t n, lane *group, double gap, bool lone,
                         motion whole)
 {
     const equation *e = &w->eq->motion;
@@ -234,7 +242,7 @@ static void signal_move(gaussian_sum_work *w, size_t n, const lane *group, doubl
         signal_halfway(w, n, law, span, W, halfway);
         bool follows =
             segments < SIGNAL_SEGMENTS && span > 0 &&
-            (!e->means || signal_flow(w, n, law, W, span, rate, bend, lone, &budget, next));
+            (!e->means || signal_flow(w, n, law, W, span, rate, bend, lone, &budget, group, next));
         bool flowed = follows && e->means;
         for (size_t i = 0; flowed && i < n; i++)
             halfway[i] = (law[i] + next.mean[i]) / 2;

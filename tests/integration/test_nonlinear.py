@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from conftest import CASES
+from conftest import CASES, ROOT
 from test_reference import column, run  # noqa: F401
 
 WALK = dict(fields=["y"], state=["x"], signal={"b1": 1}, samples={"H": 1, "R": 1},
@@ -137,15 +137,20 @@ def test_heavy_tails_ignore_a_wild_reading_and_follow_a_jump(run):
     assert np.abs(mean[:20]).max() < 1
 
 
-def test_an_angle_wraps(run):
-    model = {**WALK, "samples": {"H": 1, "R": 4}, "prior": "diffuse"}
-    rows = np.c_[np.arange(5), [357, 359, 2, 1, 358]]
-    got = run(rows, **model, angles={"y": 360})
-    np.testing.assert_allclose(column(got, "mean")[:, 0],
+def test_an_angle_wraps(filterctl):
+    folder = ROOT / "tests" / "reports" / "angle-wrap"
+    done = filterctl("run", folder / "model.yaml", folder / "in.csv")
+    np.testing.assert_allclose(column(map(json.loads, done.stdout.splitlines()), "mean")[:, 0],
                                [357, 358.1111, 359.8462, 0.3197, 359.3971], atol=1e-4)
-    smoothed = column(run(rows, "--smooth", **model, angles={"y": 360}), "mean")
-    rows[2:4, 1] += 360
-    np.testing.assert_allclose(smoothed, column(run(rows, "--smooth", **model), "mean") % 360)
+
+
+def test_an_angle_is_smoothed_and_pulled_back_across_its_cut(run):
+    model = {**WALK, "signal": {"a1": -0.3, "b1": 1}}
+    rows = np.c_[np.arange(5), [-3, -1, 2, 1, -2]]
+    right = column(run(rows, "--smooth", **model), "mean")
+    rows[:, 1] %= 360
+    np.testing.assert_allclose(column(run(rows, "--smooth", **model, angles={"y": 360}), "mean"),
+                               right % 360)
 
 
 def test_a_bearing_is_tracked_across_its_cut(run):
@@ -198,6 +203,40 @@ def test_the_work_on_a_long_gap_is_bounded(run):
     assert got["reference"]["cov"][1][1] == pytest.approx(30)
 
 
+@pytest.mark.heavy
+def test_points_that_run_away_are_left_behind(tool):
+    """A Gaussian reaches below 0, from where logistic growth goes to minus infinity."""
+    scores = json.loads(tool("eval", "--ticks", 500, "--dt", 2, "--json", **{
+        **WALK, "signal": {"a0": "x * (1 - x / 10)", "b1": "0.3 * x"},
+        "samples": {"H": 1, "R": "0.1 + 0.04 * x^2"}, "prior": {"mean": 5, "cov": 1}}))
+    assert scores["flags"]["gap"] == 0
+    assert scores["reference"]["labels"]["rmse"] < 1.05 * scores["baseline"]["labels"]["rmse"]
+
+
+def test_no_process_noise_is_smoothed(run):
+    """Going back, a step that shrinks the state magnifies every rounding."""
+    rows = np.c_[np.arange(40), 20 + 5 * np.exp(-np.arange(40)) + 0.1 * np.sin(np.arange(40))]
+    model = dict(fields=["y"], state=["probe", "bath"], signal={"a1": [[-1, 1], [0.5, -0.6]]},
+                 prior={"mean": [20, 20], "cov": {"diag": [100, 100]}})
+    assert_same(run(rows, "--smooth", **model, samples={"h0": "max(probe, probe)", "R": 0.01}),
+                run(rows, "--smooth", **model, samples={"H": [1, 0], "R": 0.01}), 1e-4)
+
+
+@pytest.mark.parametrize("name, old, new", [
+    ("price", "tails: 4", "tails: 4 * {}"), ("radar", "3^2, 0.02", "3^2 * {}, 0.02"),
+    ("wells", "b1: 0.9", "b1: 0.9 * {}"), ("growth", "R: 1", "R: {}")])
+def test_the_likelihood_is_smooth_in_the_parameters(filterctl, tmp_path, name, old, new):
+    folder, logliks = CASES / "nonlinear" / name, []
+    text = "".join((folder / "test.csv").read_text().splitlines(True)[:60])
+    for scale in (1 - 1e-4, 1, 1 + 1e-4):
+        (tmp_path / "m.yaml").write_text(
+            (folder / "model.yaml").read_text().replace(old, new.format(scale)))
+        done = filterctl("run", tmp_path / "m.yaml", "-", stdin=text)
+        logliks.append(column([json.loads(x) for x in done.stdout.splitlines()], "loglik"))
+    slopes = np.diff(logliks, axis=0)
+    assert 0 < np.abs(slopes[1] - slopes[0]).max() < 0.05 * np.abs(slopes).max()
+
+
 def simulated(tool, *flags, **model):
     lines = tool("simulate", "--regular", *flags, **model).splitlines()
     return np.array([line.split(",")[1:] for line in lines[1:]], dtype=float)
@@ -245,3 +284,18 @@ def test_fit_finds_the_tails_and_a_curve(filterctl, tool, tmp_path):
     fitted = json.loads((tmp_path / "fitted.yaml").read_text())["params"]
     assert fitted["freedom"]["value"] == pytest.approx(3, abs=0.6)
     assert fitted["gain"]["value"] == pytest.approx(6, rel=0.12)
+
+
+@pytest.mark.parametrize("name", ["price", "radar", "lorenz"])
+def test_instruction_sets_agree(filterctl, monkeypatch, name):
+    """Simulations to the bit. Steps along a drift may differ by their tolerance."""
+    model, texts, estimates = CASES / "nonlinear" / name / "model.yaml", set(), []
+    for cpu in ("portable", "avx2", "avx512"):
+        monkeypatch.setenv("FILTERD_CPU", cpu)
+        text = filterctl("simulate", model, "--ticks", 12, "--dt", 0.1).stdout
+        texts.add(text)
+        done = filterctl("run", model, "-", "--smooth", stdin=text)
+        estimates.append([json.loads(line) for line in done.stdout.splitlines()])
+    assert len(texts) == 1
+    for other in estimates[1:]:
+        assert_same(other, estimates[0], 1e-2 if name == "lorenz" else 1e-9)
