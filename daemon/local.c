@@ -30,7 +30,7 @@ static void settle(backend *self, const char *stream, size_t size, backend_synce
 static void ask(backend *self, const char *method, msgpack_object_array params,
                 backend_answered *done, void *context)
 {
-    query_ask(server_of(self), method, params, done, context);
+    query_ask(server_of(self), server_of(self)->hub, method, params, done, context);
 }
 
 static void watch(backend *self, const char *pattern, bool survey)

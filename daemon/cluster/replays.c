@@ -13,7 +13,10 @@
 #include "daemon/hub/spool.h"
 #include "proto/cluster/log_batch.h"
 
-#define MAX_REPLAYS 16 /* each has its own copy of one partition's streams that it follows */
+/* So many run at once, each with its own copy of one partition's matching streams; the rest wait.
+ * One whose subscriber has taken nothing for a while gives its copy up, and waits too. */
+#define MAX_RUNNING 16
+#define STALLED_MS 1000
 #define TURN_TIME (DURATION_SECOND / 500)
 #define RETRY_MS 500
 
@@ -34,10 +37,12 @@ typedef struct replay {
     enum {
         SYNCING, /* in these two a callback is due, so it is not freed when it ends */
         LOADING,
+        WAITING,
         TO_LOAD,
         RUNNING
     } stage;
     uint64_t next_load, deadline; /* it fails if it makes no progress by the latter */
+    uint64_t stalls;              /* when, unless its subscriber takes more */
     struct replay *prev, *next;
 
     partition_state *state;
@@ -66,6 +71,7 @@ typedef struct replay {
 struct cluster_replays {
     cluster *node;
     replay *list;
+    size_t running; /* as counted at the start of this turn, and those let in since */
 };
 
 static const pubsub_subscriber *subscriber_of(const replay *self)
@@ -216,7 +222,7 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
         dispose(self);
         return;
     }
-    plan_load(self);
+    self->stage = WAITING;
     memcpy(self->from, delivery_positions(self->all->node->delivery),
            self->all->node->store.partitions * sizeof *self->from);
     filterd_error error;
@@ -293,7 +299,6 @@ static void start_over(replay *self, uint64_t base)
         all[i].read = 0;
     }
     self->base = base > self->base ? base : self->base;
-    spool_free(&self->estimates);
     unload(self);
     plan_load(self);
 }
@@ -347,6 +352,7 @@ static bool apply(replay *self)
         meet_hole(self, position);
     } else if (self->state->unsure) {
         self->whole = true; /* the batch is taken again, beside the streams that do not match */
+        spool_free(&self->estimates);
         start_over(self, position - 1);
     } else if (note_batch(self, sent, head.number)) {
         consumer_advance(self->log);
@@ -358,9 +364,21 @@ static bool apply(replay *self)
     return true;
 }
 
+/* True if the subscriber has had all that was waiting. */
+static bool send_estimates(replay *self)
+{
+    if (!spool_bytes(&self->estimates) || spool_send(&self->estimates, subscriber_of(self), false))
+        self->stalls = cluster_now(self->all->node) + STALLED_MS;
+    return !spool_bytes(&self->estimates);
+}
+
 static bool step(replay *self)
 {
     cluster *node = self->all->node;
+    if (self->stage == WAITING && send_estimates(self) && self->all->running < MAX_RUNNING) {
+        self->all->running++;
+        plan_load(self);
+    }
     if (self->stage == TO_LOAD && cluster_now(node) >= self->next_load) {
         self->stage = LOADING;
         self->task = (jetstream_task){.run = run_load, .done = on_loaded};
@@ -374,11 +392,14 @@ static bool step(replay *self)
     }
     if (!self->log)
         return restore(self);
-    if (spool_bytes(&self->estimates))
+    if (!send_estimates(self)) {
         renew_deadline(self);
-    spool_send(&self->estimates, subscriber_of(self), false);
-    if (spool_bytes(&self->estimates))
+        if (cluster_now(node) > self->stalls) {
+            start_over(self, self->state->position);
+            self->stage = WAITING;
+        }
         return false;
+    }
     if (self->state->position >= delivery_positions(node->delivery)[self->partition])
         return join(self);
     return apply(self);
@@ -387,6 +408,9 @@ static bool step(replay *self)
 bool cluster_replays_turn(cluster_replays *self)
 {
     int64_t deadline = self->list ? clock_steady() + TURN_TIME : 0;
+    self->running = 0;
+    for (const replay *at = self->list; at; at = at->next)
+        self->running += at->stage != SYNCING && at->stage != WAITING;
     for (replay *at = self->list, *next; at; at = next) {
         next = at->next;
         while (step(at)) {
@@ -404,9 +428,7 @@ rpc_code cluster_replays_begin(cluster_replays *self, pubsub_subscription *subsc
                                uint64_t from, filterd_error *error)
 {
     cluster *node = self->node;
-    if (cluster_replays_count(self) >= MAX_REPLAYS)
-        return rpc_fail(error, RPC_LIMIT, "%d replays are under way, which is the most at one time",
-                        MAX_REPLAYS);
+    (void)error;
     replay *added = memory_new(1, sizeof *added + node->store.partitions * sizeof(uint64_t));
     added->all = self;
     added->subscription = subscription;

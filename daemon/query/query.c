@@ -92,7 +92,7 @@ static void after_compute(uv_work_t *work, int status)
     }
 }
 
-void query_ask(server *host, const char *method, msgpack_object_array params,
+void query_ask(server *host, hub *streams, const char *method, msgpack_object_array params,
                backend_answered *done, void *context)
 {
     query *self = memory_new(1, sizeof *self);
@@ -102,7 +102,7 @@ void query_ask(server *host, const char *method, msgpack_object_array params,
         self->job.code = rpc_fail(&self->job.error, RPC_LIMIT,
                                   "%d forecasts and smoothings are waiting already", MOST_WAITING);
     else
-        begin(host->hub, method, params, &self->job);
+        begin(streams, method, params, &self->job);
     if (self->job.step)
         server_run_sliced(host, step, self);
     else if (!self->job.compute)

@@ -9,8 +9,8 @@ rpc_code query_run(hub *streams, const char *method, msgpack_object_array params
                    filterd_bytes *out, filterd_error *error);
 
 /* The same, but long work is done in slices or on another thread, and `done` is then called later.
- */
-void query_ask(server *host, const char *method, msgpack_object_array params,
+ * The hub must outlast a `streams`; a forecast or smoothing works on a copy. */
+void query_ask(server *host, hub *streams, const char *method, msgpack_object_array params,
                backend_answered *done, void *context);
 
 /* These two are about this daemon, even in a cluster. */

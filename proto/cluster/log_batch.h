@@ -33,6 +33,10 @@ enum {
     TICK_CONFIRM = 4 /* the sender wants its estimate */
 };
 
+/* In a query's number: it changes nothing and may take long, so its answer may come later, in a
+ * report of its own whose position is 0. */
+#define QUERY_SLOW (UINT64_C(1) << 63)
+
 typedef struct WIRE_PACKED {
     uint8_t kind, flags;
     uint16_t name_size, value_count;

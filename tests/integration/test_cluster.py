@@ -2,6 +2,7 @@
 import contextlib
 import json
 import random
+import select
 import signal
 import struct
 import subprocess
@@ -9,9 +10,10 @@ import time
 import urllib.error
 import urllib.request
 
+import msgpack
 import pytest
 
-from cluster import Cluster, Plain, owners, require_nats, status, wait_for_owners
+from cluster import Cluster, Plain, checkpoint, owners, require_nats, status, wait_for_owners
 from conftest import FILTERCTL
 from credentials import make_operator
 from harness import SECOND, WALK, Daemon, RpcError, freeze, models_from, notification, wait_for
@@ -398,3 +400,65 @@ def test_a_creds_file_is_checked(tmp_path):
 ])
 def test_bad_settings_name_their_cause(pair, tmp_path, options, cause):
     assert cause in refusal(tmp_path, nats=pair.options["nats"], **options)
+
+
+def test_mistakes_are_undone_as_on_a_lone_daemon_though_the_owner_changes(tmp_path):
+    """A typo in a state's name and a tick dated ahead, each put right after a checkpoint."""
+    start = time.time_ns() - 30 * SECOND
+
+    def story(daemon, hand_over):
+        def tick(*steps):
+            return [daemon.client.call("tick", "walk.a", start + k * SECOND, [k % 5])
+                    for k in steps]
+
+        def change(text):
+            (daemon.models / "walk.yaml").write_text(text)
+            daemon.client.call("reload")
+
+        told = tick(0, 1, 2)
+        change(WALK.replace("[x]", "[xx]"))
+        told += tick(3)
+        daemon = hand_over(daemon)
+        change(WALK + "# mended\n")
+        told += tick(4, 3000)
+        daemon = hand_over(daemon)
+        return told + tick(5, 6)
+
+    with Daemon(models_from(tmp_path, walk=WALK)) as lone:
+        lone.models, lone.client = tmp_path / "models", lone.connect()
+        expected = story(lone, lambda same: same)
+    with Cluster(tmp_path, partitions=1, checkpoint_every="20ms") as cluster, \
+            contextlib.closing(Plain(cluster.servers[0])) as plain:
+        def hand_over(owner):
+            checkpoint(plain)
+            owner.kill()
+            return cluster.add()
+
+        assert story(cluster.add({"walk": WALK}), hand_over) == expected
+
+
+def test_a_point_that_is_written_again_counts_once(pair):
+    lines = b"".join(b"walk,a=again y=%d %d\n" % (k, k * SECOND + 10**18) for k in (1, 2, 2))
+    assert [http(daemon, "/write", lines)[0] for daemon in pair.daemons] == [204, 204]
+    assert pair.daemons[0].client.call("get", "walk.again")["seq"] == 2
+
+
+@pytest.mark.heavy
+def test_ticks_pass_forecasts_that_take_long(tmp_path):
+    size = 32
+    drift = [[-1 / (1 + abs(i - j)) for i in range(size)] for j in range(size)]
+    wide = {"format": 1, "fields": ["y"], "state": [f"x{i}" for i in range(size)],
+            "signal": {"a1": drift, "b1": {"diag": [1] * size}},
+            "samples": {"H": [[1] * size], "R": 1},
+            "prior": {"mean": [0] * size, "cov": {"diag": [1] * size}}}
+    with Cluster(tmp_path, partitions=1) as cluster:
+        daemon = cluster.add({"walk": WALK, "wide": json.dumps(wide)})
+        daemon.client.call("tick", "wide.a", 0, [1.0])
+        asker = daemon.connect()
+        daemon.client.call("subscribe", "walk.a")
+        horizons = [1e5 + k for k in range(1000)]
+        asker.send(msgpack.packb([0, 99, "forecast", ["wide.a", horizons]]) +
+                   notification("tick", "walk.a", 0, [1.0]))
+        daemon.client.take("estimate")
+        assert not select.select([asker.socket], [], [], 0)[0], "the forecast held the tick up"
+        assert len(asker.result(99)) == len(horizons)

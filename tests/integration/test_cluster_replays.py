@@ -241,3 +241,20 @@ def test_retention_is_the_clusters_whatever_an_owner_was_given(tmp_path, setting
         cluster.add(nats_set_retention=True, **settings).stop()
         live += feed(owner, range(8, 12))
         wait_for(lambda: kept(plain)[1]["messages"] < 5, "the new limits")
+
+
+def test_many_replays_wait_their_turn_and_unread_ones_stand_aside(tmp_path):
+    with Cluster(tmp_path, data="unused", partitions=1, max_queue="256K") as cluster:
+        daemon = cluster.add({"m": WALK})
+        names, index = [f"m.{i:0>200}" for i in range(20)], struct.pack("20I", *range(20)) * 900
+        daemon.client.call("ticks", names, index, None, bytes(2 * len(index)))
+        last = daemon.client.call("tick", "m.a", 0, [1.0])
+        sleepers, readers = ([daemon.connect() for _ in range(count)] for count in (17, 14))
+        for client in sleepers:
+            client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+            client.call("subscribe", ">", {"from": 0})
+        for client in readers:
+            client.call("subscribe", "m.a", {"from": 0})
+        assert [client.take("estimate") for client in readers] == [[last]] * 14
+        assert [each["seq"] for each in sleepers[0].take("estimate", 18001)] == [
+            *(seq for seq in range(1, 901) for _ in names), 1]

@@ -221,6 +221,13 @@ const catalog_version *catalog_resolve(catalog *self, const wire_model *named)
     return version_of(self, named);
 }
 
+const catalog_version *catalog_find(catalog *self, const wire_model *named, bool *coming)
+{
+    const catalog_version *version = version_of(self, named);
+    *coming |= !version && !cached_of(self, named->hash)->failed;
+    return version;
+}
+
 bool catalog_has_served(catalog *self, const wire_model *named)
 {
     return entry_of(self, named->name)->served.revision >= named->revision;

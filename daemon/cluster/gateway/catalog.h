@@ -32,5 +32,9 @@ void catalog_poll(catalog *self);
  * being fetched: ask again in a later turn. */
 const catalog_version *catalog_resolve(catalog *self, const wire_model *named);
 
+/* A version that is no longer served, by the name and the hash. NULL if it is not loaded; `coming`
+ * is then set, unless a fetch has failed. */
+const catalog_version *catalog_find(catalog *self, const wire_model *named, bool *coming);
+
 /* Whether the daemon's own hub has got as far as that revision. */
 bool catalog_has_served(catalog *self, const wire_model *named);

@@ -161,6 +161,10 @@ static bool take_report(delivery *self)
 {
     const report_head *head = &self->report.head;
     uint64_t *last = &self->positions[head->partition];
+    if (!head->position) { /* a slow query's answer */
+        take_items(self);
+        return true;
+    }
     if (head->position <= *last) {
         self->node->repeats++;
         return true;

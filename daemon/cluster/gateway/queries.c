@@ -9,7 +9,8 @@ typedef struct {
     uint64_t number;
     backend_answered *done;
     void *context;
-    bool merges; /* it is `streams`, which every partition answers */
+    bool merges;   /* it is `streams`, which every partition answers */
+    bool answered; /* a slow one waits for this, and may be answered by two owners */
     int64_t limit;
     filterd_bytes results;
     rpc_code code;
@@ -103,9 +104,10 @@ void queries_ask(queries *self, const char *method, msgpack_object_array params,
         done(context, RPC_LIMIT, "in a cluster, params take at most 64 KiB", NULL);
         return;
     }
+    bool slow = !strcmp(method, "forecast") || !strcmp(method, "smooth");
     open_query *asked = memory_new(1, sizeof *asked);
     *asked = (open_query){.all = self,
-                          .number = ++self->asked,
+                          .number = ++self->asked | (slow ? QUERY_SLOW : 0),
                           .done = done,
                           .context = context,
                           .merges = !strcmp(method, "streams"),
@@ -125,15 +127,20 @@ void queries_ask(queries *self, const char *method, msgpack_object_array params,
                               .text = method,
                               .blob = wire_reader(&packed)});
     filterd_bytes_free(&packed);
-    router_wait(self->node->router, partition, on_answered, asked);
+    router_wait_for(self->node->router, partition, slow ? &asked->answered : NULL, on_answered,
+                    asked);
 }
 
 void queries_take(queries *self, uint64_t number, rpc_code code, bytes_reader answer)
 {
     open_query *asked;
     HASH_FIND(hh, self->open, &number, sizeof number, asked);
-    if (asked && code)
+    if (!asked || (asked->answered && !asked->merges))
+        return;
+    asked->answered = true;
+    router_recheck(self->node->router);
+    if (code)
         asked->code = rpc_fail(&asked->error, code, "%.*s", (int)answer.size, answer.data);
-    else if (asked)
+    else
         filterd_bytes_append(&asked->results, answer.data, answer.size);
 }

@@ -1,5 +1,6 @@
 /* get, forecast, smooth, reset and streams. They go through the log like ticks, so each sees what
- * came before it, and is answered even if the owner changes meanwhile. */
+ * came before it, and is answered even if the owner changes meanwhile. Forecasts and smoothings are
+ * computed off the owner's loop, and time out if it dies after a later checkpoint. */
 #pragma once
 
 #include "daemon/cluster/node.h"

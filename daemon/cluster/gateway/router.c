@@ -61,6 +61,7 @@ typedef struct waiter {
     uint64_t deadline;
     size_t first, end; /* the partitions that it still waits for */
     bool lost;
+    const bool *ready;   /* or NULL */
     uint64_t *positions; /* to fill in with those of the batches; or NULL */
     struct waiter *prev, *next;
     uint64_t needs[]; /* a batch for each partition */
@@ -346,7 +347,7 @@ static bool is_met(const router *self, waiter *wait)
     while (wait->first < wait->end &&
            self->routes[wait->first].answered >= wait->needs[wait->first])
         wait->first++;
-    return wait->first == wait->end;
+    return wait->first == wait->end && (!wait->ready || *wait->ready);
 }
 
 static void end_wait(router *self, waiter *wait, const char *cause)
@@ -356,11 +357,13 @@ static void end_wait(router *self, waiter *wait, const char *cause)
     free(wait);
 }
 
-void router_wait(router *self, size_t partition, backend_synced *done, void *context)
+void router_wait_for(router *self, size_t partition, const bool *ready, backend_synced *done,
+                     void *context)
 {
     waiter *wait = memory_new(1, sizeof *wait + self->count * sizeof *wait->needs);
     *wait = (waiter){.done = done,
                      .context = context,
+                     .ready = ready,
                      .deadline = cluster_now(self->node) + CLUSTER_PATIENCE_MS,
                      .first = partition == ROUTER_ALL ? 0 : partition,
                      .end = partition == ROUTER_ALL ? self->count : partition + 1};
@@ -372,6 +375,16 @@ void router_wait(router *self, size_t partition, backend_synced *done, void *con
     DL_APPEND(self->waiters, wait);
     if (is_met(self, wait))
         end_wait(self, wait, NULL);
+}
+
+void router_wait(router *self, size_t partition, backend_synced *done, void *context)
+{
+    router_wait_for(self, partition, NULL, done, context);
+}
+
+void router_recheck(router *self)
+{
+    self->progressed = true;
 }
 
 void router_mark(router *self, uint64_t *positions, backend_synced *done, void *context)

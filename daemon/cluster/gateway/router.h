@@ -29,8 +29,13 @@ void router_switch(router *self, const wire_model *model);
 /* Calls back, now or later, once all that the partition has been given is stored and answered. */
 void router_wait(router *self, size_t partition, backend_synced *done, void *context);
 
-/* The same for all partitions, each of which gets a batch at once. It fills in their positions,
- * which lie after all that has been given, and before all that follows. */
+/* The same, and `*ready` must be true too. Call router_recheck once it has become so. */
+void router_wait_for(router *self, size_t partition, const bool *ready, backend_synced *done,
+                     void *context);
+void router_recheck(router *self);
+
+/* As router_wait for all partitions, each of which gets a batch at once. It fills in their
+ * positions, which lie after all that has been given, and before all that follows. */
 void router_mark(router *self, uint64_t *positions, backend_synced *done, void *context);
 
 /* Sends the batches that are due, and calls back those whose wait is over. Returns the milliseconds

@@ -18,7 +18,17 @@ typedef struct queue {
     struct queue *next;
 } queue;
 
+typedef struct slow_answer {
+    reporter *all; /* NULL once that is freed */
+    uint64_t session, query;
+    bool ready;
+    report_item item;
+    filterd_bytes data; /* of the item */
+    struct slow_answer *next;
+} slow_answer;
+
 struct reporter {
+    slow_answer *answers;
     cluster *node;
     queue *queues;
     uint64_t reports;
@@ -40,8 +50,20 @@ static void drop(queue **link)
     free(gone);
 }
 
+static void free_answer(slow_answer *gone)
+{
+    filterd_bytes_free(&gone->data);
+    free(gone);
+}
+
 void reporter_free(reporter *self)
 {
+    for (slow_answer *at = self->answers, *next; at; at = next) {
+        next = at->next;
+        at->all = NULL;
+        if (at->ready)
+            free_answer(at);
+    }
     while (self->queues)
         drop(&self->queues);
     free(self);
@@ -86,8 +108,60 @@ void reporter_end(report_writer *writer)
         send_parcel((queue *)writer);
 }
 
+report_item reporter_answer_item(uint64_t query, rpc_code code, const char *cause,
+                                 const filterd_bytes *result)
+{
+    if (!code && (result->failed || result->size > UINT32_MAX)) {
+        code = RPC_MEMORY;
+        cause = "out of memory for the result";
+    }
+    return (report_item){.answer = {REPORT_ANSWER, query, code},
+                         .data = code ? (bytes_reader){(const uint8_t *)cause, strlen(cause), false}
+                                      : wire_reader(result)};
+}
+
+void *reporter_expect_answer(reporter *self, uint64_t session, uint64_t query)
+{
+    slow_answer *added = memory_new(1, sizeof *added);
+    *added = (slow_answer){.all = self, .session = session, .query = query};
+    LL_PREPEND(self->answers, added);
+    return added;
+}
+
+/* It is kept until the next turn, since a report for the session may be in the making. */
+void reporter_answer(void *context, rpc_code code, const char *cause, filterd_bytes *result)
+{
+    slow_answer *answer = context;
+    if (!answer->all) {
+        free_answer(answer);
+        return;
+    }
+    answer->ready = true;
+    answer->item = reporter_answer_item(answer->query, code, cause, result);
+    filterd_bytes_append(&answer->data, answer->item.data.data, answer->item.data.size);
+    wire_require(&answer->data);
+    answer->item.data = wire_reader(&answer->data);
+}
+
+static void report_answers(reporter *self)
+{
+    for (slow_answer **link = &self->answers, *at; (at = *link);) {
+        if (!at->ready) {
+            link = &at->next;
+            continue;
+        }
+        report_writer *writer = reporter_begin(self, at->session);
+        report_add(writer, &at->item);
+        report_finish(writer, (report_head){0}, (bytes_reader){0});
+        reporter_end(writer);
+        *link = at->next;
+        free_answer(at);
+    }
+}
+
 void reporter_turn(reporter *self)
 {
+    report_answers(self);
     for (queue **link = &self->queues, *at; (at = *link);) {
         if (at->writer.parcel.size && !publisher_backlog(at->out))
             send_parcel(at);

@@ -2,7 +2,7 @@
 
 #include "proto/rpc/names.h"
 
-#define SNAPSHOT_FORMAT 2 /* format 1 lacks the clock */
+#define SNAPSHOT_FORMAT 2 /* format 1 lacks the clock and the displaced versions */
 #define STREAM_FORMAT 1
 
 static void save_stream(const hub *streams, const hub_stream *stream, filterd_bytes *out)
@@ -11,6 +11,22 @@ static void save_stream(const hub *streams, const hub_stream *stream, filterd_by
     filterd_bytes_u64(out, (uint64_t)stream->named.seen);
     filterd_bytes_u64(out, stream->silent);
     named_stream_save(&stream->named, hub_running(streams), out);
+}
+
+/* Lists, once each, the versions that streams keep a state of for an undo. */
+static void save_displaced(const partition_model *of, filterd_bytes *out)
+{
+    for (const hub_stream *stream = hub_first(of->model); stream; stream = hub_next(stream)) {
+        const stream_undo *undo = stream->named.undo;
+        if (!undo || !undo->state)
+            continue;
+        const char *hash = filterd_model_describe(filterd_stream_model(undo->state))->hash;
+        if (!out->size || !memmem(out->data, out->size, hash, FILTERD_HASH_SIZE)) {
+            wire_model version = of->named;
+            memcpy(version.hash, hash, sizeof version.hash);
+            wire_put_model(out, &version);
+        }
+    }
 }
 
 void snapshot_save(const partition_state *state, filterd_bytes *out)
@@ -22,6 +38,10 @@ void snapshot_save(const partition_state *state, filterd_bytes *out)
     filterd_bytes_u64(out, (uint64_t)hub_clock_of(state->hub)->latest);
     for (const partition_model *at = state->sessions.models; at; at = at->next)
         wire_put_model(&part, &at->named);
+    wire_put_blob(out, part.data, part.size);
+    part.size = 0;
+    for (const partition_model *at = state->sessions.models; at; at = at->next)
+        save_displaced(at, &part);
     wire_put_blob(out, part.data, part.size);
 
     filterd_bytes_u64(out, state->sessions.count);
@@ -44,7 +64,37 @@ void snapshot_save(const partition_state *state, filterd_bytes *out)
     filterd_bytes_free(&part);
 }
 
-static bool load_stream(hub *streams, const char *name, bytes_reader in, filterd_error *error)
+typedef struct {
+    catalog *models;
+    bytes_reader list;
+} displaced_versions;
+
+/* One that cannot be had only costs the undo, so it is not waited for. */
+static bool has_displaced(const displaced_versions *displaced)
+{
+    bool coming = false;
+    wire_model named;
+    for (bytes_reader in = displaced->list; wire_read_model(&in, &named);)
+        catalog_find(displaced->models, &named, &coming);
+    return !coming;
+}
+
+static bool find_displaced(void *context, const char *hash, const filterd_model **out,
+                           filterd_error *error)
+{
+    (void)error;
+    const displaced_versions *displaced = context;
+    const catalog_version *found = NULL;
+    wire_model named;
+    for (bytes_reader in = displaced->list; !found && wire_read_model(&in, &named);)
+        if (!strcmp(named.hash, hash))
+            found = catalog_find(displaced->models, &named, &(bool){false});
+    *out = found ? filterd_model_retain(found->model) : NULL;
+    return true;
+}
+
+static bool load_stream(hub *streams, const char *name, bytes_reader in,
+                        displaced_versions *displaced, filterd_error *error)
 {
     hub_model *model = hub_find_model(streams, name, strcspn(name, "."));
     if (!model || !names_check_stream(name, strlen(name), NULL) ||
@@ -56,7 +106,8 @@ static bool load_stream(hub *streams, const char *name, bytes_reader in, filterd
         return filterd_fail(error, 0, "out of memory");
     stream->named.seen = (int64_t)bytes_read_u64(&in);
     bool silent = bytes_read_u64(&in);
-    if (!named_stream_load(&stream->named, in, hub_running(streams), NULL, NULL, error))
+    if (!named_stream_load(&stream->named, in, hub_running(streams), find_displaced, displaced,
+                           error))
         return false;
     hub_restored(stream, silent);
     return true;
@@ -77,7 +128,9 @@ state_result snapshot_load(partition_state *state, bytes_reader in, filterd_erro
         clock.given = clock.latest = (int64_t)bytes_read_u64(&in);
     }
     bytes_reader models = wire_blob(&in);
-    if (!state_has_models(state, models))
+    displaced_versions displaced = {state->node->catalog,
+                                    format > 1 ? wire_blob(&in) : (bytes_reader){0}};
+    if (!state_has_models(state, models) || !has_displaced(&displaced))
         return STATE_WAITING;
     state->position = position;
     *hub_clock_of(state->hub) = clock;
@@ -94,7 +147,7 @@ state_result snapshot_load(partition_state *state, bytes_reader in, filterd_erro
         bytes_reader saved = wire_blob(&in);
         if (state->pattern && !names_match(state->pattern, name))
             state->skipped++;
-        else if (!load_stream(state->hub, name, saved, error))
+        else if (!load_stream(state->hub, name, saved, &displaced, error))
             return STATE_FAILED;
     }
     return in.failed ? STATE_FAILED : STATE_DONE;

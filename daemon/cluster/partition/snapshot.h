@@ -1,4 +1,5 @@
-/* A partition's state as bytes: a format and the position, then its models, sessions and streams.
+/* A partition's state as bytes: a format and the position, then its clock, models, sessions and
+ * streams.
  */
 #pragma once
 

@@ -183,40 +183,37 @@ static void take_tick(partition_state *self, tick_group *group, const wire_tick 
     }
 }
 
-static rpc_code run_query(partition_state *self, const wire_record *query, filterd_bytes *result,
-                          filterd_error *error)
+static void answer_now(partition_state *self, const wire_record *query, msgpack_object_array params)
 {
-    msgpack_unpacked params;
-    msgpack_unpacked_init(&params);
-    bool whole =
-        msgpack_unpack_next(&params, (const char *)query->blob.data, query->blob.size, NULL) > 0 &&
-        params.data.type == MSGPACK_OBJECT_ARRAY;
-    rpc_code code = whole ? query_run(self->hub, query->text, params.data.via.array, result, error)
-                          : rpc_fail(error, RPC_BAD_PARAMS, "the params are malformed");
-    msgpack_unpacked_destroy(&params);
-    return result->failed || result->size > UINT32_MAX
-               ? rpc_fail(error, RPC_MEMORY, "out of memory for the result")
-               : code;
+    /* A second reset's event is like the first's, but is no repeat. */
+    for (session *at = self->sessions.reporting; at; at = at->next_reporting)
+        at->last_event.stream = NULL;
+    filterd_bytes result = {0};
+    filterd_error error;
+    rpc_code code = query_run(self->hub, query->text, params, &result, &error);
+    report_item answer = reporter_answer_item(query->number, code, error.message, &result);
+    if (!self->pattern)
+        session_add_item(self->origin, &answer);
+    filterd_bytes_free(&result);
 }
 
 static void take_query(partition_state *self, const wire_record *query)
 {
     if (self->pattern && strcmp(query->text, "reset") != 0)
         return;
-    /* A second reset's event is like the first's, but is no repeat. */
-    for (session *at = self->sessions.reporting; at; at = at->next_reporting)
-        at->last_event.stream = NULL;
-    filterd_bytes result = {0};
-    filterd_error error;
-    rpc_code code = run_query(self, query, &result, &error);
-    bytes_reader data = wire_reader(&result);
-    if (code)
-        data = (bytes_reader){(const uint8_t *)error.message, strlen(error.message), false};
-    if (!self->pattern)
-        session_add_item(
-            self->origin,
-            &(report_item){.answer = {REPORT_ANSWER, query->number, code}, .data = data});
-    filterd_bytes_free(&result);
+    msgpack_unpacked value;
+    msgpack_unpacked_init(&value);
+    msgpack_object_array params = {0};
+    if (msgpack_unpack_next(&value, (const char *)query->blob.data, query->blob.size, NULL) > 0 &&
+        value.data.type == MSGPACK_OBJECT_ARRAY)
+        params = value.data.via.array;
+    if (query->number & QUERY_SLOW &&
+        (!strcmp(query->text, "forecast") || !strcmp(query->text, "smooth")))
+        query_ask(self->node->host, self->hub, query->text, params, reporter_answer,
+                  reporter_expect_answer(self->node->reporter, self->origin->id, query->number));
+    else
+        answer_now(self, query, params);
+    msgpack_unpacked_destroy(&value);
 }
 
 static void tell_of_gap(session *to)
@@ -241,6 +238,7 @@ static void take_other(partition_state *self, const wire_record *record)
         session_add_statuses(self->origin, record->text);
     } else if (record->kind == RECORD_SWEEP) {
         hub_sweep(self->hub);
+        self->swept = hub_running(self->hub);
     }
 }
 
@@ -314,6 +312,8 @@ state_result state_apply(partition_state *self, bytes_reader message)
 
 bool state_needs_sweeps(const partition_state *self)
 {
+    if (self->stats.streams && hub_running(self->hub) - self->swept > STREAM_UNDO_TIME / 5)
+        return true;
     for (const partition_model *at = self->sessions.models; at; at = at->next) {
         const filterd_spec *spec = at->model->info->spec;
         if (hub_first(at->model) && (spec->silent || spec->expire))

@@ -16,6 +16,8 @@ typedef struct {
     hub *hub;
     sessions sessions;
 
+    int64_t swept; /* the hub's running clock at the last sweep */
+
     uint64_t holes;   /* up to this position it goes on in spite of missing batches */
     uint64_t lost;    /* the last position whose batch it is known to lack; or 0 */
     uint64_t warn_at; /* or 0: the position at which to tell subscribers of a gap */
@@ -57,5 +59,6 @@ void state_note_loss(partition_state *self, uint64_t position);
 bool state_has_models(partition_state *self, bytes_reader models);
 void state_take_models(partition_state *self, bytes_reader models);
 
-/* Whether it has a stream that `silent` or `expire` applies to. */
+/* Whether it has a stream that `silent` or `expire` applies to, or has run for so long that what
+ * streams keep for an undo may have lapsed. */
 bool state_needs_sweeps(const partition_state *self);
