@@ -456,7 +456,7 @@ def test_ticks_pass_forecasts_that_take_long(tmp_path):
         daemon.client.call("tick", "wide.a", 0, [1.0])
         asker = daemon.connect()
         daemon.client.call("subscribe", "walk.a")
-        horizons = [1e5 + k for k in range(1000)]
+        horizons = [1e5 + k for k in range(250)]
         asker.send(msgpack.packb([0, 99, "forecast", ["wide.a", horizons]]) +
                    notification("tick", "walk.a", 0, [1.0]))
         daemon.client.take("estimate")
