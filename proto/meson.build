@@ -7,7 +7,7 @@ proto_deps = [
   cc.find_library('csv'),
 ]
 
-foreach format : ['text', 'model', 'weights', 'rpc', 'line', 'journal', 'cluster']
+foreach format : ['text', 'model', 'weights', 'rpc', 'line', 'json', 'mqtt', 'journal', 'cluster']
   subdir(format)
 endforeach
 

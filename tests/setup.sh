@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
     build-essential meson ninja-build pkg-config check libuv1-dev libopenblas-pthread-dev
     liblapacke-dev libmsgpack-dev libyaml-dev libmpfr-dev libjansson-dev libcsv-dev uthash-dev
     libnlopt-dev liblmdb-dev libmicrohttpd-dev libgnutls28-dev libjs-dygraphs libxxhash-dev
-    zlib1g-dev tzdata libsystemd-dev help2man
+    zlib1g-dev tzdata libsystemd-dev libmosquitto-dev libcurl4-gnutls-dev libyajl-dev help2man
 )
 TEST_PACKAGES=(
     ccache git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8
@@ -97,6 +97,13 @@ provide_nats_server() {
         dpkg-deb -x nats-server_*.deb . && rm -r nats-server_*.deb apt) ||
         echo "That failed, so the tests of replicas will be skipped." >&2
     hash -r
+}
+
+# Its clients and libraries start no service, so they are installed.
+provide_mosquitto() {
+    install_packages mosquitto-clients
+    install_optional_packages libdlt2 libwrap0
+    provide_server mosquitto mosquitto
 }
 
 install_build_packages() {

@@ -140,6 +140,14 @@ typedef struct {
         filterd_text measurement;
         filterd_texts key;
     } line;
+    struct {
+        filterd_texts topics;
+    } mqtt;
+    struct {
+        filterd_pairs fields; /* a field's name, and its path in a payload */
+        filterd_text time;
+        int64_t unit; /* of a time that is a number; 0 goes by its size */
+    } json;
 
     /* Training settings, read by each engine. A list arrives with its items joined by commas. */
     filterd_pairs filterformer, variational;

@@ -2,20 +2,11 @@
 
 #include <math.h>
 
+#include "proto/rpc/names.h"
+
 const char *line_measurement(const char *model, const filterd_spec *spec)
 {
     return spec->line.measurement.text ? spec->line.measurement.text : model;
-}
-
-static void append_token(filterd_bytes *stream, const char *value)
-{
-    filterd_bytes_append(stream, ".", 1);
-    for (const unsigned char *c = (const unsigned char *)value; *c; c++) {
-        if (*c <= ' ' || *c == 0x7f || *c == '.' || *c == '%' || *c == '*' || *c == '>')
-            filterd_bytes_printf(stream, "%%%02X", *c);
-        else
-            filterd_bytes_append(stream, c, 1);
-    }
 }
 
 static const char *find_tag(const line_point *point, const char *key)
@@ -37,10 +28,10 @@ static bool name_stream(const line_point *point, const char *model, const filter
         if (!value)
             return filterd_fail(error, point->line, "no tag '%s', which model '%s' has in its key",
                                 key->items[i].text, model);
-        append_token(stream, value);
+        names_append_token(stream, value, strlen(value));
     }
     if (tokens == 0)
-        append_token(stream, LINE_DEFAULT_KEY);
+        names_append_token(stream, NAMES_DEFAULT_KEY, strlen(NAMES_DEFAULT_KEY));
     uint8_t *end = filterd_bytes_reserve(stream, 1);
     if (!end || stream->failed)
         return filterd_fail(error, point->line, "out of memory");

@@ -5,9 +5,6 @@
 #include "core/model/spec.h"
 #include "proto/line/reader.h"
 
-/* The key of a point without tags. */
-#define LINE_DEFAULT_KEY "default"
-
 typedef enum {
     LINE_ROUTED,
     LINE_UNRELATED, /* the point has none of the model's fields */

@@ -5,6 +5,7 @@
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "proto/model/document.h"
+#include "proto/mqtt/topic.h"
 
 #define FORMAT 1
 #define DEFAULT_GATE_SIGMAS 4
@@ -12,14 +13,15 @@
 #define MAX_GATE_RECOVER 1000000
 #define MAX_SETTINGS 64 /* of a learned engine, and items in one of them */
 #define MAX_LINE_TAGS 64
+#define MAX_TOPICS 256
 #define MAX_BLOCK_SIDE FILTERD_MAX_NOISES
 
 #define TOP_KEYS                                                                                   \
     "format, time_unit, fields, observe, angles, state, params, features, signal, path, samples, " \
     "steps, "                                                                                      \
     "prior, outputs, defaults, hold, gate, late, history, max_gap, same_time, alarms, expire, "    \
-    "line, filterformer, variational"
-#define TOP_KEY_COUNT 26
+    "line, mqtt, json, filterformer, variational"
+#define TOP_KEY_COUNT 28
 
 typedef const yaml_node_t *node_ref;
 
@@ -325,6 +327,54 @@ static bool read_line(document *doc, node_ref node, filterd_spec *spec)
                      document_texts(doc, parts[1], "line.key", MAX_LINE_TAGS, &spec->line.key));
 }
 
+static bool read_mqtt(document *doc, node_ref node, filterd_spec *spec)
+{
+    node_ref topic;
+    filterd_texts *topics = &spec->mqtt.topics;
+    if (!node)
+        return true;
+    if (!document_members(doc, node, "mqtt", "topic", &topic) ||
+        !document_texts(doc, topic, "mqtt.topic", MAX_TOPICS, topics))
+        return false;
+    for (size_t i = 0; i < topics->count; i++) {
+        const char *right = topic_check_filter(topics->items[i].text);
+        if (right)
+            return filterd_fail(doc->error, topics->items[i].line,
+                                "mqtt.topic: found '%.100s', expected %s", topics->items[i].text,
+                                right);
+    }
+    return topics->count || document_expected(doc, node, "mqtt", "{topic: plant/+/state}");
+}
+
+static bool read_json(document *doc, node_ref node, filterd_spec *spec)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    node_ref parts[3];
+    if (!node)
+        return true;
+    if (!document_members(doc, node, "json", "fields, time, unit", parts) ||
+        !read_pairs(doc, node, "fields", FILTERD_MAX_FIELDS, false, &spec->json.fields) ||
+        !document_text(doc, parts[1], "json.time", &spec->json.time))
+        return false;
+    for (size_t i = 0; i < spec->json.fields.count; i++) {
+        const filterd_text *name = &spec->json.fields.items[i].name;
+        size_t field = 0;
+        while (field < spec->fields.count &&
+               strcmp(spec->fields.items[field].text, name->text) != 0)
+            field++;
+        if (field == spec->fields.count)
+            return filterd_fail(doc->error, name->line,
+                                "json.fields: '%.64s' is not in `fields`; write {FIELD: PATH}",
+                                name->text);
+    }
+    int64_t unit = 1;
+    for (size_t i = 0; parts[2] && i < COUNT_OF(units); i++, unit *= 1000)
+        if (strcasecmp(document_scalar(parts[2]), units[i]) == 0)
+            spec->json.unit = unit;
+    return !parts[2] || spec->json.unit ||
+           document_expected(doc, parts[2], "json.unit", "s, ms, us or ns");
+}
+
 static bool read_serving(document *doc, node_ref root, filterd_spec *spec)
 {
     int64_t unit = spec->time_unit;
@@ -340,7 +390,9 @@ static bool read_serving(document *doc, node_ref root, filterd_spec *spec)
            read_length(doc, document_find(doc, root, "max_gap"), "max_gap", unit, &spec->max_gap) &&
            read_length(doc, document_find(doc, root, "expire"), "expire", unit, &spec->expire) &&
            read_gate(doc, root, spec) && read_alarms(doc, root, spec) &&
-           read_line(doc, document_find(doc, root, "line"), spec);
+           read_line(doc, document_find(doc, root, "line"), spec) &&
+           read_mqtt(doc, document_find(doc, root, "mqtt"), spec) &&
+           read_json(doc, document_find(doc, root, "json"), spec);
 }
 
 /* Before the other keys, which a later format may have changed. */

@@ -97,3 +97,15 @@ bool names_match(const char *pattern, const char *name)
     }
     return !*name;
 }
+
+void names_append_token(filterd_bytes *name, const char *text, size_t size)
+{
+    filterd_bytes_append(name, ".%", size ? 1 : 2);
+    for (size_t i = 0; i < size; i++) {
+        unsigned char c = (unsigned char)text[i];
+        if (c <= ' ' || c == 0x7f || c == '.' || c == '%' || c == '*' || c == '>')
+            filterd_bytes_printf(name, "%%%02X", c);
+        else
+            filterd_bytes_append(name, &c, 1);
+    }
+}

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "core/base/bytes.h"
 #include "core/base/error.h"
 
 /* UTF-8 tokens between dots, at least two, none empty, with no control character, `*` or `>`. */
@@ -15,6 +16,13 @@ bool names_check_pattern(const char *pattern, size_t size, filterd_error *error)
 
 /* `*` matches one token, and a last `>` one or more. Both arguments passed their checks. */
 bool names_match(const char *pattern, const char *name);
+
+/* The key of a stream whose sender gives nothing to make one from. */
+#define NAMES_DEFAULT_KEY "default"
+
+/* Appends a dot, and a sender's text as one token. What a token cannot hold is percent-escaped, and
+ * an empty text is a lone %. */
+void names_append_token(filterd_bytes *name, const char *text, size_t size);
 
 /* A name is too short for memcmp to be worth its call. */
 static inline bool names_equal(const char *a, const char *b, size_t size)

@@ -1,6 +1,7 @@
 #include "proto/text/csv.h"
 
 #include <csv.h>
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <math.h>
@@ -29,6 +30,7 @@ struct csv_reader {
     bool ended;
 
     struct csv_parser parser;
+    json_rows *json; /* in its place; or NULL */
     char delimiter;
     int line;
     bool after_return, complete;
@@ -73,6 +75,11 @@ void csv_reader_free(csv_reader *reader)
 bool csv_reader_is_pipe(const csv_reader *reader)
 {
     return reader->pipe_fd >= 0;
+}
+
+void csv_reader_take_json(csv_reader *reader, json_rows *rows)
+{
+    reader->json = rows;
 }
 
 static int is_space(unsigned char c)
@@ -212,9 +219,15 @@ static void parse_line(csv_reader *reader, size_t length)
     size_t mark = sizeof BYTE_ORDER_MARK - 1;
     size_t skip = length >= mark && memcmp(start, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
     reader->used += length;
-    if (csv_parse(&reader->parser, start + skip, length - skip, on_cell, on_row, reader) !=
-        length - skip)
+    if (reader->json) {
+        while (skip < length && isspace(start[skip]))
+            skip++;
+        filterd_bytes_append(&reader->text, start + skip, length - skip);
+        reader->complete = skip < length;
+    } else if (csv_parse(&reader->parser, start + skip, length - skip, on_cell, on_row, reader) !=
+               length - skip) {
         reader->text.failed = true;
+    }
     if (!(reader->after_return && length == 1 && last == '\n') && reader->line < INT_MAX)
         reader->line++;
     reader->after_return = last == '\r';
@@ -259,6 +272,9 @@ bool csv_reader_next(csv_reader *reader, csv_row *row, filterd_error *error)
         return false;
     if (reader->text.failed || reader->input.failed)
         return filterd_fail(error, row->line, "out of memory");
+    if (reader->json && reader->complete)
+        return json_rows_read(reader->json, (const char *)reader->text.data, reader->text.size, row,
+                              error);
     if (reader->count > reader->capacity) {
         reader->capacity = 2 * reader->count;
         reader->cells = memory_resize(reader->cells, reader->capacity, sizeof *reader->cells);

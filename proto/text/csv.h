@@ -2,17 +2,18 @@
 #pragma once
 
 #include "core/base/bytes.h"
-#include "core/base/error.h"
+#include "proto/text/json_rows.h"
 
 #define CSV_MAX_ROW (4 << 20)   /* bytes; past it, a quote was surely left open */
 #define CSV_MAX_HELD (64 << 20) /* bytes of a pipe that can be read twice */
 
 typedef struct csv_reader csv_reader;
 
-typedef struct {
+typedef struct csv_row {
     int line; /* where it starts */
     size_t count;
-    char **cells; /* the caller may change their text; a NUL inside one reads as '?' */
+    char **cells;      /* the caller may change their text; a NUL inside one reads as '?' */
+    const char *fault; /* why it cannot be read at all; or NULL */
 } csv_row;
 
 /* From a descriptor, which it takes over, or from a copy of bytes. A file, but not a pipe, may be
@@ -24,6 +25,9 @@ void csv_reader_free(csv_reader *reader);
 /* Starts again from the top, with this delimiter; ' ' stands for any run of spaces. A pipe can do
  * so until a start that is `last`. */
 void csv_reader_start(csv_reader *reader, char delimiter, bool last);
+
+/* From now on each line is a JSON object, which `rows` turns into a row. It borrows that. */
+void csv_reader_take_json(csv_reader *reader, json_rows *rows);
 
 /* Before the first start: reads further ahead, but waits only briefly for a pipe that has brought
  * something. Gives all complete lines so far, which stay the reader's; *ended says if that is all.

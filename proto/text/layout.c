@@ -7,6 +7,20 @@
 
 #define LEAST_VERDICT 5 /* rows; fewer do not show that a whole file is unreadable */
 
+/* JSON has decimal points, and its lines may name their streams. */
+static void settle_json_options(recording_layout *layout)
+{
+    const csv_row *header = &layout->found.header;
+    filterd_recording_options *options = arena_alloc(layout->found.pool, 1, sizeof *options);
+    *options = *layout->options;
+    options->decimal = options->decimal ? options->decimal : ".";
+    for (size_t i = 0; i < header->count && !options->one_series; i++)
+        if (strcmp(header->cells[i], JSON_ROWS_STREAM) == 0)
+            layout->names_streams = !options->key || strcmp(options->key, JSON_ROWS_STREAM) == 0;
+    options->key = layout->names_streams ? JSON_ROWS_STREAM : options->key;
+    layout->options = options;
+}
+
 static bool find_table(recording_layout *layout, csv_reader *reader, const filterd_wanted *wanted,
                        filterd_error *error)
 {
@@ -21,7 +35,11 @@ static bool find_table(recording_layout *layout, csv_reader *reader, const filte
         expected[count++] = options->time;
     if (options->key)
         expected[count++] = options->key;
-    return table_find(reader, options, expected, count, &layout->found, error);
+    if (!table_find(reader, options, expected, count, &layout->found, error))
+        return false;
+    if (layout->found.json)
+        settle_json_options(layout);
+    return true;
 }
 
 static bool find_key(recording_layout *layout, filterd_error *error)
@@ -170,6 +188,8 @@ layout_stray layout_classify(const recording_layout *layout, const csv_row *row)
         size_t column = layout->values.items[i].column;
         same &= strcasecmp(table_cell(row, column), table_cell(header, column)) == 0;
     }
+    if (found->json)
+        return LAYOUT_BAD_ROW;
     if (same)
         return LAYOUT_SAME_HEADER;
     if (row->cells[0][0] == '#' && (!data || row->count < layout->needed))

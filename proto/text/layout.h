@@ -10,10 +10,11 @@ typedef struct {
     table found;
     time_column time;
     value_columns values;
-    size_t key_column; /* TABLE_NONE without --key, and where the key is the table's number */
-    bool *taken;       /* for each column: it holds a wanted field, the key or the time */
-    size_t needed;     /* cells that a row must have */
-    size_t fullest;    /* the value that most rows have */
+    size_t key_column;  /* TABLE_NONE without --key, and where the key is the table's number */
+    bool *taken;        /* for each column: it holds a wanted field, the key or the time */
+    size_t needed;      /* cells that a row must have */
+    size_t fullest;     /* the value that most rows have */
+    bool names_streams; /* each row gives its stream's key, as it stands, with no --key */
     bool newest_first;
     bool plain_time; /* named fields by `t` in seconds, as filterd writes them: nothing to note */
 } recording_layout;

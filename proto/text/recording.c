@@ -133,6 +133,12 @@ static series *find_series(filterd_recording *recording, const csv_row *cells)
         return &recording->only;
     if (layout->key_column == TABLE_NONE) {
         snprintf(key, sizeof key, "%zu", recording->tables + 1);
+    } else if (layout->names_streams) {
+        const char *own = cells->cells[layout->key_column];
+        if (!*own || snprintf(key, sizeof key, "%s", own) >= (int)sizeof key) {
+            filterd_error_set(&recording->error, 0, "the line's stream is missing, or too long");
+            return NULL;
+        }
     } else if (!cell_key(cells->cells[layout->key_column], key)) {
         filterd_error_set(&recording->error, 0, "the key must have 1 to %d bytes", CELL_MAX_KEY);
         return NULL;
@@ -176,6 +182,8 @@ static step parse_next(filterd_recording *recording, parsed_row *row)
         return STEP_FAILED;
     if (!cells.count)
         return STEP_END;
+    if (cells.fault)
+        notes_refuse(&recording->log, cells.line, cells.fault);
     if (cells.line < layout->found.rows[0].line || !table_trim_row(&cells))
         return STEP_SKIPPED;
     if (!layout_read_row(layout, &cells, recording->parsed, &row->time, row->values, error) ||
@@ -402,6 +410,11 @@ const char *filterd_recording_column(const filterd_recording *recording, size_t 
 {
     size_t column = recording->layout.values.items[value].column;
     return column == TABLE_NONE ? NULL : recording->layout.found.header.cells[column];
+}
+
+bool filterd_recording_names_streams(const filterd_recording *recording)
+{
+    return recording->layout.names_streams;
 }
 
 bool filterd_recording_reversed(const filterd_recording *recording)

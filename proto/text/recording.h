@@ -47,5 +47,8 @@ const char *filterd_recording_column(const filterd_recording *recording, size_t 
 /* Whether the file is newest first, so that its rows come from the last line up. */
 bool filterd_recording_reversed(const filterd_recording *recording);
 
+/* Whether it is JSON lines that each name their stream. A row's key is then that stream's. */
+bool filterd_recording_names_streams(const filterd_recording *recording);
+
 /* The key of a stream that a row has named; lives as long as the recording. */
 const char *filterd_recording_key(const filterd_recording *recording, size_t stream);

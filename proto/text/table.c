@@ -18,6 +18,7 @@ void table_free(table *found)
 {
     if (found->pool)
         arena_free(found->pool);
+    json_rows_free(found->json);
     *found = (table){0};
 }
 
@@ -156,7 +157,7 @@ static bool read_sample(csv_reader *reader, table *out, filterd_error *error)
         char **cells = arena_alloc(out->pool, row.count, sizeof *cells);
         for (size_t i = 0; i < row.count; i++)
             cells[i] = arena_strdup(out->pool, row.cells[i]);
-        out->rows[out->count++] = (csv_row){row.line, row.count, cells};
+        out->rows[out->count++] = (csv_row){row.line, row.count, cells, NULL};
     }
     return true;
 }
@@ -167,10 +168,10 @@ static csv_row as_header(arena *pool, csv_row row, size_t width)
     if (row.count == 1 && width > 1) { /* names apart by spaces above rows with tabs */
         csv_row words = table_split(pool, row.cells[0], " ");
         if (words.count == width + (strcmp(words.cells[0], "#") == 0))
-            row = (csv_row){row.line, words.count, words.cells};
+            row = (csv_row){row.line, words.count, words.cells, NULL};
     }
     if (row.count == width + 1 && strcmp(row.cells[0], "#") == 0) /* as NumPy writes it */
-        row = (csv_row){row.line, width, row.cells + 1};
+        row = (csv_row){row.line, width, row.cells + 1, NULL};
     return row;
 }
 
@@ -244,7 +245,7 @@ static void join_header_rows(table *out, const char *const *expected, size_t exp
     }
     if (names_index)
         cells[0] = last->cells[0];
-    out->header = (csv_row){names->line, width, cells};
+    out->header = (csv_row){names->line, width, cells, NULL};
 }
 
 static void name_columns(table *out)
@@ -253,7 +254,7 @@ static void name_columns(table *out)
     char **cells = arena_alloc(out->pool, width, sizeof *cells);
     for (size_t i = 0; i < width; i++)
         cells[i] = arena_printf(out->pool, "column%zu", i + 1);
-    out->header = (csv_row){0, width, cells};
+    out->header = (csv_row){0, width, cells, NULL};
     out->headless = true;
 }
 
@@ -271,7 +272,7 @@ static void allow_row_names(table *out)
     char **cells = arena_alloc(out->pool, width + 1, sizeof *cells);
     cells[0] = arena_strdup(out->pool, "");
     memcpy(cells + 1, out->header.cells, width * sizeof *cells);
-    out->header = (csv_row){out->header.line, width + 1, cells};
+    out->header = (csv_row){out->header.line, width + 1, cells, NULL};
     out->row_names = true;
 }
 
@@ -328,8 +329,22 @@ static bool check_not_markup(const char *text, size_t size, filterd_error *error
 {
     if (size && memchr(text, '{', size) && memmem(text, size, "\":", 2))
         return filterd_fail(error, 0,
-                            "the lines hold JSON, and are no table; convert them to CSV first");
+                            "the lines hold JSON, but are not one object each; convert them first");
     return !size || *text != '<' || filterd_fail(error, 0, "the file is XML or HTML, and no table");
+}
+
+static bool find_in_json(csv_reader *reader, const char *text, size_t size, table *out,
+                         filterd_error *error)
+{
+    csv_reader *sample = csv_reader_from(text, size);
+    csv_reader_take_json(sample, out->json);
+    csv_reader_take_json(reader, out->json);
+    out->header = json_rows_header(out->json);
+    bool read = read_sample(sample, out, error);
+    csv_reader_free(sample);
+    return read && (out->count || filterd_fail(error, 0,
+                                               "no line has both a value and a stream "
+                                               "that is named MODEL.KEY"));
 }
 
 bool table_find(csv_reader *reader, const filterd_recording_options *options,
@@ -343,6 +358,11 @@ bool table_find(csv_reader *reader, const filterd_recording_options *options,
         bool ended;
         if (!csv_reader_peek(reader, &text, &size, &ended, error) || !check_text(text, size, error))
             return false;
+        json_rows *json = json_rows_new(text, size, expected, expected_count);
+        if (json) {
+            *out = (table){.pool = arena_new(), .delimiter = ',', .json = json};
+            return find_in_json(reader, text, size, out, error);
+        }
         csv_reader *sample = csv_reader_from(text, size);
         *out =
             (table){.pool = arena_new(), .delimiter = find_delimiter(sample, options->delimiter)};

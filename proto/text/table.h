@@ -13,8 +13,9 @@ typedef struct {
     bool row_names; /* the first column was given an empty name, as the header was one short */
     size_t count;   /* of the sample: the first rows of data, at least one */
     csv_row *rows;
-    size_t above;  /* rows[-above] to rows[-1] are the titles, the header and any row of units */
-    bool headless; /* there is no header, so the columns are named column1, column2 and so on */
+    size_t above;    /* rows[-above] to rows[-1] are the titles, the header and any row of units */
+    bool headless;   /* there is no header, so the columns are named column1, column2 and so on */
+    json_rows *json; /* where the file is JSON lines, and not CSV; or NULL */
     arena *pool;
 } table;
 

@@ -5,7 +5,7 @@ fuzz_main = get_option('fuzz') ? [] : static_library('fuzz_main', 'replay_main.c
 
 from_daemon = {'body': files('../../daemon/web/body.c')}
 
-foreach name : ['body', 'cluster', 'frames', 'journal', 'line', 'model', 'recording', 'stream', 'weights']
+foreach name : ['body', 'cluster', 'frames', 'journal', 'json', 'line', 'model', 'recording', 'stream', 'weights']
   target = executable('fuzz_' + name, name + '.c', from_daemon.get(name, []),
                       link_with: [fuzz_main, fuzz_lib],
                       link_args: get_option('fuzz') ? ['-fsanitize=fuzzer'] : [],

@@ -186,14 +186,14 @@ def test_a_frozen_daemon_times_out(daemon, filterctl):
 
 
 def test_mistakes_are_named(daemon, filterctl):
-    def fails(*args, status=1, address=daemon.address):
-        return filterctl(*args, "-c", address, status=status, stdin="t,z\n1,1\n").stderr
+    def fails(*args, status=1, address=daemon.address, stdin="t,z\n1,1\n"):
+        return filterctl(*args, "-c", address, status=status, stdin=stdin).stderr
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert "refused" in fails("status", address="%s:%d" % unused.getsockname())
     assert "HOST:PORT" in fails("status", address="7420")
     assert "it has heated, loud, tracker, walk" in fails("feed", "wlak.a", "-")
-    assert "MODEL.KEY" in fails("feed", "walk", "-", status=2)
+    assert "MODEL.KEY" in fails("feed", "walk", "-", status=2, stdin="t,y\n1,1\n")
     assert "*" in fails("feed", "walk.*", "-", status=2)
     assert "y" in fails("feed", "walk.a", "-").split("filterctl: ")[-1]
     assert "--data" in fails("tail", "--from", 0)

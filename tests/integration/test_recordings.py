@@ -173,7 +173,7 @@ REFUSED = [
     ((HEAD + "1,2,3\n").encode("utf-16"), "UTF-16"),
     (gzip.compress((HEAD + "1,2,3\n" * 99).encode())[:-12], "cut off"),
     (b"PK\3\4" + bytes(40), "workbook"),
-    ('{"t": 1, "price": 2}\n{"t": 2, "price": 3}\n', "JSON"),
+    ('[{"t": 1, "price": 2},\n{"t": 2, "price": 3}]\n', "JSON"),
     ("<html>\n<p>Not found</p>\n", "HTML"),
     ("id,price,flow_rate\n1,2,3\n2,3,4\n", "give --time COLUMN"),
     ("n,when,price,flow_rate\n1,1700000000,2,3\n2,1700000009,3,4\n", "The columns are n, when"),

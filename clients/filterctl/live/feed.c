@@ -24,6 +24,7 @@ typedef struct {
     size_t streams; /* met so far */
     int64_t first_t, started;
     int64_t below_last_line; /* of a file that is newest first; else 0 */
+    bool keyless;            /* nothing gives the rows a stream */
     bool any_late;
     size_t lost; /* rows that were refused through no fault of their own */
 } feeder;
@@ -85,7 +86,13 @@ static bool send_row(feeder *self, const filterd_row *row, filterd_error *error)
     const char *stream = self->stream;
     if (!self->below_last_line && filterd_recording_reversed(self->recording))
         self->below_last_line = (int64_t)row->line + 1;
-    if (row->key) {
+    if (filterd_recording_names_streams(self->recording) && strchr(stream, '.')) {
+        if (strcmp(strchr(stream, '.') + 1, row->key) != 0)
+            return filterd_fail(error, 0,
+                                "line %d is not for %s. To send each line to its own stream, give "
+                                "just the model",
+                                row->line, stream);
+    } else if (row->key) {
         self->name.size = 0;
         filterd_bytes_printf(&self->name, "%s.%s%c", self->stream, row->key, '\0');
         if (self->name.failed)
@@ -154,7 +161,9 @@ static bool feed_file(feeder *self, const json_t *model, const char *path,
     self->recording = filterd_recording_open(path, layout, &wanted, error);
     if (!self->recording)
         return false;
-    bool ok = send_rows(self, error) && summarise(self, error);
+    self->keyless = !strchr(self->stream, '.') && !layout->key &&
+                    !filterd_recording_names_streams(self->recording);
+    bool ok = !self->keyless && send_rows(self, error) && summarise(self, error);
     filterd_client_counts counts = filterd_client_count(self->client);
     if (!ok && counts.confirmed < counts.sent && counts.refused <= counts.accepted)
         filterd_error_set(error, 0,
@@ -190,9 +199,6 @@ static int run_feed(const cli_command *command, int argc, char **argv)
         return cli_wrong_call(command, "give --speed or --rate, and above zero");
     if (self.reset && self.source)
         return cli_wrong_call(command, "--source goes on with a stream, and --reset starts over");
-    if (!strchr(self.stream, '.') && !layout.key)
-        return cli_wrong_call(command, "a stream is named MODEL.KEY, such as %s.1; or give --key",
-                              self.stream);
     filterd_error error;
     if (strchr(self.stream, '.') && !names_check_stream(self.stream, strlen(self.stream), &error))
         return cli_wrong_call(command, "%s", error.message);
@@ -208,6 +214,9 @@ static int run_feed(const cli_command *command, int argc, char **argv)
     json_decref(models);
     filterd_client_close(self.client);
     filterd_bytes_free(&self.name);
+    if (self.keyless)
+        return cli_wrong_call(command, "a stream is named MODEL.KEY, such as %s.1; or give --key",
+                              self.stream);
     return ok ? CLI_DONE : cli_report(&error);
 }
 
@@ -216,7 +225,8 @@ const cli_command live_feed = {
     .usage = "STREAM FILE",
     .summary = "Send a recording to the daemon",
     .details = "STREAM is MODEL.KEY. With --key, each row goes to STREAM.VALUE, and STREAM may be\n"
-               "just the model. Refused rows are named on standard error. If the connection is\n"
+               "just the model, as it may for JSON lines that name their streams.\n"
+               "Refused rows are named on standard error. If the connection is\n"
                "lost or the daemon cannot take ticks, it tries for a minute and resends, and no\n"
                "row counts twice. Exit status 0 means that every valid row is processed and, if\n"
                "the daemon has --data, on disk.\n",
