@@ -18,6 +18,15 @@ typedef void backend_synced(void *context, rpc_code code, const char *cause, uin
 typedef void backend_answered(void *context, rpc_code code, const char *cause,
                               filterd_bytes *result);
 
+/* Alarms that wait for the webhook, each a line of JSON. */
+typedef struct alarm_queue {
+    /* The next for this daemon to send, which stays the first until `finish`; or NULL. */
+    const char *(*first)(struct alarm_queue *self);
+    void (*finish)(struct alarm_queue *self);
+    size_t waiting;
+    uint64_t dropped;
+} alarm_queue;
+
 typedef struct backend backend;
 
 struct backend {
@@ -28,6 +37,11 @@ struct backend {
     bool remote;
 
     const char *trouble; /* why no ticks get through at present; or NULL */
+
+    /* Where several daemons act as one: their webhook's queue, if this one has a webhook; and
+     * whether this is the one to speak to the MQTT broker. Otherwise both are NULL. */
+    alarm_queue *alarms;
+    bool (*leads)(backend *self);
 
     /* Takes up to HUB_MOST_TICKS ticks, and tells their senders the outcomes. */
     void (*submit)(backend *self, const hub_tick *ticks, size_t count);

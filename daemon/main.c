@@ -201,6 +201,8 @@ static bool serve(const config *settings)
     bool served = false;
     if (host->workers) {
         host->hub = hub_new(settings, &host->stats, host->workers);
+        if (!settings->nats) /* there it has only copies, and each partition's hub tells */
+            pubsub_on_alarm(hub_pubsub(host->hub), server_tell_alarm, host);
         served = run(&self);
         hub_free(host->hub);
         workers_free(host->workers);

@@ -12,7 +12,8 @@ daemon_sources = files(
 )
 daemon_deps = [proto, dependency('libuv'), dependency('gnutls'), dependency('libsystemd')]
 
-foreach folder : ['inputs/line', 'inputs/rpc', 'outputs/events', 'outputs/line', 'outputs/rpc',
+foreach folder : ['inputs/json', 'inputs/line', 'inputs/mqtt', 'inputs/rpc', 'outputs/events',
+                  'outputs/line', 'outputs/mqtt', 'outputs/rpc', 'outputs/webhook', 'mqtt',
                   'storage', 'cluster', 'web']
   subdir(folder)
 endforeach

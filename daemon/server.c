@@ -4,6 +4,8 @@
 
 #include "daemon/base/log.h"
 
+#define ALARM_LOG_LINES 200 /* in ten seconds */
+
 void server_attach(server *self, server_hooks *hooks)
 {
     DL_APPEND(self->hooks, hooks);
@@ -31,6 +33,18 @@ void server_resume(server *self)
 {
     if (--self->pauses == 0)
         tell_pressure(self);
+}
+
+void server_tell_alarm(void *context, const alarm_notice *notice)
+{
+    static log_budget budget = {.lines = ALARM_LOG_LINES};
+    char summary[ALARM_SUMMARY_SIZE];
+    log_level level = notice->on ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO;
+    log_write(&budget, level, "alarm: %s: %s", notice->stream,
+              log_has_room(&budget) ? alarm_summary(notice, summary) : notice->alarm);
+    for (server_hooks *hooks = ((server *)context)->hooks; hooks; hooks = hooks->next)
+        if (hooks->alarm)
+            hooks->alarm(hooks->context, notice);
 }
 
 void server_turn(server *self)

@@ -32,6 +32,8 @@ typedef struct server_hooks {
     void (*turn)(void *context);
     /* server_paused has changed. Whoever submits ticks stops or resumes reading. */
     void (*pressure)(void *context, bool paused);
+    /* An alarm of a stream that this daemon runs has turned. It is a callback of the hub. */
+    void (*alarm)(void *context, const alarm_notice *notice);
     /* Appends one MessagePack value, which `stats` gives under this key. */
     const char *stats_key;
     void (*stats)(void *context, filterd_bytes *out);
@@ -87,6 +89,14 @@ static inline bool server_paused(const server *self)
 {
     return self->pauses > 0;
 }
+
+static inline bool server_leads(server *self)
+{
+    return !self->backend.leads || self->backend.leads(&self->backend);
+}
+
+/* Logs it, and calls every `alarm` hook. The context is the server. */
+void server_tell_alarm(void *context, const alarm_notice *notice);
 
 /* Why the daemon is not healthy; or NULL. */
 static inline const char *server_failure(const server *self)

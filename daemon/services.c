@@ -2,12 +2,16 @@
 
 #include "core/base/memory.h"
 #include "daemon/cluster/service.h"
+#include "daemon/inputs/json/service.h"
 #include "daemon/inputs/line/service.h"
+#include "daemon/inputs/mqtt/service.h"
 #include "daemon/inputs/rpc/service.h"
 #include "daemon/models/watcher.h"
 #include "daemon/outputs/events/service.h"
 #include "daemon/outputs/line/service.h"
+#include "daemon/outputs/mqtt/service.h"
 #include "daemon/outputs/rpc/service.h"
+#include "daemon/outputs/webhook/service.h"
 #include "daemon/rpc/service.h"
 #include "daemon/storage/service.h"
 #include "daemon/web/service.h"
@@ -18,8 +22,10 @@
 static const server_service *const services[] = {
     &cluster_service,
     &storage_service,
+    &webhook_output,
     &watcher_service,
     &line_output,
+    &mqtt_output,
     &cluster_join_service,
 
     /* The ports, and the outputs that use them. */
@@ -31,6 +37,8 @@ static const server_service *const services[] = {
     &rpc_input,
     &line_tcp_input,
     &line_http_input,
+    &json_input,
+    &mqtt_input,
     NULL,
 };
 

@@ -21,6 +21,12 @@ typedef struct {
     const char *http_origins; /* web origins that may call the API, between commas */
     bool stream_metrics;      /* /metrics has series for each stream */
 
+    const char *mqtt, *mqtt_user, *mqtt_password, *mqtt_ca, *mqtt_cert, *mqtt_key;
+    const char *mqtt_client;  /* the start of its client ids */
+    const char *mqtt_publish; /* topic prefix for estimates and alarms */
+    const char *webhook;
+    size_t webhook_queue;
+
     const char *data;
     size_t retain_size; /* of the journal */
     int64_t retain_age, checkpoint_every;

@@ -49,6 +49,12 @@ bool log_open(const char *level)
     return false;
 }
 
+bool log_has_room(const log_budget *budget)
+{
+    return budget->written < (budget->lines ? budget->lines : BUDGET_LINES) ||
+           clock_steady() - budget->since >= BUDGET_PERIOD;
+}
+
 static bool spend(log_budget *budget, unsigned *skipped)
 {
     int64_t now = clock_steady();
@@ -57,7 +63,7 @@ static bool spend(log_budget *budget, unsigned *skipped)
         budget->since = now;
         budget->written = 0;
     }
-    bool allowed = budget->written < BUDGET_LINES;
+    bool allowed = log_has_room(budget);
     budget->written += allowed;
     *skipped = budget->skipped;
     budget->skipped = allowed ? 0 : budget->skipped + 1;

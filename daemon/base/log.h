@@ -13,6 +13,7 @@ typedef enum {
 } log_level;
 
 typedef struct {
+    unsigned lines; /* in ten seconds; 0 for a few */
     int64_t since;
     unsigned written, skipped;
 } log_budget;
@@ -23,6 +24,9 @@ bool log_open(const char *level);
 /* The budget may be NULL. */
 void log_write(log_budget *budget, log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Whether the budget would let a line through now, so that its arguments are worth making. */
+bool log_has_room(const log_budget *budget);
 
 #define log_error(...) log_write(NULL, LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(NULL, LOG_LEVEL_WARNING, __VA_ARGS__)

@@ -36,6 +36,17 @@ const setting settings_table[] = {
     ROW(http_origins, TEXT, "A,B", NULL, "web origins that may call the HTTP API"),
     ROW(stream_metrics, SWITCH, NULL, NULL, "series for each stream in /metrics"),
 
+    ROW(mqtt, TEXT, "URL", NULL, "take the models' topics from mqtt://HOST:PORT or mqtts://"),
+    ROW(mqtt_user, TEXT, "NAME", NULL, "log in to the broker"),
+    ROW(mqtt_password, TEXT, "TEXT", NULL, "with this; put it in the config file"),
+    ROW(mqtt_ca, PATH, "FILE", NULL, "trust this authority for TLS to the broker"),
+    ROW(mqtt_cert, PATH, "FILE", NULL, "client certificate for the broker"),
+    ROW(mqtt_key, PATH, "FILE", NULL, "its private key"),
+    ROW(mqtt_client, TEXT, "NAME", NULL, "the start of this daemon's client ids"),
+    ROW(mqtt_publish, TEXT, "TOPIC", NULL, "publish estimates and alarms under this topic"),
+    ROW(webhook, TEXT, "URL", NULL, "post each alarm there, as JSON"),
+    ROW(webhook_queue, SIZE, "SIZE", "8M", "most alarms to keep for it", 1 << 16, 1 << 26),
+
     ROW(data, PATH, "DIR", NULL, "keep a journal and checkpoints there, or in NATS"),
     ROW(retain_size, SIZE, "SIZE", "4G", "most journal to keep", 1),
     ROW(retain_age, DURATION, "TIME", "7d", "oldest journal to keep"),
@@ -65,7 +76,7 @@ const setting settings_table[] = {
     ROW(max_name, COUNT, "N", "255", "bytes in a stream's name or a pattern", 3, JOURNAL_MAX_NAME),
     ROW(max_queue, SIZE, "SIZE", "32M", "how far a subscriber may fall behind", 1024),
     ROW(max_queue_total, SIZE, "SIZE", "1G", "queued for all RPC clients together", 1024),
-    ROW(max_body, SIZE, "SIZE", "32M", "largest body of POST /write", 1024),
+    ROW(max_body, SIZE, "SIZE", "32M", "largest body of POST /write and /ticks", 1024),
     ROW(max_ahead, DURATION, "TIME", "1h", "how far a tick may lie past the clock"),
 };
 

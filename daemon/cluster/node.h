@@ -35,6 +35,8 @@ typedef struct {
     struct cursors *cursors; /* NULL without a history, like `replays` */
     struct recovery *recovery;
     struct reporter *reporter;
+    struct alarm_log *alarm_log;
+    struct election *election;     /* NULL without --mqtt */
     struct partition **partitions; /* NULL where another daemon owns it */
     struct cluster_replays *replays;
 } cluster;

@@ -7,6 +7,8 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/election.h"
+#include "daemon/cluster/gateway/alarm_consumer.h"
 #include "daemon/cluster/gateway/catalog.h"
 #include "daemon/cluster/gateway/cursors.h"
 #include "daemon/cluster/gateway/delivery.h"
@@ -15,6 +17,7 @@
 #include "daemon/cluster/gateway/router.h"
 #include "daemon/cluster/members.h"
 #include "daemon/cluster/nats/schema.h"
+#include "daemon/cluster/partition/alarm_log.h"
 #include "daemon/cluster/partition/owner.h"
 #include "daemon/cluster/partition/reporter.h"
 #include "daemon/cluster/recovery.h"
@@ -74,6 +77,7 @@ static void on_turn(void *context)
     uint64_t linger = router_turn(node->router);
     busy |= node->replays && cluster_replays_turn(node->replays);
     reporter_turn(node->reporter);
+    alarm_log_turn(node->alarm_log);
     if (busy || linger)
         uv_timer_start(&self->wakeup, on_wakeup, busy ? 0 : linger, 0);
 }
@@ -187,6 +191,11 @@ static void settle_models(backend *self, backend_synced *done, void *context)
     catalog_settle(node_of(self)->catalog, done, context);
 }
 
+static bool leads(backend *self)
+{
+    return election_is_won(node_of(self)->election);
+}
+
 static bool check_settings(const config *settings, filterd_error *error)
 {
     const char *prefix = settings->nats_prefix, *subject = settings->nats_publish;
@@ -239,6 +248,9 @@ static void stop(void *state)
     if (node->replays)
         cluster_replays_free(node->replays);
     recovery_free(node->recovery);
+    election_free(node->election);
+    alarm_consumer_free(node->host->backend.alarms);
+    alarm_log_free(node->alarm_log);
     reporter_free(node->reporter);
     delivery_free(node->delivery);
     patterns_free(node->patterns);
@@ -278,8 +290,12 @@ static void assemble(service *self)
     node->delivery = delivery_new(node);
     node->recovery = recovery_new(node);
     node->reporter = reporter_new(node);
+    node->alarm_log = alarm_log_new(node);
+    node->election = host->config->mqtt ? election_new(node) : NULL;
     host->backend = (backend){.context = node,
                               .remote = true,
+                              .alarms = host->config->webhook ? alarm_consumer_new(node) : NULL,
+                              .leads = leads,
                               .submit = submit,
                               .forget = forget,
                               .settle = settle,

@@ -54,8 +54,11 @@ void lifecycle_reset(lifecycle *self, hub_stream *stream)
 void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_estimate *estimate,
                              bool has_reading)
 {
-    pubsub_event event = {
-        .kind = PUBSUB_ALARM, .t = estimate->t, .seq = estimate->seq, .alarm = "silent"};
+    pubsub_event event = {.kind = PUBSUB_ALARM,
+                          .t = estimate->t,
+                          .seq = estimate->seq,
+                          .alarm = "silent",
+                          .estimate = estimate};
     if (stream->silent && has_reading)
         pubsub_announce(self->pubsub, stream, event);
     hub_set_alarms(stream, estimate->alarms, stream->silent && !has_reading);

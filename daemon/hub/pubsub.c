@@ -39,6 +39,8 @@ struct pubsub {
     hub_stream *owing;      /* streams with a watch that is owed */
     hub_stream *next_owing; /* where catching up goes on; or NULL */
     filterd_bytes frame;
+    void (*on_alarm)(void *context, const alarm_notice *notice);
+    void *alarm_context;
 };
 
 pubsub *pubsub_new(stats *counters)
@@ -296,6 +298,19 @@ static void send_event(const pubsub_subscription *subscription, const pubsub_eve
         subscription->subscriber.event(subscription->subscriber.context, event);
 }
 
+void pubsub_on_alarm(pubsub *self, void (*listener)(void *context, const alarm_notice *notice),
+                     void *context)
+{
+    self->on_alarm = listener;
+    self->alarm_context = context;
+}
+
+alarm_notice pubsub_alarm_notice(const pubsub_event *event)
+{
+    return (alarm_notice){event->stream, event->alarm, event->on,      event->t,
+                          event->seq,    event->info,  event->estimate};
+}
+
 void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
 {
     if (!stream) {
@@ -304,6 +319,14 @@ void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
         return;
     }
     event.stream = stream->named.name;
+    event.info = filterd_model_describe(filterd_stream_model(stream->named.state));
+    filterd_estimate last;
+    if (!event.estimate && filterd_stream_last(stream->named.state, &last))
+        event.estimate = &last;
+    if (event.kind == PUBSUB_ALARM && self->on_alarm) {
+        alarm_notice notice = pubsub_alarm_notice(&event);
+        self->on_alarm(self->alarm_context, &notice);
+    }
     if (stream->matched != self->serial)
         match(self, stream);
     for (uint32_t i = 0; i < stream->watch_count; i++)

@@ -4,6 +4,7 @@
 #include "daemon/hub/model.h"
 #include "daemon/hub/stats.h"
 #include "daemon/hub/tick.h"
+#include "proto/json/alarm.h"
 
 typedef struct pubsub pubsub;
 typedef struct pubsub_subscription pubsub_subscription;
@@ -22,6 +23,8 @@ typedef struct pubsub_event {
     uint64_t seq;
     const char *alarm; /* PUBSUB_ALARM */
     bool on;
+    const filterd_model_info *info; /* these two, as in alarm_notice */
+    const filterd_estimate *estimate;
     const hub_model *model; /* PUBSUB_MODEL */
 } pubsub_event;
 
@@ -47,6 +50,14 @@ typedef struct pubsub_subscriber {
 pubsub_subscription *pubsub_subscribe(pubsub *self, const pubsub_subscriber *subscriber,
                                       filterd_error *error);
 void pubsub_unsubscribe(pubsub *self, pubsub_subscription *subscription);
+
+/* Sets the one listener to every stream's alarms. Unlike a subscription, it costs a tick nothing.
+ */
+void pubsub_on_alarm(pubsub *self, void (*listener)(void *context, const alarm_notice *notice),
+                     void *context);
+
+/* It borrows from the event. */
+alarm_notice pubsub_alarm_notice(const pubsub_event *event);
 
 /* What comes before the estimate's map in its notification. */
 #define PUBSUB_FRAME_HEAD                                                                          \
@@ -77,7 +88,8 @@ void pubsub_free(pubsub *self);
 
 void pubsub_publish(pubsub *self, hub_stream *stream, const hub_update *update, int64_t steady_now);
 
-/* Fills in the event's stream. With NULL for that, the event goes to every subscriber. */
+/* Fills in the event's stream and, if an alarm has no estimate, the stream's latest. With NULL for
+ * the stream, the event goes to every subscriber. */
 void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event);
 
 /* For a stream that is about to be freed. */

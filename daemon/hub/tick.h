@@ -28,6 +28,19 @@ typedef struct {
     const hub_update *update; /* if the code is RPC_OK */
 } hub_outcome;
 
+/* For a sender that may repeat itself: false if the refusal is of a repeat. Else words the cause.
+ */
+static inline bool hub_outcome_is_news(const hub_outcome *outcome, filterd_error *error)
+{
+    if (outcome->code == RPC_DUPLICATE || outcome->code == RPC_SAME_TIME)
+        return false;
+    if (outcome->code < RPC_DUPLICATE) /* the engine's causes do not name the stream */
+        filterd_error_set(error, 0, "%s: %s", outcome->stream, outcome->cause);
+    else
+        filterd_error_set(error, 0, "%s", outcome->cause);
+    return true;
+}
+
 /* Embedded in whatever sends ticks. Before it goes away it calls the back end's `forget`. */
 typedef struct hub_sender {
     /* Called for every refused tick, and for accepted ones that have `confirm`. The calls come in

@@ -1,5 +1,5 @@
 daemon_sources += files(
-  'http.c', 'body.c', 'reply.c', 'guard.c', 'routes.c',
+  'http.c', 'body.c', 'reply.c', 'guard.c', 'routes.c', 'upload.c',
   'api.c', 'overview.c', 'metrics.c',
 )
 daemon_deps += [dependency('libmicrohttpd', version: '>=0.9.74'), dependency('zlib')]

@@ -104,7 +104,7 @@ void routes_admit(http_request *request, const char *method)
                   request->host->config->max_connections);
     else if (!route)
         http_fail(request, 0, RPC_UNKNOWN_METHOD,
-                  "there is no %.100s; try /, /events, /metrics, /healthz, /write or "
+                  "there is no %.100s; try /, /events, /metrics, /healthz, /write, /ticks or "
                   "/api/{get,streams,models,stats,forecast,smooth}",
                   request->path);
     else if (strcmp(method, "OPTIONS") == 0)

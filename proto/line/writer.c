@@ -194,3 +194,14 @@ void line_write_estimate(filterd_bytes *out, const line_template *keys, const ch
         first = false;
     }
 }
+
+/* No model's measurement can have this name. */
+void line_write_alarm(filterd_bytes *out, const alarm_notice *notice)
+{
+    put(out, "filterd-alarms,alarm=");
+    put_name(out, notice->alarm, strlen(notice->alarm), true);
+    put(out, ",stream=");
+    put_name(out, notice->stream, strlen(notice->stream), true);
+    filterd_bytes_printf(out, " on=%s,seq=%" PRIu64 "i %" PRId64 "\n",
+                         notice->on ? "true" : "false", notice->seq, notice->t);
+}

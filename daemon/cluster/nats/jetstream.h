@@ -5,6 +5,7 @@
  *   NAME_reports   NAME.report.SESSION      what owners have lately sent each daemon
  *   NAME_models    NAME.model               every change of a model
  *   NAME_cursors   NAME.cursor              with a history, what each cursor stands for
+ *   NAME_alarms    NAME.alarm.P             with a webhook, the latest alarms
  *   NAME_objects   NAME.object.KEY.CHUNK    models' files and checkpoints
  *                  NAME.object.retention    a jetstream_retention */
 #pragma once

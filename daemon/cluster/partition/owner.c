@@ -8,6 +8,7 @@
 #include "daemon/cluster/gateway/router.h"
 #include "daemon/cluster/members.h"
 #include "daemon/cluster/nats/schema.h"
+#include "daemon/cluster/partition/alarm_log.h"
 #include "daemon/cluster/partition/checkpoints.h"
 #include "daemon/cluster/partition/snapshot.h"
 #include "proto/text/json.h"
@@ -55,6 +56,7 @@ struct partition {
     int64_t work;
     size_t read;
 
+    alarm_origin last_alarm;
     pubsub_subscription *published; /* with nats_publish */
     filterd_bytes subject, json;
 };
@@ -103,6 +105,19 @@ static void publish_estimate(void *context, const hub_update *update)
                         self->json.size);
 }
 
+static void on_alarm(void *context, const alarm_notice *notice)
+{
+    partition *self = context;
+    uint64_t position = self->state->position;
+    self->last_alarm = (alarm_origin){
+        .partition = self->number,
+        .position = position,
+        .index = position == self->last_alarm.position ? self->last_alarm.index + 1 : 0,
+        .time = hub_clock_wall(hub_clock_of(self->state->hub))};
+    alarm_log_add(self->node->alarm_log, self->last_alarm, notice);
+    server_tell_alarm(self->node->host, notice);
+}
+
 static void claim(const partition *self)
 {
     members_claim(self->node->members, self->number,
@@ -133,6 +148,7 @@ static void restore(partition *self)
             hub_pubsub(self->state->hub),
             &(pubsub_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
             NULL);
+    pubsub_on_alarm(hub_pubsub(self->state->hub), on_alarm, self);
     self->log = state_read_log(self->state);
     claim(self);
     log_debug("partition %zu: owned, from position %" PRIu64, self->number, self->saved_position);
@@ -232,7 +248,8 @@ static void checkpoint(partition *self, uint64_t now)
         filterd_bytes_free(&self->saved);
         self->saved.failed = false;
     }
-    if (self->saved.size && reporter_has_stored(self->node->reporter, self->saved_reports))
+    if (self->saved.size && reporter_has_stored(self->node->reporter, self->saved_reports) &&
+        alarm_log_has_stored(self->node->alarm_log, self->number, self->saved_position))
         start_transfer(self, run_store, on_stored);
 }
 

@@ -14,14 +14,9 @@
 static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
 {
     point_sink *self = (point_sink *)sender;
-    if (outcome->code == RPC_DUPLICATE || outcome->code == RPC_SAME_TIME)
-        return;
     filterd_error error;
-    if (outcome->code < RPC_DUPLICATE) /* the engine's causes do not name the stream */
-        filterd_error_set(&error, 0, "%s: %s", outcome->stream, outcome->cause);
-    else
-        filterd_error_set(&error, 0, "%s", outcome->cause);
-    self->refused(self, (int)outcome->tag, outcome->code, error.message);
+    if (hub_outcome_is_news(outcome, &error))
+        self->refused(self, (int)outcome->tag, outcome->code, error.message);
 }
 
 void points_init(point_sink *self, server *host)

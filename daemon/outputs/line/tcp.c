@@ -1,4 +1,5 @@
-/* --line-out: every estimate as line protocol to one TCP address, through a bounded queue. */
+/* --line-out: every estimate and alarm as line protocol to one TCP address, through a bounded
+ * queue. */
 #include <stdlib.h>
 
 #include "core/base/memory.h"
@@ -85,22 +86,40 @@ static const line_template *keys_of(line_out *self, const hub_update *update)
     return known->keys;
 }
 
+/* Counts the lines since the queue had `before` bytes, or else that there was no room for them. */
+static void count_lines(line_out *self, size_t before)
+{
+    if (self->queued.size > before && !self->queued.failed) {
+        self->host->stats.sent++;
+        return;
+    }
+    self->queued.size = before;
+    self->queued.failed = false;
+    self->dropped++;
+    self->host->stats.dropped++;
+    log_limited("line-out: max_queue bytes are waiting, so estimates are being dropped");
+}
+
 static void on_estimate(void *context, const hub_update *update)
 {
     line_out *self = context;
     size_t before = self->queued.size;
-    if (backlog(self) < self->host->config->max_queue) {
+    if (backlog(self) < self->host->config->max_queue)
         line_write_estimate(&self->queued, keys_of(self, update), update->stream, update->estimate);
-        if (!self->queued.failed) {
-            self->host->stats.sent++;
-            return;
-        }
-        self->queued.size = before;
-        self->queued.failed = false;
-    }
-    self->dropped++;
-    self->host->stats.dropped++;
-    log_limited("line-out: max_queue bytes are waiting, so estimates are being dropped");
+    count_lines(self, before);
+}
+
+/* Alarms may pass the limit by a quarter, so that estimates do not crowd them out. */
+static void on_event(void *context, const pubsub_event *event)
+{
+    line_out *self = context;
+    if (event->kind != PUBSUB_ALARM)
+        return;
+    size_t before = self->queued.size;
+    alarm_notice notice = pubsub_alarm_notice(event);
+    if (backlog(self) < self->host->config->max_queue / 4 * 5)
+        line_write_alarm(&self->queued, &notice);
+    count_lines(self, before);
 }
 
 static void on_socket_closed(uv_handle_t *socket)
@@ -309,7 +328,8 @@ static bool start(server *host, void **state, filterd_error *error)
     line_out *self = *state = memory_new(1, sizeof *self);
     self->host = host;
     self->address = memory_strdup(host->config->line_out);
-    pubsub_subscriber everything = {.pattern = ">", .context = self, .estimate = on_estimate};
+    pubsub_subscriber everything = {
+        .pattern = ">", .context = self, .estimate = on_estimate, .event = on_event};
     if (!listener_split(self->address, &self->name, &self->port, error) ||
         !(self->subscription = pubsub_subscribe(hub_pubsub(host->hub), &everything, error)))
         return filterd_fail(error, 0, "--line-out: %s", error->message);

@@ -1,0 +1,74 @@
+"""A cluster speaks to a webhook and to a broker as one."""
+import contextlib
+import json
+
+from broker import Broker, Receiver
+from cluster import Cluster, Plain, require_nats, wait_for_owners
+from conftest import ROOT
+from harness import wait_for
+from web import TEMP
+
+require_nats()
+
+HOT = {"m": TEMP + "alarms: {hot: c > 30}\nmqtt: {topic: plant/+}\n"}
+STREAMS = [f"m.{i}" for i in range(12)]
+
+
+def turn_all(daemon, step):
+    for name in STREAMS:
+        daemon.client.notify("tick", name, step, [20 if step % 2 else 40])
+    daemon.client.call("sync")
+
+
+def test_each_alarm_is_posted_once_through_joins_and_kills(tmp_path):
+    with Receiver() as receiver, Cluster(tmp_path, lease="500ms") as cluster:
+        first = cluster.add(HOT, webhook=receiver.url)
+        turn_all(first, 0)
+        receiver.wait(12)
+        second, plain = cluster.add(webhook=receiver.url), cluster.add()
+        wait_for_owners(first, second, plain)
+        receiver.status = 503
+        turn_all(plain, 1)
+        wait_for(lambda: "answers 503" in first.log + second.log)
+        holder, other = sorted((first, second), key=lambda each: "answers 503" not in each.log)
+        holder.kill()
+        receiver.status = 200
+        turn_all(other, 2)
+        turns = receiver.wait(36)
+        for name in STREAMS:
+            assert [on for stream, _, on in turns if stream == name] == [True, False, True]
+
+
+def test_a_restart_repeats_none_when_jetstream_has_forgotten_the_ids(tmp_path):
+    with Receiver() as receiver, Cluster(tmp_path, lease="500ms", webhook=receiver.url) as cluster:
+        first = cluster.add(HOT)
+        nats = cluster.enter_context(contextlib.closing(Plain(cluster.servers[0])))
+        settings = nats.api("STREAM.INFO.filterd_alarms")["config"]
+        assert "error" not in nats.api("STREAM.UPDATE.filterd_alarms",
+                                       **{**settings, "duplicate_window": 10**8})
+        stored = (ROOT / "tests" / "fixtures" / "cluster-alarm-1").read_bytes()
+        nats.request("filterd.alarm.old", stored)
+        turn_all(first, 0)
+        receiver.wait(13)
+        assert receiver.taken[0] == json.loads(stored.split(b"\n")[1])
+        first.stop()
+        turn_all(cluster.add(), 1)
+        assert [on for _, _, on in receiver.wait(25)[1:]] == [True] * 12 + [False] * 12
+
+
+def test_one_daemon_takes_the_topics_and_another_follows_it(tmp_path):
+    with Broker(tmp_path) as broker, Cluster(tmp_path, lease="1s") as cluster:
+        options = {"mqtt": broker.start().url, "mqtt_publish": "out"}
+        plain, first, second = cluster.add(HOT), cluster.add(**options), cluster.add(**options)
+        wait_for_owners(plain, first, second)
+        send, listener = broker.client().publish, broker.client()
+        listener.subscribe("out/estimates/#")
+        for seq, daemon in enumerate((first, second), 1):
+            daemon.wait_for_log("subscribed to")
+            send("plant/a", str(seq))
+            estimate = listener.receive()[1]
+            assert (estimate["seq"], estimate["y"]) == (seq, [seq])
+            if daemon is first:
+                assert "mqtt:" not in second.log
+                first.stop()
+        assert plain.client.call("get", "m.a")["seq"] == 2
