@@ -2,6 +2,13 @@
 
 #include "core/linalg/ud.h"
 
+/* A diffuse direction is faint if less than this share of its terms shows in a reading. The
+ * variance that then stands for it is so many times the reading's noise, plus so many times its
+ * square. */
+#define FAINT 1e-3
+#define WIDE_NOISES 1e11
+#define WIDE_READINGS 1e4
+
 gaussian_sum *gaussian_sum_new(equations *eq, arena *pool)
 {
     gaussian_sum *gs = arena_alloc(pool, 1, sizeof *gs);
@@ -49,14 +56,50 @@ static void widen(gaussian_sum *gs, size_t channel, double v)
     gs->kernel->linearise(gs->work, gs->linear);
     belief_covariance(&gs->law, cov);
     belief_shift_variances(n, cov, gs->linear + sys->H + channel * n, v, added);
+    memset(cov, 0, packed_size(n) * sizeof *cov);
     for (size_t i = 0; i < n; i++)
-        gs->widened[i] += added[i];
+        gs->widened[i] += cov[packed_at(i, i)] = added[i];
+    gs->kernel->widen(gs->work, cov);
+}
+
+/* If the channel sees diffuse directions only through terms that nearly cancel, as with a slow
+ * season, spending them would leave a law that doubles cannot hold. They get a wide finite variance
+ * instead.
+ */
+static void bound_faint_directions(gaussian_sum *gs, size_t channel, double y)
+{
+    const reference_system *sys = gs->eq->sys;
+    const double *h = gs->eq->coefficients + sys->H + channel * sys->n;
+    belief *law = &gs->law;
+    size_t n = law->n, kept = 0;
+    double terms[FILTERD_MAX_STATES] = {0}, clearest = 0, *added = gs->linear + sys->F;
+    for (size_t k = 0; k < law->rank; k++) {
+        for (size_t i = 0; i < n; i++)
+            terms[k] += fabs(h[i] * law->A[k * n + i]);
+        clearest = fmax(clearest, fabs(ud_dot(n, h, law->A + k * n)) / terms[k]);
+    }
+    double variance = WIDE_NOISES * gs->eq->coefficients[sys->R + channel * (sys->channels + 1)] +
+                      WIDE_READINGS * y * y;
+    if (clearest <= UD_CANCELLED || clearest > FAINT || !(variance > 0))
+        return;
+    memset(added, 0, packed_size(n) * sizeof *added);
+    for (size_t k = 0; k < law->rank; k++) {
+        const double *a = law->A + k * n;
+        if (terms[k] == 0)
+            memmove(law->A + kept++ * n, a, n * sizeof *a);
+        for (size_t j = 0; terms[k] > 0 && j < n; j++)
+            for (size_t i = 0; i <= j; i++)
+                added[packed_at(i, j)] += variance * (a[i] / terms[k]) * (a[j] / terms[k]);
+    }
+    law->rank = kept;
     gs->kernel->widen(gs->work, added);
 }
 
 static void take_reading(gaussian_sum *gs, const double *y, size_t j, bool first,
                          gaussian_sum_score *score)
 {
+    if (gs->law.rank)
+        bound_faint_directions(gs, j, y[j]);
     reading_score read = gs->kernel->read(gs->work, y, j, READ_UPDATE);
     if (first) {
         score->innovation[j] = read.innovation;

@@ -109,14 +109,14 @@ static reading_score read_any(gaussian_sum_work *w, const double *y, size_t chan
     return FOR_SIZE(w, UPDATE);
 }
 
-static void widen(gaussian_sum_work *w, const double *variances)
+static void widen(gaussian_sum_work *w, const double *added)
 {
     size_t n = w->eq->sys->n;
     motion by = motion_at(n, w->held);
     memset(w->held, 0, motion_size(n) * sizeof *w->held);
     transition_add_identity(n, by.Phi, 1);
-    for (size_t i = 0; i < n; i++)
-        by.noise[packed_at(i, i)] = lane_of(variances[i]);
+    for (size_t i = 0; i < packed_size(n); i++)
+        by.noise[i] = lane_of(added[i]);
     for (size_t g = 0; g < groups_for(w->current.count); g++)
         motion_spread(n, by, lane_of(1), w->current.groups + g * group_size(n) + 1 + n, w->scratch);
 }

@@ -45,8 +45,8 @@ typedef struct {
     /* y has all channels, with NaN for those that do not count. */
     reading_score (*read)(gaussian_sum_work *w, const double *y, size_t channel, read_mode mode);
 
-    /* Adds independent noise with these variances. */
-    void (*widen)(gaussian_sum_work *w, const double *variances);
+    /* Adds noise with this packed covariance. */
+    void (*widen)(gaussian_sum_work *w, const double *added);
 
     /* Gives the law the mixture's mean and covariance. The mixture stays. */
     void (*merge)(gaussian_sum_work *w);

@@ -58,14 +58,10 @@ static void condition_on_next(rts_smoother *s, belief *b, const double *step)
             s->G[i * n + j] = 0;
         }
     }
-    double *raised = memcpy(s->product, Q, packed_size(n) * sizeof *Q), *f = b->work;
+    double *raised = memcpy(s->product, Q, packed_size(n) * sizeof *Q);
     for (size_t i = 0; i < n; i++) {
-        ud_project(n, b->law + n, Phi + i * n, f);
-        double added = 0;
-        for (size_t j = 0; j < n; j++)
-            added += LEAST_NOISE * f[j] * f[j] * b->law[n + packed_at(j, j)];
-        raised[packed_at(i, i)] += added;
-        s->cov[i * n + i] += added;
+        raised[packed_at(i, i)] += LEAST_NOISE * s->cov[i * n + i];
+        s->cov[i * n + i] *= 1 + LEAST_NOISE;
     }
     ud_factor(n, raised, s->noise, false);
     ud_decorrelate(n, s->noise, 2 * n, s->rows);

@@ -19,10 +19,10 @@
 #define SIGNAL_LOOSEST 2e-3
 
 /* The most segments and Runge-Kutta steps for one gap. The rest of it is then taken in one linear
- * step, unless that would multiply a variance by more than SIGNAL_MOST_GROWTH. */
+ * step, unless that would multiply a state by more than SIGNAL_MOST_GROWTH. */
 #define SIGNAL_SEGMENTS 256
 #define SIGNAL_STEPS 2048
-#define SIGNAL_MOST_GROWTH 1e4
+#define SIGNAL_MOST_GROWTH 100
 
 /* Of the series of a linearised step, whose first term left out is below 1e-9. */
 #define SIGNAL_TERMS 9
@@ -203,20 +203,12 @@ static void motion_append(size_t n, motion whole, motion next, lane *work)
     memcpy(whole.mean, next.mean, n * sizeof *work);
 }
 
-/* Whether a linear step keeps the variances of the states that terms read within reach. */
-static bool signal_stays(const gaussian_sum_work *w, size_t n, const lane *law, motion by)
+static bool signal_explodes(size_t n, motion by)
 {
-    const state_list *read = &w->eq->motion.points.states;
-    lane *ud = w->scratch;
-    memcpy(ud, law + n, packed_size(n) * sizeof *ud);
-    motion_spread(n, by, lane_of(1), ud, ud + packed_size(n));
     lane_mask grows = {0};
-    for (size_t a = 0; a < read->count; a++) {
-        size_t i = read->index[a];
-        grows |= lane_not(covariance_at(n, ud, i, i) <=
-                          SIGNAL_MOST_GROWTH * covariance_at(n, law + n, i, i));
-    }
-    return !lane_any(grows);
+    for (size_t i = 0; i < n; i++)
+        grows |= lane_not(lane_abs(by.Phi[i * n + i]) <= SIGNAL_MOST_GROWTH);
+    return lane_any(grows);
 }
 
 static void signal_move(gaussian_sum_work *w, size_t n, lane *group, double gap, bool lone,
@@ -258,7 +250,7 @@ static void signal_move(gaussian_sum_work *w, size_t n, lane *group, double gap,
             memcpy(next.Phi + i * n, step + i * n, n * sizeof *step);
         }
         w->fault->cut_short |= !follows;
-        if (!follows && !signal_stays(w, n, law, next))
+        if (!follows && signal_explodes(n, next))
             return;
         if (segments)
             motion_append(n, whole, next, w->scratch);

@@ -6,11 +6,15 @@
 /* A law with less weight is dropped, so that products of weights never underflow. */
 #define UPDATE_LEAST_WEIGHT 1e-120
 
+/* A reading is sharp if its prediction's variance is so many times its noise's. */
+#define UPDATE_SHARP 1e12
+
 /* A reading as one group sees it: v = h'(X - mean) + N(0, normal) + sqrt(heavy) t. */
 typedef struct {
     const lane *h;
     lane v, normal, heavy;
-    lane valued; /* the share of each law where the formulas have a value */
+    double linear; /* y - h0, if that is h'X plus the noise; or NaN */
+    lane valued;   /* the share of each law where the formulas have a value */
 } reading;
 
 /* With a full R = U D U', the readings U^-1 y have independent noises. Gives the channel's. */
@@ -37,7 +41,7 @@ static void update_decorrelate(gaussian_sum_work *w, size_t n, const lane *mean,
         r->heavy = lane_of(-1);
     ud_decorrelate(count, factor, n + 1, rows);
     lane left = lane_select(r->heavy < 0, lane_of(1), factor[0] * lane_invert(R[0]));
-    *r = (reading){rows, rows[n], r->normal * left, r->heavy * left, r->valued};
+    *r = (reading){rows, rows[n], r->normal * left, r->heavy * left, NAN, r->valued};
 }
 
 LANE_INLINE reading update_reading(gaussian_sum_work *w, size_t n, const lane *group,
@@ -50,6 +54,9 @@ LANE_INLINE reading update_reading(gaussian_sum_work *w, size_t n, const lane *g
                  .valued = sigma_linearise(w, n, eq->channels[j], mean, mean + n, NULL, lone)};
     r.v = lane_wrap(y[j] - sigma_expected(w, n, eq->channels[j], j, mean),
                     eq->model->info.channel_periods[j]);
+    r.linear = eq->channels[j]->means || eq->model->info.channel_periods[j] > 0
+                   ? NAN
+                   : y[j] - eq->coefficients[sys->h0 + j];
     r.normal = w->curve[packed_at(j, j)];
     r.heavy = w->coefficients[sys->R + j * sys->channels + j];
     if (eq->correlated && mode == READ_UPDATE)
@@ -92,7 +99,8 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
     }
     lane_mask usable = (explained + r->normal + r->heavy >= DBL_MIN) & (r->valued > 0);
     lane heavy = lane_select(usable, r->heavy, lane_of(1)), v = lane_where(usable, r->v);
-    lane density = {0}, beyond = {0}, first = {0}, second = {0}, noise = {0}, nearest = {0};
+    lane density = {0}, beyond = {0}, first = {0}, noise = {0}, nearest = {0};
+    lane parts[TAILS_COUNT], inverses[TAILS_COUNT];
     for (size_t k = t->count; k-- > 0;) {
         lane own = r->normal + t->scale[k] * heavy, inverse = 1 / (explained + own);
         lane root = lane_sqrt(inverse), z = lane_abs(v) * root, part = lane_of(t->weight[k]);
@@ -105,7 +113,8 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
         part *= root;
         density += part;
         first += part * inverse;
-        second += part * inverse * (z * z);
+        parts[k] = part;
+        inverses[k] = inverse;
         noise += part * inverse * own;
     }
     *out = (evidence){r->v, nearest, lane_where(usable, density * r->valued),
@@ -115,13 +124,16 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
 
     lane pull = lane_of(1), variance = r->normal + heavy, unused;
     if (t->count > 1) {
-        lane scale = 1 / density, mean = first * scale;
-        lane doubt = lane_larger(second * scale - (v * mean) * (v * mean), (lane){0});
-        lane shrink = lane_select(mean == doubt, mean * DBL_EPSILON, mean - doubt);
-        scale = (noise * scale + explained * doubt);
-        shrink = 1 / shrink;
-        variance = scale * shrink;
-        pull = mean * shrink;
+        /* Each 1 / S differs from their mean by way of the noises alone, so that nothing cancels.
+         */
+        lane scale = 1 / density, mean = first * scale, typical = noise / first, doubt = {0};
+        for (size_t k = 0; k < t->count; k++) {
+            lane apart = v * mean * inverses[k] * (typical - r->normal - t->scale[k] * heavy);
+            doubt += parts[k] * scale * apart * apart;
+        }
+        lane inverse = 1 / lane_select(mean == doubt, mean * DBL_EPSILON, mean - doubt);
+        variance = (noise * scale + explained * doubt) * inverse;
+        pull = mean * inverse;
     }
     for (size_t j = 0; j < n; j++)
         h[j] = lane_where(usable, r->h[j]);
@@ -132,6 +144,15 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
                    UD_NOISY, gain, &unused, f);
     for (size_t j = 0; j < n; j++)
         group[1 + j] += gain[j] * (pull * v);
+
+    /* A sharp reading of a law that had grown huge cancels its mean, so the rounding is taken
+     * again. */
+    lane_mask sharp = usable & (explained > UPDATE_SHARP * heavy);
+    if (!lane_any(sharp) || isnan(r->linear))
+        return;
+    lane miss = r->linear - ud_dot(n, h, group + 1) - v * noise / density;
+    for (size_t j = 0; j < n; j++)
+        group[1 + j] += lane_where(sharp, gain[j] * pull * miss);
 }
 
 /* Whether the reading sees a direction of which nothing is known. It then says nothing of which law

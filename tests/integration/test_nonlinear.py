@@ -1,5 +1,6 @@
 """Models with no exact filter, against the exact filter, grids, particles and true states."""
 import json
+import re
 
 import numpy as np
 import pytest
@@ -299,3 +300,24 @@ def test_instruction_sets_agree(filterctl, monkeypatch, name):
     assert len(texts) == 1
     for other in estimates[1:]:
         assert_same(other, estimates[0], 1e-2 if name == "lorenz" else 1e-9)
+
+
+@pytest.mark.parametrize("report", ["growth-long-gap", "huge-value", "diffuse-slow-season"])
+def test_hard_cases_hold_with_tails(filterctl, tmp_path, report):
+    """Tails this light change nothing, but for the filter that is used."""
+    folder, results = ROOT / "tests" / "reports" / report, []
+    text = (folder / "model.yaml").read_text()
+    (tmp_path / "m.yaml").write_text(re.sub(r"(\{|, |  )R:", lambda m: (
+        "  tails: 1e14\n  R:" if m[1] == "  " else m[1] + "tails: 1e14, R:"), text))
+    assert "heavy tails" in filterctl("check", tmp_path / "m.yaml").stdout
+    for model in (tmp_path / "m.yaml", folder / "model.yaml"):
+        done = filterctl("run", model, folder / "in.csv")
+        results.append([json.loads(line) for line in done.stdout.splitlines()])
+    got, right = results
+    assert len(got) == len(right) 
+    if report != "diffuse-slow-season":
+        assert_same(got, right, 1e-4)
+    else:  # the states are barely determined, but the readings must be predicted as well
+        spread = np.std(column(right[-20:], "innovation"))
+        assert np.std(column(got[-20:], "innovation")) < 1.05 * spread
+        assert np.nanmax(column(got, "nis")) < 6
