@@ -109,7 +109,8 @@ def test_numpy_reproduces_the_network_from_the_docs(filterctl, model, text, sett
 
 @pytest.mark.heavy
 def test_rounding_is_as_small_as_train_says(filterctl, model):
-    path, plain = model(WINDOWED), model(WINDOWED.replace("no}", "no, precision: float32}"), "plain")
+    path = model(WINDOWED)
+    plain = model(WINDOWED.replace("no}", "no, precision: float32}"), "plain")
     said = filterctl("train", path, "--steps", 200, "--dt", 0.05).stdout
     share = float(re.search(r"move an estimate by (\S+) of a deviation, so they are used", said)[1])
     assert "16-bit" not in filterctl("train", plain, "--steps", 200, "--dt", 0.05).stdout
@@ -256,7 +257,8 @@ def test_a_slow_state_is_covered_on_new_recordings_as_train_says(filterctl, mode
     path = model(labelled.BATTERY_MODEL)
     said = filterctl("train", path, "-", "--labels", "--key", "cell", "--steps", 150,
                      stdin=labelled.batteries(1, 4, 2000).to_csv(index=False)).stdout
-    rmse, coverage = map(float, re.search(r"new recording: RMSE (\S+), coverage (\S+)%", said).groups())
+    expected = re.search(r"new recording: RMSE (\S+), coverage (\S+)%", said)
+    rmse, coverage = map(float, expected.groups())
     got = scores(filterctl, path, "--key", "cell", table=labelled.batteries(2, 30, 2000))
     assert got["filterformer"]["labels"]["coverage"] == pytest.approx(coverage / 100, abs=0.06)
     assert rmse / 2 < got["filterformer"]["labels"]["rmse"] < min(2 * rmse, 0.05)

@@ -24,8 +24,8 @@
 #define PACE_PATHS 8
 #define PACE_TICKS 400
 #define FAR 0.5 /* of a state's deviation */
-#define RESOLVED                                                                                   \
-    0.8 /* the share of a move that half the gap leaves: 0.71 while it still diffuses */
+/* The share of a move that half the gap leaves. It is 0.71 until the state begins to settle. */
+#define RESOLVED 0.76
 #define MOST_HALVINGS 30
 
 typedef struct {
@@ -202,14 +202,16 @@ static bool measure_moves(corpus *c, double *sizes)
 {
     running_moments values[FILTERD_MAX_STATES] = {0}, moves[FILTERD_MAX_STATES] = {0};
     c->span = PACE_TICKS * c->gap;
+    const rng before = c->random; /* every gap gets the same draws, so that their moves compare */
     bool near = true;
     for (size_t path = 0; path < PACE_PATHS && (near = corpus_simulate(c, PATH_PROBE, 1)); path++)
         for (size_t tick = 1; tick < c->path.count; tick++)
             for (size_t i = 0; i < c->info->states; i++) {
-                double before = corpus_state_error(c, &c->path, tick - 1, i, 0);
-                moments_add(&values[i], before);
-                moments_add(&moves[i], fabs(corpus_state_error(c, &c->path, tick, i, before)));
+                double last = corpus_state_error(c, &c->path, tick - 1, i, 0);
+                moments_add(&values[i], last);
+                moments_add(&moves[i], fabs(corpus_state_error(c, &c->path, tick, i, last)));
             }
+    c->random = before;
     for (size_t i = 0; i < c->info->states; i++) {
         sizes[i] = moves[i].mean;
         near &= sizes[i] <= FAR * moments_deviation(&values[i]);
@@ -219,7 +221,7 @@ static bool measure_moves(corpus *c, double *sizes)
 
 double survey_pace(corpus *c)
 {
-    double sizes[2][FILTERD_MAX_STATES];
+    double sizes[2][FILTERD_MAX_STATES] = {0};
     c->gap = 1;
     if (c->info->spec->steps.line)
         return 1;

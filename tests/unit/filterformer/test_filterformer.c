@@ -126,7 +126,7 @@ START_TEST(every_stage_matches_the_worked_case)
     void *state = memory_new(1, w->encoder->state_bytes);
     float *row = memory_new(w->net->stride, sizeof *row);
     ck_assert_uint_eq(json_array_size(times), 5);
-    for (cpu_level level = CPU_PORTABLE; level <= cpu_best(); level++)
+    for (cpu_level level = CPU_PORTABLE; level <= CPU_AVX512 && level <= cpu_best(); level++)
         for (size_t i = 0; i < json_array_size(times); i++) {
             double y[] = {entry(values, i, 0), entry(values, i, 1)}, age = number(times, i);
             learned_view view = {.first = !i, .age = age, .y = y, .last = y};
