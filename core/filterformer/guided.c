@@ -55,8 +55,10 @@ void ff_guided_plan(ff_encoder *e)
     /* Raw moves may have heavy tails, so the mean follows them only where the guide cannot serve.
      */
     e->linear = at.first + (e->guide->gets_lost ? e->linear : 0);
-    e->guide_at = e->state_bytes;
-    e->state_bytes += e->guide->state_bytes + (at.first_kept + at.second_kept) * sizeof(float);
+    bool alone = e->guide->alone; /* so only the guide has a state */
+    e->guide_at = alone ? 0 : e->state_bytes;
+    e->state_bytes = e->guide_at + e->guide->state_bytes +
+                     (alone ? 0 : (at.first_kept + at.second_kept) * sizeof(float));
 
     e->gain = arena_alloc(e->pool, nn_padded(e->inputs), sizeof(float));
     memcpy(e->gain + at.first, gain, window * sizeof(float));

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import weights_numpy
-from conftest import CASES, ROOT
+from conftest import CASES, EXAMPLES, ROOT
 from harness import SECOND, Daemon
 from test_filterformer import case, error, model, run, scores, weights_of  # noqa: F401
 from test_formats import assert_close, read_estimates
@@ -140,3 +140,11 @@ def test_weights_whose_coefficient_is_gone_are_left_out(filterctl, model):
     shutil.copy(weights_of(FIXTURE / "frozen.yaml"), weights_of(path))
     last = run(filterctl, path, pd.DataFrame({"t": [0, 1], "y": [1, 2]}))[-1]
     assert "stale" in last["flags"] and "filterformer" not in last
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["radar", "battery", "volatility"])
+def test_the_examples_weights_are_current(filterctl, name):
+    got = scores(filterctl, EXAMPLES / f"{name}.yaml", "--regular", "--ticks", 3000)
+    assert got["flags"]["stale"] == 0
+    assert nats(got, "filterformer") < nats(got, "reference") + 0.01
