@@ -22,10 +22,13 @@ CORES = len(os.sched_getaffinity(0))
 JOB_TIMEOUT = 1200  # seconds; only a hung job gets this far
 TIDY_FILES_PER_JOB = 12  # small enough that the last jobs end together
 PYTEST_JOBS = 4 * CORES  # of a stage: each pays a second to import NumPy, SciPy and pandas
+# These train and fit for most of their time, with no daemon, so the sanitizers repeat them only
+# with --long. The Check suites and other files still run that code under the sanitizers.
+TRAINING_SUITES = ("eval", "examples", "filterformer", "fit", "init", "particles")
 STAGES = {
     "unit": "the Check suites",
     "integration": "the pytest suites, against real processes and sockets",
-    "asan": "both again under AddressSanitizer and UBSan, without the `heavy` tests",
+    "asan": "both again under AddressSanitizer and UBSan, without `heavy` tests and training",
     "tsan": "the `threads` tests under ThreadSanitizer; by default only with --long",
     "format": "clang-format on all C",
     "includes": "the direction of includes, and their cycles",
@@ -76,6 +79,10 @@ def check(*command: object) -> Result:
     """A command that can fail the run, but adds no test to the count."""
     status, output = execute(*command)
     return Result(Counter(failed=int(status != 0)), output)
+
+
+def is_long() -> bool:
+    return os.environ.get("FILTERD_LONG") == "1"
 
 
 def sources(*patterns: str) -> list[Path]:
@@ -216,10 +223,12 @@ class Runner:
 def plan_tests(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
     suites = sorted(Path("tests/integration").glob("test_*.py"))
     threaded = [file for file in suites if "mark.threads" in file.read_text()]
+    sanitized = [file for file in suites
+                 if is_long() or file.stem.removeprefix("test_") not in TRAINING_SUITES]
     plans: list[tuple[str, str, list[Path], str]] = [
         ("unit", "build", [], ""),
         ("integration", "build", suites, ""),
-        ("asan", "build-asan", suites, "not heavy"),
+        ("asan", "build-asan", sanitized, "not heavy"),
         ("tsan", "build-tsan", threaded, "threads"),
     ]
     for stage, folder, files, marks in plans:
@@ -266,7 +275,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.long:
         os.environ["FILTERD_LONG"] = "1"
-    left_out = ["includes"] if os.environ.get("FILTERD_LONG") == "1" else ["includes", "tsan"]
+    left_out = ["includes"] if is_long() else ["includes", "tsan"]
     stages = options.stages or [stage for stage in STAGES if stage not in left_out]
     for unknown in set(stages) - set(STAGES):
         parser.error(f"no stage {unknown!r}; there are {', '.join(STAGES)}")

@@ -6,5 +6,5 @@ unit_tests += {
 }
 unit_libraries += {
   'kernels': static_library('sixteen_wide', 'sixteen_wide.c', include_directories: root,
-                            c_args: ['-Og', '-Wno-psabi']),
+                            c_args: kernel_args + ['-Og', '-Wno-psabi']),
 }
