@@ -1,9 +1,12 @@
 """A cluster speaks to a webhook and to a broker as one."""
 import contextlib
 import json
+import shutil
+
+import pytest
 
 from broker import Broker, Receiver
-from cluster import Cluster, Plain, require_nats, wait_for_owners
+from cluster import Cluster, Plain, checkpoint, require_nats, wait_for_owners
 from conftest import ROOT
 from harness import wait_for
 from web import TEMP
@@ -72,3 +75,25 @@ def test_one_daemon_takes_the_topics_and_another_follows_it(tmp_path):
                 assert "mqtt:" not in second.log
                 first.stop()
         assert plain.client.call("get", "m.a")["seq"] == 2
+
+
+def test_alarms_hold_up_no_checkpoint_without_a_webhook(tmp_path):
+    with Cluster(tmp_path, lease="500ms", partitions=1, checkpoint_every="100ms") as cluster:
+        daemon = cluster.add(HOT)
+        turn_all(daemon, 0)
+        with contextlib.closing(Plain(cluster.servers[0])) as nats:
+            checkpoint(nats)
+        assert daemon.log.count("hot is on") == 12 and "alarms wait" not in daemon.log
+
+
+@pytest.mark.heavy
+def test_the_webhook_goes_on_when_nats_comes_back_empty(tmp_path):
+    with Receiver() as receiver, Cluster(tmp_path, lease="500ms", webhook=receiver.url) as cluster:
+        daemon, server = cluster.add(HOT), cluster.servers[0]
+        turn_all(daemon, 0)
+        receiver.wait(12)
+        server.kill()
+        shutil.rmtree(server.store)
+        server.start()
+        turn_all(daemon, 1)
+        assert [on for _, _, on in receiver.wait(24)] == [True] * 12 + [False] * 12

@@ -1,5 +1,6 @@
 """Alarms to --webhook, the log and --line-out."""
 import os
+import re
 import shutil
 import socket
 import ssl
@@ -120,7 +121,7 @@ def test_with_data_a_restart_loses_no_alarm_and_repeats_none(tmp_path, end):
         with Daemon(models, **options) as daemon:
             client = daemon.connect()
             flap(client, 4)
-            wait_for(lambda: len(receiver.requests) > 2 and file.read_text().count('"seq"') == 2)
+            wait_for(lambda: re.findall(r'"seq":(\d+)', file.read_text()) == ["3", "4"])
             earlier = file.read_bytes()
             flap(client, 4, start=4)
             client.call("sync")
@@ -134,6 +135,16 @@ def test_with_data_a_restart_loses_no_alarm_and_repeats_none(tmp_path, end):
                 receiver.wait(start + 1)
         assert seqs(receiver.taken) == list(range(1, 11))
         assert len({each["id"] for each in receiver.requests}) == 10
+
+
+def test_silent_is_not_posted_again_at_each_start_and_still_turns_off(tmp_path):
+    models = models_from(tmp_path, m=TEMP + "alarms: {silent: 50ms}\n")
+    with Receiver() as receiver:
+        for count in (1, 3):
+            with Daemon(models, webhook=receiver.url, data=tmp_path / "data") as daemon:
+                daemon.connect().call("tick", "m.a", None, [1])
+                turns = receiver.wait(count)
+        assert [on for _, _, on in turns] == [True, False, True]
 
 
 @pytest.mark.heavy

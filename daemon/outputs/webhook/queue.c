@@ -32,14 +32,18 @@ void webhook_queue_init(webhook_queue *self, size_t most_bytes)
 
 void webhook_queue_free(webhook_queue *self)
 {
-    while (self->list)
-        take_out(self, self->list);
+    for (waiting_alarm *at = self->list, *next; at; at = next) {
+        next = at->next;
+        free(at);
+    }
 }
 
 void webhook_queue_add(webhook_queue *self, const void *body, size_t size)
 {
-    while (self->bytes + size > self->most_bytes && self->list && self->list->next) {
-        take_out(self, self->list->next);
+    for (waiting_alarm *at = self->list ? self->list->next : NULL, *next;
+         at && self->bytes + size > self->most_bytes; at = next) {
+        next = at->next;
+        take_out(self, at);
         self->shared.dropped++;
         log_limited("webhook: webhook_queue bytes are waiting, so the oldest alarms are dropped");
     }

@@ -147,6 +147,8 @@ static bool start(server *host, void **state, filterd_error *error)
                                  .stats = pack_stats,
                                  .metrics = write_metrics};
     server_attach(host, &self->hooks);
+    if (self->store) /* after a crash `silent` must be raised again before a tick can end it */
+        hub_sweep(host->hub);
     log_info("webhook: alarms go to %s", self->poster.receiver);
     return true;
 }

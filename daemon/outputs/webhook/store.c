@@ -1,5 +1,6 @@
-/* The file is text: a line "filterd webhook FORMAT CHECKSUM", a line with the position, and a line
- * for each alarm. The checksum is the XXH3 of all after the first line. */
+/* The file is text: a line "filterd webhook FORMAT CHECKSUM", a line with the position, a line of
+ * JSON for each alarm and, after a stop, a line "silent STREAM" for each that has that alarm on.
+ * The checksum is the XXH3 of all after the first line. */
 #include "daemon/outputs/webhook/store.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@
 
 #define FORMAT 1
 #define MAGIC "filterd webhook "
+#define SILENT "silent "
 #define HEAD_SIZE 40
 #define COMPLETE JOURNAL_LATEST /* as the position: the daemon stopped, and no alarm came later */
 
@@ -98,6 +100,18 @@ void webhook_store_turn(webhook_store *self)
     uv_queue_work(host->loop, &self->work, work, after_work);
 }
 
+/* The journal does not keep `silent`, which would be raised and posted again at each start. */
+static void take_line(webhook_store *self, const char *line, size_t size)
+{
+    if (strncmp(line, SILENT, strlen(SILENT)) != 0) {
+        webhook_queue_add(self->queue, line, size);
+        return;
+    }
+    hub_stream *stream = hub_find(self->host->hub, line + strlen(SILENT), size - strlen(SILENT));
+    if (stream && stream->model->info->spec->silent)
+        hub_restored(stream, true);
+}
+
 static bool parse(webhook_store *self, const filterd_bytes *text, uint64_t *position,
                   filterd_error *error)
 {
@@ -115,7 +129,7 @@ static bool parse(webhook_store *self, const filterd_bytes *text, uint64_t *posi
     }
     *position = strtoull(start + size, &at, 10);
     for (char *end; *at && (end = strchr(at + 1, '\n')); at = end)
-        webhook_queue_add(self->queue, at + 1, (size_t)(end - at - 1));
+        take_line(self, at + 1, (size_t)(end - at - 1));
     return true;
 }
 
@@ -187,6 +201,10 @@ webhook_store *webhook_store_open(server *host, webhook_queue *queue, filterd_er
 void webhook_store_close(webhook_store *self)
 {
     copy_queue(self, COMPLETE);
+    for (const hub_model *model = hub_models(self->host->hub); model; model = model->hh.next)
+        for (const hub_stream *at = model->silent ? hub_first(model) : NULL; at; at = hub_next(at))
+            if (at->silent)
+                filterd_bytes_printf(&self->text, SILENT "%s\n", at->named.name);
     if (!write_file(self, &self->error))
         log_error("webhook: %s", self->error.message);
     filterd_bytes_free(&self->text);
