@@ -277,8 +277,8 @@ LANE_INLINE void update_sized(size_t n, reference_lanes *lanes)
 }
 
 /* Where one of these readings is so much more precise than its terms that their roundings show. */
-static lane_mask resolves(const reference_lanes *lanes, const lane *H, const lane *R,
-                          const lane *peak)
+LANE_INLINE lane_mask resolves(const reference_lanes *lanes, const lane *H, const lane *R,
+                               const lane *peak)
 {
     size_t n = lanes->sys->n, m = lanes->sys->channels;
     lane_mask sharp = {0};
@@ -297,10 +297,10 @@ LANE_INLINE double weight_of_Q(const reference_system *sys)
     return sys->steps ? 0 : DEEPEST_FALL / DEEPEST_FALL_OF_Q;
 }
 
-/* Where doubles did not do. Each state's numbers carry roundings of the largest size that it had in
- * the tick, its peak. That matters if it ends far smaller. It also matters if the law is thin, in
- * that the state is far smaller given the later ones, and a reading can tell. */
-static __attribute__((noinline)) lane_mask is_imprecise(const reference_lanes *lanes, size_t g)
+/* Marks where doubles did not do. Each state's numbers carry roundings of the largest size that it
+ * had in the tick, its peak. That matters if it ends far smaller. It also matters if the law is
+ * thin, in that the state is far smaller given the later ones, and a reading can tell. */
+static __attribute__((noinline)) void mark_imprecise(reference_lanes *lanes, size_t g)
 {
     size_t n = lanes->sys->n, states = lanes->sys->states;
     lane *peak = (lane *)lanes->work;
@@ -333,14 +333,14 @@ static __attribute__((noinline)) lane_mask is_imprecise(const reference_lanes *l
     /* Only a reading without noise rightly takes a variance to 0. */
     lost |= sys->may_be_exact ? vanished & thin_ahead : vanished;
     thin |= thin_ahead;
-    if (__builtin_expect(!lane_any(thin), true))
-        return lost;
     const lane *given = GROUP(coefficients);
-    return lost | (thin & (resolves(lanes, given + sys->H, given + sys->R, peak) |
-                           resolves(lanes, GROUP(row_h), GROUP(row_noise), peak)));
+    if (lane_any(thin))
+        lost |= thin & (resolves(lanes, given + sys->H, given + sys->R, peak) |
+                        resolves(lanes, GROUP(row_h), GROUP(row_noise), peak));
+    mark_unusual(lanes, g, lost);
 }
 
-/* A cheap test that passes whenever is_imprecise would, and seldom otherwise. */
+/* A cheap test that passes whenever mark_imprecise would mark a lane, and seldom otherwise. */
 LANE_INLINE bool may_be_imprecise(size_t n, size_t states, const reference_lanes *lanes, size_t g)
 {
     const lane *mean = GROUP(law), *Q = GROUP(step) + n * n + n, *predicted = GROUP(before);
@@ -376,7 +376,7 @@ LANE_INLINE void report_states(size_t n, size_t states, reference_lanes *lanes, 
         }
         mark_unusual(lanes, g, zero != other_zero);
         if (__builtin_expect(may_be_imprecise(n, states, lanes, g), false))
-            mark_unusual(lanes, g, is_imprecise(lanes, g));
+            mark_imprecise(lanes, g);
     }
 }
 

@@ -118,7 +118,28 @@ static void normalise(readings *set, size_t i)
     }
 }
 
-readings readings_merge(const readings *first, const readings *second)
+/* Rotations leave in each column roundings of its largest entry. That costs as many bits as the
+ * column's pivot is smaller, unless the law already knows the state better than the roundings could
+ * tell. */
+static long merge_loss(const readings *set, const double *variances, bool dropped_rows)
+{
+    long thin = 0, sharp = 0;
+    for (size_t k = 0; k < set->n; k++) {
+        long largest = -WIDE_BEYOND, pivot = wide_exponent(readings_row(set, k) + k);
+        for (size_t i = 0; i <= k; i++)
+            if (wide_sign(set->r + i))
+                largest = wide_max(largest, wide_exponent(readings_row(set, i) + k));
+        if (largest == -WIDE_BEYOND)
+            continue;
+        if (pivot == -WIDE_BEYOND ? dropped_rows : wide_sign(set->r + k))
+            thin = wide_max(thin, wide_min(largest - pivot, WIDE_MAX_BITS));
+        if (variances[k] != 0)
+            sharp = wide_max(sharp, largest + ilogb(fmin(variances[k], DBL_MAX)) / 2);
+    }
+    return wide_min(thin, sharp);
+}
+
+readings readings_merge(const readings *first, const readings *second, const double *variances)
 {
     size_t n = first->n, kept = 0;
     readings set = empty_set(first->pool, n, n); /* row k begins at entry k, or is all 0 */
@@ -140,11 +161,18 @@ readings readings_merge(const readings *first, const readings *second)
             break;
         }
     }
+    size_t filled = 0;
+    for (size_t k = 0; k < n; k++) {
+        filled += wide_exponent(readings_row(&set, k) + k) != -WIDE_BEYOND;
+        normalise(&set, k);
+    }
+    long loss = merge_loss(&set, variances, filled < first->count + second->count);
+    /* With MPFR, half of the bits may cancel before an entry is taken for 0. */
+    set.loss = wide_max(set.loss, set.pool->bits == WIDE_HARDWARE ? loss : 2 * loss);
     for (size_t k = 0; k < n; k++)
         if (wide_exponent(readings_row(&set, k) + k) != -WIDE_BEYOND) {
             wide_set(n + 1, readings_row(&set, kept), readings_row(&set, k));
-            wide_set(1, set.r + kept, set.r + k);
-            normalise(&set, kept++);
+            wide_set(1, set.r + kept++, set.r + k);
         }
     set.count = kept;
     return set;

@@ -26,8 +26,8 @@ bool readings_of_tick(readings *set, wide_pool *pool, const reference_system *sy
 readings readings_copy(wide_pool *pool, const readings *set);
 
 /* At most n readings that say what both sets do. Where exact ones disagree, the first set's hold.
- */
-readings readings_merge(const readings *first, const readings *second);
+ * They are to meet a law with these n variances, which decide whether their roundings matter. */
+readings readings_merge(const readings *first, const readings *second, const double *variances);
 
 /* The same readings, as readings of the state one step earlier. */
 readings readings_before(const readings *set, const wide_step *step);

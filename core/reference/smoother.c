@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "core/linalg/packed.h"
 #include "core/reference/work.h"
 
 /* A fall of more bits than this leaves a variance below the range of doubles. */
@@ -69,7 +70,13 @@ static readings try_step_back(reference_work *work, note_parts tick, const readi
     for (size_t i = sys->states; i < n; i++)
         for (size_t k = 0; !isnan(tick.y[i - sys->states]) && k < future.count; k++)
             wide_set_double(readings_row(&future, k) + i, 0);
-    readings all = readings_merge(&own, &future);
+    double *variances = wide_bytes(pool, n * sizeof *variances);
+    for (size_t j = 0; j < n; j++)
+        for (size_t i = 0; i <= j; i++) {
+            double u = i == j ? 1 : tick.law[n + packed_at(i, j)];
+            variances[i] += u * tick.law[n + packed_at(j, j)] * u;
+        }
+    readings all = readings_merge(&own, &future, variances);
 
     wide_step step = *stepper_wide(&work->stepper, pool->bits);
     wide *Q = wide_new(pool, n * n);

@@ -125,7 +125,8 @@ def assert_close(found, mean, cov, slack, what, source=0):
     n = len(found["mean"])
     mean, cov = mean[:n], cov[:n, :n]
     found_mean, found_cov = (np.array(found[part], dtype=float) for part in ("mean", "cov"))
-    sd = np.sqrt(np.abs(np.diag(cov))) + 1e-70
+    # A deviation below the rounding of its own mean cannot show.
+    sd = np.sqrt(np.abs(np.diag(cov))) + np.spacing(abs(mean)) + 1e-70
     assert (np.isnan(found_mean) == np.isnan(mean)).all(), what
     size = abs(mean) + abs(np.nan_to_num(source))
     assert not (abs(found_mean - mean) > TOLERANCE * slack * sd + 1e-9 * size).any(), what
