@@ -50,8 +50,14 @@ LANE_INLINE lane_mask ud_factor(size_t n, const lane *restrict P, lane *restrict
     for (size_t j = n; j-- > 0;) {
         lane *column = ud + packed_size(j);
         lane whole = P[packed_at(j, j)];
-        lane_mask kept = column[j] > UD_PIVOT * lane_abs(whole);
+        /* A matrix that is checked may be singular, and small later pivots magnify its roundings.
+         */
+        lane terms = lane_abs(whole);
+        for (size_t k = j + 1; check && k < n; k++)
+            terms += ud[packed_at(j, k)] * ud[packed_at(j, k)] * P[packed_at(k, k)];
+        lane_mask kept = column[j] > UD_PIVOT * terms;
         if (check) {
+            kept |= column[j] > UD_SLACK * lane_abs(whole);
             bad |= column[j] < -UD_SLACK * whole;
             for (size_t i = 0; i < j; i++)
                 bad |= lane_not(kept) &

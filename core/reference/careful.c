@@ -239,6 +239,20 @@ static bool has_infinity(size_t count, const double *values)
     return false;
 }
 
+/* Whether rounding the law to doubles would lose what a reading can tell. */
+static bool must_spill(const reference_work *work, const filter_block *block)
+{
+    const wide_law *law = &work->law;
+    bool sharp = law->sharpness > SPILL_BEYOND;
+    if (law->rank || has_infinity(system_law_size(law->n), work->rounded))
+        return true;
+    if (law->thin > SPILL_BEYOND)
+        return sharp || law->noiseless;
+    /* How sharp a reading without noise is depends on the step's noise, which a start has not met.
+     */
+    return law->singular && (sharp || (law->noiseless && block->starts));
+}
+
 static void spill(reference_work *work, filter_block *block)
 {
     filterd_bytes *saved = &work->saved;
@@ -280,8 +294,7 @@ void careful_update(reference_work *work, filter_block *block)
     block->rank = law->rank;
     if (has_infinity(lanes_innovation_at(sys), work->result))
         filter_refuse(block, 0, TOO_LARGE, true);
-    else if (law->rank || has_infinity(system_law_size(sys->n), work->rounded) ||
-             (law->thin > SPILL_BEYOND && (law->sharpness > SPILL_BEYOND || law->noiseless)))
+    else if (must_spill(work, block))
         spill(work, block);
 }
 

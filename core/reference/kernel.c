@@ -276,17 +276,22 @@ LANE_INLINE void update_sized(size_t n, reference_lanes *lanes)
         rebase(n, lanes, g);
 }
 
-/* Where one of these readings is so much more precise than its terms that their roundings show. */
-LANE_INLINE lane_mask resolves(const reference_lanes *lanes, const lane *H, const lane *R,
-                               const lane *peak)
+/* Where one of these readings is so much more precise than its terms that their roundings show. One
+ * without noise is as precise as the step's noise Q leaves it, and can tell any law that is `thin`.
+ */
+LANE_INLINE lane_mask resolves(const reference_system *sys, const lane *H, const lane *R,
+                               const lane *Q, const lane *peak, lane_mask thin)
 {
-    size_t n = lanes->sys->n, m = lanes->sys->channels;
+    size_t n = sys->n, m = sys->channels;
     lane_mask sharp = {0};
     for (size_t j = 0; j < m; j++) {
-        lane terms = lane_of(0);
-        for (size_t i = 0; i < n; i++)
+        lane terms = lane_of(0), moved = terms, r = R[j * m + j];
+        for (size_t i = 0; i < n; i++) {
             terms += H[j * n + i] * H[j * n + i] * peak[i];
-        sharp |= terms > DEEPEST_FALL * R[j * m + j];
+            moved += H[j * n + i] * H[j * n + i] * Q[packed_at(i, i)];
+        }
+        sharp |= (terms > DEEPEST_FALL * r) &
+                 ((r > 0) | thin | ((terms > DEEPEST_FALL * moved) & (moved > 0)));
     }
     return sharp;
 }
@@ -309,7 +314,7 @@ static __attribute__((noinline)) void mark_imprecise(reference_lanes *lanes, siz
     const lane *Q = GROUP(step) + n * n + n, *predicted = GROUP(before), *means = predicted + n;
     const lane *earlier = ud_weights(n, GROUP(held)), *removed = earlier + n;
     const double Q_weight = weight_of_Q(sys);
-    lane_mask thin = {0}, thin_ahead = {0}, lost = {0}, vanished = {0};
+    lane_mask thin = {0}, singular = {0}, thin_ahead = {0}, lost = {0}, vanished = {0};
     for (size_t i = 0; i < n; i++) {
         lane q = Q_weight * Q[packed_at(i, i)];
         /* A pivot that was 0 may stay so, unless Q's roundings hide what it has become. */
@@ -321,6 +326,7 @@ static __attribute__((noinline)) void mark_imprecise(reference_lanes *lanes, siz
         peak[i] = predicted[i] + removed[i] + earlier[i] +
                   lane_where(thin_ahead, Q_weight * Q[packed_at(i, i)]);
         thin |= (DEEPEST_FALL * pivot < peak[i]) & (pivot > 0);
+        singular |= (pivot == 0) & (removed[i] > 0);
         lost |= (pivot < DBL_MIN) & (pivot > 0);
         if (i >= states)
             continue;
@@ -334,9 +340,9 @@ static __attribute__((noinline)) void mark_imprecise(reference_lanes *lanes, siz
     lost |= sys->may_be_exact ? vanished & thin_ahead : vanished;
     thin |= thin_ahead;
     const lane *given = GROUP(coefficients);
-    if (lane_any(thin))
-        lost |= thin & (resolves(lanes, given + sys->H, given + sys->R, peak) |
-                        resolves(lanes, GROUP(row_h), GROUP(row_noise), peak));
+    if (lane_any(thin | singular))
+        lost |= (thin | singular) & (resolves(sys, given + sys->H, given + sys->R, Q, peak, thin) |
+                                     resolves(sys, GROUP(row_h), GROUP(row_noise), Q, peak, thin));
     mark_unusual(lanes, g, lost);
 }
 

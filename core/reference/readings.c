@@ -121,7 +121,7 @@ static void normalise(readings *set, size_t i)
 /* Rotations leave in each column roundings of its largest entry. That costs as many bits as the
  * column's pivot is smaller, unless the law already knows the state better than the roundings could
  * tell. */
-static long merge_loss(const readings *set, const double *variances, bool dropped_rows)
+static long merge_loss(const readings *set, const double *variances)
 {
     long thin = 0, sharp = 0;
     for (size_t k = 0; k < set->n; k++) {
@@ -131,7 +131,7 @@ static long merge_loss(const readings *set, const double *variances, bool droppe
                 largest = wide_max(largest, wide_exponent(readings_row(set, i) + k));
         if (largest == -WIDE_BEYOND)
             continue;
-        if (pivot == -WIDE_BEYOND ? dropped_rows : wide_sign(set->r + k))
+        if (pivot == -WIDE_BEYOND || wide_sign(set->r + k))
             thin = wide_max(thin, wide_min(largest - pivot, WIDE_MAX_BITS));
         if (variances[k] != 0)
             sharp = wide_max(sharp, largest + ilogb(fmin(variances[k], DBL_MAX)) / 2);
@@ -161,12 +161,9 @@ readings readings_merge(const readings *first, const readings *second, const dou
             break;
         }
     }
-    size_t filled = 0;
-    for (size_t k = 0; k < n; k++) {
-        filled += wide_exponent(readings_row(&set, k) + k) != -WIDE_BEYOND;
+    for (size_t k = 0; k < n; k++)
         normalise(&set, k);
-    }
-    long loss = merge_loss(&set, variances, filled < first->count + second->count);
+    long loss = merge_loss(&set, variances);
     /* With MPFR, half of the bits may cancel before an entry is taken for 0. */
     set.loss = wide_max(set.loss, set.pool->bits == WIDE_HARDWARE ? loss : 2 * loss);
     for (size_t k = 0; k < n; k++)

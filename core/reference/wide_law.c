@@ -442,6 +442,7 @@ void wide_law_round(wide_law *law, double *rounded, double *A)
             rounded[n + packed_at(i, j)] = wide_double(P + j * n + i);
         if (wide_sign(pivot))
             law->thin = wide_max(law->thin, wide_exponent(variance) - wide_exponent(pivot));
+        law->singular |= wide_sign(variance) && !wide_sign(pivot);
         if (wide_sign(variance))
             law->loss = wide_max(law->loss, wide_sign(pivot) ? law->peak[j] - wide_exponent(pivot)
                                                              : deepest_fall(law));

@@ -36,6 +36,7 @@ typedef struct {
     long
         slack; /* of that, what is known to be real rather than the rounding of a model's numbers */
     bool noiseless; /* it has met a reading without noise of its own, which is sharper still */
+    bool singular;  /* some state is a sum of the later ones; wide_law_round finds that */
     bool exact;     /* readings may have no noise, so what they nearly fix is taken as fixed */
 } wide_law;
 
