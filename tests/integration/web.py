@@ -32,7 +32,8 @@ def web_daemon(folder, *cases, models=None, **options):
 def train_all_engines(filterctl, folder):
     """Adds `all`, with barely trained weights, and `learned`, with the variational engine alone."""
     settings = "variational: {states: 1, steps: 5}\n"
-    models = models_from(folder, all=TEMP.replace("diffuse", "{mean: 20, cov: 1}") + settings,
+    equations = TEMP.replace("diffuse", "{mean: 20, cov: 1}") + "filterformer: {guide: no}\n"
+    models = models_from(folder, all=equations + settings,
                          learned="format: 1\nfields: [c]\n" + settings)
     recording = filterctl("simulate", models / "all.yaml", "--ticks", 200, "--dt", 1).stdout
     filterctl("train", models / "all.yaml", "--steps", 5, "--force", "--dt", 1)
