@@ -120,6 +120,7 @@ bool wide_law_load(wide_law *law, wide_pool *pool, size_t n, const filter_spill 
     law->slack = law->thin = head.thin;
     law->clean = head.clean;
     law->faint = head.faint;
+    law->unrounded = true;
     bool whole =
         wide_load(head.bits, n, law->mean, &in) && wide_load(head.bits, law->rank * n, law->A, &in);
     for (size_t i = 0; whole && i < n; i++)
@@ -216,6 +217,8 @@ void wide_law_predict(wide_law *law, const wide_step *step)
             wide_max(terms_of(law, step->Phi + i * n), wide_exponent(step->Q + i * n + i));
         if (law->peak[i] > -WIDE_BEYOND)
             grown = wide_max(grown, next.peak[i] - law->peak[i]);
+        if (law->unrounded && wide_sign(step->Q + i * n + i)) /* however little, noise is real */
+            law->slack = wide_max(law->slack, next.peak[i] - wide_exponent(step->Q + i * n + i));
         if (!step->decays_exactly) {
             next.peak[i] = wide_max(next.peak[i], law->peak[i]);
             next.mean_peak[i] = wide_max(next.mean_peak[i], law->mean_peak[i]);

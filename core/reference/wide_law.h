@@ -37,6 +37,7 @@ typedef struct {
         slack; /* of that, what is known to be real rather than the rounding of a model's numbers */
     bool noiseless; /* it has met a reading without noise of its own, which is sharper still */
     bool singular;  /* some state is a sum of the later ones; wide_law_round finds that */
+    bool unrounded; /* it came from a spill, and has none of the roundings of doubles */
     bool exact;     /* readings may have no noise, so what they nearly fix is taken as fixed */
 } wide_law;
 
