@@ -232,19 +232,15 @@ const uint64_t *delivery_positions(const delivery *self)
 
 delivery *delivery_new(cluster *node)
 {
-    uint64_t after = node->store.last_report;
     delivery *self = memory_new(1, sizeof *self);
     char stream[NATS_SUBJECT_SIZE], subject[NATS_SUBJECT_SIZE];
     jetstream_stream(&node->store, stream, "reports");
     jetstream_subject(&node->store, subject, "report.%" PRIx64, node->session);
     self->node = node;
-    self->reports = consumer_new(node->client, stream, subject, after);
+    self->reports = consumer_new(node->client, stream, subject, 0);
     self->pieces.limit = PARCELS_A_PARTITION * node->store.partitions;
     self->positions = memory_new(node->store.partitions, sizeof *self->positions);
     self->marks = memory_new(node->store.partitions, sizeof *self->marks);
-    self->read = after;
-    for (size_t i = 0; i < node->store.partitions; i++)
-        self->marks[i] = after;
     return self;
 }
 

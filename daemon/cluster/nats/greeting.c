@@ -19,7 +19,8 @@ static int connect_to(char *url)
     *port++ = '\0';
     host[strcspn(host, "]")] = '\0';
     struct addrinfo *found = NULL;
-    getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
+        return -1;
     int line = -1;
     for (const struct addrinfo *at = found; at && line < 0; at = at->ai_next) {
         line = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -30,8 +31,7 @@ static int connect_to(char *url)
             line = -1;
         }
     }
-    if (found)
-        freeaddrinfo(found);
+    freeaddrinfo(found);
     return line;
 }
 

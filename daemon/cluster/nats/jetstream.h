@@ -29,7 +29,6 @@ typedef struct {
     char prefix[JETSTREAM_MAX_PREFIX + 1];
     size_t partitions, replicas; /* as the cluster was first made */
     jetstream_retention retention;
-    uint64_t last_report; /* the end of that stream when the daemon started */
 } jetstream;
 
 /* The name of a stream or a subject: the prefix, then the formatted rest. Returns `out`. */

@@ -188,8 +188,6 @@ static bool open_streams(jetstream_task *task)
         jsStreamInfo *info = await_stream(self, i);
         if (!info)
             return false;
-        if (i == SCHEMA_REPORTS)
-            store->last_report = info->State.LastSeq;
         jsStreamInfo_Destroy(info);
     }
     return true;
