@@ -103,12 +103,14 @@ def encode(work: Work, sender: int, turn: int) -> bytes:
     return frames.tobytes()
 
 
-def discard(line: socket.socket, last: bytes) -> None:
+def discard(line: socket.socket, request: int) -> None:
+    """Reads up to the request's response, which is an empty list."""
+    head = msgpack.packb([1, request, None, None])[:-1]
     room, tail = bytearray(1 << 20), b""
-    while tail != last:
+    while not tail.endswith((head + b"\x90", head + b"\xdd\0\0\0\0")):
         size = line.recv_into(room)
         assert size
-        tail = (tail + room[max(size - len(last), 0):size])[-len(last):]
+        tail = (tail + room[max(size - 16, 0):size])[-16:]
 
 
 def feed(daemons: list[Server], work: Work, sender: int, frames: bytes) -> None:
@@ -116,8 +118,7 @@ def feed(daemons: list[Server], work: Work, sender: int, frames: bytes) -> None:
             connect(daemons[(sender + work.crossed) % len(daemons)]) as subscriber:
         if work.subscribed:
             call(subscriber, "subscribe", f"{work.prefix(sender)}.*", {"packed": work.packed})
-        reader = threading.Thread(target=discard,
-                                  args=[subscriber, msgpack.packb([1, 2**31, None, []])])
+        reader = threading.Thread(target=discard, args=[subscriber, 2**31])
         reader.start()
         line.sendall(frames)
         call(line, "sync")
