@@ -1,5 +1,6 @@
 /* filterd: the loop, its signals, and what systemd is told. */
 #include <cblas.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -173,6 +174,8 @@ static void prepare_process(void)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit then fails a write, like a full disk */
     openblas_set_num_threads(1);
+    /* Otherwise malloc puts off merging small blocks, and then merges a million in one call. */
+    mallopt(M_MXFAST, 0);
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;

@@ -4,7 +4,8 @@
 
 #include "daemon/base/log.h"
 
-#define ALARM_LOG_LINES 200 /* in ten seconds */
+#define ALARM_LOG_LINES 200      /* in ten seconds */
+#define WORTH_A_THREAD (4 << 20) /* bytes to free */
 
 void server_attach(server *self, server_hooks *hooks)
 {
@@ -110,6 +111,10 @@ static void free_work(uv_work_t *work, int status)
 
 void server_free_bytes(server *self, filterd_bytes *bytes)
 {
+    if (bytes->capacity < WORTH_A_THREAD) {
+        filterd_bytes_free(bytes);
+        return;
+    }
     uv_work_t *work = memory_new(1, sizeof *work);
     work->data = bytes->data;
     *bytes = (filterd_bytes){0};

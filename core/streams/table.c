@@ -1,5 +1,6 @@
 /* Open addressing with linear probing: a lookup touches one slot and one stream, and both can be
- * fetched into the cache ahead of it. */
+ * fetched into the cache ahead of it. The top bits of a hash choose one of many shards, each of
+ * which grows by itself, so that growing never takes long. */
 #include "core/streams/table.h"
 
 #include <utlist.h>
@@ -7,34 +8,44 @@
 #include "core/base/memory.h"
 #include "core/streams/hash.h"
 
-#define FIRST_SLOTS 64
+#define SHARD_BITS 5
+#define FIRST_SLOTS 4
 
 typedef struct {
     named_stream *stream; /* NULL in a free slot */
     uint32_t hash;
 } slot;
 
-struct stream_table {
+typedef struct {
     slot *slots;
-    size_t mask, count; /* there are mask + 1 slots, and at most half are taken */
+    uint32_t mask, count; /* there are mask + 1 slots, and at most half are taken */
+} shard;
+
+struct stream_table {
+    shard shards[1 << SHARD_BITS];
     size_t owner_size;
 };
+
+#define SHARD_OF(table, hash) (&(table)->shards[(hash) >> (32 - SHARD_BITS)])
 
 stream_table *stream_table_new(size_t owner_size)
 {
     stream_table *self = memory_new(1, sizeof *self);
-    *self = (stream_table){memory_new(FIRST_SLOTS, sizeof(slot)), FIRST_SLOTS - 1, 0, owner_size};
+    for (size_t i = 0; i < COUNT_OF(self->shards); i++)
+        self->shards[i] = (shard){memory_new(FIRST_SLOTS, sizeof(slot)), FIRST_SLOTS - 1, 0};
+    self->owner_size = owner_size;
     return self;
 }
 
 void stream_table_free(stream_table *self)
 {
-    free(self->slots);
+    for (size_t i = 0; i < COUNT_OF(self->shards); i++)
+        free(self->shards[i].slots);
     free(self);
 }
 
 /* The first slot from `place` on that has this hash or is free. */
-static size_t probe(const stream_table *self, size_t place, uint32_t hash)
+static size_t probe(const shard *self, size_t place, uint32_t hash)
 {
     place &= self->mask;
     while (self->slots[place].stream && self->slots[place].hash != hash)
@@ -45,9 +56,10 @@ static size_t probe(const stream_table *self, size_t place, uint32_t hash)
 named_stream *stream_table_find(const stream_table *self, const char *name, size_t size)
 {
     uint32_t hash = hash_bytes(name, size);
+    const shard *part = SHARD_OF(self, hash);
     for (size_t place = hash;; place++) {
-        place = probe(self, place, hash);
-        named_stream *stream = self->slots[place].stream;
+        place = probe(part, place, hash);
+        named_stream *stream = part->slots[place].stream;
         if (!stream || (stream->name_size == size && !memcmp(stream->name, name, size)))
             return stream;
     }
@@ -56,13 +68,15 @@ named_stream *stream_table_find(const stream_table *self, const char *name, size
 uint32_t stream_table_prefetch(const stream_table *self, const char *name, size_t size)
 {
     uint32_t hash = hash_bytes(name, size);
-    __builtin_prefetch(&self->slots[hash & self->mask]);
+    const shard *part = SHARD_OF(self, hash);
+    __builtin_prefetch(&part->slots[hash & part->mask]);
     return hash;
 }
 
 named_stream *stream_table_guess(const stream_table *self, uint32_t hash)
 {
-    return self->slots[probe(self, hash, hash)].stream;
+    const shard *part = SHARD_OF(self, hash);
+    return part->slots[probe(part, hash, hash)].stream;
 }
 
 static void put(slot *slots, size_t mask, slot taken)
@@ -73,9 +87,9 @@ static void put(slot *slots, size_t mask, slot taken)
     slots[place] = taken;
 }
 
-static bool grow(stream_table *self)
+static bool grow(shard *self)
 {
-    size_t mask = 2 * self->mask + 1;
+    uint32_t mask = 2 * self->mask + 1;
     slot *slots = calloc(mask + 1, sizeof *slots);
     if (!slots)
         return false;
@@ -91,7 +105,9 @@ static bool grow(stream_table *self)
 named_stream *stream_table_add(stream_table *self, stream_list *list, const char *name, size_t size,
                                const filterd_model *model, int64_t now)
 {
-    if (2 * self->count > self->mask && !grow(self))
+    uint32_t hash = hash_bytes(name, size);
+    shard *part = SHARD_OF(self, hash);
+    if (2 * part->count > part->mask && !grow(part))
         return NULL;
     char *block = calloc(1, self->owner_size + sizeof(named_stream) + size + 1);
     if (!block)
@@ -103,16 +119,16 @@ named_stream *stream_table_add(stream_table *self, stream_list *list, const char
         free(block);
         return NULL;
     }
-    put(self->slots, self->mask, (slot){stream, hash_bytes(name, size)});
-    self->count++;
+    put(part->slots, part->mask, (slot){stream, hash});
+    part->count++;
     DL_APPEND(list->first, stream);
     list->count++;
     return stream;
 }
 
-static void free_slot(stream_table *self, const named_stream *stream)
+static void free_slot(shard *self, const named_stream *stream, uint32_t hash)
 {
-    size_t mask = self->mask, hole = hash_bytes(stream->name, stream->name_size) & mask;
+    size_t mask = self->mask, hole = hash & mask;
     while (self->slots[hole].stream != stream)
         hole = (hole + 1) & mask;
     /* A later slot of the run moves into the hole if the hole lies on its way from home. */
@@ -139,7 +155,8 @@ void stream_table_remove(stream_table *self, stream_list *list, named_stream *st
         else if (walk->last == stream)
             walk->last = stream->prev;
     }
-    free_slot(self, stream);
+    uint32_t hash = hash_bytes(stream->name, stream->name_size);
+    free_slot(SHARD_OF(self, hash), stream, hash);
     DL_DELETE(list->first, stream);
     list->count--;
     named_stream_release(stream);

@@ -26,23 +26,6 @@ rpc_code admission_check_name(const config *settings, const hub_tick *tick, filt
     return names_check_stream(tick->stream, tick->stream_size, error) ? RPC_OK : RPC_BAD_NAME;
 }
 
-rpc_code admission_check_tick(const config *settings, const hub_model *model, const hub_tick *tick,
-                              int64_t now, filterd_error *error)
-{
-    if (tick->t > now && tick->t - now > settings->max_ahead)
-        return rpc_fail(error, RPC_FUTURE,
-                        "t is %.6g s past the daemon's clock, and max_ahead is %g s",
-                        1e-9 * (double)(tick->t - now), 1e-9 * (double)settings->max_ahead);
-    if (tick->value_count != model->info->fields)
-        return rpc_fail(error, RPC_BAD_VALUES,
-                        "the tick has %u values, and model %s has %zu fields", tick->value_count,
-                        model->name, model->info->fields);
-    if (tick->id && tick->id->source_size > RPC_MAX_SOURCE)
-        return rpc_fail(error, RPC_BAD_PARAMS, "an id's source has at most %d bytes",
-                        RPC_MAX_SOURCE);
-    return RPC_OK;
-}
-
 bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t t)
 {
     int64_t newest = stream->queued->newest;

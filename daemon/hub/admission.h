@@ -13,8 +13,22 @@ rpc_code admission_no_model(const hub_model *model, const char *stream, size_t s
                             bool may_return, filterd_error *error);
 
 /* The rules that need nothing of the stream. `now` is the wall clock. */
-rpc_code admission_check_tick(const config *settings, const hub_model *model, const hub_tick *tick,
-                              int64_t now, filterd_error *error);
+static inline rpc_code admission_check_tick(const config *settings, const hub_model *model,
+                                            const hub_tick *tick, int64_t now, filterd_error *error)
+{
+    if (tick->t > now && tick->t - now > settings->max_ahead)
+        return rpc_fail(error, RPC_FUTURE,
+                        "t is %.6g s past the daemon's clock, and max_ahead is %g s",
+                        1e-9 * (double)(tick->t - now), 1e-9 * (double)settings->max_ahead);
+    if (tick->value_count != model->info->fields)
+        return rpc_fail(error, RPC_BAD_VALUES,
+                        "the tick has %u values, and model %s has %zu fields", tick->value_count,
+                        model->name, model->info->fields);
+    if (tick->id && tick->id->source_size > RPC_MAX_SOURCE)
+        return rpc_fail(error, RPC_BAD_PARAMS, "an id's source has at most %d bytes",
+                        RPC_MAX_SOURCE);
+    return RPC_OK;
+}
 
 /* Whether the tick, at time t, must wait until the stream's queued ticks have run. The engine may
  * yet refuse those, and a refused tick leaves no id or time behind. */

@@ -10,11 +10,17 @@
 #define MOST_NS 2000000
 #define FEWEST_TICKS 8
 
-#define MOST_VALUES (1 << 21) /* doubles in a batch's estimates: 16 MB, however many threads */
+#define MOST_COUNTED                                                                               \
+    32 /* threads that lengthen a batch, which bounds its estimates to some 8 MB                   \
+        */
 
 /* Waking a thread and waiting for it takes some tens of microseconds. A shorter batch stays on the
  * caller's thread, so that threads never add to a quiet feed's latency. */
 #define WORTH_SHARING_NS 100000
+
+/* A large model's ticks can grow tenfold dearer from one batch to the next, as when their gaps stop
+ * being regular. So for a batch's length each double of an estimate counts at least this much. */
+#define LEAST_NS_A_VALUE 60
 
 #define FIRST_GUESS_NS 10000 /* for a tick of a model that has not run yet */
 #define DEAL 16              /* streams in a row that go to one shard: the widest vector's floats */
@@ -26,25 +32,15 @@ typedef struct batch_model {
     batch_shard shards[];
 } batch_model;
 
-struct tick_batch {
-    workers *workers;
-    size_t threads;
-    batch_entry *entries;
-    size_t count, capacity;
-    batch_shard **active; /* the shards that have ticks */
-    size_t active_count;
-    int64_t expected_ns, delivery_ns;
-    size_t values;
-    char *sources;    /* the text of the entries' ids: RPC_MAX_SOURCE for each */
-    stream_id source; /* the last that was stored there */
-};
-
 tick_batch *batch_new(workers *threads)
 {
     tick_batch *self = memory_new(1, sizeof *self);
     self->workers = threads;
     self->threads = workers_count(threads);
     self->capacity = self->threads > 1 ? self->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
+    size_t counted = self->threads < MOST_COUNTED ? self->threads : MOST_COUNTED;
+    self->most = MOST_NS * (int64_t)counted;
+    self->fewest = FEWEST_TICKS * counted;
     self->entries = memory_resize(NULL, self->capacity, sizeof *self->entries);
     self->active = memory_resize(NULL, self->capacity, sizeof(batch_shard *));
     self->sources = memory_resize(NULL, self->capacity, RPC_MAX_SOURCE);
@@ -71,6 +67,7 @@ void batch_forget_model(tick_batch *self, hub_model *model)
     }
     free(model->batch);
     model->batch = NULL;
+    model->only_shard = NULL;
 }
 
 static batch_model *share_of(const tick_batch *self, hub_model *model)
@@ -100,8 +97,6 @@ void batch_set_delivery_cost(tick_batch *self, int64_t nanoseconds)
 static batch_shard *choose_shard(const tick_batch *self, hub_model *model)
 {
     batch_model *owner = share_of(self, model);
-    if (self->threads == 1)
-        return owner->shards;
     /* Costly ticks are worth sharing even when there are too few streams to fill the vectors. */
     size_t deal = owner->tick_ns * DEAL > WORTH_SHARING_NS ? 1 : DEAL;
     return &owner->shards[owner->dealt++ / deal % self->threads];
@@ -116,7 +111,7 @@ static bool resize(void *pointer, size_t count, size_t size)
     return grown != NULL;
 }
 
-__attribute__((noinline)) static bool grow(batch_shard *shard, const hub_model *model)
+static bool grow(batch_shard *shard, const hub_model *model)
 {
     const batch_model *owner = shard->owner = model->batch;
     if (!shard->engine)
@@ -136,8 +131,28 @@ __attribute__((noinline)) static bool grow(batch_shard *shard, const hub_model *
     return grown;
 }
 
+static int64_t weight_of(const hub_model *model)
+{
+    int64_t least = (int64_t)model->info->layout.size * LEAST_NS_A_VALUE;
+    return model->batch && model->batch->tick_ns > least ? model->batch->tick_ns : least;
+}
+
+batch_shard *batch_prepare(tick_batch *self, hub_stream *stream)
+{
+    hub_model *model = stream->model;
+    batch_shard *shard = stream->queued ? stream->queued->shard : choose_shard(self, model);
+    if (shard->count == shard->capacity && !grow(shard, model))
+        return NULL;
+    if (!shard->count) {
+        self->active[self->active_count++] = shard;
+        shard->weight = weight_of(model) + self->delivery_ns;
+    }
+    model->only_shard = self->threads == 1 ? shard : NULL;
+    return shard;
+}
+
 /* Neighbouring ticks mostly have the same source, and then share one copy of it. */
-static stream_id copy_id(tick_batch *self, const stream_id *id)
+stream_id batch_copy_id(tick_batch *self, const stream_id *id)
 {
     if (!self->source.source || !stream_id_same_source(id, &self->source)) {
         char *copy = self->sources + self->count * RPC_MAX_SOURCE;
@@ -148,45 +163,10 @@ static stream_id copy_id(tick_batch *self, const stream_id *id)
     return (stream_id){self->source.source, id->source_size, id->number};
 }
 
-batch_status batch_add(tick_batch *self, hub_stream *stream, const hub_tick *tick, int64_t t)
+size_t batch_length(const hub_model *model)
 {
-    const batch_entry *before = stream->queued;
-    batch_shard *shard = before ? before->shard : choose_shard(self, stream->model);
-    if (shard->count == shard->capacity && !grow(shard, stream->model))
-        return BATCH_NO_MEMORY;
-    size_t place = shard->count++, fields = shard->owner->fields;
-    if (!place)
-        self->active[self->active_count++] = shard;
-    shard->ticks[place].stream = stream->named.state;
-    shard->ticks[place].t = t;
-    double *values = shard->values + place * fields;
-    for (size_t i = 0; i < fields; i++)
-        memcpy(values + i, (const char *)tick->values + i * sizeof *values, sizeof *values);
-
-    batch_entry *entry = stream->queued = &self->entries[self->count];
-    entry->stream = stream;
-    entry->shard = shard;
-    entry->sender = tick->sender;
-    entry->tag = tick->tag;
-    entry->newest = before && before->newest > t ? before->newest : t;
-    entry->id.source = NULL;
-    if (tick->id)
-        entry->id = copy_id(self, tick->id);
-    entry->place = (uint32_t)place;
-    entry->confirm = tick->confirm;
-
-    self->expected_ns += shard->owner->tick_ns;
-    self->values += shard->owner->width;
-    bool full = ++self->count == self->capacity || self->values > MOST_VALUES ||
-                (self->expected_ns + self->delivery_ns * (int64_t)self->count >
-                     MOST_NS * (int64_t)self->threads &&
-                 self->count >= FEWEST_TICKS * self->threads);
-    return full ? BATCH_FULL : BATCH_OPEN;
-}
-
-size_t batch_count(const tick_batch *self)
-{
-    return self->count;
+    int64_t each = weight_of(model);
+    return each * FEWEST_TICKS < MOST_NS ? (size_t)(MOST_NS / each) : FEWEST_TICKS;
 }
 
 static void run_shard(void *context, size_t index)
@@ -204,7 +184,10 @@ static void run_shard(void *context, size_t index)
 
 const batch_entry *batch_run(tick_batch *self, size_t *count)
 {
-    if (self->threads > 1 && self->active_count > 1 && self->expected_ns > WORTH_SHARING_NS)
+    int64_t expected = 0;
+    for (size_t i = 0; i < self->active_count; i++)
+        expected += self->active[i]->owner->tick_ns * (int64_t)self->active[i]->count;
+    if (self->threads > 1 && self->active_count > 1 && expected > WORTH_SHARING_NS)
         workers_run(self->workers, run_shard, self, self->active_count);
     else
         for (size_t i = 0; i < self->active_count; i++)
@@ -215,8 +198,8 @@ const batch_entry *batch_run(tick_batch *self, size_t *count)
         shard->count = shard->owner->dealt = 0;
     }
     *count = self->count;
-    self->count = self->active_count = self->values = 0;
-    self->expected_ns = 0;
+    self->count = self->active_count = 0;
+    self->load = 0;
     self->source.source = NULL;
     return self->entries;
 }

@@ -10,7 +10,7 @@
 #include "daemon/hub/workers.h"
 
 /* The arrays grow with the batches, and then stay. */
-typedef struct {
+typedef struct batch_shard {
     struct batch_model *owner;
     filterd_engine *engine; /* made for the first tick */
     size_t count, capacity;
@@ -18,6 +18,7 @@ typedef struct {
     double *values; /* capacity x fields */
     filterd_estimate *results;
     double *result_values; /* capacity x the size of the model's layout */
+    int64_t weight;        /* nanoseconds that a tick counts for in the batch's length */
     int64_t spent;         /* nanoseconds, in its last run */
 } batch_shard;
 
@@ -32,7 +33,20 @@ typedef struct batch_entry {
     bool confirm;
 } batch_entry;
 
-typedef struct tick_batch tick_batch;
+/* Only batch_add, which is inline because it runs for every tick, reads this outside batch.c. */
+typedef struct tick_batch {
+    workers *workers;
+    size_t threads;
+    batch_entry *entries;
+    size_t count, capacity;
+    batch_shard **active; /* the shards that have ticks */
+    size_t active_count;
+    int64_t load, most; /* nanoseconds of work that it has, and may have */
+    size_t fewest;
+    int64_t delivery_ns;
+    char *sources;    /* the text of the entries' ids: RPC_MAX_SOURCE for each */
+    stream_id source; /* the last that was stored there */
+} tick_batch;
 
 /* Borrows the workers. */
 tick_batch *batch_new(workers *threads);
@@ -50,10 +64,46 @@ typedef enum {
     BATCH_NO_MEMORY /* the tick was not added */
 } batch_status;
 
-/* Copies the tick, with `t` for its time, and points the stream's `queued` at it. */
-batch_status batch_add(tick_batch *self, hub_stream *stream, const hub_tick *tick, int64_t t);
+/* For batch_add: the stream's shard with room for a tick, or NULL; and a copy of an id. */
+batch_shard *batch_prepare(tick_batch *self, hub_stream *stream);
+stream_id batch_copy_id(tick_batch *self, const stream_id *id);
 
-size_t batch_count(const tick_batch *self);
+/* Copies the tick, with `t` for its time, and points the stream's `queued` at it. */
+static inline batch_status batch_add(tick_batch *self, hub_stream *stream, const hub_tick *tick,
+                                     int64_t t)
+{
+    const batch_entry *before = stream->queued;
+    batch_shard *shard = stream->model->only_shard;
+    if ((!shard || !shard->count || shard->count == shard->capacity) &&
+        !(shard = batch_prepare(self, stream)))
+        return BATCH_NO_MEMORY;
+    size_t place = shard->count++, fields = tick->value_count;
+    shard->ticks[place].stream = stream->named.state;
+    shard->ticks[place].t = t;
+    double *values = shard->values + place * fields;
+    for (size_t i = 0; i < fields; i++)
+        memcpy(values + i, (const char *)tick->values + i * sizeof *values, sizeof *values);
+
+    batch_entry *entry = stream->queued = &self->entries[self->count];
+    entry->stream = stream;
+    entry->shard = shard;
+    entry->sender = tick->sender;
+    entry->tag = tick->tag;
+    entry->newest = before && before->newest > t ? before->newest : t;
+    entry->id.source = NULL;
+    if (tick->id)
+        entry->id = batch_copy_id(self, tick->id);
+    entry->place = (uint32_t)place;
+    entry->confirm = tick->confirm;
+
+    self->load += shard->weight;
+    bool full =
+        ++self->count == self->capacity || (self->load > self->most && self->count >= self->fewest);
+    return full ? BATCH_FULL : BATCH_OPEN;
+}
+
+/* About how many of the model's ticks one thread can run in the time that a batch may take. */
+size_t batch_length(const hub_model *model);
 
 /* Runs the engines and empties the batch. The entries, with their shards' ticks and results, are
  * valid until the next batch_add. */

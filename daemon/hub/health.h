@@ -1,6 +1,9 @@
 /* Running figures that show people how a stream or a model is doing. None of them is saved. */
 #pragma once
 
+#include <math.h>
+
+#include "core/base/duration.h"
 #include "core/model/model.h"
 
 typedef struct {
@@ -22,9 +25,87 @@ typedef struct {
     uint32_t since_older, since_newer;
 } stream_health;
 
-/* Counts an accepted tick that arrived at `now`. */
-void health_add(model_health *model, stream_health *stream, const filterd_model_info *info,
-                const filterd_estimate *estimate, int64_t now);
-
 /* Ticks a second, given when the last one was seen. It fades once the next tick is overdue. */
 double health_rate(const stream_health *self, int64_t seen, int64_t now);
+
+/* The rest runs for every tick, and is inline for that. */
+
+#define HEALTH_MODEL_SPAN 256 /* ticks, of the moving averages */
+#define HEALTH_STREAM_SPAN 32
+#define HEALTH_RATE_WINDOW                                                                         \
+    (3 * DURATION_SECOND) /* a rate covers one or two of these, or two ticks */
+
+/* The most that one tick adds. A single wild reading would otherwise dwarf a sum for good, and an
+ * average for thousands of ticks. */
+#define HEALTH_MOST_NIS 100 /* for each channel: a miss by ten deviations */
+#define HEALTH_MOST_W2                                                                             \
+    100 /* in deviations of the reference: the root of its covariance's trace                      \
+         */
+
+void health_add_w2(model_health *model, stream_health *stream, const filterd_layout *layout,
+                   const filterd_estimate *estimate);
+
+/* A mean over the first ticks, which then forgets at a steady rate. */
+static inline double health_blend(double average, double value, unsigned span, uint64_t count)
+{
+    if (__builtin_expect(count >= span && !isnan(average), true))
+        return (1 - 1.0 / span) * average + 1.0 / span * value;
+    return isnan(average) ? value : average + 1 / (double)count * (value - average);
+}
+
+/* Adds `count` items that each have this value. */
+static inline void health_add_to_mean(health_mean *mean, double value, unsigned count)
+{
+    mean->sum += value * (double)count;
+    mean->count += count;
+    mean->recent = health_blend(mean->recent, value, HEALTH_MODEL_SPAN, mean->count);
+}
+
+static inline void health_add_nis(health_mean *mean, float *own, const filterd_engine_layout *parts,
+                                  size_t channels, const filterd_estimate *estimate)
+{
+    double nis = estimate->values[parts->nis];
+    unsigned predicted = 1;
+    if (channels > 1) {
+        predicted = 0;
+        for (size_t i = 0; i < channels; i++)
+            predicted += !isnan(estimate->values[parts->innovation + i]);
+        nis /= predicted ? (double)predicted : 1;
+    }
+    nis = nis < HEALTH_MOST_NIS ? nis : HEALTH_MOST_NIS;
+    health_add_to_mean(mean, nis, predicted);
+    if (own)
+        *own = (float)health_blend(*own, nis, HEALTH_STREAM_SPAN, estimate->seq);
+}
+
+static inline void health_count_arrival(stream_health *self, int64_t now)
+{
+    if (now - self->newer >= HEALTH_RATE_WINDOW) {
+        self->older = self->newer ? self->newer : now;
+        self->since_older = self->newer ? self->since_newer + 1 : 0;
+        self->newer = now;
+        self->since_newer = 0;
+    } else {
+        self->since_older++;
+        self->since_newer++;
+    }
+}
+
+/* Counts an accepted tick that arrived at `now`. */
+static inline void health_add(model_health *model, stream_health *stream,
+                              const filterd_model_info *info, const filterd_estimate *estimate,
+                              int64_t now)
+{
+    health_count_arrival(stream, now);
+    float *own = &stream->nis; /* the stream shows the nis of the first engine that has one */
+    for (unsigned left = estimate->engines; left; left &= left - 1) {
+        int kind = __builtin_ctz(left);
+        const filterd_engine_layout *parts = &info->layout.engine[kind];
+        if (parts->nis && !isnan(estimate->values[parts->nis])) {
+            health_add_nis(&model->nis[kind], own, parts, info->channels, estimate);
+            own = NULL;
+        }
+        if (parts->w2 && isfinite(estimate->values[parts->w2]))
+            health_add_w2(model, stream, &info->layout, estimate);
+    }
+}

@@ -124,9 +124,18 @@ static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
     return true;
 }
 
+static void review_costs(hub *self)
+{
+    self->ticks_per_call = HUB_MOST_TICKS;
+    for (const hub_model *model = self->models; model; model = model->hh.next)
+        if (model->model && batch_length(model) < self->ticks_per_call)
+            self->ticks_per_call = batch_length(model);
+}
+
 bool hub_sweep_until(hub *self, int64_t deadline)
 {
     hub_flush(self);
+    review_costs(self);
     hub_clock_advance(&self->life.clock, !self->failure);
     for (hub_model *model = self->life.mirrors ? NULL : self->models; model; model = model->hh.next)
         if (model->model && (model->sweep.list || self->life.clock.running >= model->next_sweep) &&
@@ -214,6 +223,7 @@ static void set_version(hub *self, hub_model *model, const filterd_model *versio
 {
     batch_forget_model(self->life.batch, model);
     hub_model_set_version(model, version, source);
+    review_costs(self);
     if (self->life.journal.model)
         self->life.journal.model(self->life.journal.context, model);
     /* In a cluster, what a stream goes through must not depend on who looks at it. */
@@ -308,8 +318,9 @@ void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *caus
 }
 
 /* The stream may be NULL. Sets *model if the tick's name is sound. */
-static inline rpc_code check(hub *self, const hub_stream *stream, const hub_tick *tick,
-                             hub_model **model, filterd_error *error)
+__attribute__((always_inline)) static inline rpc_code check(hub *self, const hub_stream *stream,
+                                                            const hub_tick *tick, hub_model **model,
+                                                            filterd_error *error)
 {
     if (tick->sender->held && *tick->sender->held)
         return rpc_fail(error, *tick->sender->held, HUB_HELD_CAUSE);
@@ -432,11 +443,8 @@ queue_tick(hub *self, const hub_tick *tick, hub_model **model, filterd_error *er
         return rpc_fail(error, RPC_MEMORY, "out of memory");
     }
     self->queued = true;
-    if (status == BATCH_FULL) { /* a batch of costly ticks is full early */
-        size_t count = batch_count(self->life.batch);
-        self->ticks_per_call = count < HUB_MOST_TICKS ? count : HUB_MOST_TICKS;
+    if (status == BATCH_FULL)
         hub_flush(self);
-    }
     return RPC_OK;
 }
 
@@ -541,8 +549,6 @@ void hub_flush(hub *self)
     }
     self->queued = false;
     self->stats->batches++;
-    if (count > self->ticks_per_call)
-        self->ticks_per_call = count < HUB_MOST_TICKS ? count : HUB_MOST_TICKS;
     int64_t ended = clock_steady();
     stats_add_latency(self->stats, ended - self->began, count);
     if (count > 1)

@@ -25,11 +25,12 @@ typedef struct hub_model {
     size_t alarms[FILTERD_MAX_ALARMS], silent; /* how many streams have each alarm on */
     model_health health;
 
-    struct batch_model *batch; /* its engines and queued ticks */
-    int64_t changed;           /* the steady clock when it came or went, or its error changed */
-    bool switching;            /* some streams may still run under an earlier version */
-    int64_t next_sweep;        /* by the running clock */
-    stream_walk sweep;         /* under way */
+    struct batch_model *batch;      /* its engines and queued ticks */
+    struct batch_shard *only_shard; /* of those, if there is one thread */
+    int64_t changed;    /* the steady clock when it came or went, or its error changed */
+    bool switching;     /* some streams may still run under an earlier version */
+    int64_t next_sweep; /* by the running clock */
+    stream_walk sweep;  /* under way */
     UT_hash_handle hh;
 } hub_model;
 

@@ -53,16 +53,30 @@ void http_send(http_request *request, unsigned status, const char *type,
     MHD_destroy_response(response);
 }
 
+typedef struct {
+    server *host;
+    filterd_bytes bytes;
+} sent_body;
+
+static void free_body(void *context)
+{
+    sent_body *body = context;
+    server_free_bytes(body->host, &body->bytes);
+    free(body);
+}
+
 void http_reply(http_request *request, unsigned status, const char *type, filterd_bytes *body)
 {
-    struct MHD_Response *response =
-        body->failed
-            ? NULL
-            : MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
+    sent_body *sent = memory_new(1, sizeof *sent);
+    *sent = (sent_body){request->host, *body};
+    struct MHD_Response *response = body->failed
+                                        ? NULL
+                                        : MHD_create_response_from_buffer_with_free_callback_cls(
+                                              body->size, body->data, free_body, sent);
     request->host->stats.bytes_out += body->size;
-    if (!response)
-        filterd_bytes_free(body);
     *body = (filterd_bytes){0};
+    if (!response)
+        free_body(sent);
     http_send(request, status, type, response);
 }
 

@@ -18,9 +18,9 @@ class Clock:
 
     def __init__(self, folder):
         self.link = folder / "clock"
+        asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         self.env = {"LD_PRELOAD": str(BUILD / "tests/unit/storage/libstepped_clock.so"),
-                    "STEPPED_CLOCK": str(self.link),
-                    "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
+                    "STEPPED_CLOCK": str(self.link), "ASAN_OPTIONS": asan}
 
     def set(self, seconds):
         self.link.with_suffix(".new").symlink_to(str(seconds))
@@ -56,7 +56,8 @@ def test_neither_downtime_nor_a_step_forward_expires_a_stream(tmp_path, ending):
 
 def test_a_step_back_neither_hides_silence_nor_locks_streams_out(tmp_path):
     clock = Clock(tmp_path)
-    with Daemon(models_from(tmp_path, m=WALK + "alarms: {silent: 200ms}\n"), env=clock.env) as daemon:
+    models = models_from(tmp_path, m=WALK + "alarms: {silent: 200ms}\n")
+    with Daemon(models, env=clock.env) as daemon:
         client = daemon.connect()
         client.call("subscribe", ">")
         first = client.call("tick", "m.a", None, [3])
@@ -146,7 +147,8 @@ def test_deleted_checkpoints_and_models_are_written_again(tmp_path):
 def test_a_disk_smaller_than_retain_size_never_fills(tmp_path):
     small = tmp_path / "small"
     small.mkdir()
-    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"', small]
+    script = 'mount -t tmpfs -o size=8m none "$0" && exec "$@"'
+    mounted = ["unshare", "-rm", "sh", "-c", script, small]
     if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
         pytest.skip("cannot mount a small file system in a namespace")
     with Daemon(models_from(tmp_path, m=WALK), data=small / "data", prefix=mounted) as daemon:

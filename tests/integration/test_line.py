@@ -229,9 +229,10 @@ def test_line_out_queues_within_its_bound_and_reconnects(tmp_path):
 
 def test_line_out_writes_no_key_twice(tmp_path):
     same = TEMP.replace("level", "c") + "outputs: {c_sd: 7, c_: 8}\n"
-    with socket.create_server(("127.0.0.1", 0)) as listener, web_daemon(
-            tmp_path, models={"temp": same},
-            line_out="127.0.0.1:%d" % listener.getsockname()[1]) as daemon, accept(listener) as lines:
+    with (socket.create_server(("127.0.0.1", 0)) as listener,
+          web_daemon(tmp_path, models={"temp": same},
+                     line_out="127.0.0.1:%d" % listener.getsockname()[1]) as daemon,
+          accept(listener) as lines):
         write(daemon, "temp c=1 0", "temp c=3 0")
         lines.readline()
         pairs = [field.split("=") for field in lines.readline().split()[1].split(",")]

@@ -91,9 +91,9 @@ def test_a_wild_reading_adds_a_bounded_amount_to_every_figure(tmp_path):
     with web_daemon(tmp_path, models={"gated": gated}) as daemon:
         client = daemon.connect()
         for model in ("temp", "gated"):
-            sent = [client.call("tick", f"{model}.a", i * 10**9,
-                                [4294967295 if i == 50 else 20 + 0.5 * (-1) ** i])["reference"]["nis"]
-                    for i in range(1500)]
+            readings = [4294967295 if i == 50 else 20 + 0.5 * (-1) ** i for i in range(1500)]
+            sent = [client.call("tick", f"{model}.a", i * SECOND, [reading])["reference"]["nis"]
+                    for i, reading in enumerate(readings)]
             assert metrics(daemon)[total.replace("gated", model)] == pytest.approx(
                 sum(min(nis, 100) for nis in sent if nis is not None))
         assert all(0.5 < stream["nis"] < 2 for stream in client.call("streams"))

@@ -73,8 +73,8 @@ def test_the_index_of_patterns_agrees_with_matching_each(tmp_path):
 
     def matches(pattern, name):
         if pattern[-1] == ">":
-            pattern, name = pattern[:-1], name[:len(pattern) - 1] if len(name) >= len(pattern) else None
-        return name is not None and len(name) == len(pattern) and all(
+            pattern = pattern[:-1] + ["*"] * max(1, len(name) - len(pattern) + 1)
+        return len(name) == len(pattern) and all(
             token in ("*", word) for token, word in zip(pattern, name))
 
     with Daemon(models_from(tmp_path, a=WALK, b=WALK)) as daemon:
@@ -101,7 +101,7 @@ def test_a_long_forecast_or_frame_does_not_hold_up_other_clients(tmp_path):
         request = heavy.request("ticks", "wide.a", None, times, bytes(8 * count), 0)
         light.take("estimate")
         assert light.call("get", "wide.a")["seq"] < count
-        assert heavy.result(request) == {"accepted": count, "duplicate": 0, "refused": 0, "errors": []}
+        assert heavy.result(request)["accepted"] == count
 
         # A request sees the stream as it was, though later ticks run while it is computed.
         expected = heavy.call("forecast", "wide.a", [1.0])

@@ -174,14 +174,16 @@ static bool submit_columns(connection *client, columns in, hub_sender *sender)
     hub_tick ticks[HUB_MOST_TICKS];
     for (size_t i = 0; i < HUB_MOST_TICKS && i < in.count; i++)
         ticks[i] = (hub_tick){.t = RPC_NOW, .value_count = (uint32_t)in.fields, .sender = sender};
-    /* Unpacking a long frame again for each slice may have used up the port's deadline. */
-    int64_t deadline = clock_steady() + SERVER_SLICE;
-    for (size_t first = client->submitted, most; first < in.count; first += most) {
+    /* A frame is unpacked again for each slice. Where that takes long, slices are longer too. */
+    const size_t most = hub_ticks_per_call(host->hub);
+    int64_t now = clock_steady();
+    int64_t deadline =
+        now + (now < client->port->deadline - SERVER_SLICE / 2 ? 1 : 3) * (int64_t)SERVER_SLICE;
+    for (size_t first = client->submitted; first < in.count; first += most) {
         if (first > client->submitted && clock_steady() > deadline) {
             client->submitted = first;
             return false;
         }
-        most = hub_ticks_per_call(host->hub);
         size_t count = in.count - first < most ? in.count - first : most;
         for (size_t i = 0; i < count; i++) {
             read_tick(&in, first + i, &ticks[i], &ids[i]);
