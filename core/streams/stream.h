@@ -55,6 +55,8 @@ bool named_stream_remember(named_stream *self, const filterd_model_info *info, i
 static inline bool stream_tick_has_reading(const filterd_model_info *info, const double *values,
                                            const filterd_estimate *estimate)
 {
+    if (!__builtin_isunordered(values[0], estimate->values[0]))
+        return true;
     size_t field = 0, channel = 0;
     while (field < info->fields && __builtin_isnan(values[field]))
         field++;

@@ -38,9 +38,7 @@ double health_rate(const stream_health *self, int64_t seen, int64_t now);
 /* The most that one tick adds. A single wild reading would otherwise dwarf a sum for good, and an
  * average for thousands of ticks. */
 #define HEALTH_MOST_NIS 100 /* for each channel: a miss by ten deviations */
-#define HEALTH_MOST_W2                                                                             \
-    100 /* in deviations of the reference: the root of its covariance's trace                      \
-         */
+#define HEALTH_MOST_W2 100  /* in the reference's deviations: the root of its trace */
 
 void health_add_w2(model_health *model, stream_health *stream, const filterd_layout *layout,
                    const filterd_estimate *estimate);
@@ -98,14 +96,16 @@ static inline void health_add(model_health *model, stream_health *stream,
 {
     health_count_arrival(stream, now);
     float *own = &stream->nis; /* the stream shows the nis of the first engine that has one */
-    for (unsigned left = estimate->engines; left; left &= left - 1) {
-        int kind = __builtin_ctz(left);
+#pragma GCC unroll 8
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
+        if (!(estimate->engines >> kind & 1))
+            continue;
         const filterd_engine_layout *parts = &info->layout.engine[kind];
-        if (parts->nis && !isnan(estimate->values[parts->nis])) {
+        if ((kind == FILTERD_REFERENCE || parts->nis) && !isnan(estimate->values[parts->nis])) {
             health_add_nis(&model->nis[kind], own, parts, info->channels, estimate);
             own = NULL;
         }
-        if (parts->w2 && isfinite(estimate->values[parts->w2]))
+        if (kind != FILTERD_REFERENCE && parts->w2 && isfinite(estimate->values[parts->w2]))
             health_add_w2(model, stream, &info->layout, estimate);
     }
 }

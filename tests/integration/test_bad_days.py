@@ -191,6 +191,8 @@ def test_a_full_disk_makes_a_line_socket_wait_and_expires_nothing(tmp_path):
     with web_daemon(tmp_path, models={"m": WALK + "expire: 1s\n"}, data=tmp_path / "data",
                     env=disk.env) as daemon:
         client = daemon.connect()
+        client.call("tick", "temp.first", 0, [1])
+        client.call("sync")
         disk.set("full")
         client.call("tick", "m.a", 0, [1])
         assert not syncs(client)
@@ -199,7 +201,7 @@ def test_a_full_disk_makes_a_line_socket_wait_and_expires_nothing(tmp_path):
         time.sleep(1.1)
         assert client.call("streams", "m.a")
         disk.set("full", False)
-        wait_for(lambda: client.call("stats")["ticks"] == 1001)
+        wait_for(lambda: client.call("stats")["ticks"] == 1002)
 
 
 @pytest.mark.threads

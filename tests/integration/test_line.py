@@ -292,7 +292,8 @@ def test_influxdb_accepts_every_line_out(tmp_path, filterctl):
         stored = list(client.query("SELECT * FROM /filterd_/", epoch="ns").get_points())
         assert len(stored) == len(lines)
         assert {"odd.a b,c=d", 'odd."é"', "odd.ends%5C"} < {row["stream"] for row in stored}
-        fields = {key for row in stored if row["stream"] == "all.a" for key in row if row[key]}
+        fields = {key for row in stored if row["stream"] == "all.a" for key in row
+                  if row[key] is not None}
         assert {"level_sd", "w2", "z1", "z1_sd", "c", "c_denoised", "c_denoised_sd"} < fields
         query = documented("line-protocol.md", "sql", "SELECT").replace("$__interval", "1s")
         chart = client.query(query.replace("$timeFilter", "time >= 0 AND time < 1m")).get_points()

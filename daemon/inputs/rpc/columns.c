@@ -188,8 +188,6 @@ static bool submit_columns(connection *client, columns in, hub_sender *sender)
         for (size_t i = 0; i < count; i++) {
             read_tick(&in, first + i, &ticks[i], &ids[i]);
             ticks[i].known = known ? known[stream_at(&in, first + i)] : NULL;
-            if (ticks[i].known)
-                hub_stream_prefetch(ticks[i].known);
         }
         if (!known)
             hub_look_up(host->hub, ticks, count);
