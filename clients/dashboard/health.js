@@ -9,6 +9,7 @@ const NIS_LOW = 0.1;
 
 const TROUBLES = {
   waiting: 'Some input or channel has had no value yet',
+  out_of_range: 'The latest tick had a value outside its field’s range',
   stale: 'The weights were trained for another system',
   unfamiliar: 'The readings are unlike those that the weights were trained on',
   past_horizon: 'The stream has outlived the Filterformer’s horizon',
@@ -16,7 +17,7 @@ const TROUBLES = {
 
 function judge({flags, nis}) {
   const trouble = flags.find(flag => flag in TROUBLES);
-  if (trouble) return ['warn', trouble.replace('_', ' '), TROUBLES[trouble]];
+  if (trouble) return ['warn', trouble.replaceAll('_', ' '), TROUBLES[trouble]];
   if (!Number.isFinite(nis)) return ['muted', 'unscored', 'No reading has been predicted'];
   const detail = `Recent nis is ${number(nis)} a channel, where a right model gives 1`;
   if (nis > NIS_HIGH) return ['warn', 'surprised', detail];

@@ -9,7 +9,7 @@ static inline void empty_seats(filterd_engine *engine, const filterd_tick *ticks
                                filterd_estimate *out)
 {
     filter_block *block = &engine->block;
-    engine->ticks = ticks;
+    engine->ticks = engine->given = ticks;
     block->out = out;
     block->count = block->rank = 0;
     block->refused = block->restarts = block->deferred = 0;
@@ -145,6 +145,26 @@ static inline void take_seat(filterd_engine *engine, size_t k, filterd_stream *s
     engine->block.y[k] = engine->block.values[k] = out->values;
 }
 
+/* Makes each value outside its field's `range` a missing one, in the first `count` seats. */
+static void screen(filterd_engine *engine, size_t count)
+{
+    const filterd_range *ranges = engine->model->ranges;
+    const size_t fields = engine->model->info.fields;
+    if (!ranges)
+        return;
+    engine->ticks = memcpy(engine->screened, engine->given, count * sizeof *engine->given);
+    for (size_t k = 0; k < count; k++) {
+        double *values = engine->screened_values + k * fields;
+        for (size_t i = 0; i < fields; i++) {
+            double value = engine->given[k].values[i];
+            bool outside = value < ranges[i].low || value > ranges[i].high;
+            values[i] = outside ? NAN : value;
+            engine->block.out[k].flags |= outside ? FILTERD_FLAG_OUT_OF_RANGE : 0;
+        }
+        engine->screened[k].values = values;
+    }
+}
+
 /* The usual reading of values: each channel is a field. False unless all are finite. */
 static bool read_complete(filterd_engine *engine)
 {
@@ -195,6 +215,7 @@ void admit_block(filterd_engine *engine, const filterd_tick *ticks, size_t count
         take_seat(engine, k, stream, &out[k], flags);
     }
     engine->block.count = k;
+    screen(engine, k);
 
     engine->block.complete = read_complete(engine);
     for (k = 0; !engine->block.complete && k < engine->block.count; k++)
@@ -230,9 +251,10 @@ bool admit_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estim
     const stream_head *head = &tick->stream->head;
     empty_seats(engine, tick, out);
     take_seat(engine, 0, tick->stream, out, kind == ADMIT_RESTART ? FILTERD_FLAG_RESET : 0);
+    screen(engine, 1);
     if (!read_values(engine, 0))
         return false;
-    if (head->phase != PHASE_RUNNING && must_wait(tick, out->values))
+    if (head->phase != PHASE_RUNNING && must_wait(engine->ticks, out->values))
         return true;
     out->flags |= seat_alone(engine, tick, kind);
     if (!engine->block.starts && tick->t == head->filtered_at)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/engine/work.h"
-#include "core/path/feature.h"
 
 static void fill_nil(double *values, size_t from, size_t to)
 {
@@ -48,7 +47,7 @@ void commit_waiting(filterd_engine *engine)
     const filterd_tick *tick = engine->ticks;
     filterd_estimate *out = engine->block.out;
     filterd_stream *stream = tick->stream;
-    add_to_history(engine, tick);
+    add_to_history(engine, engine->given);
     keep_inputs(engine, 0, 1);
     count_tick(tick, out);
     /* A law that waits to go on still counts moves from the values that it knew. */
@@ -68,62 +67,12 @@ static void restart_path(filterd_stream *stream, int64_t t)
     for (size_t j = 0; j < model->info.channels; j++)
         stream_read_at(stream)[j] = model->system.path ? 0 : -1;
     fill_nil(stream->data, model->path.features, model->path.own);
+    memset(stream->data + model->stream.held_since, 0,
+           (model->stream.starts - model->stream.held_since) * sizeof(double));
     for (size_t i = 0; i < model->lags; i++)
         lag_clear(&stream->lags[i]);
     memset(stream->data + model->stream.filters, 0,
            (model->stream.last - model->stream.filters) * sizeof(double));
-}
-
-static void advance_lag(const filterd_engine *engine, size_t k, const model_feature *feature,
-                        double scale, double y, double *value)
-{
-    const filterd_model *model = engine->model;
-    lag_line *line = &engine->ticks[k].stream->lags[feature->line];
-    int64_t by = llround(fmin(scale * model->unit, 0x1p62));
-    if (!isnan(y))
-        lag_push(line, engine->block.age[k], y, by, model->tick_limit);
-    bool thinned = false;
-    if (line->end > line->first)
-        *value = lag_read(line, engine->block.age[k] - by, &thinned);
-    if (thinned)
-        engine->block.out[k].flags |= FILTERD_FLAG_THINNED;
-}
-
-/* A scale that reads the stream's own parameters. */
-static double own_scale(filterd_engine *engine, const formula *scale, const double *data)
-{
-    for (size_t i = 0; i < scale->slot_count; i++)
-        engine->variables[scale->slots[i]] = data[scale->slots[i] - SLOT_PATH];
-    return formula_value(scale, engine->variables);
-}
-
-/* Before the channels' last values and times move on. */
-static void advance_feature(filterd_engine *engine, size_t i, size_t from, size_t to)
-{
-    const filterd_model *model = engine->model;
-    const model_feature *feature = &model->features[i];
-    const filterd_feature_kind kind = feature->kind;
-    const size_t j = feature->channel, at = model->path.features + i, last = model->path.last + j;
-    double *dt = engine->feature_work, *scale = dt + FILTER_BLOCK, *decay = scale + FILTER_BLOCK;
-    for (size_t k = from; k < to; k++) {
-        int64_t read_at = ((stream_time *)engine->block.data[k])[model->stream.read_at + j];
-        dt[k] = (double)(engine->block.age[k] - (read_at < 0 ? 0 : read_at)) / model->unit;
-        scale[k] = feature->scale.code ? own_scale(engine, &feature->scale, engine->block.data[k])
-                                       : feature->scale.value;
-    }
-    feature_decays(kind, to - from, dt + from, scale + from, decay + from);
-    for (size_t k = from; k < to; k++) {
-        double *value = engine->block.data[k] + at, before = engine->block.data[k][last],
-               y = engine->block.y[k][j];
-        bool begins = isnan(*value);
-        if (begins && isnan(y))
-            y = before;
-        if (kind == FILTERD_FEATURE_LAG)
-            advance_lag(engine, k, feature, scale[k], y, value);
-        else if (!isnan(y))
-            *value = begins ? feature_start(kind, y)
-                            : feature_next(kind, *value, before, y, dt[k], scale[k], decay[k]);
-    }
 }
 
 /* Moves the streams on to their ticks. */
@@ -173,11 +122,11 @@ static void commit_paths(filterd_engine *engine, size_t from, size_t to)
 {
     const filterd_model_info *info = &engine->model->info;
     for (size_t k = from; info->history && k < to; k++)
-        add_to_history(engine, &engine->ticks[k]);
+        add_to_history(engine, &engine->given[k]);
     if (engine->block.starts)
         restart_path(engine->ticks->stream, engine->ticks->t);
-    for (size_t i = 0; i < info->features; i++)
-        advance_feature(engine, i, from, to);
+    if (info->features)
+        features_advance(engine, from, to);
     keep_ticks(engine, from, to);
     size_t filled =
         info->has_reference ? info->layout.engine[FILTERD_REFERENCE].loglik + 1 : info->channels;
@@ -202,7 +151,7 @@ static void derive(filterd_engine *engine, filterd_stream *stream, filterd_estim
 {
     variables_load(engine, stream);
     outputs_evaluate(engine, out, stream->head.spilled);
-    out->alarms = outputs_alarms(engine, out, stream->head.spilled, stream->head.alarms);
+    out->alarms = outputs_alarms(engine, stream, out, stream->head.alarms);
     out->alarms_changed = out->alarms ^ stream->head.alarms;
     stream->head.alarms = out->alarms;
 }
@@ -223,9 +172,14 @@ void commit_block(filterd_engine *engine)
     if (engine->unflushed + block->count > FILTERD_MAX_BATCH)
         commit_flush(engine);
     engine->unflushed += engine->defers ? block->count : 0;
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         if (engine->work[kind])
             engine_methods(engine, kind)->commit(engine->work[kind], block);
+        if (kind == FILTERD_REFERENCE && engine->earlier_means)
+            features_follow_states(engine);
+        if (kind == FILTERD_REFERENCE && engine->learns)
+            adapter_learn(engine->adapter, block);
+    }
 
     bool taps = engine->tap && engine->mode == RUN_LIVE, derives = info->outputs || info->alarms;
     if (derives && engine->model->reads_learned)
@@ -235,7 +189,7 @@ void commit_block(filterd_engine *engine)
             continue;
         if (taps) {
             learned_view view = learned_view_of(block, k);
-            engine->tap(engine->tap_context, (size_t)(engine->ticks + k - engine->batch), &view,
+            engine->tap(engine->tap_context, (size_t)(engine->given + k - engine->batch), &view,
                         &block->out[k]);
         }
         if (derives)

@@ -28,6 +28,15 @@ filterd_engine *filterd_engine_new(const filterd_model *model)
         if (each->capacity && each->capacity < engine->capacity)
             engine->capacity = each->capacity;
     }
+    if (model->ranges)
+        engine->screened_values = arena_alloc(pool, FILTER_BLOCK * info->fields, sizeof(double));
+    if (model->follows_states)
+        engine->earlier_means = arena_alloc(pool, FILTER_BLOCK * info->states, sizeof(double));
+    if (model->reads_innovations)
+        engine->block.z = arena_alloc(pool, FILTER_BLOCK * info->channels, sizeof(double));
+    if (info->adapted && !model->particles) /* their scores are too noisy to difference */
+        engine->adapter = adapter_new(model, &engine->capacity, pool);
+    engine->learns = engine->adapter != NULL;
 
     size_t results = FILTERD_MAX_BATCH + 2;
     engine->results = arena_alloc(pool, results, sizeof *engine->results);
@@ -44,8 +53,14 @@ void filterd_engine_free(filterd_engine *engine)
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         if (engine->work[kind])
             engine_methods(engine, kind)->work_free(engine->work[kind]);
+    adapter_free(engine->adapter);
     filterd_model_release(engine->model);
     arena_free(engine->pool);
+}
+
+void engine_hold_params(filterd_engine *engine, bool hold)
+{
+    engine->learns = engine->adapter && !hold;
 }
 
 void engine_set_tap(filterd_engine *engine, engine_tap *tap, void *context)

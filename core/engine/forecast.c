@@ -43,6 +43,6 @@ bool filterd_engine_forecast(filterd_engine *engine, const filterd_stream *strea
             out[kind] = (filterd_forecast){space.mean, space.cov, space.y_mean, space.y_cov};
         any |= !cause;
     }
-    engine->ticks = NULL;
+    engine->ticks = engine->given = NULL;
     return any || filterd_fail(error, 0, "%s", cause);
 }

@@ -67,7 +67,8 @@ static void advance(filterd_engine *engine, late_backlog *backlog, size_t positi
 static void show_newest(const filterd_model_info *info, filterd_estimate *newest,
                         filterd_estimate *out)
 {
-    const uint32_t own = FILTERD_FLAG_OUTLIER | FILTERD_FLAG_SHIFT | FILTERD_FLAG_SAME_TIME;
+    const uint32_t own = FILTERD_FLAG_OUTLIER | FILTERD_FLAG_SHIFT | FILTERD_FLAG_SAME_TIME |
+                         FILTERD_FLAG_OUT_OF_RANGE;
     memcpy(newest->values, out->values, info->channels * sizeof(double));
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         size_t at = info->layout.engine[kind].innovation;
@@ -109,7 +110,7 @@ static void catch_up(filterd_engine *engine, late_backlog *backlog)
         show_newest(info, newest, out);
         out->alarms = out->flags & FILTERD_FLAG_WAITING
                           ? alarms
-                          : outputs_alarms(engine, out, stream->head.spilled, replayed);
+                          : outputs_alarms(engine, stream, out, replayed);
         out->alarms_changed = out->alarms ^ alarms;
         alarms = out->alarms;
     }

@@ -1,2 +1,3 @@
-core_sources += files('admit.c', 'block.c', 'commit.c', 'engine.c', 'forecast.c', 'history.c',
-                      'late.c', 'migrate.c', 'outputs.c', 'rollback.c', 'smooth.c', 'stream.c', 'variables.c')
+core_sources += files('adapt.c', 'admit.c', 'block.c', 'commit.c', 'engine.c', 'features.c',
+                      'forecast.c', 'history.c', 'late.c', 'migrate.c', 'outputs.c', 'rollback.c',
+                      'rounding.c', 'scoring.c', 'shadows.c', 'smooth.c', 'stream.c', 'variables.c')

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/engine/adapt.h"
 #include "core/engine/history.h"
 #include "core/path/feature.h"
 
@@ -48,8 +49,12 @@ static void carry_alarms(filterd_stream *to, const filterd_stream *from)
     to->head.alarms = 0;
     for (size_t i = 0; i < new->count; i++)
         for (size_t k = 0; k < old->count; k++)
-            if (same(new->items[i].name, old->items[k].name))
+            if (same(new->items[i].name, old->items[k].name)) {
                 to->head.alarms |= (from->head.alarms >> k & 1) << i;
+                if (from->model->timed_alarms && to->model->timed_alarms)
+                    memcpy(to->data + to->model->stream.held_since + i,
+                           from->data + from->model->stream.held_since + k, sizeof(stream_time));
+            }
 }
 
 static bool carry_feature(filterd_stream *to, const filterd_stream *from, size_t i)
@@ -61,13 +66,14 @@ static bool carry_feature(filterd_stream *to, const filterd_stream *from, size_t
     for (size_t k = 0; k < old->info.features; k++)
         if (same(old->info.spec->features[k].name, new->info.spec->features[i].name) &&
             old->features[k].kind == feature->kind &&
-            old->features[k].channel == feature->channel) {
+            old->features[k].of_state == feature->of_state &&
+            old->features[k].source == feature->source) {
             *value = from->data[old->path.features + k];
             return !lag || lag_copy(&to->lags[feature->line], &from->lags[old->features[k].line]);
         }
 
-    double last = to->data[new->path.last + feature->channel];
-    if (isnan(last))
+    double last = feature->of_state ? NAN : to->data[new->path.last + feature->source];
+    if (isnan(last) && !feature_of_innovations(feature->kind))
         return true;
     *value = feature_start(feature->kind, last);
     if (lag && !lag_reserve(&to->lags[feature->line]))
@@ -193,6 +199,7 @@ static filterd_stream *migrate_live(const filterd_stream *stream, const destinat
     next->head.spilled = false;
     carry_inputs(next, stream);
     carry_alarms(next, stream);
+    adapt_carry(next, stream);
     if (!same_names(&old->info, &model->info)) {
         start_again(next);
         return next;

@@ -42,17 +42,46 @@ void outputs_evaluate(filterd_engine *engine, filterd_estimate *out, bool spille
             value_or_nil(engine, &engine->model->outputs[i], spilled);
 }
 
-uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, bool spilled,
+/* Whether `when`, which holds now, has done so for the alarm's delay. *since is 0 while it does
+ * not hold, and else one more than the time from the stream's start at which it began to. */
+static bool has_lasted(const filterd_stream *stream, int64_t delay, stream_time *since)
+{
+    uint64_t now = (uint64_t)stream->head.filtered_at - (uint64_t)stream->head.origin + 1;
+    if (!*since)
+        *since = (int64_t)now;
+    return now - (uint64_t)*since >= (uint64_t)delay;
+}
+
+/* A formula that is nil changes nothing. While `until` holds, `when` counts as false. */
+static bool is_on(const filterd_engine *engine, const filterd_stream *stream,
+                  const model_alarm *alarm, bool was_on, stream_time *since)
+{
+    double when = value_or_nil(engine, &alarm->when, stream->head.spilled);
+    bool ends = when == 0;
+    if (alarm->has_until)
+        ends = fabs(value_or_nil(engine, &alarm->until, stream->head.spilled)) > 0;
+    if (ends || when == 0)
+        *since = 0;
+    else if (!was_on && !isnan(when))
+        return !alarm->delay || has_lasted(stream, alarm->delay, since);
+    return was_on && !ends;
+}
+
+uint64_t outputs_alarms(filterd_engine *engine, filterd_stream *stream, const filterd_estimate *out,
                         uint64_t before)
 {
-    const filterd_model_info *info = &engine->model->info;
+    const filterd_model *model = engine->model;
+    const filterd_model_info *info = &model->info;
+    stream_time *held = (stream_time *)(stream->data + model->stream.held_since);
     size_t nis =
         info->layout.engine[info->has_reference ? FILTERD_REFERENCE : FILTERD_VARIATIONAL].nis;
     engine->variables[SLOT_NIS] = nis ? out->values[nis] : NAN;
     uint64_t on = 0;
     for (size_t i = 0; i < info->alarms; i++) {
-        double value = value_or_nil(engine, &engine->model->alarms[i], spilled);
-        on |= (isnan(value) ? before >> i & 1 : value != 0) << i;
+        stream_time since = model->timed_alarms ? held[i] : 0;
+        on |= (uint64_t)is_on(engine, stream, &model->alarms[i], before >> i & 1, &since) << i;
+        if (model->timed_alarms && !(out->flags & FILTERD_FLAG_LATE))
+            held[i] = since;
     }
     return on;
 }

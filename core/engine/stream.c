@@ -1,7 +1,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/engine/adapt.h"
 #include "core/engine/history.h"
+#include "core/engine/tap.h"
 
 /* Of saved streams. A change to stream_head, stream_last, stream_layout or history needs a new one,
  * and a way to read the old. Format 1 is format 2 in which no stream has a spill. */
@@ -40,7 +42,16 @@ filterd_stream *filterd_stream_new(const filterd_model *model, const char *key)
     stream->head.newest = INT64_MIN;
     memcpy(stream->data, model->first_path, model->path.size * sizeof(double));
     take_own_params(stream, key);
+    adapt_start(stream);
     return stream;
+}
+
+void stream_set_own(filterd_stream *stream, const double *own)
+{
+    for (size_t i = 0; i < stream->model->info.own_count; i++)
+        if (!isnan(own[i]))
+            stream->data[stream->model->path.own + i] = own[i];
+    adapt_start(stream);
 }
 
 void filterd_stream_free(filterd_stream *stream)
@@ -112,9 +123,11 @@ void filterd_stream_reset(filterd_stream *stream)
                                  .newest = INT64_MIN,
                                  .alarms = stream->head.alarms,
                                  .owed_flags = FILTERD_FLAG_RESET};
+    adapt_forget(stream);
     memcpy(stream->data, model->first_path, model->path.own * sizeof(double));
     memset(stream->data + model->path.size, 0,
            (model->stream.last - model->path.size) * sizeof(double));
+    adapt_start(stream);
     for (size_t i = 0; i < model->lags; i++)
         lag_clear(&stream->lags[i]);
     history_drop(stream);

@@ -31,7 +31,7 @@ static double path_or_stand_in(const filterd_engine *engine, size_t i)
     if (i >= model->path.features) {
         const model_feature *feature = &model->features[i - model->path.features];
         return feature_start(feature->kind,
-                             path_or_stand_in(engine, model->path.last + feature->channel));
+                             path_or_stand_in(engine, model->path.last + feature->source));
     }
     double brought =
         i < model->path.last ? engine->ticks->values[i] : engine->block.y[0][i - model->path.last];
@@ -51,6 +51,9 @@ void variables_load_column(const filter_block *block, size_t slot, bool now, dou
             column[k] = time_slot(model, slot, now ? ticks[k].t : head->filtered_at,
                                   block->starts ? ticks[k].t : head->origin);
         }
+    } else if (slot >= model->rounding_slot) {
+        for (size_t k = 0; k < block->count; k++)
+            column[k] = rounding_covariance(engine, k, slot - model->rounding_slot);
     } else {
         size_t i = slot - SLOT_PATH;
         for (size_t k = 0; k < block->count; k++)

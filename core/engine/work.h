@@ -6,6 +6,7 @@
  * a block. A tick that is late or `careful`, or whose stream waits or starts, runs alone. */
 #pragma once
 
+#include "core/engine/adapt.h"
 #include "core/engine/history.h"
 #include "core/engine/tap.h"
 
@@ -24,7 +25,10 @@ typedef struct {
 
 struct filterd_engine {
     filter_block block;        /* first, so that block->load finds the engine */
-    const filterd_tick *ticks; /* seat k's is ticks[k] */
+    const filterd_tick *given; /* seat k's is given[k] */
+    const filterd_tick *ticks; /* the same, without the values that are out of range */
+    filterd_tick screened[FILTER_BLOCK];
+    double *screened_values;
 
     const filterd_model *model;
     arena *pool;
@@ -35,9 +39,12 @@ struct filterd_engine {
     void *work[FILTERD_ENGINES]; /* of each filter that the model has */
     bool defers;                 /* some filter completes its estimates only at a flush */
     size_t unflushed;
+    adapter *adapter; /* or NULL */
+    bool learns;      /* it has one, and does not hold the parameters */
 
     double *variables; /* that formulas read, for one tick */
     double feature_work[3 * FILTER_BLOCK];
+    double *earlier_means; /* seats x states, if a feature follows a state */
 
     filterd_estimate *results; /* FILTERD_MAX_BATCH, and two more for replays */
     const filterd_tick *batch;
@@ -94,6 +101,11 @@ void variables_load_column(const filter_block *block, size_t slot, bool now, dou
 /* The variables for formulas evaluated just after the stream's latest tick. */
 void variables_load(filterd_engine *engine, const filterd_stream *stream);
 
+/* --- rounding.c --- */
+
+/* For seat k: that entry of the packed covariance which `resolution` adds to R. */
+double rounding_covariance(const filterd_engine *engine, size_t k, size_t entry);
+
 /* --- block.c --- */
 
 /* Filters and commits the seated ticks. */
@@ -113,14 +125,23 @@ void commit_waiting(filterd_engine *engine);
 /* Completes every estimate so far. */
 void commit_flush(filterd_engine *engine);
 
+/* --- features.c --- */
+
+/* For seats that were all accepted, before their channels' last values and their laws move on. */
+void features_advance(filterd_engine *engine, size_t from, size_t to);
+
+/* The features of states, once the reference has committed. */
+void features_follow_states(filterd_engine *engine);
+
 /* --- outputs.c --- */
 
 /* The estimate's outputs, from the loaded variables and its mean, or with `spilled` the reference's
  * own. */
 void outputs_evaluate(filterd_engine *engine, filterd_estimate *out, bool spilled);
 
-/* After that, which alarms are on, given those that were. */
-uint64_t outputs_alarms(filterd_engine *engine, const filterd_estimate *out, bool spilled,
+/* After that, which alarms are on, given those that were. The stream notes how long each `when`
+ * has held, unless the estimate is a late tick's. */
+uint64_t outputs_alarms(filterd_engine *engine, filterd_stream *stream, const filterd_estimate *out,
                         uint64_t before);
 
 /* --- late.c --- */

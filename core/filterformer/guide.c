@@ -172,6 +172,11 @@ static void move_variables(ff_guide_work *work, double *kept, const learned_view
         view->block->load(view->block, SLOT_T, true, column);
         work->now[SLOT_T] = kept[SLOT_T] = column[view->seat];
     }
+    for (size_t slot = model->rounding_slot; slot < model->mean_slot; slot++) {
+        double column[FILTER_BLOCK];
+        view->block->load(view->block, slot, true, column);
+        work->now[slot] = column[view->seat];
+    }
     work->now[SLOT_CLOCK] = kept[SLOT_CLOCK] = (double)view->t / 1e9;
     work->before[SLOT_DT] = work->now[SLOT_DT] = view->dt;
     memcpy(work->now + SLOT_PATH, view->inputs, model->path.last * sizeof(double));

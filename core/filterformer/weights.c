@@ -146,13 +146,13 @@ static const char *signal_label(arena *pool, const filterd_model_info *info, con
                        : arena_printf(pool, "channel:%s", info->channel_names[s->index]);
 }
 
-static const char *context_label(arena *pool, const filterd_spec *spec, const ff_context *c)
+static const char *context_label(arena *pool, const filterd_model_info *info, const ff_context *c)
 {
+    const filterd_spec *spec = info->spec;
     if (c->kind == FF_FEATURE)
         return arena_printf(pool, "feature:%s", spec->features[c->index].name.text);
     if (c->kind == FF_OWN)
-        return arena_printf(pool, "param:%s",
-                            spec->params[spec->own_params.param[c->index]].name.text);
+        return arena_printf(pool, "param:%s", spec->params[info->own_param[c->index]].name.text);
     return c->kind == FF_AGE ? "age" : c->kind == FF_DAY_SINE ? "day_sine" : "day_cosine";
 }
 
@@ -168,12 +168,13 @@ static bool find_signal(arena *pool, const filterd_model_info *info, const char 
     return false;
 }
 
-static bool find_context(arena *pool, const filterd_spec *spec, const char *label, ff_context *c)
+static bool find_context(arena *pool, const filterd_model_info *info, const char *label,
+                         ff_context *c)
 {
-    const size_t counts[] = {spec->feature_count, spec->own_params.columns, 1, 1, 1};
+    const size_t counts[] = {info->features, info->own_count, 1, 1, 1};
     for (c->kind = FF_FEATURE; c->kind < COUNT_OF(counts); c->kind++)
         for (c->index = 0; c->index < counts[c->kind]; c->index++)
-            if (strcmp(label, context_label(pool, spec, c)) == 0)
+            if (strcmp(label, context_label(pool, info, c)) == 0)
                 return true;
     return false;
 }
@@ -213,7 +214,7 @@ static void export_encoder(const ff_encoder *e, const filterd_model_info *info, 
         row =
             mempcpy(row, (double[]){c->centre, c->spread, c->gain, (double)c->signal, c->relative},
                     CONTEXT_COLUMNS * sizeof *row);
-        labels = with_line(set->pool, labels, context_label(set->pool, info->spec, c));
+        labels = with_line(set->pool, labels, context_label(set->pool, info, c));
     }
     tensors_add_note(set, "contexts", labels);
 }
@@ -279,7 +280,7 @@ static bool import_signals(ff_encoder *e, const tensors *set, const filterd_mode
     return row != NULL;
 }
 
-static bool import_contexts(ff_encoder *e, const tensors *set, const filterd_spec *spec,
+static bool import_contexts(ff_encoder *e, const tensors *set, const filterd_model_info *info,
                             bool *foreign, filterd_error *error)
 {
     const double *row = tensors_require(set, "contexts", TENSOR_F64, 2,
@@ -293,7 +294,7 @@ static bool import_contexts(ff_encoder *e, const tensors *set, const filterd_spe
         *c = (ff_context){.centre = row[0], .spread = row[1], .gain = row[2]};
         c->signal = (size_t)row[3];
         c->relative = row[4] != 0;
-        *foreign |= !find_context(e->pool, spec, next_line(&labels), c);
+        *foreign |= !find_context(e->pool, info, next_line(&labels), c);
     }
     return row != NULL;
 }
@@ -305,7 +306,7 @@ static bool import_encoder(ff_encoder *e, const tensors *set, const filterd_mode
     const double *span = tensors_require(set, "span", TENSOR_F64, 0, NULL, error);
     const double *gap = span ? tensors_require(set, "gap", TENSOR_F64, 0, NULL, error) : NULL;
     if (!gap || !import_signals(e, set, info, foreign, error) ||
-        !import_contexts(e, set, info->spec, foreign, error))
+        !import_contexts(e, set, info, foreign, error))
         return false;
     e->span = *span;
     e->gap = *gap;

@@ -10,6 +10,8 @@ typedef struct {
     int64_t *t;     /* nanoseconds, in the recording's order */
     double *values; /* count x width, the model's fields first; NaN is missing */
     int *lines;     /* where each tick stands in its file */
+    /* Of a simulated one, or NULL: the values that it was drawn under, as for stream_set_own. */
+    const double *own;
 } filterd_series;
 
 /* Nanoseconds from its first tick to its newest. */

@@ -20,6 +20,9 @@ void learn_replay(filterd_engine *engine, const filterd_model *model, const filt
     filterd_stream *stream = filterd_stream_new(model, series->key);
     if (!stream)
         abort();
+    if (series->own)
+        stream_set_own(stream, series->own);
+    engine_hold_params(engine, series->own != NULL);
     relay r = {.listener = listener};
     engine_set_tap(engine, listener->tap ? relay_tap : NULL, &r);
     while (r.first < series->count) {

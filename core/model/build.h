@@ -26,6 +26,7 @@ typedef enum {
 bool names_check(const model_build *build);
 
 size_t names_find_field(const filterd_spec *spec, const char *name);
+size_t names_find_state(const filterd_spec *spec, const char *name);
 size_t names_find_channel(const filterd_model_info *info, const char *name);
 
 /* For messages: "a, b, c". */
@@ -35,8 +36,26 @@ const char *names_of_channels(const model_build *build);
 bool names_compile(const model_build *build, model_scope scope, filterd_text text, const char *what,
                    formula *out);
 
-/* Channels, features, inputs, outputs and alarms. */
+/* Channels, features, inputs and outputs. */
 bool observed_compile(const model_build *build);
+
+/* The field that a section names. */
+bool observed_find_field(const model_build *build, const char *section, filterd_text name,
+                         size_t *out);
+
+bool alarms_compile(const model_build *build);
+
+/* `range` and `resolution`, before the equations. */
+bool instrument_compile(const model_build *build);
+
+/* What rounding adds to the covariance of two channels' noises. */
+formula instrument_rounding(const model_build *build, size_t a, size_t b);
+
+/* Sets the model's own and adapted parameters, once path.own is. */
+void adapted_list(filterd_model *model);
+
+/* Last, once it is known what the equations read. */
+bool adapted_check(const model_build *build);
 
 /* The least value that a formula of parameters has for any stream, or NaN if one is not finite. */
 double observed_least(const model_build *build, const formula *f);

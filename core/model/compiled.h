@@ -10,8 +10,8 @@
 #include "core/model/terms.h"
 
 /* Formulas read one array of variables. After these come the path (inputs, channels, features and
- * own parameters, as a stream keeps them), the state's mean, a tick's fields, and the
- * Filterformer's mean. */
+ * own parameters, as a stream keeps them), with `resolution` the packed covariance of the
+ * channels' rounding, the state's mean, a tick's fields, and the Filterformer's mean. */
 enum {
     SLOT_T,
     SLOT_CLOCK,
@@ -30,10 +30,34 @@ typedef struct {
     size_t read_at;      /* per channel, an int64: the stream's age at its last reading, or -1 */
     size_t strikes;      /* per channel, with a gate: outliers in a row */
     size_t law, diffuse; /* the reference's, as a belief has them */
-    size_t filters;      /* each one's own state, in turn */
-    size_t last;         /* the latest estimate's values; all before it is what filtering needs */
+    size_t held_since;   /* per alarm, if one has `for`: see outputs.c */
+
+    /* With `adapt`. Its first three are per parameter. */
+    size_t starts;      /* the value before anything was learned */
+    size_t proven;      /* the latest value on which an accepted tick's score depended */
+    size_t slopes;      /* of the law */
+    size_t information; /* packed */
+    size_t lessons;     /* the ticks learned from */
+    size_t habits;      /* per channel */
+
+    size_t filters; /* each one's own state, in turn */
+    size_t last;    /* the latest estimate's values; all before it is what filtering needs */
     size_t size;
 } stream_layout;
+
+/* What a stream that adapts knows of a channel. It is stored. */
+typedef struct {
+    double last, run; /* the latest reading, and how many in a row were the same */
+    double usual;     /* the fading mean of such runs' repeats */
+    double wild;      /* the fading share of readings beyond the gate */
+} channel_habits;
+
+/* So many readings beyond the gate are no outliers. They say that the parameters are wrong, and
+ * must get through to correct them. */
+static inline bool habits_lift_gate(const channel_habits *habits)
+{
+    return habits->wild > 0.3;
+}
 
 /* Coefficients that are evaluated together, each distinct formula once. */
 typedef struct {
@@ -57,10 +81,24 @@ typedef enum {
 
 typedef struct {
     filterd_feature_kind kind;
-    size_t channel;
+    size_t source; /* its channel, or its state */
+    bool of_state;
     size_t line;   /* which of a stream's lag lines, for `lag` */
-    formula scale; /* in time units */
+    formula scale; /* in time units, or for innovations in readings */
 } model_feature;
+
+typedef struct {
+    formula when, until;
+    bool has_until;
+    int64_t delay; /* nanoseconds */
+} model_alarm;
+
+typedef struct {
+    const filterd_param *param;
+    size_t at;        /* in a stream's path */
+    bool logarithmic; /* it moves by factors */
+    double min, max;  /* finite */
+} model_adapted;
 
 struct filterd_model {
     filterd_model_info info;
@@ -72,13 +110,21 @@ struct filterd_model {
 
     path_layout path;
     stream_layout stream;
-    size_t mean_slot, field_slot, learned_slot, slots;
+    size_t rounding_slot, mean_slot, field_slot, learned_slot, slots;
     bool reads_learned;  /* outputs and alarms need a learned filter's estimate */
     double *first_path;  /* what a stream knows before any tick */
     bool *needed;        /* per input and channel: a stream waits for it */
     bool *held;          /* per field */
     bool plain_channels; /* each is its field, and none is held */
-    formula *channels, *outputs, *alarms;
+    formula *channels, *outputs;
+    formula *field_steps;  /* per field: its `resolution`, or 0 */
+    formula *rounding;     /* per channel: the part of its R that they make */
+    filterd_range *ranges; /* per field, or NULL if none has one */
+    model_alarm *alarms;
+    model_adapted *adapted;
+    bool follows_states;    /* a feature does */
+    bool timed_alarms;      /* one has `for` */
+    bool reads_innovations; /* a feature does, or `adapt` beside a gate */
     model_feature *features;
     size_t lags;
     size_t tick_limit; /* for `lag` and `late`; info.history may be more, for smoothing alone */

@@ -13,7 +13,8 @@
 typedef enum {
     ROLE_OTHER,
     ROLE_MEAN,
-    ROLE_SLOPE
+    ROLE_SLOPE,
+    ROLE_NOISE /* R, to which rounding adds */
 } block_role;
 
 /* Where a block goes among the coefficients. A vector has no stride. */
@@ -146,8 +147,10 @@ static bool place_entry(const model_build *build, const placement *at, filterd_t
                                 "%s: `%s` reads a state, which only %s may; write the whole "
                                 "product there",
                                 at->name, text.text, at[-1].name);
-        entry = affine_sum(model->pool, &entry, &slopes[row * x + col]);
-        slopes[row * x + col] = (formula){0};
+    }
+    if (at->role >= ROLE_SLOPE) {
+        entry = affine_sum(model->pool, &entry, &slopes[row * at->cols + col]);
+        slopes[row * at->cols + col] = (formula){0};
     }
     if (!formula_reads(&entry, model->mean_slot, x))
         return set_coefficient(build, at, text, coefficient, &entry);
@@ -163,17 +166,20 @@ static size_t entries_of(const filterd_block *block)
                                                  : block->rows;
 }
 
-/* `slopes` is rows x states. A mean fills it, and the next block adds it to its own entries. */
+/* `slopes` is rows x states. A mean fills it, and the next block adds it to its own entries. For R
+ * it holds the rounding instead. */
 static bool place(const model_build *build, const placement *at, formula *slopes)
 {
     if (at->block->form != FILTERD_BLOCK_ABSENT && !has_shape(at))
         return fail_shape(build, at);
     bool diagonal = at->block->form == FILTERD_BLOCK_DIAGONAL;
+    for (size_t i = 0; at->role == ROLE_NOISE && i < at->rows * at->cols; i++)
+        slopes[i] = instrument_rounding(build, i / at->cols, i % at->cols);
     for (size_t i = 0; at->cols && i < entries_of(at->block); i++)
         if (!place_entry(build, at, at->block->entries[i], diagonal ? i : i / at->cols,
                          diagonal ? i : i % at->cols, slopes))
             return false;
-    for (size_t i = 0; at->role == ROLE_SLOPE && i < at->rows * at->cols; i++) {
+    for (size_t i = 0; at->role >= ROLE_SLOPE && i < at->rows * at->cols; i++) {
         if (slopes[i].code || slopes[i].value != 0)
             set_coefficient(build, at, (filterd_text){0},
                             at->offset + i / at->cols * at->stride + i % at->cols, &slopes[i]);
@@ -232,7 +238,7 @@ static bool place_all(const model_build *build, size_t first, size_t second)
         {&spec->samples.H, "samples.H", STAGE_READ, m, x, sys->H, n, "channels x states",
          ROLE_SLOPE},
         {&spec->samples.R, "samples.R", STAGE_READ, m, m, sys->R, m, "channels x channels",
-         ROLE_OTHER},
+         ROLE_NOISE},
         {&spec->prior.mean, "prior.mean", STAGE_PRIOR, x, 1, sys->prior_mean, 0, per_state,
          ROLE_OTHER},
         {&spec->prior.cov, "prior.cov", STAGE_PRIOR, x, x, sys->prior_cov, x, "states x states",
@@ -242,13 +248,14 @@ static bool place_all(const model_build *build, size_t first, size_t second)
     for (const placement *at = blocks; at < blocks + COUNT_OF(blocks); at++) {
         entries += entries_of(at->block);
         room[at->stage] += entries_of(at->block) * (at->role == ROLE_MEAN ? 1 + x : 1);
+        room[at->stage] += at->role == ROLE_NOISE ? m * m : 0;
     }
     model->terms.items = arena_alloc(model->pool, entries, sizeof(model_term));
     for (size_t k = 0; k < STAGES; k++) {
         model->stages[k].formulas = arena_alloc(model->pool, room[k], sizeof(formula));
         model->stages[k].entries = arena_alloc(model->pool, room[k], sizeof(struct model_entry));
     }
-    formula *slopes = memory_new((x > m ? x : m) * x, sizeof *slopes);
+    formula *slopes = memory_new(x > m ? x * x : m * m, sizeof *slopes);
     bool placed = true;
     for (size_t i = 0; placed && i < COUNT_OF(blocks); i++)
         placed = place(build, &blocks[i], slopes);

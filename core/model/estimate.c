@@ -16,7 +16,7 @@ const char *filterd_status_code(filterd_status status)
 const char *filterd_flag_name(unsigned bit)
 {
     static const char *const names[FILTERD_FLAG_COUNT] = {
-        "waiting", "diffuse", "same_time", "reset", "outlier",    "shift",       "late",
-        "gap",     "thinned", "warming",   "stale", "unfamiliar", "past_horizon"};
+        "waiting", "diffuse", "same_time", "reset", "outlier",    "shift",        "late",
+        "gap",     "thinned", "warming",   "stale", "unfamiliar", "past_horizon", "out_of_range"};
     return names[bit];
 }

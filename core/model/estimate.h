@@ -36,7 +36,8 @@ enum {
     FILTERD_FLAG_STALE = 1 << 10,
     FILTERD_FLAG_UNFAMILIAR = 1 << 11,
     FILTERD_FLAG_PAST_HORIZON = 1 << 12,
-    FILTERD_FLAG_COUNT = 13
+    FILTERD_FLAG_OUT_OF_RANGE = 1 << 13,
+    FILTERD_FLAG_COUNT = 14
 };
 
 /* The names that users see. */

@@ -45,7 +45,10 @@ gate_verdict filter_gate(filter_block *block, size_t k, size_t channel, double z
     double sigmas = model->info.spec->gate.sigmas;
     double before = block->starts ? 0 : block->data[k][model->stream.strikes + channel];
     *strikes = isnan(block->y[k][channel]) ? before : 0;
-    if (!(z2 > sigmas * sigmas))
+    if (block->ungated || !(z2 > sigmas * sigmas))
+        return GATE_PASS;
+    const channel_habits *habits = (const channel_habits *)(block->data[k] + model->stream.habits);
+    if (model->info.adapted && habits_lift_gate(habits + channel))
         return GATE_PASS;
     if (before >= model->info.spec->gate.recover) {
         block->out[k].flags |= FILTERD_FLAG_SHIFT;

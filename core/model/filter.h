@@ -28,6 +28,9 @@ typedef struct filter_block {
     double *data[FILTER_BLOCK];   /* the stream's, as model->stream lays it out */
     double *values[FILTER_BLOCK]; /* the estimate's, which begin with the channels as they came */
     double *y[FILTER_BLOCK];      /* per channel: the readings that count, or NaN */
+    /* NULL, or seats x channels for `update` to fill: each reading's innovation over its own
+     * predicted deviation, before the gate. NaN where it is missing or cannot be predicted. */
+    double *z;
     filterd_estimate *out;
     const filterd_model *model;
     size_t count;
@@ -36,6 +39,7 @@ typedef struct filter_block {
     seat_set restarts; /* of those, the ones to run again from the prior */
     seat_set deferred; /* and the ones to run again as `careful` */
     bool complete;     /* each channel is a field, and every reading is there and counts */
+    bool ungated;      /* the model's gate does not apply */
     bool quiet;        /* a replay wants only the states, so learned filters may skip estimates */
 
     /* The rest is set only in a block of one. */

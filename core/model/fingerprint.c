@@ -43,9 +43,11 @@ uint64_t fingerprint_of(const filterd_model *model)
         hash = add_formula(hash, &model->channels[j]);
     for (size_t i = 0; i < info->features; i++) {
         const model_feature *feature = &model->features[i];
-        hash = add_number(add_number(hash, feature->kind), (double)feature->channel);
+        hash = add_number(add_number(hash, feature->kind), (double)feature->source);
         hash = add_formula(hash, &feature->scale);
     }
+    for (size_t i = 0; info->spec->resolution.count && i < info->fields; i++)
+        hash = add_formula(hash, &model->field_steps[i]);
     for (size_t i = 0; i < sys->size; i++)
         hash = add_number(hash, sys->value[i]);
     for (const model_stage *stage = model->stages; stage < model->stages + STAGES; stage++)

@@ -13,7 +13,7 @@ typedef struct {
     const double *last;   /* per channel: the latest value; NaN until there is one */
     const double *inputs; /* per field: likewise */
     const double *features; /* per feature */
-    const double *own;      /* per column of the spec's own_params: this stream's value */
+    const double *own;      /* per info->own_param: this stream's value */
     /* The reference's law after this tick, as its part of an estimate: mean, cov, innovation, nis
      * and loglik. NULL if the model has no reference. */
     const double *reference;

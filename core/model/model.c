@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "core/linalg/packed.h"
 #include "core/model/build.h"
 
 /* Ticks kept where `late` or `lag` needs some and the model does not say. */
@@ -35,8 +36,11 @@ static void describe(filterd_model *model, const filterd_model_options *options)
     model->path.last = info->fields;
     model->path.features = model->path.last + info->channels;
     model->path.own = model->path.features + info->features;
-    model->path.size = model->path.own + spec->own_params.columns;
-    model->mean_slot = SLOT_PATH + model->path.size;
+    adapted_list(model);
+    model->path.size = model->path.own + info->own_count;
+    model->rounding_slot = SLOT_PATH + model->path.size;
+    model->mean_slot =
+        model->rounding_slot + (spec->resolution.count ? packed_size(info->channels) : 0);
     model->field_slot = model->mean_slot + info->states;
     model->learned_slot = model->field_slot + info->fields;
     model->slots = model->learned_slot + info->states;
@@ -106,6 +110,14 @@ static void lay_out_stream(filterd_model *model)
     at->strikes = take(&at->size, model->info.spec->gate.line ? m : 0);
     at->law = take(&at->size, system_law_size(n));
     at->diffuse = take(&at->size, model->diffuse_prior ? n * n : 0);
+    at->held_since = take(&at->size, model->timed_alarms ? model->info.alarms : 0);
+    size_t p = model->info.adapted;
+    at->starts = take(&at->size, p);
+    at->proven = take(&at->size, p);
+    at->slopes = take(&at->size, p * system_law_size(n));
+    at->information = take(&at->size, packed_size(p));
+    at->lessons = take(&at->size, p > 0);
+    at->habits = take(&at->size, p ? m * sizeof(channel_habits) / sizeof(double) : 0);
     at->filters = at->size;
     for (filter **each = model->filters; each < model->filters + FILTERD_ENGINES; each++)
         if (*each)
@@ -171,13 +183,15 @@ filterd_model *model_compile(const filterd_spec *spec, const filterd_model_optio
     describe(model, options);
 
     model_build build = {model, spec, error};
-    bool compiled = names_check(&build) && observed_compile(&build) && equations_compile(&build) &&
+    bool compiled = names_check(&build) && observed_compile(&build) && alarms_compile(&build) &&
+                    instrument_compile(&build) && equations_compile(&build) &&
                     terms_compile(&build) && choose_history(&build, options->history);
-    if (!compiled) {
+    if (compiled)
+        note_what_is_read(model);
+    if (!compiled || !adapted_check(&build)) {
         filterd_model_release(model);
         return NULL;
     }
-    note_what_is_read(model);
     lay_out(model);
     model->info.system_hash = fingerprint_of(model);
     return model;

@@ -45,6 +45,12 @@ typedef struct {
     const bool *observes_field; /* per field: a channel is computed from it */
 
     const char *warning; /* about weights that are stale or left out; or NULL */
+
+    /* A stream's own parameters, as indices of the spec's: the columns of its own_params, and then
+     * the others that adapt. */
+    size_t own_count;
+    const size_t *own_param;
+    size_t adapted; /* how many of them adapt */
 } filterd_model_info;
 
 /* Retains the spec; options may be NULL. On failure NULL, and the error has a line but no file. */

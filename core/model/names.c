@@ -78,8 +78,16 @@ size_t names_find_channel(const filterd_model_info *info, const char *name)
     return find(info->spec, NAME_CHANNEL, name);
 }
 
-static bool is_readable(model_scope scope, name_kind kind, size_t i)
+size_t names_find_state(const filterd_spec *spec, const char *name)
 {
+    return find(spec, NAME_STATE, name);
+}
+
+static bool is_readable(const name_context *context, name_kind kind, size_t i)
+{
+    const model_scope scope = context->scope;
+    if (kind == NAME_FEATURE && scope > SCOPE_SCALE && context->build->model->features[i].of_state)
+        return scope >= SCOPE_OUTPUT;
     if (kind == NAME_PARAM || (kind == NAME_BUILTIN && i == BUILTIN_PI))
         return true;
     if (scope == SCOPE_OBSERVE || scope == SCOPE_SCALE)
@@ -132,7 +140,7 @@ static const char *list_readable(const name_context *context)
             const char *name = name_at(spec, kind, i).text;
             bool hidden = kind == NAME_FIELD && context->scope != SCOPE_OBSERVE &&
                           find(spec, NAME_CHANNEL, name) != NAMES_NONE;
-            if (!hidden && is_readable(context->scope, kind, i))
+            if (!hidden && is_readable(context, kind, i))
                 list = append(context->build->model->pool, list, name);
         }
     return list;
@@ -141,7 +149,6 @@ static const char *list_readable(const name_context *context)
 static formula_term term_of(const name_context *context, name_kind kind, size_t i)
 {
     const filterd_model *model = context->build->model;
-    const filterd_param_table *own = &context->build->spec->own_params;
     switch (kind) {
     case NAME_CHANNEL:
         return (formula_term){SLOT_PATH + model->path.last + i, 0};
@@ -153,8 +160,8 @@ static formula_term term_of(const name_context *context, name_kind kind, size_t 
     case NAME_STATE:
         return (formula_term){model->mean_slot + i, 0};
     case NAME_PARAM:
-        for (size_t column = 0; column < own->columns; column++)
-            if (own->param[column] == i)
+        for (size_t column = 0; column < model->info.own_count; column++)
+            if (model->info.own_param[column] == i)
                 return (formula_term){SLOT_PATH + model->path.own + column, 0};
         return (formula_term){FORMULA_NO_SLOT, model->info.params[i]};
     default:
@@ -198,7 +205,7 @@ static bool look_up(const void *opaque, const char *name, formula_term *out, fil
     name_kind known = NAME_KINDS;
     for (size_t k = 0; k < COUNT_OF(order); k++) {
         size_t i = find(context->build->spec, order[k], name);
-        if (i != NAMES_NONE && is_readable(context->scope, order[k], i)) {
+        if (i != NAMES_NONE && is_readable(context, order[k], i)) {
             *out = term_of(context, order[k], i);
             return true;
         }

@@ -1,4 +1,4 @@
-/* Compiles what a model makes of its ticks: channels, inputs, features, outputs and alarms. */
+/* Compiles what a model makes of its ticks: channels, inputs, features and outputs. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -7,6 +7,7 @@
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/model/build.h"
+#include "core/path/feature.h"
 
 static bool compile_pairs(const model_build *build, const filterd_pairs *pairs, const char *section,
                           size_t limit, model_scope scope, formula **out)
@@ -53,8 +54,8 @@ static bool compile_channels(const model_build *build)
     return true;
 }
 
-static bool find_field(const model_build *build, const char *section, filterd_text name,
-                       size_t *out)
+bool observed_find_field(const model_build *build, const char *section, filterd_text name,
+                         size_t *out)
 {
     *out = names_find_field(build->spec, name.text);
     return *out != NAMES_NONE ||
@@ -70,19 +71,19 @@ static bool compile_inputs(const model_build *build)
     model->first_path = arena_alloc(model->pool, model->path.size, sizeof(double));
     for (size_t i = 0; i < model->path.own; i++)
         model->first_path[i] = NAN;
-    for (size_t i = 0; i < spec->own_params.columns; i++)
-        model->first_path[model->path.own + i] = model->info.params[spec->own_params.param[i]];
+    for (size_t i = 0; i < model->info.own_count; i++)
+        model->first_path[model->path.own + i] = model->info.params[model->info.own_param[i]];
 
     size_t field;
     for (size_t i = 0; i < spec->hold.count; i++) {
-        if (!find_field(build, "hold", spec->hold.items[i], &field))
+        if (!observed_find_field(build, "hold", spec->hold.items[i], &field))
             return false;
         model->held[field] = true;
     }
     for (size_t i = 0; i < spec->defaults.count; i++) {
         const filterd_pair *pair = &spec->defaults.items[i];
         formula value;
-        if (!find_field(build, "defaults", pair->name, &field) ||
+        if (!observed_find_field(build, "defaults", pair->name, &field) ||
             !names_compile(build, SCOPE_SCALE, pair->value, "defaults", &value))
             return false;
         if (value.code || !isfinite(value.value))
@@ -94,22 +95,61 @@ static bool compile_inputs(const model_build *build)
     return true;
 }
 
+static double lesser(double least, double value)
+{
+    return isfinite(value) && !isnan(least) ? fmin(least, value) : NAN;
+}
+
+/* With each adapted parameter at either of its bounds, too. */
+static double least_of_stream(const filterd_model *model, const formula *f, double *variables)
+{
+    double least = lesser(INFINITY, formula_value(f, variables));
+    for (const model_adapted *each = model->adapted; each < model->adapted + model->info.adapted;
+         each++) {
+        double *variable = variables + SLOT_PATH + each->at, value = *variable;
+        *variable = each->min;
+        least = lesser(least, formula_value(f, variables));
+        *variable = each->max;
+        least = lesser(least, formula_value(f, variables));
+        *variable = value;
+    }
+    return least;
+}
+
 double observed_least(const model_build *build, const formula *f)
 {
     const filterd_model *model = build->model;
     const filterd_param_table *own = &build->spec->own_params;
     double *variables = memory_new(model->slots, sizeof *variables), least = INFINITY;
     for (size_t row = 0; !isnan(least) && row <= (f->code ? own->rows : 0); row++) {
-        for (size_t i = 0; i < own->columns; i++) {
-            double value = row ? own->values[(row - 1) * own->columns + i] : NAN;
+        for (size_t i = 0; i < model->info.own_count; i++) {
+            double value =
+                row && i < own->columns ? own->values[(row - 1) * own->columns + i] : NAN;
             variables[SLOT_PATH + model->path.own + i] =
                 isnan(value) ? model->first_path[model->path.own + i] : value;
         }
-        double value = formula_value(f, variables);
-        least = isfinite(value) ? fmin(least, value) : NAN;
+        least = lesser(least, least_of_stream(model, f, variables));
     }
     free(variables);
     return least;
+}
+
+static bool compile_ticks(const model_build *build, const filterd_feature *feature, formula *out)
+{
+    const char *what = arena_printf(build->model->pool, "features.%s", feature->name.text);
+    build->model->reads_innovations = true;
+    *out = (formula){.value = 1};
+    if (!build->spec->samples.line && !build->spec->path.line)
+        return filterd_fail(build->error, feature->name.line,
+                            "%s: innovations are the reference filter's, which needs `samples` or "
+                            "`path`",
+                            what);
+    if (feature->scale.text && !names_compile(build, SCOPE_SCALE, feature->scale, what, out))
+        return filterd_fail(build->error, feature->scale.line,
+                            "%s. `ticks` is a number of readings", build->error->message);
+    return observed_least(build, out) >= 1 ||
+           filterd_fail(build->error, feature->scale.line, "%s: `ticks: %s` must be at least 1",
+                        what, feature->scale.text);
 }
 
 static bool compile_scale(const model_build *build, const filterd_feature *feature, formula *out)
@@ -132,25 +172,47 @@ static bool compile_scale(const model_build *build, const filterd_feature *featu
                         what, key, text, out->code ? " for every stream" : "");
 }
 
+/* A channel hides the state of its name. */
+static bool find_source(const model_build *build, const filterd_feature *given, model_feature *out)
+{
+    bool may_be_state = (build->spec->samples.line || build->spec->path.line) &&
+                        given->kind != FILTERD_FEATURE_LAG && !feature_of_innovations(given->kind);
+    out->source = names_find_channel(&build->model->info, given->channel.text);
+    out->of_state = out->source == NAMES_NONE && may_be_state;
+    if (out->of_state)
+        out->source = names_find_state(build->spec, given->channel.text);
+    return out->source != NAMES_NONE ||
+           filterd_fail(build->error, given->channel.line,
+                        "features.%s: `%s` is not a channel%s; the channels are %s",
+                        given->name.text, given->channel.text, may_be_state ? " or state" : "",
+                        names_of_channels(build));
+}
+
+static bool compile_feature(const model_build *build, const filterd_feature *given,
+                            model_feature *feature)
+{
+    filterd_model *model = build->model;
+    feature->kind = given->kind;
+    if (!find_source(build, given, feature))
+        return false;
+    if (feature_of_innovations(given->kind))
+        return compile_ticks(build, given, &feature->scale);
+    if (feature->of_state)
+        model->follows_states = true;
+    else
+        model->needed[model->path.last + feature->source] = true;
+    if (given->kind == FILTERD_FEATURE_LAG)
+        feature->line = model->lags++;
+    return given->kind > FILTERD_FEATURE_LAG || compile_scale(build, given, &feature->scale);
+}
+
 static bool compile_features(const model_build *build)
 {
     filterd_model *model = build->model;
     model->features = arena_alloc(model->pool, model->info.features, sizeof *model->features);
-    for (size_t i = 0; i < model->info.features; i++) {
-        const filterd_feature *given = &build->spec->features[i];
-        model_feature *feature = &model->features[i];
-        feature->kind = given->kind;
-        feature->channel = names_find_channel(&model->info, given->channel.text);
-        if (feature->channel == NAMES_NONE)
-            return filterd_fail(build->error, given->channel.line,
-                                "features.%s: `%s` is not a channel; the channels are %s",
-                                given->name.text, given->channel.text, names_of_channels(build));
-        model->needed[model->path.last + feature->channel] = true;
-        if (given->kind == FILTERD_FEATURE_LAG)
-            feature->line = model->lags++;
-        if (given->kind <= FILTERD_FEATURE_LAG && !compile_scale(build, given, &feature->scale))
+    for (size_t i = 0; i < model->info.features; i++)
+        if (!compile_feature(build, &build->spec->features[i], &model->features[i]))
             return false;
-    }
     return true;
 }
 
@@ -159,7 +221,5 @@ bool observed_compile(const model_build *build)
     filterd_model *model = build->model;
     return compile_channels(build) && compile_inputs(build) && compile_features(build) &&
            compile_pairs(build, &build->spec->outputs, "outputs", FILTERD_MAX_OUTPUTS, SCOPE_OUTPUT,
-                         &model->outputs) &&
-           compile_pairs(build, &build->spec->alarms, "alarms", FILTERD_MAX_ALARMS, SCOPE_ALARM,
-                         &model->alarms);
+                         &model->outputs);
 }

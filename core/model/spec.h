@@ -12,6 +12,7 @@
 #define FILTERD_MAX_CHANNELS 64
 #define FILTERD_MAX_FIELDS 256
 #define FILTERD_MAX_PARAMS 1024
+#define FILTERD_MAX_ADAPTED 64
 #define FILTERD_MAX_FEATURES 256
 #define FILTERD_MAX_OUTPUTS 256
 #define FILTERD_MAX_ALARMS 64
@@ -60,6 +61,8 @@ typedef struct {
     filterd_text name;
     double value, min, max; /* the bounds are infinite where left out */
     bool fit;
+    uint32_t
+        adapt; /* the ticks that each stream remembers as it learns the value; 0: it does not */
 } filterd_param;
 
 typedef enum {
@@ -69,14 +72,27 @@ typedef enum {
     FILTERD_FEATURE_MAX,
     FILTERD_FEATURE_MIN,
     FILTERD_FEATURE_INTEGRAL,
+    FILTERD_FEATURE_INNOVATION,
+    FILTERD_FEATURE_NIS,
 } filterd_feature_kind;
 
 typedef struct {
     filterd_text name;
     filterd_feature_kind kind;
     filterd_text channel;
-    filterd_text scale; /* `tau` or `by`: a duration, or a formula of parameters */
+    filterd_text scale; /* `tau`, `by` or `ticks`: a duration, or a formula of parameters */
 } filterd_feature;
+
+typedef struct {
+    filterd_text field;
+    double low, high;
+} filterd_range;
+
+/* What an alarm has beside its `when`. */
+typedef struct {
+    filterd_text until;
+    int64_t delay; /* `for`, in nanoseconds */
+} filterd_alarm_rule;
 
 typedef enum {
     FILTERD_PRIOR_ABSENT,
@@ -153,6 +169,11 @@ typedef struct {
     filterd_pairs filterformer, variational;
 
     struct arena *pool; /* owns all that the spec points to */
+
+    filterd_pairs resolution;
+    size_t range_count;
+    filterd_range *ranges;
+    filterd_alarm_rule *alarm_rules; /* one for each of `alarms`, or NULL */
 } filterd_spec;
 
 /* An empty spec with the defaults of time_unit and history, and one reference. */

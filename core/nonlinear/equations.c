@@ -105,4 +105,6 @@ void equations_bind(equations *eq, const double *coefficients, const double *mov
     }
     tails_set(&eq->move_tails, formula_value(&eq->model->terms.move_tails, reading));
     tails_set(&eq->read_tails, formula_value(&eq->model->terms.read_tails, reading));
+    for (size_t j = 0; eq->read_tails.count > 1 && !eq->correlated && j < eq->sys->channels; j++)
+        eq->rounding[j] = formula_value(&eq->model->rounding[j], reading);
 }

@@ -44,7 +44,9 @@ typedef struct {
     bool constant_motion;       /* of the coefficients c, F and G */
     bool correlated;            /* R is not diagonal */
     const double *coefficients; /* of this tick, with 0 for each term */
-    double *points;             /* states x capacity: where terms are evaluated */
+    /* Per channel: the part of a diagonal R that is `resolution`'s, and so has no tails. */
+    double rounding[FILTERD_MAX_CHANNELS];
+    double *points; /* states x capacity: where terms are evaluated */
     size_t capacity;
 } equations;
 

@@ -144,6 +144,7 @@ static void linearise(gaussian_sum_work *w, double *coefficients)
                     ? 0
                     : w->coefficients[sys->R + j * m + i][0] * eq->read_tails.variance +
                           w->curve[packed_either(i, j)][0];
+        coefficients[sys->R + j * m + j] -= eq->rounding[j] * (eq->read_tails.variance - 1);
     }
 }
 

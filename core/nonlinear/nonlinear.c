@@ -172,11 +172,14 @@ static bool step_gaussians(nonlinear_work *work, filter_block *block, size_t k,
 {
     gaussian_sum *gs = work->gs;
     double surprise[FILTERD_MAX_CHANNELS];
-    score->surprise = work->model->info.spec->gate.line ? surprise : NULL;
+    bool gates = work->model->info.spec->gate.line && !block->ungated;
+    score->surprise = gates || block->z ? surprise : NULL;
     bool stepped = gaussian_sum_step(gs, tick, score), blames_law = false;
     bool overflows = false;
     for (size_t j = 0; j < work->model->info.channels; j++) {
         double v = score->innovation[j];
+        if (block->z && stepped)
+            block->z[k * work->model->info.channels + j] = copysign(sqrt(surprise[j]), v);
         overflows |= isinf(v * v) || isinf(score->nis);
         blames_law |= fabs(tick->y[j] - v) > fabs(tick->y[j]) && isinf(v * v);
     }
@@ -184,7 +187,7 @@ static bool step_gaussians(nonlinear_work *work, filter_block *block, size_t k,
         filter_refuse(block, k,
                       "a reading lies so far from its prediction that its score overflows",
                       blames_law);
-    } else if (!stepped || (score->surprise && !apply_gate(work, block, k, tick, score))) {
+    } else if (!stepped || (gates && !apply_gate(work, block, k, tick, score))) {
         refuse(work, block, k);
     }
     score->surprise = NULL;
@@ -220,8 +223,11 @@ static void update(void *scratch, filter_block *block)
         const seat *at = &work->seats[k];
         gaussian_sum_tick tick = begin_tick(work, block, k);
         gaussian_sum_score score = {.innovation = at->result + n + n * n, .nis = NAN};
-        for (size_t j = 0; j < m; j++)
+        for (size_t j = 0; j < m; j++) {
             score.innovation[j] = NAN;
+            if (block->z)
+                block->z[k * m + j] = NAN;
+        }
         if (work->cloud)
             work->cloud->drawn = 0;
         /* Particles cannot be diffuse, so they begin once the Gaussians no longer are. */

@@ -313,7 +313,8 @@ const char *sampler_read(sampler *s, rng *random, double *y)
     if (!factor_reading_noise(s, 0, NULL))
         return "samples.R is not a covariance here";
     for (size_t j = 0; random && j < m; j++) {
-        double draw = sqrt(s->factor[packed_at(j, j)] * tails_draw_scale(&eq->read_tails, random));
+        double heavy = s->factor[packed_at(j, j)] - eq->rounding[j];
+        double draw = sqrt(heavy * tails_draw_scale(&eq->read_tails, random) + eq->rounding[j]);
         draw *= rng_normal(random);
         for (size_t i = 0; i <= j; i++)
             y[i] += draw * (i == j ? 1 : s->factor[packed_at(i, j)]);
@@ -334,6 +335,17 @@ static double log_constant(const tails *t)
     return t->count > 1 ? lgamma_r((t->freedom + 1) / 2, &sign) - lgamma_r(t->freedom / 2, &sign) -
                               log(M_PI * t->freedom) / 2
                         : -log(2 * M_PI) / 2;
+}
+
+/* A t and a normal noise have no sum in closed form, so the t is taken as its mixture. */
+static double log_density_rounded(const tails *t, double v, double heavy, double rounding)
+{
+    double sum = 0, widest = t->scale[t->count - 1] * heavy + rounding;
+    for (size_t k = 0; k < t->count; k++) {
+        double variance = t->scale[k] * heavy + rounding;
+        sum += t->weight[k] * exp(v * v / 2 * (1 / widest - 1 / variance)) / sqrt(variance);
+    }
+    return log(sum / sqrt(2 * M_PI)) - v * v / 2 / widest;
 }
 
 static void weigh_correlated(sampler *s, size_t count, const double *y, double *log_weights)
@@ -382,6 +394,11 @@ void sampler_weigh(sampler *s, size_t count, const double *y, double *log_weight
         evaluate_channel(s, j, count, s->draws);
         for (size_t k = 0; k < count; k++) {
             double v = equations_wrap(y[j] - s->draws[k], eq->model->info.channel_periods[j]);
+            if (eq->rounding[j] > 0) {
+                double heavy = (varying ? varying[k] : fixed) - eq->rounding[j];
+                log_weights[k] += log_density_rounded(&eq->read_tails, v, heavy, eq->rounding[j]);
+                continue;
+            }
             log_weights[k] +=
                 constant + log_kernel(&eq->read_tails, v * v / (varying ? varying[k] : fixed));
             if (varying)

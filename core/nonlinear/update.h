@@ -59,6 +59,10 @@ LANE_INLINE reading update_reading(gaussian_sum_work *w, size_t n, const lane *g
                    : y[j] - eq->coefficients[sys->h0 + j];
     r.normal = w->curve[packed_at(j, j)];
     r.heavy = w->coefficients[sys->R + j * sys->channels + j];
+    if (eq->rounding[j] > 0) {
+        r.normal += eq->rounding[j];
+        r.heavy -= eq->rounding[j];
+    }
     if (eq->correlated && mode == READ_UPDATE)
         update_decorrelate(w, n, mean, y, j, &r);
     if (lane_any(r.heavy < 0))

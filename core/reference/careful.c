@@ -174,6 +174,8 @@ static size_t innovate(careful_tick *tick, double *innovation)
     if (tick->judged || wide_bits_for(work->law.loss, bits) != bits)
         return furthest;
     tick->judged = true;
+    for (size_t j = 0; tick->block->z && j < m; j++)
+        tick->block->z[j] = copysign(sqrt(z2[j]), innovation[j]);
     for (size_t j = 0; work->model->info.spec->gate.line && j < m; j++) {
         tick->verdicts[j] = filter_gate(tick->block, 0, j, z2[j], work->strikes + j);
         tick->gated |= tick->verdicts[j] != GATE_PASS;

@@ -136,13 +136,17 @@ LANE_INLINE void innovate_sized(size_t n, reference_lanes *lanes)
             GROUP(result)
         [v] = *readings(lanes, g, j) - GROUP(coefficients)[h0] -
               ud_dot(n, GROUP(coefficients) + h, GROUP(law));
-        for (size_t g = 0; lanes->gate > 0 && g < lanes->groups; g++) {
+        for (size_t g = 0; (lanes->gate > 0 || lanes->z2) && g < lanes->groups; g++) {
             const lane *ud = GROUP(law) + n;
             lane spread = GROUP(coefficients)[sys->R + j * m + j];
             ud_project(n, ud, GROUP(coefficients) + h, f);
             for (size_t k = 0; k < n; k++)
                 spread += ud[packed_at(k, k)] * f[k] * f[k];
-            mark_unusual(lanes, g, GROUP(result)[v] * GROUP(result)[v] > lanes->gate * spread);
+            lane square = GROUP(result)[v] * GROUP(result)[v];
+            if (lanes->gate > 0)
+                mark_unusual(lanes, g, square > lanes->gate * spread);
+            if (lanes->z2)
+                ((lane *)(lanes->z2 + j * FILTER_BLOCK))[g] = square / spread;
         }
     }
 }

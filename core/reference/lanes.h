@@ -31,6 +31,7 @@ struct reference_lanes {
     size_t from_at;
     const double *dt;
     double gate; /* the square of its sigmas, or 0 */
+    double *z2;  /* NULL, or as y: each squared innovation over its own predicted variance */
 
     /* Streams whose results must not be used: the gate would act, a reading contradicts what is
      * known, Q or R is no covariance, or doubles overflowed or lost too many bits. */

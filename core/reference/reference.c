@@ -36,8 +36,8 @@ static void *work_new(const filter *self, const filterd_model *model)
     };
     memcpy(work->coefficients, sys->value, sys->size * sizeof(double));
     work->lanes->from_at = model->stream.law;
-    if (model->info.spec->gate.line)
-        work->lanes->gate = model->info.spec->gate.sigmas * model->info.spec->gate.sigmas;
+    if (model->reads_innovations)
+        work->lanes->z2 = arena_alloc(pool, m * FILTER_BLOCK, sizeof(double));
     return work;
 }
 
@@ -79,9 +79,21 @@ static void filter_in_lanes(reference_work *work, filter_block *block)
         block->dt[k] = block->dt[k - 1];
     }
     lanes->groups = k >> __builtin_ctzll(lanes->width);
+    double sigmas = block->ungated ? 0 : work->model->info.spec->gate.sigmas;
+    lanes->gate = sigmas * sigmas;
     lanes->from = block->data;
     lanes->dt = block->dt;
     lanes->kernel->filter(lanes);
+}
+
+static void report_z(const reference_lanes *lanes, filter_block *block)
+{
+    size_t m = lanes->sys->channels;
+    const double *innovations = lanes->result + lanes_innovation_at(lanes->sys) * lanes->width;
+    for (size_t k = 0; k < block->count; k++)
+        for (size_t j = 0; j < m; j++)
+            block->z[k * m + j] = copysign(sqrt(lanes->z2[j * FILTER_BLOCK + k]),
+                                           innovations[j * lanes->width + lanes->place[k]]);
 }
 
 /* A reading that the gate drops leaves the very bits that a missing one would. */
@@ -100,6 +112,8 @@ static void update(void *scratch, filter_block *block)
     reference_work *work = scratch;
     if (!block->careful) {
         filter_in_lanes(work, block);
+        if (block->z)
+            report_z(work->lanes, block);
         for (size_t k = 0; work->lanes->unusual && k < block->count; k++)
             if (work->lanes->unusual >> k & 1)
                 filter_defer(block, k);

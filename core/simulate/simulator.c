@@ -80,10 +80,16 @@ simulator *simulator_new(const filterd_model *model, const char *key, uint64_t s
         .y = arena_alloc(pool, m, sizeof(double)),
     };
     sim->engine->mode = RUN_REPLAY_QUIET;
+    engine_hold_params(sim->engine, true);
     if (sim->stream ? assign_fields(sim, error) : filterd_fail(error, 0, "out of memory"))
         return sim;
     simulator_free(sim);
     return NULL;
+}
+
+void simulator_set_own(simulator *sim, const double *own)
+{
+    stream_set_own(sim->stream, own);
 }
 
 void simulator_free(simulator *sim)
@@ -149,11 +155,13 @@ bool simulator_next(simulator *sim, int64_t t, const double *given, double *valu
     if (!solve_fields(sim, error))
         return false;
 
-    /* Only its gate lets a filter change what later coefficients read, so otherwise none is run. */
+    /* Only by its gate or its innovations can a filter change what later coefficients read, so
+     * otherwise none is run. */
+    bool matters = info->spec->gate.line || sim->model->reads_innovations;
     void *work[FILTERD_ENGINES];
     memcpy(work, engine->work, sizeof work);
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        engine->work[kind] = kind == FILTERD_REFERENCE && info->spec->gate.line ? work[kind] : NULL;
+        engine->work[kind] = kind == FILTERD_REFERENCE && matters ? work[kind] : NULL;
     block_run_alone(engine, &tick, result);
     memcpy(engine->work, work, sizeof work);
     if (result->status != FILTERD_ACCEPTED && result->status != FILTERD_REFUSED_SAME_TIME)

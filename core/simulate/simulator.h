@@ -11,6 +11,9 @@ simulator *simulator_new(const filterd_model *model, const char *key, uint64_t s
                          filterd_error *error);
 void simulator_free(simulator *sim);
 
+/* Before the first tick: as stream_set_own. A simulator's parameters never adapt. */
+void simulator_set_own(simulator *sim, const double *own);
+
 /* Draws the tick at time t, no earlier than the last: values (per field) and state (the true X).
  *
  * given, per field, may be NULL or hold NaN. It supplies the inputs; one that it never supplies is

@@ -495,6 +495,7 @@ static void accept_tick(hub *self, const batch_entry *entry, const filterd_estim
     if (has_reading)
         stream->named.heard = self->running;
     self->stats->ticks++;
+    self->stats->out_of_range += (estimate->flags & FILTERD_FLAG_OUT_OF_RANGE) != 0;
     model->ticks++;
     stream->named.seen = self->now;
     health_add(&model->health, &stream->health, model->info, estimate, self->now);

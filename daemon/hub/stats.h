@@ -10,6 +10,7 @@ typedef struct {
     int64_t started; /* since 1970 */
     uint64_t ticks;  /* accepted */
     uint64_t refused[RPC_TICK_CODES];
+    uint64_t out_of_range; /* accepted ticks with that flag */
     uint64_t batches;
     uint64_t sent, dropped; /* estimates and events, once for each subscriber */
     uint64_t reloads, reload_errors;

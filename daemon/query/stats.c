@@ -45,6 +45,7 @@ static void pack_totals(server *host, size_t more, filterd_bytes *out)
         {"ticks", totals->ticks},
         {"duplicates", totals->refused[RPC_DUPLICATE]},
         {"refused", refused},
+        {"out_of_range", totals->out_of_range},
         {"batches", totals->batches},
         {"sent", totals->sent},
         {"dropped", totals->dropped},

@@ -17,6 +17,7 @@ static void write_totals(filterd_bytes *out, const server *host)
         {"healthy", !server_failure(host), "1 unless a failure stops ticks."},
         {"paused", server_paused(host), "1 while senders wait for the store."},
         {"ticks_total", n->ticks, "Ticks accepted."},
+        {"out_of_range_total", n->out_of_range, "Ticks with a value outside its range."},
         {"batches_total", n->batches, "Batches in which ticks were filtered."},
         {"sent_total", n->sent, "Estimates and events sent, once for each subscriber."},
         {"dropped_total", n->dropped, "Estimates and events that slow subscribers lost."},

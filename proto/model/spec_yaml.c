@@ -11,6 +11,8 @@
 #define DEFAULT_GATE_SIGMAS 4
 #define DEFAULT_GATE_RECOVER 5
 #define MAX_GATE_RECOVER 1000000
+#define LEAST_ADAPT 10
+#define MAX_ADAPT 1000000000
 #define MAX_SETTINGS 64 /* of a learned engine, and items in one of them */
 #define MAX_LINE_TAGS 64
 #define MAX_TOPICS 256
@@ -20,8 +22,8 @@
     "format, time_unit, fields, observe, angles, state, params, features, signal, path, samples, " \
     "steps, "                                                                                      \
     "prior, outputs, defaults, hold, gate, late, history, max_gap, same_time, alarms, expire, "    \
-    "line, mqtt, json, filterformer, variational"
-#define TOP_KEY_COUNT 28
+    "line, mqtt, json, resolution, range, filterformer, variational"
+#define TOP_KEY_COUNT 30
 
 typedef const yaml_node_t *node_ref;
 
@@ -203,11 +205,12 @@ static bool read_pairs(document *doc, node_ref root, const char *name, size_t mo
 static bool read_param(document *doc, node_ref node, filterd_param *param)
 {
     const char *what = member(doc, "params", param->name.text);
-    node_ref parts[4] = {node};
+    node_ref parts[5] = {node};
+    int64_t adapt = 0;
     param->min = -INFINITY;
     param->max = INFINITY;
     if (node->type == YAML_MAPPING_NODE &&
-        !document_members(doc, node, what, "value, fit, min, max", parts))
+        !document_members(doc, node, what, "value, fit, min, max, adapt", parts))
         return false;
     if (!parts[0])
         return document_expected(doc, node, what, "a `value` among them");
@@ -216,6 +219,10 @@ static bool read_param(document *doc, node_ref node, filterd_param *param)
         !document_number(doc, parts[2], member(doc, what, "min"), &param->min) ||
         !document_number(doc, parts[3], member(doc, what, "max"), &param->max))
         return false;
+    if (!document_whole(doc, parts[4], member(doc, what, "adapt (the ticks to remember)"),
+                        LEAST_ADAPT, MAX_ADAPT, &adapt))
+        return false;
+    param->adapt = (uint32_t)adapt;
     return (isfinite(param->value) && param->value >= param->min && param->value <= param->max) ||
            document_expected(doc, parts[0], what,
                              arena_printf(doc->pool,
@@ -241,9 +248,14 @@ static bool read_feature(document *doc, node_ref node, filterd_feature *feature)
     static const struct {
         const char *name, *scale;
     } kinds[] = {
-        [FILTERD_FEATURE_EMA] = {"ema", "tau"}, [FILTERD_FEATURE_VARIANCE] = {"variance", "tau"},
-        [FILTERD_FEATURE_LAG] = {"lag", "by"},  [FILTERD_FEATURE_MAX] = {"max", NULL},
-        [FILTERD_FEATURE_MIN] = {"min", NULL},  [FILTERD_FEATURE_INTEGRAL] = {"integral", NULL},
+        [FILTERD_FEATURE_EMA] = {"ema", "tau"},
+        [FILTERD_FEATURE_VARIANCE] = {"variance", "tau"},
+        [FILTERD_FEATURE_LAG] = {"lag", "by"},
+        [FILTERD_FEATURE_MAX] = {"max", NULL},
+        [FILTERD_FEATURE_MIN] = {"min", NULL},
+        [FILTERD_FEATURE_INTEGRAL] = {"integral", NULL},
+        [FILTERD_FEATURE_INNOVATION] = {"innovation", "ticks"},
+        [FILTERD_FEATURE_NIS] = {"nis", "ticks"},
     };
     const char *what = member(doc, "features", feature->name.text);
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
@@ -255,7 +267,7 @@ static bool read_feature(document *doc, node_ref node, filterd_feature *feature)
         if (!document_members(doc, node, what,
                               scale ? arena_printf(doc->pool, "%s, %s", name, scale) : name, parts))
             return false;
-        if (scale && !parts[1])
+        if (kind <= FILTERD_FEATURE_LAG && !parts[1])
             return filterd_fail(doc->error, document_line(node),
                                 "%s: `%s` is missing; write {%s: CHANNEL, %s: DURATION}", what,
                                 scale, name, scale);
@@ -264,7 +276,8 @@ static bool read_feature(document *doc, node_ref node, filterd_feature *feature)
     }
     return document_expected(doc, node, what,
                              "one of {ema: y, tau: T}, {variance: y, tau: T}, {lag: y, by: T}, "
-                             "{max: y}, {min: y} and {integral: y}");
+                             "{max: y}, {min: y}, {integral: y}, {innovation: y, ticks: N} and "
+                             "{nis: y, ticks: N}");
 }
 
 static bool read_features(document *doc, node_ref node, filterd_spec *spec)
@@ -304,19 +317,83 @@ static bool read_length(document *doc, node_ref node, const char *what, int64_t 
            (!node || *out > 0 || document_expected(doc, node, what, "a duration above 0"));
 }
 
+static bool read_alarm(document *doc, node_ref node, filterd_spec *spec, filterd_text name)
+{
+    const char *what = member(doc, "alarms", name.text);
+    if (strcmp(name.text, "silent") == 0)
+        return read_length(doc, node, what, spec->time_unit, &spec->silent);
+    filterd_alarm_rule *rule = &spec->alarm_rules[spec->alarms.count];
+    filterd_pair *alarm = &spec->alarms.items[spec->alarms.count++];
+    node_ref parts[3] = {node};
+    alarm->name = name;
+    if (node->type == YAML_MAPPING_NODE &&
+        !document_members(doc, node, what, "when, until, for", parts))
+        return false;
+    if (!parts[0])
+        return document_expected(doc, node, what, "a `when` among them");
+    return document_text(doc, parts[0], what, &alarm->value) &&
+           document_text(doc, parts[1], member(doc, what, "until"), &rule->until) &&
+           document_duration(doc, parts[2], member(doc, what, "for"), spec->time_unit,
+                             &rule->delay);
+}
+
 static bool read_alarms(document *doc, node_ref root, filterd_spec *spec)
 {
-    filterd_pairs *alarms = &spec->alarms;
     node_ref node = document_find(doc, root, "alarms");
-    node_ref silent = node ? document_find(doc, node, "silent") : NULL;
-    if (!read_pairs(doc, root, "alarms", FILTERD_MAX_ALARMS + (silent != NULL), false, alarms))
+    if (!node || !document_map(doc, node, "alarms", FILTERD_MAX_ALARMS + 1))
+        return !node;
+    size_t count = document_count(node);
+    spec->alarms = (filterd_pairs){0, arena_alloc(doc->pool, count, sizeof(filterd_pair)),
+                                   key_line(doc, root, "alarms")};
+    spec->alarm_rules = arena_alloc(doc->pool, count, sizeof *spec->alarm_rules);
+    for (size_t i = 0; i < count; i++) {
+        filterd_text name;
+        if (!document_text(doc, document_key(doc, node, i), "alarms", &name) ||
+            !read_alarm(doc, document_value(doc, node, i), spec, name))
+            return false;
+    }
+    return true;
+}
+
+static bool read_range(document *doc, node_ref node, filterd_range *range)
+{
+    const char *what = member(doc, "range", range->field.text);
+    if (node->type == YAML_SEQUENCE_NODE && document_count(node) == 2 &&
+        (!document_number(doc, document_item(doc, node, 0), what, &range->low) ||
+         !document_number(doc, document_item(doc, node, 1), what, &range->high)))
         return false;
-    size_t kept = 0;
-    for (size_t i = 0; i < alarms->count; i++)
-        if (strcmp(alarms->items[i].name.text, "silent") != 0)
-            alarms->items[kept++] = alarms->items[i];
-    alarms->count = kept;
-    return read_length(doc, silent, "alarms.silent", spec->time_unit, &spec->silent);
+    return range->low < range->high ||
+           document_expected(doc, node, what, "[lowest, highest], such as [-40, 125] or [0, inf]");
+}
+
+static bool read_ranges(document *doc, node_ref node, filterd_spec *spec)
+{
+    if (!node || !document_map(doc, node, "range", FILTERD_MAX_FIELDS))
+        return !node;
+    spec->range_count = document_count(node);
+    spec->ranges = arena_alloc(doc->pool, spec->range_count, sizeof *spec->ranges);
+    for (size_t i = 0; i < spec->range_count; i++)
+        if (!document_text(doc, document_key(doc, node, i), "range", &spec->ranges[i].field) ||
+            !read_range(doc, document_value(doc, node, i), &spec->ranges[i]))
+            return false;
+    return true;
+}
+
+/* What a stream has learned goes wherever outputs do, under the parameter's name. */
+static void show_adapted(filterd_spec *spec)
+{
+    filterd_pairs *outputs = &spec->outputs;
+    filterd_pair *all = arena_alloc(spec->pool, outputs->count + spec->param_count, sizeof *all);
+    for (size_t i = 0; i < outputs->count; i++)
+        all[i] = outputs->items[i];
+    outputs->items = all;
+    for (const filterd_param *p = spec->params; p < spec->params + spec->param_count; p++) {
+        bool wanted = p->adapt;
+        for (size_t i = 0; wanted && i < outputs->count; i++)
+            wanted = strcmp(all[i].name.text, p->name.text) != 0;
+        if (wanted)
+            all[outputs->count++] = (filterd_pair){p->name, p->name};
+    }
 }
 
 static bool read_line(document *doc, node_ref node, filterd_spec *spec)
@@ -427,6 +504,8 @@ static bool read_model(document *doc, node_ref root, filterd_spec *spec)
            read_equations(doc, root, spec) &&
            read_pairs(doc, root, "outputs", FILTERD_MAX_OUTPUTS, false, &spec->outputs) &&
            read_pairs(doc, root, "defaults", FILTERD_MAX_FIELDS, false, &spec->defaults) &&
+           read_pairs(doc, root, "resolution", FILTERD_MAX_FIELDS, false, &spec->resolution) &&
+           read_ranges(doc, document_find(doc, root, "range"), spec) &&
            read_serving(doc, root, spec) &&
            read_pairs(doc, root, "filterformer", MAX_SETTINGS, true, &spec->filterformer) &&
            read_pairs(doc, root, "variational", MAX_SETTINGS, true, &spec->variational);
@@ -441,8 +520,10 @@ filterd_spec *filterd_spec_read(const void *text, size_t size, filterd_error *er
         ok = read_model(&doc, yaml_document_get_root_node(&doc.tree), spec);
         document_close(&doc);
     }
-    if (ok)
-        return spec;
-    filterd_spec_release(spec);
-    return NULL;
+    if (!ok) {
+        filterd_spec_release(spec);
+        return NULL;
+    }
+    show_adapted(spec);
+    return spec;
 }

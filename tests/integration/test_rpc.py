@@ -50,7 +50,7 @@ def unpack_rows(params):
     """A packed batch as the maps that a plain subscription gives."""
     _, layout, names, rows = params
     flags = ("waiting diffuse same_time reset outlier shift late gap thinned warming stale "
-             "unfamiliar past_horizon").split()
+             "unfamiliar past_horizon out_of_range").split()
     records = struct.iter_unpack(f"<QqII{layout['width']}d", rows)
     for name, (seq, t, bits, engines, *values) in zip(names.splitlines(), records, strict=True):
         values = [None if math.isnan(value) else value for value in values]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 ENGINES = ("reference", "filterformer", "variational")
 FLAGS = ("waiting", "diffuse", "same_time", "reset", "outlier", "shift", "late", "gap", "thinned",
-         "warming", "stale", "unfamiliar", "past_horizon")  # in the order of their bits
+         "warming", "stale", "unfamiliar", "past_horizon", "out_of_range")  # by their bits
 
 
 def _floats(value: Any) -> Floats:

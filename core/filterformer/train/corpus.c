@@ -26,7 +26,10 @@
 
 #define PAUSE_CHANCE 0.01 /* of a tick in a pausing path; a pause lasts up to two spans */
 #define SPLICE_CHANCE 0.1 /* of a tick in a variation, to go on from elsewhere */
-#define VARIATION 2.5     /* the most by which a variation scales gaps and moves */
+#define UNBOUNDED                                                                                  \
+    30                /* an adapted parameter is drawn up to this far from its value, as a factor  \
+                       */
+#define VARIATION 2.5 /* the most by which a variation scales gaps and moves */
 
 bool corpus_open(corpus *c, const filterd_model *model, const filterformer_training *training,
                  filterd_error *error)
@@ -65,6 +68,7 @@ bool corpus_open(corpus *c, const filterd_model *model, const filterformer_train
         c->taught_total += c->taught[i] = (size_t)ceil(share * (double)c->recordings[i].count);
     }
     c->path.width = info->fields + (corpus_has_states(c) ? info->spec->state.count : 0);
+    c->own = memory_new(info->own_count, sizeof *c->own);
     c->path.t = memory_new(CORPUS_LONGEST_PATH, sizeof(int64_t));
     c->path.values = memory_new(CORPUS_LONGEST_PATH * c->path.width, sizeof(double));
     return true;
@@ -75,6 +79,7 @@ void corpus_close(corpus *c)
     filterd_engine_free(c->engine);
     filterd_model_release(c->model);
     free(c->taught);
+    free(c->own);
     free(c->path.t);
     free(c->path.values);
 }
@@ -233,6 +238,19 @@ static char *pick_key(corpus *c, const place *from)
     return row < own->rows ? (char *)own->keys[row] : NULL;
 }
 
+/* A value that some stream may come to learn. */
+static double draw_adapted(corpus *c, const filterd_param *param)
+{
+    double size = param->value != 0 ? fabs(param->value) : 1, u = rng_uniform(&c->random);
+    double low = isfinite(param->min) ? param->min : param->value - size;
+    double high = isfinite(param->max) ? param->max : param->value + size;
+    if (param->min < 0)
+        return low + u * (high - low);
+    low = low > 0 ? low : size / UNBOUNDED;
+    high = isfinite(param->max) ? high : size * UNBOUNDED;
+    return low * pow(high / low, u);
+}
+
 static void simulate_once(corpus *c, path_style style, double windows)
 {
     rhythm r = pick_rhythm(c, style, windows);
@@ -240,6 +258,13 @@ static void simulate_once(corpus *c, path_style style, double windows)
     path->key = pick_key(c, &r.from);
     path->count = 0;
     simulator *sim = simulator_new(c->model, path->key, rng_bits(&c->random), &c->cause);
+    for (size_t i = 0; i < c->info->own_count; i++) {
+        const filterd_param *param = &c->info->spec->params[c->info->own_param[i]];
+        c->own[i] = param->adapt ? draw_adapted(c, param) : NAN;
+    }
+    path->own = c->own;
+    if (sim)
+        simulator_set_own(sim, c->own);
     double state[FILTERD_MAX_STATES], gap = 0;
     while (sim && next_time(c, &r, gap) &&
            simulator_next(sim, path->t[path->count], r.from.series ? row_at(&r.from) : NULL,
@@ -290,6 +315,7 @@ static void replay(corpus *c, path_style style, double windows)
     r.stretch = varied ? factor(c, VARIATION) : 1;
     filterd_series *path = &c->path;
     path->key = pick_key(c, &r.from);
+    path->own = NULL;
     for (size_t f = 0; f < path->width; f++)
         level[f] = NAN;
     for (path->count = 0; next_time(c, &r, gap); path->count++) {
@@ -331,6 +357,7 @@ void corpus_excerpt(corpus *c, path_style style, size_t ticks)
     place from = pick_tick(c);
     filterd_series *path = &c->path;
     path->key = from.series->key;
+    path->own = NULL;
     ticks = ticks < CORPUS_LONGEST_PATH ? ticks : CORPUS_LONGEST_PATH;
     for (path->count = 0; path->count < ticks && from.at < from.end; path->count++, from.at++) {
         path->t[path->count] = from.series->t[from.at];

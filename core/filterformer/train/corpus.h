@@ -36,6 +36,7 @@ typedef struct {
     bool reads_level;    /* with labels: even where the state shifts with it */
     bool simulates;      /* false once the simulator has given up on the model */
     filterd_error cause; /* of its last failure */
+    double *own;         /* per info->own_param: what the latest simulated path was drawn under */
     filterd_series
         path; /* the latest one drawn; with labels or truth, the states follow the fields */
 } corpus;

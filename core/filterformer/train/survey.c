@@ -114,10 +114,10 @@ static size_t list_contexts(const corpus *c, ff_context *out)
                strcmp(info->channel_names[context.signal], feature->channel.text) != 0)
             context.signal++;
         context.relative =
-            feature->kind != FILTERD_FEATURE_VARIANCE && feature->kind != FILTERD_FEATURE_INTEGRAL;
+            feature->kind != FILTERD_FEATURE_VARIANCE && feature->kind < FILTERD_FEATURE_INTEGRAL;
         out[count++] = context;
     }
-    for (size_t i = 0; i < info->spec->own_params.columns; i++)
+    for (size_t i = 0; i < info->own_count; i++)
         out[count++] = (ff_context){.kind = FF_OWN, .index = i};
     if (c->guided) /* time reaches it through the guide and the coefficients */
         return count;
@@ -138,8 +138,8 @@ static size_t or_else(size_t given, size_t usual)
 static ff_encoder *lay_out_encoder(const corpus *c)
 {
     const filterd_model_info *info = c->info;
-    ff_encoder *e = ff_encoder_new(info->channels + info->fields,
-                                   info->features + info->spec->own_params.columns + 3);
+    ff_encoder *e =
+        ff_encoder_new(info->channels + info->fields, info->features + info->own_count + 3);
     e->signal_count = list_signals(c, e->signals);
     e->context_count = list_contexts(c, e->contexts);
     e->horizon = c->settings.horizon > 0;

@@ -36,6 +36,17 @@ const char *const support_models[] = {
     " signal: {a1: {diag: [-1, -9, 0]}, b1: {diag: [1, 2, 1]}},"
     " path: {A1: [[1, 0, 1], [0, 1, 0], [0, 1, 1]], B1: {diag: [0.3, 0, 0]}, B2: {diag: [1, 1, "
     "1]}}}",
+
+    "{format: 1, fields: [a, b], observe: {v: b, u: a + b}, state: [x], prior: diffuse,"
+    " params: {q: {value: 9, min: 0, adapt: 50}, r: {value: 0.1, adapt: 20}},"
+    " signal: {b1: q}, samples: {H: [1, 1], R: {diag: [r, 1]}}, gate: {sigmas: 2, recover: 1},"
+    " resolution: {b: 0.5}, range: {a: [-102, 3]}, outputs: {m: moves},"
+    " features: {z: {innovation: u, ticks: 3}, moves: {variance: x, tau: 1}},"
+    " alarms: {off: {when: z > 0, until: z < -0.3, for: 0.1}}}",
+
+    "{format: 1, fields: [y], state: [x], prior: diffuse, resolution: {y: 0.1},"
+    " params: {q: {value: 1, min: 0, adapt: 50}, nu: {value: 4, min: 2, max: 30, adapt: 50}},"
+    " steps: {F: 1, Q: q}, samples: {H: 1, R: 1, tails: nu}}",
     NULL,
 };
 

@@ -26,7 +26,8 @@ static double *run_mixed(filterd_model *model, const lanes_kernel *kernel, size_
 {
     size_t size = model->info.layout.size, next[STREAMS] = {0}, done = 0;
     double *values = memory_new((size_t)STREAMS * TICKS * size, sizeof *values);
-    reference_use_kernel(model, kernel);
+    if (filterd_model_describe(model)->exact)
+        reference_use_kernel(model, kernel);
     filterd_engine *engine = filterd_engine_new(model);
     support_row *rows[STREAMS];
     for (size_t s = 0; s < STREAMS; s++) {
@@ -71,7 +72,8 @@ static void check_kernel(filterd_model *model, const lanes_kernel *kernel, const
     ck_assert_mem_eq(one, many, count * sizeof *one);
     for (size_t s = 0; s < STREAMS; s++)
         support_assert_same_state(alone[s], together[s]);
-    support_assert_close(count, one, plain, 1e-7);
+    /* Gradients are differences, which magnify the kernels' roundings. */
+    support_assert_close(count, one, plain, filterd_model_describe(model)->adapted ? 1e-4 : 1e-7);
     free(one);
     free(many);
     free_streams(alone);

@@ -139,6 +139,8 @@ END_TEST
 START_TEST(a_forecast_is_what_the_next_tick_meets)
 {
     for (const char *const *yaml = support_models; *yaml; yaml++) {
+        if (strstr(*yaml, "range:") || strstr(*yaml, "tails:")) /* nis is then another measure */
+            continue;
         use(*yaml);
         const filterd_model_info *info = filterd_model_describe(filterd_stream_model(stream));
         const filterd_engine_layout *at = &layout()->engine[FILTERD_REFERENCE];
