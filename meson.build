@@ -25,6 +25,11 @@ endif
 
 subdir('core')
 subdir('proto')
+if get_option('wheel')
+  subdir('clients/lib')
+  subdir('clients/python')
+  subdir_done()
+endif
 subdir('daemon')
 subdir('clients')
 subdir('systemd')

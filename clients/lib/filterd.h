@@ -18,6 +18,7 @@
 extern "C" {
 #endif
 
+#include "clients/lib/binding.h"
 #include "clients/lib/client.h"
 #include "core/engine/engine.h"
 #include "proto/model/load.h"

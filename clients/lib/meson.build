@@ -4,16 +4,25 @@ client_lib = static_library('client', 'client.c', 'connection.c', 'outbox.c', 's
 client = declare_dependency(link_with: client_lib, dependencies: client_deps)
 
 exports = files('exports.map')
-libfilterd = shared_library(
-  'filterd', link_whole: [core_lib, proto_lib, client_lib],
-  dependencies: [core_deps, proto_deps, client_deps],
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
-  link_depends: exports, version: meson.project_version(), soversion: 0, install: true)
+binding_lib = static_library('binding', 'binding.c', 'binding_fit.c', 'host.c', dependencies: proto,
+                             pic: true)
+library_parts = {
+  'link_whole': [core_lib, proto_lib, client_lib, binding_lib],
+  'dependencies': [core_deps, proto_deps, client_deps],
+  'link_args': ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  'link_depends': exports,
+}
+if get_option('wheel')
+  subdir_done()
+endif
+
+libfilterd = shared_library('filterd', kwargs: library_parts, version: meson.project_version(),
+                            soversion: 0, install: true)
 
 # What filterd.h includes, directly or not, under the same paths.
 install_headers('filterd.h', subdir: 'filterd')
 foreach folder, names : {
-  'clients/lib': ['client', 'types'],
+  'clients/lib': ['binding', 'client', 'types'],
   'core/base': ['bytes', 'error'],
   'core/engine': ['engine', 'stream'],
   'core/model': ['estimate', 'model', 'spec'],

@@ -1,1 +1,1 @@
-core_sources += files('invert.c', 'simulator.c')
+core_sources += files('invert.c', 'schedule.c', 'simulator.c')

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -101,6 +102,21 @@ def test_programs_compiled_with_the_released_headers_run(prefix, address, tmp_pa
     library = next(prefix.rglob("libfilterd.so.0")).parent
     flags = [f"-I{RELEASED}", f"-L{library}", "-lfilterd"]
     check_programs(RELEASED / "programs.md", flags, library, address, tmp_path)
+
+
+def test_pip_makes_a_package_with_the_library_from_the_git_url(installs, tmp_path):
+    """The build folder lies where that of `installs` did, so ccache has its objects."""
+    python = tmp_path / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", python.parents[1])
+    run(python, "-m", "pip", "wheel", "--no-index", "--no-deps", "--no-build-isolation",
+        "--config-settings=builddir=build", "-w", tmp_path, f"git+{ROOT.as_uri()}")
+    run(python, "-m", "pip", "install", "--no-index", *tmp_path.glob("filterd-*-linux_*.whl"))
+    package, = tmp_path.glob("venv/lib/*/site-packages/filterd")
+    assert {file.name for file in (ROOT / "clients/python/filterd").glob("*.*")} | {
+        "libfilterd.so"} == {file.name for file in package.glob("*.*")}
+    script = (f"import filterd; stream = filterd.Model({WALK!r}).stream()\n"
+              "print(stream.step(0, [21.5]).reference.mean.round(4), filterd.library.load()._name)")
+    assert run(python, "-c", script, FILTERD_LIBRARY="") == f"[14.3333] {package}/libfilterd.so\n"
 
 
 def declared_functions(include):

@@ -4,13 +4,12 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "clients/filterctl/files/progress.h"
-#include "core/fit/per_stream.h"
+#include "proto/model/fit_json.h"
 #include "proto/model/load.h"
 #include "proto/model/params_csv.h"
 #include "proto/model/spec_yaml.h"
 #include "proto/text/dataset.h"
 #include "proto/text/file.h"
-#include "proto/text/json.h"
 
 typedef struct {
     const char *path, *recording, *output;
@@ -27,28 +26,6 @@ typedef struct {
     filterd_bytes report;
     filterd_bytes own; /* the text of OUT.params.csv, if streams were fitted */
 } fit_job;
-
-/* Leaves the object open. */
-static void report_json(fit_job *job, const fit_result *result)
-{
-    filterd_bytes *out = &job->report;
-    filterd_json_raw(out, "{\"loglik\":");
-    filterd_json_number(out, result->loglik);
-    filterd_bytes_printf(out, ",\"ticks\":%zu,\"outliers\":%zu,\"converged\":%s,\"params\":{",
-                         result->scored, result->outliers, result->converged ? "true" : "false");
-    for (size_t i = 0, count = 0; i < job->spec->param_count; i++) {
-        if (!job->spec->params[i].fit)
-            continue;
-        filterd_json_raw(out, count++ ? "," : "");
-        filterd_json_string(out, job->spec->params[i].name.text);
-        filterd_json_raw(out, ":{\"value\":");
-        filterd_json_number(out, result->values[i]);
-        filterd_json_raw(out, ",\"se\":");
-        filterd_json_number(out, result->params[i].se);
-        filterd_json_raw(out, "}");
-    }
-    filterd_json_raw(out, "}");
-}
 
 static void report_table(fit_job *job, const fit_result *result, const char *title)
 {
@@ -75,32 +52,24 @@ static void report_table(fit_job *job, const fit_result *result, const char *tit
     }
 }
 
-static void fit_streams(fit_job *job)
+static const stream_fit *fit_streams(fit_job *job)
 {
     fit_progress progress = progress_start();
     const stream_fit *fits = fit_each_stream(&job->data, &job->all, &progress, job->pool);
     progress_end();
     size_t fitted = 0;
-    filterd_json_raw(&job->report, job->json ? ",\"streams\":{" : "");
     for (size_t k = 0; k < job->data.count; k++) {
         const char *key = job->data.series[k].key;
-        if (!fits[k].fitted) {
+        if (!fits[k].fitted)
             fprintf(stderr, "%s: not fitted: %s\n", key, fits[k].result.note.message);
-        } else if (job->json) {
-            filterd_json_raw(&job->report, fitted ? "," : "");
-            filterd_json_string(&job->report, key);
-            filterd_json_raw(&job->report, ":");
-            report_json(job, &fits[k].result);
-            filterd_json_raw(&job->report, "}");
-        } else {
+        else if (!job->json)
             report_table(job, &fits[k].result, key);
-        }
         fitted += fits[k].fitted;
     }
-    filterd_json_raw(&job->report, job->json ? "}" : "");
     filterd_param_table own = fit_stream_table(&job->data, fits, job->pool);
     if (fitted)
         filterd_params_write(job->spec, &own, &job->own);
+    return fits;
 }
 
 static bool write_part(fit_job *job, filterd_part part, const filterd_bytes *text,
@@ -169,13 +138,14 @@ static bool run_job(fit_job *job, filterd_error *error)
     }
     if (*job->all.note.message)
         fprintf(stderr, "%s: note: %s\n", job->path, job->all.note.message);
-    if (job->json)
-        report_json(job, &job->all);
-    else
-        report_table(job, &job->all, job->file.key ? "All streams together" : "Fitted");
-    if (job->file.key && !job->shared)
-        fit_streams(job);
-    filterd_json_raw(&job->report, job->json ? "}\n" : "");
+    bool keyed = job->data.series[0].key;
+    if (!job->json)
+        report_table(job, &job->all, keyed ? "All streams together" : "Fitted");
+    const stream_fit *each = keyed && !job->shared ? fit_streams(job) : NULL;
+    if (job->json) {
+        fit_json(&job->data, &job->all, each, &job->report);
+        filterd_bytes_printf(&job->report, "\n");
+    }
 
     /* The estimates are shown even if they cannot be saved. */
     size_t estimates = job->report.size;

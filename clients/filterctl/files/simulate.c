@@ -1,15 +1,12 @@
-#include <math.h>
 #include <time.h>
 
 #include "clients/filterctl/files/commands.h"
 #include "core/base/duration.h"
-#include "core/base/rng.h"
+#include "core/simulate/schedule.h"
 #include "core/simulate/simulator.h"
 #include "proto/model/load.h"
 #include "proto/text/csv.h"
 #include "proto/text/timestamp.h"
-
-#define GAP_BRANCH 0x676170 /* keeps the gaps independent of the simulator's draws */
 
 typedef struct {
     uint64_t ticks, seed;
@@ -51,14 +48,6 @@ static void print_row(filterd_bytes *line, int64_t t, const double *values, size
     fwrite(line->data, 1, line->size, stdout);
 }
 
-static bool advance(const simulation *plan, rng *random, int64_t *t, filterd_error *error)
-{
-    double drawn = fmax(1, (double)plan->gap * rng_exponential(random));
-    return ((plan->regular || drawn < 0x1p63) &&
-            !__builtin_add_overflow(*t, plan->regular ? plan->gap : llround(drawn), t)) ||
-           filterd_fail(error, 0, "the time passes the year 2261; take fewer or closer ticks");
-}
-
 static bool simulate(const filterd_model *model, const simulation *plan, filterd_error *error)
 {
     const filterd_model_info *info = filterd_model_describe(model);
@@ -66,13 +55,13 @@ static bool simulate(const filterd_model *model, const simulation *plan, filterd
     if (!sim)
         return false;
     double values[FILTERD_MAX_FIELDS + FILTERD_MAX_STATES];
-    rng random = rng_new(plan->seed, GAP_BRANCH);
+    schedule times = schedule_new(plan->start, plan->gap, plan->regular, plan->seed);
     filterd_bytes line = {0};
     print_header(&line, info->spec);
-    int64_t t = plan->start;
     bool ok = true;
     for (uint64_t i = 0; ok && i < plan->ticks && !ferror(stdout); i++) {
-        ok = (i == 0 || advance(plan, &random, &t, error)) &&
+        int64_t t;
+        ok = schedule_next(&times, &t, error) &&
              simulator_next(sim, t, NULL, values, values + info->fields, error);
         if (ok)
             print_row(&line, t, values, info->fields + info->states);

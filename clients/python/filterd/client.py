@@ -5,7 +5,7 @@ import os
 import secrets
 import ssl
 from collections import deque
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, Union
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,11 +17,11 @@ from .estimates import ENGINES, Estimate, Floats, Law
 from .outbox import Counts
 from .session import Session, log
 from .subscription import Subscription
+from .ticks import Values
 
 if TYPE_CHECKING:
     import pandas
 
-Values = Union[ArrayLike, Sequence[Union[float, None]], Mapping[str, Union[float, None]]]
 DEFAULT_ADDRESS = "127.0.0.1:7420"
 BATCH_TICKS = 4096  # also the most refusals that one answer spells out
 BATCH_BYTES = 256 << 10
@@ -142,8 +142,6 @@ class Client:
         Times are the column `time`, else a DatetimeIndex, else the column called t, time,
         timestamp, date or datetime; numbers count `unit`. With `key`, a row goes to STREAM.VALUE.
         """
-        if unit not in ticks.UNITS:
-            raise ValueError(f"a unit is one of {', '.join(ticks.UNITS)}, not {unit!r}")
         self._models.clear()
         model = self._model(stream)
         self.send_many(ticks.frame_streams(frame, stream, key) if key else stream,
@@ -227,12 +225,8 @@ class Client:
         return self._models[name]
 
     def _row(self, stream: str, values: Any) -> Floats:
-        if isinstance(values, Mapping):
-            fields = self._model(stream)["fields"]
-            for unknown in values.keys() - set(fields):
-                raise KeyError(f"{stream} has no field {unknown!r}; it has {fields}")
-            values = [values.get(field) for field in fields]
-        return np.array(values, dtype="<f8").reshape(-1)
+        fields = self._model(stream)["fields"] if isinstance(values, Mapping) else ()
+        return ticks.tick_values(values, fields, stream)
 
     def _seal(self) -> None:
         if self._queued:

@@ -29,6 +29,22 @@ class Postponed(DaemonError):
     client waits. They are kept, and the next call tries again."""
 
 
+class TickRefused(DaemonError):
+    """A stream in this process refused a tick, as the daemon would. It changed nothing."""
+
+
+class ModelError(FilterdError, ValueError):
+    """libfilterd cannot load the model, or do with it what was asked. The message is its own."""
+
+
+class LibraryMissing(FilterdError, ImportError):
+    """Models in this process need libfilterd, and it cannot be loaded."""
+
+
+class FilterdWarning(UserWarning):
+    """What filterctl says on standard error as it goes on: a note, or the rows it refused."""
+
+
 def passing_refusal(problem: Any, result: Any) -> Any:
     """The first error of a response whose cause will pass, or None."""
     errors = [problem] if problem else result.get("errors", ()) if isinstance(result, dict) else ()

@@ -1,8 +1,9 @@
 """Estimates, one at a time and in columns. NaN stands for what is not determined."""
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,64 @@ def _floats(value: Any) -> Floats:
 
 def _flag_names(bits: int) -> tuple[str, ...]:
     return tuple(name for bit, name in enumerate(FLAGS) if bits >> bit & 1) if bits else ()
+
+
+class Column(NamedTuple):
+    """A frame's column of numbers, and where it lies in an estimate's values."""
+
+    name: str
+    offset: int
+    root: bool = False  # it is the square root of what lies there
+
+
+def state_names(engine: str, count: int, state: Sequence[str]) -> Sequence[str]:
+    """The variational engine has coordinates of its own, which have no names."""
+    named = len(state) == count and engine != "variational"
+    return state if named else [f"x{i}" for i in range(count)]
+
+
+def frame_columns(layout: dict[str, Any], state: Sequence[str],
+                  channels: Sequence[str]) -> list[Column]:
+    named = len(channels) == layout["channels"]
+    columns = [Column(f"y.{channels[i]}" if named else f"y{i}", i)
+               for i in range(layout["channels"])]
+    for engine in filter(layout.get, ENGINES):
+        at = layout[engine]
+        for i, name in enumerate(state_names(engine, at["states"], state)):
+            columns += [Column(f"{engine}.{name}", at["mean"] + i),
+                        Column(f"{engine}.{name}_sd", at["cov"] + i * (at["states"] + 1), True)]
+        columns += [Column(f"{engine}.{score}", at[score])
+                    for score in ("nis", "loglik", "w2") if at.get(score)]
+    return columns + [Column(f"out.{name}", at) for name, at in layout.get("out", {}).items()]
+
+
+def repeated(text: str, count: int) -> NDArray[np.object_]:
+    """Unlike numpy.full, it makes no string for each entry."""
+    column = np.empty(count, dtype=object)
+    column.fill(text)
+    return column
+
+
+def flag_texts(flags: NDArray[np.uint32]) -> NDArray[np.object_]:
+    texts, flagged = repeated("", len(flags)), np.flatnonzero(flags != 0)
+    kinds, kind = np.unique(flags[flagged], return_inverse=True)
+    spelled = [" ".join(_flag_names(bits)) for bits in kinds.tolist()]
+    texts[flagged] = np.array(spelled, dtype=object)[kind]
+    return texts
+
+
+def timed_frame(t: NDArray[np.int64], columns: dict[str, Any]) -> pandas.DataFrame:
+    """The frame takes the arrays over, without a copy."""
+    import pandas
+
+    index = pandas.DatetimeIndex(t, dtype="datetime64[ns, UTC]", name="t")
+    return pandas.DataFrame(columns, index=index, copy=False)
+
+
+def row_type(layout: dict[str, Any]) -> np.dtype[Any]:
+    """Of a Batch's rows, as a packed subscription sends them."""
+    return np.dtype([("seq", "<u8"), ("t", "<i8"), ("flags", "<u4"), ("engines", "<u4"),
+                     ("values", "<f8", (layout["width"],))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +158,7 @@ class Batch:
 
     @staticmethod
     def from_packed(layout: dict[str, Any], names: str, rows: bytes) -> Batch:
-        record = np.dtype([("seq", "<u8"), ("t", "<i8"), ("flags", "<u4"), ("engines", "<u4"),
-                           ("values", "<f8", (layout["width"],))])
-        return Batch(layout, names.split("\n")[:-1], np.frombuffer(rows, record))
+        return Batch(layout, names.split("\n")[:-1], np.frombuffer(rows, row_type(layout)))
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:
@@ -113,7 +170,7 @@ class Batch:
         return Batch(self.layout, [self.streams[i] for i in ticks], self.rows[list(ticks)])
 
     def _part(self, at: int, *shape: int) -> Floats:
-        size = int(np.prod(shape)) if shape else 1
+        size = math.prod(shape)
         return self.rows["values"][:, at:at + size].reshape(len(self), *shape)
 
     def _law(self, engine: str) -> Law | None:
@@ -146,21 +203,8 @@ class Batch:
 
     def to_frame(self, state: Sequence[str] = (), channels: Sequence[str] = ()) -> pandas.DataFrame:
         """A row a tick, indexed by time. States and channels without names are x0... and y0..."""
-        import pandas
-
-        columns: dict[str, Any] = {"stream": self.streams, "seq": self.seq}
-        for i, values in enumerate(self.y.T):
-            columns[f"y.{channels[i]}" if len(channels) == self.y.shape[1] else f"y{i}"] = values
-        for engine in ENGINES:
-            law = getattr(self, engine)
-            if law is None:
-                continue
-            named = len(state) == law.mean.shape[1] and engine != "variational"
-            for i, (mean, sd) in enumerate(zip(law.mean.T, law.sd.T)):
-                name = f"{engine}.{state[i] if named else f'x{i}'}"
-                columns[name], columns[f"{name}_sd"] = mean, sd
-            columns.update((f"{engine}.{score}", getattr(law, score))
-                           for score in ("nis", "loglik", "w2") if getattr(law, score) is not None)
-        columns.update((f"out.{name}", values) for name, values in self.out.items())
-        columns["flags"] = [" ".join(_flag_names(bits)) for bits in self.flags.tolist()]
-        return pandas.DataFrame(columns, index=pandas.to_datetime(self.t, utc=True).rename("t"))
+        columns: dict[str, Any] = {"stream": self.streams, "seq": self.seq.copy()}
+        for name, offset, root in frame_columns(self.layout, state, channels):
+            values = self.rows["values"][:, offset]
+            columns[name] = np.sqrt(values) if root else values.copy()
+        return timed_frame(self.t.copy(), {**columns, "flags": flag_texts(self.flags)})
