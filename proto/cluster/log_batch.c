@@ -105,7 +105,8 @@ log_batch_status log_batch_open(log_batch_reader *self, bytes_reader message)
     self->records = wire_slice(&message, self->head.records_size);
     self->models = message;
     uint32_t format = self->head.format;
-    if (!format && self->head.number && !message.size && !message.failed)
+    if (!format && self->head.number && !self->head.records_size && !message.size &&
+        !message.failed)
         return LOG_BATCH_FILLER;
     if (format > WIRE_LOG_FORMAT && format <= UINT8_MAX) /* a larger one is a stranger's message */
         return LOG_BATCH_LATER_FORMAT;

@@ -71,8 +71,10 @@ def require_state_is_stored(cluster, daemons, before, lone):
     assert feed(heir, [999]) == feed(lone, [999])
 
 
-@pytest.mark.parametrize("data, loss", [(None, "1,000 writes"), ("unused", "1,000 writes"),
-                                        ("unused", "everything")])
+@pytest.mark.parametrize("data, loss", [
+    pytest.param(None, "1,000 writes", marks=pytest.mark.heavy),
+    pytest.param("unused", "1,000 writes", marks=pytest.mark.heavy),
+    ("unused", "everything")])
 def test_owners_that_live_through_a_loss_lose_no_tick(tmp_path, lone, data, loss):
     with Cluster(tmp_path, partitions=2, lease="1s", data=data) as cluster:
         server, daemons = cluster.servers[0], (cluster.add({"walk": WALK}), cluster.add())
@@ -119,6 +121,7 @@ def test_owners_that_live_through_a_loss_lose_no_tick(tmp_path, lone, data, loss
         require_state_is_stored(cluster, daemons, before, lone)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("stream", ["log_0", "reports", "objects", "models", "cursors"])
 def test_a_stream_that_vanishes_is_made_again(tmp_path, lone, stream):
     with Cluster(tmp_path, partitions=1, lease="500ms", data="unused") as cluster, \
