@@ -7,12 +7,14 @@
 #include "core/fit/series.h"
 
 #define CANDIDATES_LEAST_READINGS 20
-#define CANDIDATES_MAX (2 * DRAFT_KINDS + SEASON_MAX_FOUND)
+#define CANDIDATES_MAX (2 * DRAFT_KINDS + SEASON_MAX_FOUND + DRAFT_MAX_SEASONS)
+#define CANDIDATES_NAMED_SPIKES 8
 
 typedef struct {
     int64_t time_unit;  /* nanoseconds */
     size_t most_states; /* for this column */
-    bool linear;        /* constant coefficients only */
+    bool linear;        /* only constant coefficients, and no gate or alarm */
+    bool for_many;      /* the model will serve other streams, with levels of their own */
 } candidate_limits;
 
 typedef struct {
@@ -25,9 +27,15 @@ typedef struct {
     size_t count, chosen;
     candidate tried[CANDIDATES_MAX];
     draft_field field; /* the chosen one, fitted to all the readings */
+
+    /* The same with a gate, fitted without the spikes. A gate acts on all of a model's channels. */
+    draft_field gated;
+    double gate_gain; /* in the loglik of all the readings */
+    size_t spikes;    /* readings that it drops; 0 unless some stand far from their neighbours */
+    int spike_lines[CANDIDATES_NAMED_SPIKES];
 } candidate_list;
 
-/* `readings` has one column, finite values, and times that never fall. Fails for one that is
- * constant or too short. */
-bool candidates_try(const filterd_series *readings, const char *name,
-                    const candidate_limits *limits, candidate_list *out, filterd_error *error);
+/* `readings` has one column, finite values, times that never fall, and lines. Its values may be
+ * changed. Fails for one that is constant or too short. */
+bool candidates_try(filterd_series *readings, const char *name, const candidate_limits *limits,
+                    candidate_list *out, filterd_error *error);

@@ -6,9 +6,11 @@
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "core/base/parallel.h"
+#include "core/fit/column.h"
 
 #define READINGS_BUDGET 24000 /* over all columns, which keeps the search to seconds */
 #define LEAST_BUDGET 2000     /* of one column */
+#define GATE_HARM 20.0        /* nats: about the cost of one dropped reading */
 #define GAPS_A_UNIT 10        /* a time unit may be this many mean gaps long */
 
 typedef struct {
@@ -70,19 +72,22 @@ static filterd_series take_readings(const filterd_series *series, size_t column,
 {
     filterd_series out = {.width = 1,
                           .t = arena_alloc(pool, series->count, sizeof *out.t),
-                          .values = arena_alloc(pool, series->count, sizeof *out.values)};
+                          .values = arena_alloc(pool, series->count, sizeof *out.values),
+                          .lines = arena_alloc(pool, series->count, sizeof *out.lines)};
     int64_t newest = INT64_MIN;
     for (size_t i = 0; i < series->count; i++) {
         double value = series->values[i * series->width + column];
         newest = series->t[i] > newest ? series->t[i] : newest;
         if (series->t[i] == newest && isfinite(value)) {
             out.t[out.count] = newest;
+            out.lines[out.count] = series->lines ? series->lines[i] : 0;
             out.values[out.count++] = value;
         }
     }
     size_t skipped = out.count > most ? out.count - most : 0;
     out.t += skipped;
     out.values += skipped;
+    out.lines += skipped;
     out.count -= skipped;
     return out;
 }
@@ -112,7 +117,7 @@ static bool plan_columns(model_choice *choice, const char *const *headers, colum
             take_readings(series, (size_t)(work->columns[i] - choice->columns),
                           share > LEAST_BUDGET ? share : LEAST_BUDGET, choice->pool);
     work->limits = (candidate_limits){choose_time_unit(series), FILTERD_MAX_STATES / work->count,
-                                      work->options->linear};
+                                      work->options->linear, work->options->for_many};
     return true;
 }
 
@@ -124,6 +129,34 @@ static void choose_column(void *context, size_t i)
                work->count);
     column->modelled = candidates_try(&work->readings[i], column->name, &work->limits,
                                       &column->candidates, &column->cause);
+}
+
+/* A gate acts on every channel, so one column's spikes must not cost another its real moves. Only
+ * columns that would gain from a gate keep their count of spikes. */
+static void choose_gate(const column_work *work)
+{
+    bool wanted = false, harms = false;
+    for (size_t i = 0; i < work->count; i++) {
+        candidate_list *list = &work->columns[i]->candidates;
+        list->spikes = list->gate_gain > 0 ? list->spikes : 0;
+        wanted |= list->spikes > 0;
+        harms |= list->gate_gain < -GATE_HARM;
+    }
+    for (size_t i = 0; wanted && !harms && i < work->count; i++)
+        work->columns[i]->candidates.field = work->columns[i]->candidates.gated;
+}
+
+/* What no stream can learn for itself must suit them all. */
+static void suit_every_stream(draft_field *field, const filterd_series *series, size_t count,
+                              size_t column)
+{
+    for (size_t k = 0; k < count; k++) {
+        column_summary summary = column_summarise(&series[k], 1, column);
+        if (summary.constant)
+            continue;
+        field->step = fmin(field->step, summary.step);
+        field->variance = fmax(field->variance, summary.variance);
+    }
 }
 
 bool choose_model(const filterd_series *series, size_t count, const char *const *headers,
@@ -138,14 +171,20 @@ bool choose_model(const filterd_series *series, size_t count, const char *const 
         return false;
     parallel_for(work.count, choose_column, &work);
 
+    choose_gate(&work);
     draft_field *fields = arena_alloc(out->pool, work.count, sizeof *fields);
     const chosen_column *failed = NULL;
     size_t modelled = 0;
-    for (size_t i = 0; i < work.count; i++)
-        if (work.columns[i]->modelled)
-            fields[modelled++] = work.columns[i]->candidates.field;
-        else if (!failed)
-            failed = work.columns[i];
+    for (size_t i = 0; i < work.count; i++) {
+        const chosen_column *column = work.columns[i];
+        if (!column->modelled) {
+            failed = failed ? failed : column;
+            continue;
+        }
+        fields[modelled] = column->candidates.field;
+        suit_every_stream(&fields[modelled++], series, options->for_many ? count : 0,
+                          (size_t)(column - out->columns));
+    }
     if (failed && (options->every_column || !modelled))
         return filterd_fail(error, 0, "cannot model %s: %s", failed->name, failed->cause.message);
     out->model = draft_build(fields, modelled, work.limits.time_unit);

@@ -4,13 +4,20 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/base/duration.h"
+
 #define MAX_NAME 60
-#define GIVEN 1 /* a line number: in a spec, 0 means that the thing is left out */
+#define FADE_PERIODS 2 /* in which a departure from a profile fades */
+#define GATE_SIGMAS 5
+#define GATE_RECOVER 5
+#define ADAPT_TICKS 2000 /* that a stream remembers as it learns a parameter */
+#define MORE_PARAMS 2    /* of a field, for its alarm */
+#define GIVEN 1          /* a line number: in a spec, 0 means that the thing is left out */
 
 static const struct {
     const char *name, *note;
 } params[DRAFT_PARAMS] = {
-    [DRAFT_NOISE] = {"noise", "deviation of a reading; min is its rounding"},
+    [DRAFT_NOISE] = {"noise", "deviation of a reading, beside its rounding"},
     [DRAFT_DRIFT] = {"drift", "how far the level wanders in one time unit"},
     [DRAFT_BEND] = {"bend", "how far the slope does"},
     [DRAFT_MEAN] = {"mean", "to which the level returns"},
@@ -19,7 +26,11 @@ static const struct {
     [DRAFT_GAIN] = {"gain", "share of the recent variance that carries on"},
     [DRAFT_WINDOW] = {"window", "time units that count as recent"},
     [DRAFT_PERIOD] = {"period", "of the season, in time units"},
+    {"second_period", NULL},
+    {"third_period", NULL},
     [DRAFT_CHANGE] = {"change", "how fast the season's shape wanders"},
+    {"second_change", NULL},
+    {"third_change", NULL},
 };
 
 /* The equations while they are gathered. Each entry is a formula, or NULL for 0. */
@@ -28,9 +39,12 @@ typedef struct {
     arena *pool;
     const draft_field *fields;
     size_t count, n; /* fields, and states so far */
-    bool noted[DRAFT_PARAMS];
-    const char *state[FILTERD_MAX_STATES], *a0[FILTERD_MAX_STATES], *b1[FILTERD_MAX_STATES];
+    size_t adapted;
+    bool noted[DRAFT_PARAMS], noted_alarm[2]; /* the second by whether its channel is steady */
+    const char *state[FILTERD_MAX_STATES], *a0[FILTERD_MAX_STATES];
     const char *a1[FILTERD_MAX_STATES][FILTERD_MAX_STATES];
+    const char *b1[FILTERD_MAX_STATES][FILTERD_MAX_STATES];
+    const char *h0[FILTERD_MAX_CHANNELS];
     const char *H[FILTERD_MAX_CHANNELS][FILTERD_MAX_STATES], *R[FILTERD_MAX_CHANNELS];
     const char *mean[FILTERD_MAX_STATES], *variance[FILTERD_MAX_STATES];
 } builder;
@@ -49,18 +63,28 @@ bool draft_uses(const draft_field *field, draft_param param)
     case DRAFT_GAIN:
     case DRAFT_WINDOW:
         return field->kind == DRAFT_VOLATILITY;
-    case DRAFT_PERIOD:
-    case DRAFT_CHANGE:
-        return field->cycle.harmonics;
     default:
-        return true;
+        return param < DRAFT_PERIOD ||
+               (size_t)(param - DRAFT_PERIOD) % DRAFT_MAX_SEASONS < field->season_count;
     }
+}
+
+bool draft_is_size(draft_param param)
+{
+    return param <= DRAFT_BEND || param == DRAFT_SWAY || param >= DRAFT_CHANGE;
 }
 
 size_t draft_states(const draft_field *field)
 {
-    return 1 + (field->kind == DRAFT_TREND || field->kind == DRAFT_SWINGING) +
-           2 * (size_t)__builtin_popcount(field->cycle.harmonics);
+    size_t states = 1 + (field->kind == DRAFT_TREND || field->kind == DRAFT_SWINGING);
+    for (size_t s = 0; s < field->season_count; s++)
+        states += 2 * (size_t)__builtin_popcount(field->seasons[s].harmonics);
+    return states;
+}
+
+static const char *calendar_phrase(const season *cycle, const char *noun, arena *pool)
+{
+    return arena_printf(pool, "%s %s %s", *cycle->name == 'h' ? "an" : "a", cycle->name, noun);
 }
 
 const char *draft_describe(const draft_field *field, arena *pool)
@@ -68,12 +92,17 @@ const char *draft_describe(const draft_field *field, arena *pool)
     static const char *const kinds[DRAFT_KINDS] = {
         "a wandering level", "a trend", "a mean-reverting level", "a level with passing swings",
         "a level with path-dependent volatility"};
-    const char *kind = kinds[field->kind], *name = field->cycle.name;
-    if (!field->cycle.harmonics)
-        return kind;
-    if (name)
-        return arena_printf(pool, "%s and %s %s season", kind, *name == 'h' ? "an" : "a", name);
-    return arena_printf(pool, "%s and a season of period %.4g", kind, field->values[DRAFT_PERIOD]);
+    const char *text = kinds[field->kind];
+    size_t parts = field->season_count + (field->profile.count > 0);
+    for (size_t s = 0; s < parts; s++) {
+        const char *part =
+            s == field->season_count ? calendar_phrase(&field->profile.season, "profile", pool)
+            : field->seasons[s].name
+                ? calendar_phrase(&field->seasons[s], "season", pool)
+                : arena_printf(pool, "a season of period %.4g", field->values[DRAFT_PERIOD + s]);
+        text = arena_printf(pool, "%s%s%s", text, s + 1 < parts ? ", " : " and ", part);
+    }
+    return text;
 }
 
 /* `level` in a model of one field and `price_level` among several; never a field's own name. */
@@ -96,7 +125,8 @@ static const char *param_of(const builder *b, const draft_field *field, draft_pa
 static void add_param(builder *b, const draft_field *field, draft_param param)
 {
     filterd_spec *spec = b->model.spec;
-    bool fit = param != DRAFT_PERIOD || !field->cycle.name;
+    bool fit =
+        param < DRAFT_PERIOD || param >= DRAFT_CHANGE || !field->seasons[param - DRAFT_PERIOD].name;
     b->model.param_notes[spec->param_count] = b->noted[param] ? NULL : params[param].note;
     b->noted[param] = true;
     spec->params[spec->param_count++] =
@@ -105,30 +135,98 @@ static void add_param(builder *b, const draft_field *field, draft_param param)
                         .min = fit && param != DRAFT_MEAN ? field->least[param] : -INFINITY,
                         .max = param == DRAFT_GAIN ? 1 : INFINITY,
                         .fit = fit};
+    if (field->adapts && draft_is_size(param) && b->adapted++ < FILTERD_MAX_ADAPTED)
+        spec->params[spec->param_count - 1].adapt = ADAPT_TICKS;
+}
+
+/* Returns its name. */
+static const char *add_constant(builder *b, const char *name, double value, const char *note)
+{
+    filterd_spec *spec = b->model.spec;
+    b->model.param_notes[spec->param_count] = note;
+    spec->params[spec->param_count++] =
+        (filterd_param){.name = {name, GIVEN}, .value = value, .min = -INFINITY, .max = INFINITY};
+    return name;
+}
+
+static void add_pair(const builder *b, filterd_pairs *pairs, const char *name, const char *value)
+{
+    if (!pairs->count)
+        *pairs = (filterd_pairs){0, arena_alloc(b->pool, b->count, sizeof(filterd_pair)), GIVEN};
+    pairs->items[pairs->count++] = (filterd_pair){{name, GIVEN}, {value, GIVEN}};
+}
+
+static void add_alarm(builder *b, size_t channel)
+{
+    const draft_field *field = &b->fields[channel];
+    const calm_alarm *alarm = &field->alarm;
+    filterd_spec *spec = b->model.spec;
+    bool first = !b->noted_alarm[alarm->steady];
+    b->noted_alarm[alarm->steady] = true;
+    char tau[DURATION_SIZE];
+    const char *watched = name_of(b, field, alarm->steady ? "average" : "surprise");
+    spec->features[spec->feature_count++] = (filterd_feature){
+        .name = {watched, GIVEN},
+        .kind = alarm->steady ? FILTERD_FEATURE_EMA : FILTERD_FEATURE_INNOVATION,
+        .channel = spec->fields.items[channel],
+        .scale = {alarm->steady ? arena_strdup(b->pool, duration_format(alarm->tau, tau))
+                                : arena_printf(b->pool, "%d", CALM_TICKS),
+                  GIVEN}};
+    if (alarm->steady)
+        watched = arena_printf(b->pool, "%s - %s", watched,
+                               add_constant(b, name_of(b, field, "calm"), alarm->mean,
+                                            first ? "the readings' mean in the recording" : NULL));
+    const char *note = alarm->steady ? "of their average from that, for the alarm"
+                                     : "of the mean innovation, in deviations, for the alarm";
+    const char *limit =
+        add_constant(b, name_of(b, field, "limit"), alarm->limit, first ? note : NULL);
+    spec->alarm_rules[spec->alarms.count] = (filterd_alarm_rule){
+        {arena_printf(b->pool, "abs(%s) < %g * %s", watched, CALM_CLEARS, limit), GIVEN},
+        alarm->tau};
+    add_pair(b, &spec->alarms, name_of(b, field, "unusual"),
+             arena_printf(b->pool, "abs(%s) > %s", watched, limit));
 }
 
 /* With its volatility b1, and its variance at the first tick. */
 static size_t add_state(builder *b, const char *name, const char *b1, const char *variance)
 {
     b->state[b->n] = name;
-    b->b1[b->n] = b1;
+    b->b1[b->n][b->n] = b1;
     b->variance[b->n] = variance;
     return b->n++;
 }
 
-/* A pair of states that turns k times a period; the first is what a reading sees. */
-static void add_harmonic(builder *b, size_t channel, unsigned k)
+/* A pair of states that turns k times in a period of season s; the first is what a reading sees. */
+static void add_harmonic(builder *b, size_t channel, size_t s, unsigned k)
 {
+    static const char *const words[DRAFT_MAX_SEASONS] = {"season", "second_season", "third_season"};
     const draft_field *field = &b->fields[channel];
-    const char *word = k == 1 ? "season" : arena_printf(b->pool, "season%u", k);
-    const char *change = param_of(b, field, DRAFT_CHANGE);
-    const char *variance = arena_printf(b->pool, "%.2g", field->variance);
+    const char *word = k == 1 ? words[s] : arena_printf(b->pool, "%s%u", words[s], k);
+    const char *change = param_of(b, field, (draft_param)(DRAFT_CHANGE + s));
+    const char *period = param_of(b, field, (draft_param)(DRAFT_PERIOD + s));
+    const char *variance = field->profile.count ? arena_printf(b->pool, "%s^2 * %d * %s / 2",
+                                                               change, FADE_PERIODS, period)
+                                                : arena_printf(b->pool, "%.2g", field->variance);
     size_t i = add_state(b, name_of(b, field, word), change, variance);
     add_state(b, name_of(b, field, arena_printf(b->pool, "%s_ahead", word)), change, variance);
-    b->a1[i][i + 1] =
-        arena_printf(b->pool, "%u * pi / %s", 2 * k, param_of(b, field, DRAFT_PERIOD));
+    b->a1[i][i + 1] = arena_printf(b->pool, "%u * pi / %s", 2 * k, period);
     b->a1[i + 1][i] = arena_printf(b->pool, "-%s", b->a1[i][i + 1]);
+    if (field->profile.count)
+        b->a1[i][i] = b->a1[i + 1][i + 1] =
+            arena_printf(b->pool, "-1 / (%d * %s)", FADE_PERIODS, period);
     b->H[channel][i] = "1";
+}
+
+/* One term a line. */
+static const char *profile_formula(const profile *shape, arena *pool)
+{
+    const char *text = NULL;
+    for (const struct profile_term *term = shape->terms; term < shape->terms + shape->count; term++)
+        text =
+            arena_printf(pool, "%s%s%.4g * cos(%u * pi * clock / %.0f %c %.5g)", text ? text : "",
+                         text ? "\n+ " : "", term->size, 2 * term->k, shape->season.period / 1e9,
+                         term->phase < 0 ? '+' : '-', fabs(term->phase));
+    return text;
 }
 
 static void add_field(builder *b, size_t channel)
@@ -159,20 +257,36 @@ static void add_field(builder *b, size_t channel)
                                  arena_printf(b->pool, "%s * sqrt(2 / %s)", sway, memory),
                                  arena_printf(b->pool, "%s^2", sway));
         b->a1[swing][swing] = arena_printf(b->pool, "-1 / %s", memory);
-        b->H[channel][swing] = "1";
+        /* The level includes the swing, and so moves with it. */
+        b->a1[level][swing] = b->a1[swing][swing];
+        b->b1[level][swing] = b->b1[swing][swing];
     } else if (field->kind == DRAFT_VOLATILITY) {
         const char *recent = name_of(b, field, "recent");
-        b->b1[level] = arena_printf(b->pool, "sqrt(%s^2 + %s * %s)", drift,
-                                    param_of(b, field, DRAFT_GAIN), recent);
+        b->b1[level][level] = arena_printf(b->pool, "sqrt(%s^2 + %s * %s)", drift,
+                                           param_of(b, field, DRAFT_GAIN), recent);
         spec->features[spec->feature_count++] =
             (filterd_feature){.name = {recent, GIVEN},
                               .kind = FILTERD_FEATURE_VARIANCE,
                               .channel = spec->fields.items[channel],
                               .scale = {param_of(b, field, DRAFT_WINDOW), GIVEN}};
     }
-    for (unsigned k = 1; k <= SEASON_MAX_HARMONIC; k++)
-        if (field->cycle.harmonics >> (k - 1) & 1)
-            add_harmonic(b, channel, k);
+    for (size_t s = 0; s < field->season_count; s++)
+        for (unsigned k = 1; k <= SEASON_MAX_HARMONIC; k++)
+            if (field->seasons[s].harmonics >> (k - 1) & 1)
+                add_harmonic(b, channel, s, k);
+    b->h0[channel] = profile_formula(&field->profile, b->pool);
+    const char *name = spec->fields.items[channel].text;
+    if (field->step)
+        add_pair(b, &spec->resolution, name, arena_printf(b->pool, "%.6g", field->step));
+    if (field->turn)
+        add_pair(b, &spec->angles, name, field->turn == 360 ? "360" : "2 * pi");
+    if (field->alarm.tau)
+        add_alarm(b, channel);
+    if (field->gated) {
+        spec->gate.line = GIVEN;
+        spec->gate.sigmas = GATE_SIGMAS;
+        spec->gate.recover = GATE_RECOVER;
+    }
 }
 
 /* A list or a diagonal; one that is all zeros is left out. */
@@ -221,7 +335,8 @@ static void set_equations(builder *b)
     spec->signal.line = spec->samples.line = spec->prior.line = GIVEN;
     spec->signal.a0 = make_list(b, FILTERD_BLOCK_LIST, b->a0, b->n);
     spec->signal.a1 = make_matrix(b, b->a1, b->n);
-    spec->signal.b1 = make_list(b, FILTERD_BLOCK_DIAGONAL, b->b1, b->n);
+    spec->signal.b1 = make_matrix(b, b->b1, b->n);
+    spec->samples.h0 = make_list(b, FILTERD_BLOCK_LIST, b->h0, b->count);
     spec->samples.H = make_matrix(b, b->H, b->count);
     spec->samples.R = make_list(b, FILTERD_BLOCK_DIAGONAL, b->R, b->count);
     spec->prior.kind = FILTERD_PRIOR_DIFFUSE;
@@ -240,11 +355,13 @@ draft_model draft_build(const draft_field *fields, size_t count, int64_t time_un
     arena *pool = spec->pool;
     spec->time_unit = time_unit;
     spec->fields = (filterd_texts){count, arena_alloc(pool, count, sizeof(filterd_text)), GIVEN};
-    spec->params = arena_alloc(pool, count * DRAFT_PARAMS, sizeof *spec->params);
-    spec->features = arena_alloc(pool, count, sizeof *spec->features);
+    spec->params = arena_alloc(pool, count * (DRAFT_PARAMS + MORE_PARAMS), sizeof *spec->params);
+    spec->features = arena_alloc(pool, 2 * count, sizeof *spec->features);
+    spec->alarm_rules = arena_alloc(pool, count, sizeof *spec->alarm_rules);
     builder *b = arena_alloc(pool, 1, sizeof *b);
-    b->model = (draft_model){spec, arena_alloc(pool, count, sizeof(char *)),
-                             arena_alloc(pool, count * DRAFT_PARAMS, sizeof(char *))};
+    b->model =
+        (draft_model){spec, arena_alloc(pool, count, sizeof(char *)),
+                      arena_alloc(pool, count * (DRAFT_PARAMS + MORE_PARAMS), sizeof(char *))};
     b->pool = pool;
     b->fields = fields;
     b->count = count;

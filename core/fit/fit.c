@@ -12,7 +12,7 @@
 #include "core/fit/rounding.h"
 
 #define TOLERANCE 1e-5 /* nats: under a hundredth of a standard error */
-#define ROUGH_TOLERANCE 0.05
+#define SAMPLE_TOLERANCE 0.05
 #define DIGITS 6
 #define ROUGH_DIGITS 3
 #define LEAST_RESTARTS 2
@@ -206,7 +206,7 @@ static void round_values(fit_state *fit, const maximise_problem *problem, double
 
 /* Moves the result's values to the maximum, and returns what maximise does. */
 static double search(fit_state *fit, const likelihood *data, size_t scored, maximise_scan scan,
-                     bool rough)
+                     double rough)
 {
     fit_result *out = fit->out;
     double x[MAXIMISE_MAX_SIZE], min[MAXIMISE_MAX_SIZE], max[MAXIMISE_MAX_SIZE];
@@ -229,7 +229,7 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
         .loglik = objective,
         .unbounded = unbounded,
         .context = fit,
-        .tolerance = rough ? ROUGH_TOLERANCE : TOLERANCE,
+        .tolerance = rough ? rough : TOLERANCE,
         .scan = scan,
         .far_gain = FAR_GAIN * (double)scored,
         .restarts = scan == MAXIMISE_SCAN_ALL && !fit->options->log_prior ? restarts : 0,
@@ -267,7 +267,7 @@ static bool start_from_sample(fit_state *fit, const likelihood *data)
     if (sum.scored < SAMPLE_TICKS / 10)
         return false;
     memcpy(kept, values, fit->spec->param_count * sizeof *kept);
-    search(fit, &sample, sum.scored, MAXIMISE_SCAN_ALL, true);
+    search(fit, &sample, sum.scored, MAXIMISE_SCAN_ALL, SAMPLE_TOLERANCE);
     likelihood_at(data, values, 1, &sum);
     if (sum.scored >= fit->start.sum.scored && sum.loglik >= fit->start.sum.loglik)
         return true;

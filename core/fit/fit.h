@@ -16,7 +16,7 @@ void fit_report(const fit_progress *progress, const char *format, ...)
 typedef struct {
     const double *start; /* a value for each parameter; NULL takes the spec's */
     bool near;           /* the start has the right orders of magnitude */
-    bool rough; /* to compare models: a looser tolerance, fewer digits and no standard errors */
+    double rough; /* if not 0: nats to which it is enough to get, with few digits and no errors */
 
     /* Added to the log-likelihood during the search; may be NULL. */
     double (*log_prior)(const void *prior, const double *values);

@@ -129,6 +129,13 @@ static bool run_pass(const pass *run, filterd_error *error)
 {
     filterd_spec *spec = likelihood_copy_spec(run->data->spec);
     spec->own_params = stream_table(run, spec->pool);
+    /* A fitted value that adapts is where streams start, so it is the best constant that is wanted.
+     */
+    spec->params = arena_alloc(spec->pool, spec->param_count, sizeof *spec->params);
+    for (size_t i = 0; i < spec->param_count; i++) {
+        spec->params[i] = run->data->spec->params[i];
+        spec->params[i].adapt *= !spec->params[i].fit;
+    }
     if (!run->visit)
         spec->outputs.count = spec->alarms.count = 0;
     size_t rows = spec->own_params.rows;

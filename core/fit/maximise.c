@@ -19,23 +19,25 @@
 #define FIRST_WIDTH 0.1  /* of z, before its curvature is known */
 #define MAX_WIDTH 1.0    /* where the likelihood is flat */
 #define WIDTH_TRIES 12
-#define GRADIENT_STEP 1e-4 /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
-#define HESSIAN_STEP 0.05  /* in widths */
-#define JUMP_STEP                                                                                  \
-    4.0 /* widths: where the likelihood jumps, its curvature shows only over these                 \
-         */
-#define JUMP_TOLERANCE                                                                             \
-    0.1                /* nats: to gain less would only be to creep up to the edge of a jump       \
-                        */
+#define GRADIENT_STEP 1e-4  /* in widths: its bias, and the rounding of 1e-9 nats, are both tiny */
+#define HESSIAN_STEP 0.05   /* in widths */
+#define LEVEL_SHARE 0.02    /* of the tolerance: a ridge gains more than its slope promises */
+#define NEAR_BOUND 10.0     /* widths */
+#define FLAT_CURVATURE 1e-5 /* an eigenvalue below this, in widths, is rounding */
+#define FLAT_SHARE 1e-3     /* of a parameter in such a direction leaves it undetermined */
+
+/* Where the likelihood jumps, its curvature shows only over several widths, and to gain less than
+ * this many nats would only be to creep up to the edge of a jump. */
+#define JUMP_STEP 4.0
+#define JUMP_TOLERANCE 0.1
+
+#define MAX_SCANS 6
 #define SCAN_POWERS 32 /* of ten: variances of data in units of 1e-15 to 1e15 */
 #define SCAN_BATCH 4
-#define SCAN_LEVEL 0.1       /* nats that a power of ten may lose on level ground */
-#define SCAN_FROM_BOUND 1e-8 /* of its scale: where a parameter on its bound starts a scan */
-#define SCAN_ROUNDING 1e-12  /* of a log-likelihood, which is huge at a start in the wrong units */
-#define MAX_SCANS 6
+#define SCAN_LEVEL 0.1        /* nats that a power of ten may lose on level ground */
+#define SCAN_FROM_BOUND 1e-8  /* of its scale: where a parameter on its bound starts a scan */
+#define SCAN_ROUNDING 1e-12   /* of a log-likelihood, which is huge at a start in the wrong units */
 #define RESTART_TOLERANCE 0.1 /* nats: enough to tell one peak from another */
-#define FLAT_CURVATURE 1e-5   /* an eigenvalue below this, in widths, is rounding */
-#define FLAT_SHARE 1e-3       /* of a parameter in such a direction leaves it undetermined */
 
 typedef struct {
     const maximise_problem *problem;
@@ -44,6 +46,7 @@ typedef struct {
     double origin[MAXIMISE_MAX_SIZE], scale[MAXIMISE_MAX_SIZE];
     double *points, *values; /* queued: count x n, and room for their results */
     size_t count;
+    nlopt_opt optimiser;               /* during a climb */
     double z[MAXIMISE_MAX_SIZE], best; /* the best point so far */
     double centre[MAXIMISE_MAX_SIZE];  /* of this round */
     double width[MAXIMISE_MAX_SIZE];   /* a step of z that loses about half a nat */
@@ -163,6 +166,7 @@ static double objective(unsigned n, const double *u, double *gradient, void *con
     keep_if_best(s, z, 0, 0, value);
     for (size_t i = 0; gradient && i < n; i++)
         gradient[i] = (s->values[1 + i] - value) / GRADIENT_STEP;
+    double promise = 0; /* the gain that is left, if the curvature is 1 in every direction */
     /* Beside an impossible region, the slope is taken on the other side. */
     for (size_t i = 0; gradient && i < n && i < s->n; i++) {
         if (!isfinite(gradient[i]) && isfinite(value)) {
@@ -170,7 +174,10 @@ static double objective(unsigned n, const double *u, double *gradient, void *con
             gradient[i] = (value - *evaluate(s)) / GRADIENT_STEP;
         }
         gradient[i] = isfinite(gradient[i]) ? gradient[i] : 0;
+        promise += gradient[i] * gradient[i] / 2;
     }
+    if (gradient && value >= s->best && promise < s->tolerance * LEVEL_SHARE)
+        nlopt_force_stop(s->optimiser);
     return value;
 }
 
@@ -182,12 +189,12 @@ static void climb(search *s, nlopt_algorithm algorithm, int steps)
         upper[i] = REACH / s->width[i];
         lower[i] = -upper[i];
     }
-    nlopt_opt optimiser = nlopt_create(algorithm, (unsigned)s->n);
+    nlopt_opt optimiser = s->optimiser = nlopt_create(algorithm, (unsigned)s->n);
     nlopt_set_max_objective(optimiser, objective, s);
     nlopt_set_lower_bounds(optimiser, lower);
     nlopt_set_upper_bounds(optimiser, upper);
     nlopt_set_initial_step1(optimiser, 1);
-    nlopt_set_ftol_abs(optimiser, s->tolerance / 10);
+    nlopt_set_ftol_abs(optimiser, s->tolerance / 2);
     nlopt_set_maxeval(optimiser, steps);
     nlopt_optimize(optimiser, u, &value); /* however it ends, the best point has been kept */
     nlopt_destroy(optimiser);
@@ -221,8 +228,8 @@ static double search_locally(search *s)
         measure_widths(s);
         double probed = s->best;
         climb(s, NLOPT_LD_SLSQP, STEPS_A_ROUND);
-        /* Where the probes gained more than the gradient did, the surface has kinks or edges. */
-        if (s->best - probed < probed - before && probed - before > tolerance)
+        /* Where the probes gained and the gradient did not, the surface has kinks or edges. */
+        if (s->best - probed < tolerance && probed - before > 10 * tolerance)
             climb(s, NLOPT_LN_NELDERMEAD, STEPS_A_ROUND * (int)s->n);
         gain = s->best - before;
         double x[MAXIMISE_MAX_SIZE];
@@ -335,7 +342,7 @@ static bool restart(search *s, rng *random)
 /* Puts a parameter on its bound if that costs nothing. */
 static bool try_bound(search *s, size_t i)
 {
-    if (is_free(s, i))
+    if (is_free(s, i) || fabs(s->z[i]) > NEAR_BOUND * s->width[i])
         return false;
     queue_moved(s, s->z, i, -s->z[i]);
     queue_moved(s, s->z, i, copysign(MAX_WIDTH, s->z[i]));

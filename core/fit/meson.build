@@ -1,2 +1,3 @@
-core_sources += files('candidates.c', 'choose.c', 'column.c', 'draft.c', 'fit.c', 'likelihood.c',
-                      'maximise.c', 'per_stream.c', 'rounding.c', 'season.c')
+core_sources += files('bearing.c', 'calm.c', 'candidates.c', 'choose.c', 'column.c', 'draft.c',
+                      'fit.c', 'likelihood.c', 'maximise.c', 'per_stream.c', 'profile.c',
+                      'rounding.c', 'season.c', 'spikes.c')

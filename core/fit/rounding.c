@@ -52,7 +52,12 @@ static void carry_steps(probe *p, rounding_bounds *bounds, size_t *coarsest)
     memcpy(base, p->y, sizeof base);
     memset(bounds->steps, 0, sizeof bounds->steps);
     for (size_t i = 0; i < p->data.spec->fields.count; i++) {
-        if (!bounds->fields[i].step)
+        const filterd_spec *spec = p->data.spec;
+        bool declared = false; /* then the model adds that noise itself */
+        for (size_t k = 0; k < spec->resolution.count; k++)
+            declared |=
+                strcmp(spec->resolution.items[k].name.text, spec->fields.items[i].text) == 0;
+        if (!bounds->fields[i].step || declared)
             continue;
         p->tick[i] += bounds->fields[i].step;
         measure(p);

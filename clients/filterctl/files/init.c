@@ -45,6 +45,45 @@ static void print_column(const chosen_column *column, arena *pool)
             printf("  %c %9.3f  %s\n", i == list->chosen ? '*' : ' ',
                    list->tried[i].loglik / (double)list->held_out,
                    draft_describe(&list->tried[i].field, pool));
+    const draft_field *field = &list->field;
+    if (field->turn)
+        printf("  It is an angle, with a full turn of %.5g.\n", field->turn);
+    if (field->alarm.tau && field->alarm.steady)
+        printf("  It is steady. Its alarm is on once its average stays beyond %.15g +- %g.\n",
+               field->alarm.mean, field->alarm.limit);
+    else if (field->alarm.tau)
+        printf(
+            "  It is not steady, so its alarm sees only a move that keeps surprising the model.\n");
+    if (list->spikes) {
+        printf("  %s %zu spike%s, on line", field->gated ? "The gate skips" : "It has",
+               list->spikes, list->spikes > 1 ? "s" : "");
+        for (size_t i = 0; i < list->spikes && i < CANDIDATES_NAMED_SPIKES; i++)
+            printf("%s %d",
+                   !i                     ? (list->spikes > 1 ? "s" : "")
+                   : i + 1 < list->spikes ? ","
+                                          : " and",
+                   list->spike_lines[i]);
+        printf("%s.\n", list->spikes > CANDIDATES_NAMED_SPIKES ? " and others" : "");
+        if (!field->gated)
+            printf(
+                "  A gate would drop another column's real moves; --fields models them apart.\n");
+    }
+}
+
+static void print_reach(const filterd_series *series)
+{
+    double seconds = series_span(series) / 1e9;
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"days", 86400}, {"hours", 3600}, {"minutes", 60}, {"seconds", 1}};
+    size_t i = 0;
+    while (units[i].seconds > 1 && seconds < 2 * units[i].seconds)
+        i++;
+    printf(
+        "\nThe alarms take this recording as calm. It spans %.4g %s, so a healthy change that is\n"
+        "slower or rarer than that will turn them on too.\n",
+        seconds / units[i].seconds, units[i].name);
 }
 
 /* A column whose name had to change beyond recognition needs a --map from now on. */
@@ -71,15 +110,7 @@ static bool write_model(const init_state *init, const draft_model *model, filter
     filterd_bytes_free(&text);
     if (!ok)
         return false;
-    printf("\nWrote %s. Next, ", init->output);
-    if (init->data.count > 1) {
-        printf("fit each stream's own parameters:\n");
-        hint_command("fit", init->output, init->path, &init->file);
-        hint_word("-o");
-        hint_word(init->output);
-        printf("\nThen ");
-    }
-    printf("filter the recording:\n");
+    printf("\nWrote %s. Next, filter the recording:\n", init->output);
     hint_command("run", init->output, init->path, &init->file);
     printf(" --format csv\n");
     return true;
@@ -90,7 +121,8 @@ static bool choose_and_write(init_state *init, filterd_error *error)
     const filterd_dataset *data = &init->data;
     const char *const *headers =
         init->fields ? init->wanted.names : (const char *const *)data->columns;
-    choose_options options = {.every_column = init->fields, .progress = progress_start()};
+    choose_options options = {
+        .every_column = init->fields, .for_many = init->file.key, .progress = progress_start()};
     model_choice choice;
     bool ok = choose_model(data->series, data->count, headers, &options, &choice, error);
     progress_end();
@@ -106,6 +138,10 @@ static bool choose_and_write(init_state *init, filterd_error *error)
         if (choice.columns[i].modelled)
             map_if_renamed(init, i, choice.columns[i].name);
     }
+    if (ok && options.for_many)
+        printf("\nEach stream learns the sizes of its own noises while it is served.\n");
+    if (ok && choice.model.spec->alarms.count)
+        print_reach(choice.series);
     ok = ok && write_model(init, &choice.model, error);
     choice_free(&choice);
     return ok;
@@ -142,6 +178,8 @@ const cli_command init_command = {
     "FILE -o MODEL.yaml",
     "Pick and fit a model for a recording",
     "For each numeric column it tries a level, a trend, mean reversion, seasons and\n"
-    "path-dependent volatility, and keeps the one that best predicts held-out readings.\n",
+    "path-dependent volatility, and keeps the one that best predicts held-out readings.\n"
+    "It gates spikes, and writes an alarm for each column that turns on when it stays unlike\n"
+    "the recording. With --key it writes a model that each stream adapts to itself.\n",
     init_main,
 };
