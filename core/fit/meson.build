@@ -1,3 +1,3 @@
-core_sources += files('bearing.c', 'calm.c', 'candidates.c', 'choose.c', 'column.c', 'draft.c',
-                      'fit.c', 'likelihood.c', 'maximise.c', 'per_stream.c', 'profile.c',
+core_sources += files('bearing.c', 'calm.c', 'candidates.c', 'choose.c', 'climb.c', 'column.c',
+                      'draft.c', 'fit.c', 'likelihood.c', 'maximise.c', 'per_stream.c', 'profile.c',
                       'rounding.c', 'season.c', 'spikes.c')
