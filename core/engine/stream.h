@@ -10,6 +10,9 @@ typedef struct filterd_stream filterd_stream;
 filterd_stream *filterd_stream_new(const filterd_model *model, const char *key);
 void filterd_stream_free(filterd_stream *stream);
 
+/* Gives a stream that has had no tick a value for each of info->own_param; NaN keeps one. */
+void stream_set_own(filterd_stream *stream, const double *own);
+
 const filterd_model *filterd_stream_model(const filterd_stream *stream);
 
 /* The latest estimate, whose values stay the stream's. False if it has none that fits its model. */

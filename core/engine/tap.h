@@ -14,6 +14,3 @@ void engine_set_tap(filterd_engine *engine, engine_tap *tap, void *context);
 
 /* While it holds them, parameters that `adapt` keep their values in all of the engine's streams. */
 void engine_hold_params(filterd_engine *engine, bool hold);
-
-/* Gives a stream that has had no tick a value for each of info->own_param; NaN keeps one. */
-void stream_set_own(filterd_stream *stream, const double *own);

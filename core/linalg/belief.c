@@ -133,18 +133,6 @@ double belief_observe(belief *b, const double *h, double r, double v)
     return s;
 }
 
-void belief_widen(belief *b, const double *variances)
-{
-    size_t n = b->n;
-    double *identity = b->work, *noise = identity + n * n;
-    memset(identity, 0, (n * n + packed_size(n)) * sizeof *identity);
-    for (size_t i = 0; i < n; i++) {
-        identity[i * n + i] = 1;
-        noise[packed_at(i, i)] = variances[i];
-    }
-    ud_propagate(n, b->law + n, identity, noise, noise + packed_size(n));
-}
-
 void belief_covariance(const belief *b, double *cov)
 {
     ud_expand(b->n, b->n, b->law + b->n, cov, b->work);

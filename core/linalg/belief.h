@@ -33,9 +33,6 @@ bool belief_is_diffuse_along(const belief *b, const double *h);
  * variance: 0 if it was known, and infinite if it was diffuse. */
 double belief_observe(belief *b, const double *h, double r, double v);
 
-/* Adds independent noise with these n variances. */
-void belief_widen(belief *b, const double *variances);
-
 /* The n x n covariance, leaving A aside. */
 void belief_covariance(const belief *b, double *cov);
 

@@ -22,9 +22,9 @@ typedef struct {
     const filterd_block *block;
     const char *name;
     model_stage_kind stage;
+    block_role role;
     size_t rows, cols, offset, stride;
     const char *shape; /* in words */
-    block_role role;
 } placement;
 
 static bool check_sections(const model_build *build)
@@ -217,32 +217,32 @@ static bool place_all(const model_build *build, size_t first, size_t second)
     size_t n = sys->n, x = sys->states, m = sys->channels, w = sys->noises;
     const char *per_state = "one for each state", *per_channel = "one for each channel";
     const placement blocks[] = {
-        {&spec->signal.a0, "signal.a0", STAGE_BEFORE, x, 1, sys->c, 0, per_state, ROLE_MEAN},
-        {&spec->signal.a1, "signal.a1", STAGE_BEFORE, x, x, sys->F, n, "states x states",
-         ROLE_SLOPE},
-        {&spec->signal.b1, "signal.b1", STAGE_BEFORE, x, first, sys->G, w, "states x noises",
-         ROLE_OTHER},
-        {&spec->signal.b2, "signal.b2", STAGE_BEFORE, x, second, sys->G + first, w,
-         "states x noises", ROLE_OTHER},
-        {&spec->path.A0, "path.A0", STAGE_BEFORE, m, 1, sys->c + x, 0, per_channel, ROLE_MEAN},
-        {&spec->path.A1, "path.A1", STAGE_BEFORE, m, x, sys->F + x * n, n, "channels x states",
-         ROLE_SLOPE},
-        {&spec->path.B1, "path.B1", STAGE_BEFORE, m, first, sys->G + x * w, w,
-         "channels x the columns of b1", ROLE_OTHER},
-        {&spec->path.B2, "path.B2", STAGE_BEFORE, m, second, sys->G + x * w + first, w,
-         "channels x the columns of b2", ROLE_OTHER},
-        {&spec->steps.c, "steps.c", STAGE_STEP, x, 1, sys->c, 0, per_state, ROLE_MEAN},
-        {&spec->steps.F, "steps.F", STAGE_STEP, x, x, sys->F, n, "states x states", ROLE_SLOPE},
-        {&spec->steps.Q, "steps.Q", STAGE_STEP, x, x, sys->G, n, "states x states", ROLE_OTHER},
-        {&spec->samples.h0, "samples.h0", STAGE_READ, m, 1, sys->h0, 0, per_channel, ROLE_MEAN},
-        {&spec->samples.H, "samples.H", STAGE_READ, m, x, sys->H, n, "channels x states",
-         ROLE_SLOPE},
-        {&spec->samples.R, "samples.R", STAGE_READ, m, m, sys->R, m, "channels x channels",
-         ROLE_NOISE},
-        {&spec->prior.mean, "prior.mean", STAGE_PRIOR, x, 1, sys->prior_mean, 0, per_state,
-         ROLE_OTHER},
-        {&spec->prior.cov, "prior.cov", STAGE_PRIOR, x, x, sys->prior_cov, x, "states x states",
-         ROLE_OTHER},
+        {&spec->signal.a0, "signal.a0", STAGE_BEFORE, ROLE_MEAN, x, 1, sys->c, 0, per_state},
+        {&spec->signal.a1, "signal.a1", STAGE_BEFORE, ROLE_SLOPE, x, x, sys->F, n,
+         "states x states"},
+        {&spec->signal.b1, "signal.b1", STAGE_BEFORE, ROLE_OTHER, x, first, sys->G, w,
+         "states x noises"},
+        {&spec->signal.b2, "signal.b2", STAGE_BEFORE, ROLE_OTHER, x, second, sys->G + first, w,
+         "states x noises"},
+        {&spec->path.A0, "path.A0", STAGE_BEFORE, ROLE_MEAN, m, 1, sys->c + x, 0, per_channel},
+        {&spec->path.A1, "path.A1", STAGE_BEFORE, ROLE_SLOPE, m, x, sys->F + x * n, n,
+         "channels x states"},
+        {&spec->path.B1, "path.B1", STAGE_BEFORE, ROLE_OTHER, m, first, sys->G + x * w, w,
+         "channels x the columns of b1"},
+        {&spec->path.B2, "path.B2", STAGE_BEFORE, ROLE_OTHER, m, second, sys->G + x * w + first, w,
+         "channels x the columns of b2"},
+        {&spec->steps.c, "steps.c", STAGE_STEP, ROLE_MEAN, x, 1, sys->c, 0, per_state},
+        {&spec->steps.F, "steps.F", STAGE_STEP, ROLE_SLOPE, x, x, sys->F, n, "states x states"},
+        {&spec->steps.Q, "steps.Q", STAGE_STEP, ROLE_OTHER, x, x, sys->G, n, "states x states"},
+        {&spec->samples.h0, "samples.h0", STAGE_READ, ROLE_MEAN, m, 1, sys->h0, 0, per_channel},
+        {&spec->samples.H, "samples.H", STAGE_READ, ROLE_SLOPE, m, x, sys->H, n,
+         "channels x states"},
+        {&spec->samples.R, "samples.R", STAGE_READ, ROLE_NOISE, m, m, sys->R, m,
+         "channels x channels"},
+        {&spec->prior.mean, "prior.mean", STAGE_PRIOR, ROLE_OTHER, x, 1, sys->prior_mean, 0,
+         per_state},
+        {&spec->prior.cov, "prior.cov", STAGE_PRIOR, ROLE_OTHER, x, x, sys->prior_cov, x,
+         "states x states"},
     };
     size_t room[STAGES] = {0}, entries = 0;
     for (const placement *at = blocks; at < blocks + COUNT_OF(blocks); at++) {

@@ -17,7 +17,7 @@ static uint64_t gather(const equations *eq, equation *e, size_t block, size_t co
     const model_terms *terms = &eq->model->terms;
     for (const model_term *term = terms->items; term < terms->items + terms->count; term++) {
         size_t at = term->coefficient - block;
-        if (at - e->first_row * columns >= e->rows * columns)
+        if (!columns || at - e->first_row * columns >= e->rows * columns)
             continue;
         formulas[e->count] = term->formula;
         e->terms[e->count++] = (equation_term){term->coefficient, at / columns, at % columns, NULL,

@@ -4,7 +4,7 @@
  * again with other variables. Its log-likelihood is continuous in them. */
 #pragma once
 
-#include "core/nonlinear/kernel.h"
+#include "core/nonlinear/kernel_table.h"
 
 typedef struct {
     const double *law; /* before the tick, as a belief has it, with `rank` columns A */

@@ -51,7 +51,7 @@ static gaussian_sum_work *work_new(equations *eq, belief *law, gaussian_sum_faul
         .values = lanes_of(pool, larger(eq->model->terms.count, n) * larger(2 * n + 1, 5)),
         .root = lanes_of(pool, n * n),
         .drift = sys->steps ? NULL : CPU_VARIANT(drift_kernel).work_new(eq, pool),
-        .all_states = rule_of_points(UINT64_MAX >> (64 - n), false, pool),
+        .all_states = rule_of_points(n < 64 ? (UINT64_C(1) << n) - 1 : UINT64_MAX, false, pool),
         .local = {.n = n, .states = n, .noises = n, .F = n, .G = n + n * n, .terms = SIGNAL_TERMS},
         .segment = lanes_of(pool, signal_segment_size(n)),
         .one = belief_new(n, pool),

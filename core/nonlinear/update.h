@@ -11,10 +11,10 @@
 
 /* A reading as one group sees it: v = h'(X - mean) + N(0, normal) + sqrt(heavy) t. */
 typedef struct {
-    const lane *h;
     lane v, normal, heavy;
+    lane valued; /* the share of each law where the formulas have a value */
+    const lane *h;
     double linear; /* y - h0, if that is h'X plus the noise; or NaN */
-    lane valued;   /* the share of each law where the formulas have a value */
 } reading;
 
 /* With a full R = U D U', the readings U^-1 y have independent noises. Gives the channel's. */
@@ -41,7 +41,7 @@ static void update_decorrelate(gaussian_sum_work *w, size_t n, const lane *mean,
         r->heavy = lane_of(-1);
     ud_decorrelate(count, factor, n + 1, rows);
     lane left = lane_select(r->heavy < 0, lane_of(1), factor[0] * lane_invert(R[0]));
-    *r = (reading){rows, rows[n], r->normal * left, r->heavy * left, NAN, r->valued};
+    *r = (reading){rows[n], r->normal * left, r->heavy * left, r->valued, rows, NAN};
 }
 
 LANE_INLINE reading update_reading(gaussian_sum_work *w, size_t n, const lane *group,
@@ -292,7 +292,9 @@ LANE_INLINE reading_score update(gaussian_sum_work *w, size_t n, const double *y
             return score;
         /* The first law stands for all in whether the reading's curve calls for a split. */
         if (may_split && mix == &w->current && g == 0 && !w->law->rank &&
-            (share = r.valued[0] < 1 ? e->share : sigma_share(e, r.normal[0] / r.heavy[0])) > 0)
+            (share = r.valued[0] < 1 ? e->share
+                                     : sigma_share(e, w->curve[packed_at(j, j)][0] /
+                                                          (r.heavy[0] + w->eq->rounding[j]))) > 0)
             continue;
         lane weight = group[0] * r.valued;
         innovation += weight * r.v;

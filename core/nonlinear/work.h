@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/nonlinear/drift.h"
-#include "core/nonlinear/kernel.h"
+#include "core/nonlinear/kernel_table.h"
 #include "core/nonlinear/mixture.h"
 
 /* How the laws of one group move: X' = mean + Phi (X - their mean) + N(0, noise + curve), where the

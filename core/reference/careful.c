@@ -131,26 +131,17 @@ static tick_score take_readings(const careful_tick *tick, wide_law *law, const w
     return score;
 }
 
-/* Adds independent noise to each state that channel j is correlated with, in proportion to its
- * variance, until the innovation v is one deviation. Being independent, it lets a level jump
- * without kicking its slope, yet leaves the slope free to be learned again. */
+/* Widens the law until it expects channel j's innovation v. */
 static void widen(reference_work *work, size_t j, double v)
 {
     wide_law *law = &work->law;
     size_t n = law->n;
-    const double *h = work->coefficients + work->sys->H + j * n;
-    const wide *shared =
-        wide_product(law->pool, 1, n, n, wide_constants(law->pool, n, h), law->cov);
-    double seen = 0, *added = wide_bytes(law->pool, n * sizeof *added);
+    double *cov = wide_bytes(law->pool, (n * n + n) * sizeof *cov), *added = cov + n * n;
+    for (size_t i = 0; i < n * n; i++)
+        cov[i] = wide_double(law->cov + i);
+    belief_shift_variances(n, cov, work->coefficients + work->sys->H + j * n, v, added);
     for (size_t i = 0; i < n; i++)
-        seen += h[i] * h[i] * wide_double(law->cov + i * n + i);
-    for (size_t i = 0; i < n; i++) {
-        if (seen > 0 && (h[i] != 0 || wide_sign(shared + i)))
-            added[i] = v * v / seen * wide_double(law->cov + i * n + i);
-        else if (h[i] != 0)
-            added[i] = (v / h[i]) * (v / h[i]);
         work->widened[i] += added[i];
-    }
     wide_law_widen(law, added);
 }
 

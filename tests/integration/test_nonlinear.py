@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import test_reference
 from conftest import CASES, ROOT
-from test_reference import column, run  # noqa: F401
+from test_reference import column
+
+run = test_reference.run
 
 WALK = dict(fields=["y"], state=["x"], signal={"b1": 1}, samples={"H": 1, "R": 1},
             prior={"mean": 0, "cov": 2})
@@ -155,7 +158,7 @@ def test_an_angle_is_smoothed_and_pulled_back_across_its_cut(run):
 
 
 def test_a_bearing_is_tracked_across_its_cut(run):
-    """A scene turned by half a turn has its bearings near pi, and must give the turned estimates."""
+    """Turned by half a turn, a scene has bearings near pi, and must give turned estimates."""
     rng = np.random.default_rng(3)
     rows = np.c_[np.arange(40), 100 + rng.normal(size=40), 0.02 * rng.normal(size=40)]
     model = dict(fields=["r", "b"], state=["x", "y"], angles={"b": "2 * pi"},
@@ -247,7 +250,8 @@ def simulated(tool, *flags, **model):
 def test_simulation_has_the_known_laws(tool):
     """Two wells and a square-root diffusion have stationary densities in closed form."""
     rows = simulated(tool, "--ticks", 20000, "--dt", 1, fields=["y"], state=["x", "r"],
-                     signal={"a0": ["2 * x * (1 - x^2)", "1 - r"], "b1": {"diag": [1.5, "sqrt(r)"]}},
+                     signal={"a0": ["2 * x * (1 - x^2)", "1 - r"],
+                             "b1": {"diag": [1.5, "sqrt(r)"]}},
                      samples={"H": [[1, 0]], "R": 4, "tails": 3}, prior={"mean": [0, 1]})
     y, x, r = rows[::3].T
     grid = np.linspace(-4, 4, 4001)
@@ -314,7 +318,7 @@ def test_hard_cases_hold_with_tails(filterctl, tmp_path, report):
         done = filterctl("run", model, folder / "in.csv")
         results.append([json.loads(line) for line in done.stdout.splitlines()])
     got, right = results
-    assert len(got) == len(right) 
+    assert len(got) == len(right)
     if report != "diffuse-slow-season":
         assert_same(got, right, 1e-4)
     else:  # the states are barely determined, but the readings must be predicted as well

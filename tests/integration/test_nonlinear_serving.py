@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from cluster import Cluster, require_nats, wait_for_owners
 from conftest import EXAMPLES
 from harness import SECOND, WALK, Daemon, models_from
 
@@ -31,7 +32,8 @@ def test_streams_agree_with_run_through_late_ticks_and_a_crash(filterctl, tmp_pa
     for part in (ticks[:18], ticks[18:]):
         with Daemon(models, data=tmp_path / "data") as daemon:
             client = daemon.connect()
-            asked = [client.request("tick", name, t, values) for t, values in part for name in names]
+            asked = [client.request("tick", name, t, values)
+                     for t, values in part for name in names]
             last = [client.result(each) for each in asked][-len(names):]
             if part[-1] == ticks[-1]:
                 assert [e["reference"] for e in last] == [right[-1]] * len(names)
@@ -49,7 +51,8 @@ def test_a_forecast_is_the_law_that_an_empty_tick_meets(tmp_path, ticks):
         ahead = client.call("forecast", "radar.a", [10])[0]["reference"]
         law = client.call("tick", "radar.a", t + 10 * SECOND, [None, None])["reference"]
     assert (ahead["mean"], ahead["cov"]) == (law["mean"], law["cov"])
-    east, north = np.random.default_rng(0).multivariate_normal(law["mean"], law["cov"], 100000).T[:2]
+    draws = np.random.default_rng(0).multivariate_normal(law["mean"], law["cov"], 100000)
+    east, north = draws.T[:2]
     y = np.c_[np.hypot(east, north), np.degrees(np.arctan2(east, north))]
     assert ahead["y"]["mean"] == pytest.approx(y.mean(axis=0) % [np.inf, 360], abs=0.1)
     # A t with three degrees of freedom has three times its squared scale.
@@ -69,3 +72,17 @@ def test_a_reload_carries_the_law_between_the_two_filters(tmp_path):
                           for name in ("moved", "kept"))
             assert got["flags"] == right["flags"]
             assert got["reference"]["mean"] == pytest.approx(right["reference"]["mean"], rel=1e-5)
+
+
+@pytest.mark.heavy
+def test_a_cluster_answers_as_a_lone_daemon(tmp_path, ticks):
+    require_nats()
+    (tmp_path / "cluster").mkdir()
+    with (Daemon(models_from(tmp_path, radar=RADAR)) as lone,
+          Cluster(tmp_path / "cluster") as cluster):
+        pair = cluster.add({"radar": RADAR}), cluster.add()
+        wait_for_owners(*pair)
+        client = lone.connect()
+        for k, (t, values) in enumerate(ticks):
+            tick = ("tick", f"radar.{k % 3}", t, values)
+            assert pair[k % 2].client.call(*tick) == client.call(*tick)

@@ -3,8 +3,10 @@ import json
 
 import pytest
 
+import test_nonlinear
 from conftest import CASES
-from test_nonlinear import tool  # noqa: F401
+
+tool = test_nonlinear.tool
 
 
 def nats(filterctl, name, *flags):

@@ -1,11 +1,14 @@
 /* A tick of a model's own filters beside a tick of the bootstrap particle filter, each through the
  * whole engine. Usage: bench_nonlinear MODEL.yaml GAP, with the gap between ticks in seconds. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/base/memory.h"
 #include "core/engine/engine.h"
+#include "core/filterformer/filterformer.h"
 #include "core/simulate/simulator.h"
 #include "proto/model/load.h"
+#include "proto/weights/weights.h"
 #include "tests/bench/measure.h"
 
 #define PARTICLES 1000
@@ -77,19 +80,41 @@ static double run_turn(const side *s, size_t turn, int64_t gap, size_t fields, c
     return (cpu_nanoseconds() - start) / (double)(ROUNDS * s->count);
 }
 
+/* Training turns a network off where it adds nothing. It is timed as if it did add something. */
+static filterd_model *load_with_network(const filterd_source *source)
+{
+    const filterd_bytes *file = &source->parts[FILTERD_PART_FILTERFORMER];
+    filterd_source bare = {.parts[FILTERD_PART_YAML] = source->parts[FILTERD_PART_YAML]};
+    filterd_error error;
+    filterd_model *model = filterd_model_from_source(&bare, "model", NULL, &error);
+    check(model, error.message);
+    if (!file->data)
+        return model;
+    tensors *set = filterd_weights_decode(file->data, file->size, &error);
+    check(set, error.message);
+    double *kind =
+        (double *)tensors_require(set, "guide.kind", TENSOR_F64, 1, (size_t[]){2}, &error);
+    check(kind, error.message);
+    kind[1] = 0;
+    check(filterformer_attach(model, set, &error), error.message);
+    tensors_free(set);
+    return model;
+}
+
 int main(int argc, char **argv)
 {
     check(argc == 3, "give MODEL.yaml and the gap between ticks, in seconds");
     filterd_error error;
-    filterd_model *model = filterd_model_load(argv[1], &error);
-    check(model, error.message);
+    filterd_source source;
+    check(filterd_source_read(argv[1], &source, &error), error.message);
+    filterd_model *model = load_with_network(&source);
     const filterd_model_info *info = filterd_model_describe(model);
     filterd_model *plain = filterd_model_new(info->spec, NULL, &error);
     filterd_model *particles =
         filterd_model_new(info->spec, &(filterd_model_options){.particles = PARTICLES}, &error);
     check(plain && particles, error.message);
 
-    int64_t gap = (int64_t)(strtod(argv[2], NULL) * 1e9 + 0.5);
+    int64_t gap = llround(strtod(argv[2], NULL) * 1e9);
     double *values = simulate(plain, gap), costs[3][TURNS + 1];
     side sides[] = {side_of(particles, PARTICLE_STREAMS), side_of(plain, STREAMS),
                     side_of(model, STREAMS)};
@@ -109,5 +134,6 @@ int main(int argc, char **argv)
     filterd_model_release(particles);
     filterd_model_release(plain);
     filterd_model_release(model);
+    filterd_source_free(&source);
     return EXIT_SUCCESS;
 }
