@@ -237,6 +237,9 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
     double gain = maximise(&problem, x, spread, rough ? NULL : out->covariance);
     for (size_t i = 0; i < fit->out->size; i++) {
         const filterd_param *param = &fit->spec->params[fit->out->index[i]];
+        /* One that adapts by factors could never leave 0, so it starts where it hardly matters. */
+        if (param->adapt && param->min == 0 && x[i] == 0)
+            x[i] = fit_round(spread[i] / 10, 1);
         out->params[fit->out->index[i]] = (fit_param){
             .se = rough ? NAN : sqrt(out->covariance[i * fit->out->size + i]),
             .spread = spread[i],

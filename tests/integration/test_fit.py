@@ -251,6 +251,15 @@ def test_a_long_recording_is_not_fitted_to_its_start(filterctl, tmp_path):
     assert values(result) == pytest.approx({"noise": 1, "drift": 0.2 / 2**0.5}, rel=0.1)
 
 
+def test_a_parameter_that_adapts_is_never_fitted_to_zero(filterctl, tmp_path):
+    model = tmp_path / "m.yaml"
+    model.write_text(level_model().replace("min: 0", "min: 0, adapt: 2000"))
+    result = fit(filterctl, model, "-", "-o", model,
+                 stdin=as_csv("t,y", range(200), np.sin(2.0 * np.arange(200))))
+    assert 0 < values(result)["drift"] < 0.01
+    filterctl("check", model)
+
+
 def short_streams(scales, random):
     """Thirty ticks of each; returns their text and true levels."""
     count = len(scales)

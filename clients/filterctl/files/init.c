@@ -76,7 +76,11 @@ static void print_reach(const filterd_series *series)
     static const struct {
         const char *name;
         double seconds;
-    } units[] = {{"days", 86400}, {"hours", 3600}, {"minutes", 60}, {"seconds", 1}};
+    } units[] = {{"years", 365.25 * 86400},
+                 {"days", 86400},
+                 {"hours", 3600},
+                 {"minutes", 60},
+                 {"seconds", 1}};
     size_t i = 0;
     while (units[i].seconds > 1 && seconds < 2 * units[i].seconds)
         i++;
