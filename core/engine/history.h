@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/engine/state.h"
+#include "core/engine/stream.h"
 
 typedef struct {
     int64_t t;

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "core/base/memory.h"
-#include "core/engine/stream.h"
 #include "core/model/compiled.h"
 #include "core/path/lag.h"
+
+typedef struct filterd_stream filterd_stream;
 
 typedef enum {
     PHASE_NEW,      /* the next tick that has all it needs starts from the prior */
