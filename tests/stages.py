@@ -275,8 +275,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.long:
         os.environ["FILTERD_LONG"] = "1"
-    left_out = [] if is_long() else ["tsan"]
-    stages = options.stages or [stage for stage in STAGES if stage not in left_out]
+    stages = options.stages or [stage for stage in STAGES if stage != "tsan" or is_long()]
     for unknown in set(stages) - set(STAGES):
         parser.error(f"no stage {unknown!r}; there are {', '.join(STAGES)}")
 
