@@ -29,9 +29,9 @@ static uint64_t gather(const equations *eq, equation *e, size_t block, size_t co
 static uint64_t states_in_slope(const reference_system *sys, const equation *e)
 {
     uint64_t states = 0;
-    for (size_t i = e->first_row * sys->n; i < (e->first_row + e->rows) * sys->n; i++)
-        if (sys->varies[e->slope + i] || sys->value[e->slope + i] != 0)
-            states |= UINT64_C(1) << i % sys->n;
+    for (size_t row = e->first_row; row < e->first_row + e->rows; row++)
+        for (size_t i = 0, at = e->slope + row * sys->n; i < sys->n; i++, at++)
+            states |= (uint64_t)(sys->varies[at] || sys->value[at] != 0) << i;
     return states;
 }
 

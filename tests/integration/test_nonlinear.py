@@ -45,7 +45,9 @@ def products(offsets, matrix, spell):
 
 @pytest.mark.parametrize("section", ["steps", "signal"])
 @pytest.mark.parametrize("n, m, full, diffuse", [(1, 1, False, False), (2, 2, True, False),
-                                                 (3, 2, False, True), (5, 3, True, True)])
+                                                 (3, 2, False, True),
+                                                 pytest.param(5, 3, True, True,
+                                                              marks=pytest.mark.heavy)])
 def test_a_linear_model_in_formulas_gives_the_exact_results(run, tool, section, n, m, full,
                                                             diffuse):
     """max(x, x) hides that a formula is linear, so the Gaussian-sum filter has to find the same."""
@@ -116,6 +118,7 @@ def test_mistakes_are_named(tool, change, message):
     assert message in tool("check", status=1, **model)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("freedom", [1.5, 3, 10])
 @pytest.mark.parametrize("y", [0.3, -2.5, 7, 40])
 def test_heavy_tails_against_a_grid(run, freedom, y):
@@ -261,6 +264,7 @@ def test_simulation_has_the_known_laws(tool):
     assert stats.kstest((y - x) / 2, stats.t(3).cdf).statistic < 0.025
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["volatility", "price", "radar"])
 def test_smoothing_comes_nearer_the_true_state(filterctl, name):
     folder = CASES / "nonlinear" / name
