@@ -23,7 +23,7 @@ struct hub {
 
     bool queued;                 /* the batch has ticks */
     int64_t now, began, running; /* the wall, steady and running clocks at its first */
-    size_t ticks_per_call;
+    size_t ticks_in_time;
     filterd_bytes frame; /* for hub_update */
 };
 
@@ -126,10 +126,10 @@ static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
 
 static void review_costs(hub *self)
 {
-    self->ticks_per_call = HUB_MOST_TICKS;
+    self->ticks_in_time = FILTERD_MAX_BATCH;
     for (const hub_model *model = self->models; model; model = model->hh.next)
-        if (model->model && batch_length(model) < self->ticks_per_call)
-            self->ticks_per_call = batch_length(model);
+        if (model->model && batch_length(model) < self->ticks_in_time)
+            self->ticks_in_time = batch_length(model);
 }
 
 bool hub_sweep_until(hub *self, int64_t deadline)
@@ -268,9 +268,9 @@ void hub_retire(hub *self, hub_model *model)
 
 /* A tick's way in */
 
-size_t hub_ticks_per_call(const hub *self)
+size_t hub_ticks_in_time(const hub *self)
 {
-    return self->ticks_per_call;
+    return self->ticks_in_time;
 }
 
 void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
@@ -562,7 +562,7 @@ hub *hub_new(const config *settings, stats *counters, workers *threads)
 {
     hub *self = memory_new(1, sizeof *self);
     self->config = settings;
-    self->ticks_per_call = HUB_MOST_TICKS;
+    self->ticks_in_time = FILTERD_MAX_BATCH;
     self->life.mirrors = settings->nats != NULL; /* until it is given a log's clock */
     self->stats = counters;
     self->life.pubsub = pubsub_new(counters);

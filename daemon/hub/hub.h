@@ -36,9 +36,9 @@ int64_t hub_running(const hub *self);
 
 #define HUB_MOST_TICKS 32 /* in one call: as many streams as can be on their way from memory */
 
-/* How many to submit between two looks at the clock: HUB_MOST_TICKS, or fewer while some model's
- * are costly. */
-size_t hub_ticks_per_call(const hub *self);
+/* How many may be submitted between two looks at the clock, if they are all of the costliest model.
+ */
+size_t hub_ticks_in_time(const hub *self);
 
 /* Sets each tick's `known`, or leaves it NULL. That holds for any tick of the same name, for as
  * long as the hub is only submitted to and flushed. It is optional, and saves time for many. */

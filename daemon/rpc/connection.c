@@ -134,14 +134,14 @@ static size_t handle_frame(connection *self, const uint8_t *data, size_t size)
 static void handle_frames(connection *self, const uint8_t *data, size_t size)
 {
     size_t used = 0;
-    self->port->deadline = clock_steady() + SERVER_SLICE;
+    int64_t deadline = clock_steady() + SERVER_SLICE;
     for (size_t taken = 1; taken && used < size && !self->leaving; used += taken) {
-        bool in_time = !used || clock_steady() < self->port->deadline;
+        bool in_time = !used || clock_steady() < deadline;
         taken = in_time ? handle_frame(self, data + used, size - used) : 0;
         if (!in_time)
             set_stalled(self, true);
     }
-    if (self->stalled_prev && clock_steady() >= self->port->deadline)
+    if (self->stalled_prev && clock_steady() >= deadline)
         rpc_port_resume(self->port);
     if (self->leaving)
         used = size;

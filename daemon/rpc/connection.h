@@ -54,7 +54,6 @@ typedef struct {
 
     /* Scratch for the frame in hand. */
     msgpack_zone zone;
-    int64_t deadline; /* the steady clock at which its connection has had its share of the turn */
     uint8_t buffer[RPC_READ_SIZE];
 } rpc_port;
 

@@ -6,6 +6,9 @@
 #define MAX_SPELLED_OUT 4096
 #define MAX_LOOKED_UP 16384 /* names that are looked up all at once, which takes a millisecond */
 
+/* A frame is unpacked again for each of its slices, so they are longer than others. */
+#define FRAME_SLICE (INT64_C(3) * SERVER_SLICE)
+
 /* The params of `ticks`. A NULL column was left out. */
 typedef struct {
     msgpack_object_array streams;
@@ -174,16 +177,15 @@ static bool submit_columns(connection *client, columns in, hub_sender *sender)
     hub_tick ticks[HUB_MOST_TICKS];
     for (size_t i = 0; i < HUB_MOST_TICKS && i < in.count; i++)
         ticks[i] = (hub_tick){.t = RPC_NOW, .value_count = (uint32_t)in.fields, .sender = sender};
-    /* A frame is unpacked again for each slice. Where that takes long, slices are longer too. */
-    const size_t most = hub_ticks_per_call(host->hub);
-    int64_t now = clock_steady();
-    int64_t deadline =
-        now + (now < client->port->deadline - SERVER_SLICE / 2 ? 1 : 3) * (int64_t)SERVER_SLICE;
+    int64_t deadline = clock_steady() + FRAME_SLICE;
+    size_t stride = hub_ticks_in_time(host->hub), look = client->submitted + stride;
+    const size_t most = stride < HUB_MOST_TICKS ? stride : HUB_MOST_TICKS;
     for (size_t first = client->submitted; first < in.count; first += most) {
-        if (first > client->submitted && clock_steady() > deadline) {
+        if (first >= look && clock_steady() > deadline) {
             client->submitted = first;
             return false;
         }
+        look = first >= look ? first + stride : look;
         size_t count = in.count - first < most ? in.count - first : most;
         for (size_t i = 0; i < count; i++) {
             read_tick(&in, first + i, &ticks[i], &ids[i]);

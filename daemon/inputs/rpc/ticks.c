@@ -232,9 +232,9 @@ size_t ticks_take_plain(connection *client, const uint8_t *data, size_t size)
     rpc_plain_tick read[HUB_MOST_TICKS];
     stream_id ids[HUB_MOST_TICKS];
     hub_tick ticks[HUB_MOST_TICKS];
-    size_t used = 0, count = 0, most = hub_ticks_per_call(client->port->host->hub);
-    for (size_t taken;
-         count < most && (taken = rpc_tick_read(data + used, size - used, &read[count]));
+    size_t used = 0, count = 0, most = hub_ticks_in_time(client->port->host->hub);
+    for (size_t taken; count < most && count < HUB_MOST_TICKS &&
+                       (taken = rpc_tick_read(data + used, size - used, &read[count]));
          used += taken, count++) {
         const rpc_plain_tick *next = &read[count];
         if (next->source)
