@@ -13,8 +13,8 @@
 /* `cause` is NULL on success. */
 typedef void backend_synced(void *context, rpc_code code, const char *cause, uint64_t cursor);
 
-/* On success `result` is one MessagePack value. The callee may take its memory, and leave it empty.
- */
+/* On success `result` is one MessagePack value. The callee may take its memory, and leave it
+ * empty. */
 typedef void backend_answered(void *context, rpc_code code, const char *cause,
                               filterd_bytes *result);
 

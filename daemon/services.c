@@ -17,8 +17,8 @@
 #include "daemon/web/service.h"
 
 /* They start from the top and stop from the bottom. So stored streams are back before the model
- * directory is read, and outputs and back ends still run when the inputs hand in their last ticks.
- */
+ * directory is read, and outputs and back ends still run when the inputs hand in their last
+ * ticks. */
 static const server_service *const services[] = {
     &cluster_service,
     &storage_service,

@@ -10,9 +10,8 @@
 #define MOST_NS 2000000
 #define FEWEST_TICKS 8
 
-#define MOST_COUNTED                                                                               \
-    32 /* threads that lengthen a batch, which bounds its estimates to some 8 MB                   \
-        */
+/* Threads that lengthen a batch, which bounds its estimates to some 8 MB. */
+#define MOST_COUNTED 32
 
 /* Waking a thread and waiting for it takes some tens of microseconds. A shorter batch stays on the
  * caller's thread, so that threads never add to a quiet feed's latency. */

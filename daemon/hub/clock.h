@@ -30,8 +30,8 @@ static inline int64_t hub_clock_running(const hub_clock *self, int64_t steady)
     return self->running + (gap < HUB_CLOCK_GAP ? gap : HUB_CLOCK_GAP);
 }
 
-/* Call it many times a second. Unless ticks are being `accepted`, the time since then is left out.
- */
+/* Call it many times a second. Unless ticks are being `accepted`, the time since then is left
+ * out. */
 static inline void hub_clock_advance(hub_clock *self, bool accepted)
 {
     if (self->given)

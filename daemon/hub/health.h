@@ -32,8 +32,8 @@ double health_rate(const stream_health *self, int64_t seen, int64_t now);
 
 #define HEALTH_MODEL_SPAN 256 /* ticks, of the moving averages */
 #define HEALTH_STREAM_SPAN 32
-#define HEALTH_RATE_WINDOW                                                                         \
-    (3 * DURATION_SECOND) /* a rate covers one or two of these, or two ticks */
+/* A rate covers one or two of these, or two ticks. */
+#define HEALTH_RATE_WINDOW (3 * DURATION_SECOND)
 
 /* The most that one tick adds. A single wild reading would otherwise dwarf a sum for good, and an
  * average for thousands of ticks. */

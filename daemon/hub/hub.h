@@ -36,8 +36,8 @@ int64_t hub_running(const hub *self);
 
 #define HUB_MOST_TICKS 32 /* in one call: as many streams as can be on their way from memory */
 
-/* How many may be submitted between two looks at the clock, if they are all of the costliest model.
- */
+/* How many may be submitted between two looks at the clock, if they are all of the costliest
+ * model. */
 size_t hub_ticks_in_time(const hub *self);
 
 /* Sets each tick's `known`, or leaves it NULL. That holds for any tick of the same name, for as
@@ -96,8 +96,8 @@ void hub_reset(hub *self, hub_stream *stream);
 void hub_remove(hub *self, hub_stream *stream);
 
 /* Switches streams to their models' versions, raises `silent` alarms and forgets expired streams.
- * Call it many times a second. False if it was still at work at the deadline, by the steady clock.
- */
+ * Call it many times a second. False if it was still at work at the deadline, by the steady
+ * clock. */
 bool hub_sweep_until(hub *self, int64_t deadline);
 
 static inline void hub_sweep(hub *self)

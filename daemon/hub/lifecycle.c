@@ -99,8 +99,8 @@ static void revert(lifecycle *self, hub_stream *stream, int64_t t)
     }
 }
 
-/* Alarms that are on stay so if the version in force has their names, and are otherwise turned off.
- */
+/* Alarms that are on stay so if the version in force has their names, and are otherwise turned
+ * off. */
 static void carry_alarms(lifecycle *self, hub_stream *stream, const filterd_model_info *old)
 {
     const filterd_model_info *new = stream->model->info;

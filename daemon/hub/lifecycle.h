@@ -29,8 +29,8 @@ typedef struct {
     bool mirrors; /* the streams are only copies of those that other hubs run */
 } lifecycle;
 
-/* A tick this far past the wall clock may be misdated. Clocks that are kept in time differ by less.
- */
+/* A tick this far past the wall clock may be misdated. Clocks that are kept in time differ by
+ * less. */
 #define LIFECYCLE_AHEAD (5 * DURATION_SECOND)
 
 void lifecycle_record(lifecycle *self, hub_stream *stream, stream_record_kind kind, int64_t t);

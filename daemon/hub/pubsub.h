@@ -51,8 +51,8 @@ pubsub_subscription *pubsub_subscribe(pubsub *self, const pubsub_subscriber *sub
                                       filterd_error *error);
 void pubsub_unsubscribe(pubsub *self, pubsub_subscription *subscription);
 
-/* Sets the one listener to every stream's alarms. Unlike a subscription, it costs a tick nothing.
- */
+/* Sets the one listener to every stream's alarms. Unlike a subscription, it costs a tick
+ * nothing. */
 void pubsub_on_alarm(pubsub *self, void (*listener)(void *context, const alarm_notice *notice),
                      void *context);
 
@@ -71,8 +71,8 @@ const filterd_bytes *pubsub_frame(const hub_update *update);
 void pubsub_pack_event(const pubsub_event *event, filterd_bytes *out);
 
 /* Replays. A held subscription gets no live estimates or events; whoever holds it calls the
- * subscriber's callbacks. If it ends meanwhile, `cancel` is called and it must not be used again.
- */
+ * subscriber's callbacks. If it ends meanwhile, `cancel` is called and it must not be used
+ * again. */
 const pubsub_subscriber *pubsub_subscriber_of(const pubsub_subscription *subscription);
 void pubsub_hold(pubsub_subscription *subscription, void (*cancel)(void *context), void *context);
 void pubsub_release(pubsub_subscription *subscription);

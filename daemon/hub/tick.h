@@ -28,8 +28,8 @@ typedef struct {
     const hub_update *update; /* if the code is RPC_OK */
 } hub_outcome;
 
-/* For a sender that may repeat itself: false if the refusal is of a repeat. Else words the cause.
- */
+/* For a sender that may repeat itself: false if the refusal is of a repeat. Else words the
+ * cause. */
 static inline bool hub_outcome_is_news(const hub_outcome *outcome, filterd_error *error)
 {
     if (outcome->code == RPC_DUPLICATE || outcome->code == RPC_SAME_TIME)

@@ -10,9 +10,8 @@
 
 #define TRANSPORT_BROKEN (-1)
 #define TRANSPORT_ENDED (-2)
-#define TRANSPORT_CLEARTEXT                                                                        \
-    (-3)                       /* where TLS was due; writes now go out in the clear, to say so     \
-                                */
+/* Where TLS was due; writes now go out in the clear, to say so. */
+#define TRANSPORT_CLEARTEXT (-3)
 #define TRANSPORT_RECORD 16384 /* the most that a TLS record holds */
 
 typedef struct {

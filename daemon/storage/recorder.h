@@ -8,8 +8,8 @@
 
 typedef struct recorder recorder;
 
-/* Goes on from `position`, up to which the journal is synced. Borrows the models. NULL on failure.
- */
+/* Goes on from `position`, up to which the journal is synced. Borrows the models. NULL on
+ * failure. */
 recorder *recorder_start(server *host, stored_models *models, uint64_t position,
                          size_t segment_size, filterd_error *error);
 

@@ -151,6 +151,9 @@ static bool adopt(const recovery *self, named_stream *replayed, filterd_error *e
     if (!stream)
         return filterd_fail(error, 0, "out of memory");
     named_stream_swap(&stream->named, replayed);
+    /* Freed at once, so that the next stream gets its memory. */
+    filterd_stream_free(replayed->state);
+    replayed->state = NULL;
     hub_restored(stream, false);
     return true;
 }

@@ -13,8 +13,8 @@
 
 #define PRUNE_WHILE_FAILING (DURATION_SECOND / 4)
 
-#define SMALLEST_LIMIT                                                                             \
-    (1 << 20) /* however full the disk: below it, checkpoints would never pause */
+/* However full the disk: below it, checkpoints would never pause. */
+#define SMALLEST_LIMIT (1 << 20)
 
 struct retention {
     server *host;

@@ -1,5 +1,5 @@
-/* Keeps the data directory within retain_size, retain_age and its disk, and checks its older files.
- */
+/* Keeps the data directory within retain_size, retain_age and its disk, and checks its older
+ * files. */
 #pragma once
 
 #include "daemon/server.h"
@@ -19,8 +19,8 @@ typedef struct {
     bool working;
 } retention_status;
 
-/* Begins by checking, off the loop, the files before `position` that recovery had no need to read.
- */
+/* Begins by checking, off the loop, the files before `position` that recovery had no need to
+ * read. */
 retention *retention_start(server *host, stored_models *models, uint64_t position,
                            uint64_t checkpoint);
 

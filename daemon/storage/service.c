@@ -12,9 +12,8 @@
 #include "proto/rpc/pack.h"
 
 #define UPKEEP_MS 50
-#define REBUILD_AFTER                                                                              \
-    DURATION_SECOND /* in case somebody is about to move a directory into place                    \
-                     */
+/* In case somebody is about to move a directory into place. */
+#define REBUILD_AFTER DURATION_SECOND
 #define MAX_SEGMENT (64 << 20)
 
 typedef struct {

@@ -3,8 +3,8 @@
 
 #include "proto/json/alarm.h"
 
-/* The field keys of one model's lines. No line has a key twice: InfluxDB would keep only the last.
- */
+/* The field keys of one model's lines. No line has a key twice: InfluxDB would keep only the
+ * last. */
 typedef struct line_template line_template;
 
 line_template *line_template_new(const filterd_model_info *info);

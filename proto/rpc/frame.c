@@ -2,9 +2,8 @@
 
 #include <stdbool.h>
 
-#define FIRST_TYPED                                                                                \
-    0xc0 /* below this byte and from FIRST_NEGATIVE, it holds the value or count                   \
-          */
+/* Below this byte and from FIRST_NEGATIVE, it holds the value or count. */
+#define FIRST_TYPED 0xc0
 #define FIRST_NEGATIVE 0xe0
 #define NEVER_USED 0xc1
 

@@ -127,8 +127,8 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     return RPC_OK;
 }
 
-/* One for each name, as from hub_look_up. They last as long as the frame. NULL if memory runs out.
- */
+/* One for each name, as from hub_look_up. They last as long as the frame. NULL if memory runs
+ * out. */
 static hub_stream **look_up(rpc_port *port, msgpack_object_array names)
 {
     hub_stream **known = msgpack_zone_malloc(&port->zone, names.size * sizeof(hub_stream *));
