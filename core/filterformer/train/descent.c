@@ -17,20 +17,20 @@
 typedef struct {
     size_t batch;
     double rate, decay, budget;
+    size_t reuse; /* times that a simulated state is drawn, on average, before it is replaced */
 } recipe;
 
-static const recipe for_reference = {256, 5e-3, 0, 6e10}, for_labels = {256, 7e-3, 0, 1.5e11},
-                    for_sound_guide = {256, 2e-3, 0.5, 5e10},
-                    for_lost_guide = {512, 7e-3, 0.1, 1.1e11};
+static const recipe for_reference = {256, 5e-3, 0, 6e10, 0}, for_labels = {256, 7e-3, 0, 1.5e11, 0},
+                    for_sound_guide = {256, 2e-3, 0.5, 5e10, 1},
+                    for_lost_guide = {512, 7e-3, 0.1, 1.1e11, 3};
 
 #define FEWEST_STEPS 1000
 #define MOST_STEPS 30000
 
 #define LABEL_PASSES 20     /* at most, over the labels */
 #define DECAYING_STEPS 2000 /* at most: weights that decay gain nothing from more */
-#define REUSE 3    /* times that a simulated state is drawn, on average, before it is replaced */
-#define CHECKS 20  /* of the held-out labels, in a run */
-#define PATIENCE 8 /* checks without a new best, after which a run stops */
+#define CHECKS 20           /* of the held-out labels, in a run */
+#define PATIENCE 8          /* checks without a new best, after which a run stops */
 
 /* The likelihood cares most for the directions in which the error is already least. So the mean
  * follows only a share of its gradient, and beside it that of each state's own squared error. */
@@ -46,6 +46,7 @@ typedef struct {
     ff_network *net;
     bool labels;     /* recorded ones, which are few enough to be learned by heart */
     bool likelihood; /* the targets are true states */
+    const recipe *usual;
     size_t batch;
     ff_pass *pass;
     ff_backward *back;
@@ -82,6 +83,7 @@ static void descent_open(descent *d, const corpus *c, const ff_weights *weights)
                    .net = net,
                    .labels = c->labels,
                    .likelihood = corpus_has_states(c),
+                   .usual = usual,
                    .batch = batch};
     d->rate = c->settings.rate > 0 ? c->settings.rate : usual->rate;
     d->pool = arena_new();
@@ -253,7 +255,8 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
                               .steps = r->steps};
     for (size_t step = 0, waited = 0; step < r->steps && waited < PATIENCE; step++, d->steps++) {
         learn_report(progress, r->name, step, r->steps, step ? d->usual_loss : NAN);
-        if (r->renew && step && step % (REUSE * sets->taught.capacity / d->batch + 1) == 0)
+        if (r->renew && step &&
+            step % (d->usual->reuse * sets->taught.capacity / d->batch + 1) == 0)
             r->renew(r->context);
         double loss = take_gradient(d, &sets->taught, random);
         if (isfinite(loss) && clip_gradient(d)) {
@@ -273,8 +276,7 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
 
 static size_t choose_steps(const corpus *c, const descent *d, size_t count)
 {
-    double rows =
-        recipe_for(c, d->weights->encoder->guide)->budget / (double)ff_network_products(d->net);
+    double rows = d->usual->budget / (double)ff_network_products(d->net);
     if (c->labels)
         rows = fmin(rows, LABEL_PASSES * (double)count);
     return (size_t)fmin(fmax(rows / (double)d->batch, FEWEST_STEPS), MOST_STEPS);
@@ -288,7 +290,7 @@ double descend(corpus *c, ff_weights *weights, const example_sets *sets, descent
     plan.steps = plan.steps ? plan.steps : choose_steps(c, &d, sets->taught.count);
     if (plan.decay > 0 && plan.steps > DECAYING_STEPS)
         plan.steps = DECAYING_STEPS;
-    plan.decay = fmax(plan.decay, recipe_for(c, weights->encoder->guide)->decay);
+    plan.decay = fmax(plan.decay, d.usual->decay);
     take_run(&d, &plan, sets, &c->random, progress);
     summary->steps = d.steps;
     if (c->labels)
