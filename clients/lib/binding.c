@@ -104,8 +104,8 @@ void filterd_binding_run(filterd_engine *engine, filterd_stream *const *streams,
                 add_rows(out, estimates + from, to - from);
             if (to == count)
                 break;
-            filterd_refusal refusal = {first + to, filterd_status_code(estimates[to].status),
-                                       estimates[to].cause};
+            filterd_refused_tick refusal = {first + to, filterd_status_code(estimates[to].status),
+                                            estimates[to].cause};
             filterd_bytes_append(refusals, &refusal, sizeof refusal);
         }
     }

@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     size_t tick;
     const char *code, *cause; /* live as long as the model */
-} filterd_refusal;
+} filterd_refused_tick;
 
 /* As filterd_model_from_source. With `keep_all` its streams keep every tick, to smooth them all. */
 filterd_model *filterd_binding_model(const filterd_source *source, const char *yaml_path,
@@ -47,7 +47,7 @@ filterd_model *filterd_binding_model(const filterd_source *source, const char *y
 void filterd_binding_describe(const filterd_model *model, filterd_bytes *out);
 
 /* Runs the ticks from `first` up to `end`, each in its own of `streams`. Adds a row to `out`, which
- * may be NULL, for each accepted one, and appends a filterd_refusal for each other. */
+ * may be NULL, for each accepted one, and appends a filterd_refused_tick for each other. */
 void filterd_binding_run(filterd_engine *engine, filterd_stream *const *streams,
                          const filterd_tick_table *ticks, size_t first, size_t end,
                          filterd_estimate_table *out, filterd_bytes *refusals);
