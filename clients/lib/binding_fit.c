@@ -111,7 +111,7 @@ bool filterd_binding_init(const filterd_tick_table *ticks, const char *const *he
 {
     locale_t before = host_enter();
     arena *pool = arena_new();
-    choose_options options = {.every_column = every_column};
+    choose_options options = {.every_column = every_column, .for_many = ticks->keys};
     model_choice choice;
     bool ok =
         choose_model(split_streams(ticks, pool), ticks->streams, headers, &options, &choice, error);

@@ -137,6 +137,20 @@ journal_status journal_reader_next(journal_reader *reader, journal_block *out, f
     return JOURNAL_DAMAGED;
 }
 
+bool journal_reader_check_end(const journal_reader *reader, uint64_t cursor, filterd_error *error)
+{
+    if (reader->position < reader->synced)
+        return filterd_fail(error, 0,
+                            "%s/journal is cut short: it ends at position %" PRIu64
+                            ", but was synced up to %" PRIu64,
+                            reader->dir, reader->position, reader->synced);
+    if (reader->position < cursor)
+        return filterd_fail(error, 0,
+                            "cursor %" PRIu64 " is past the journal's end, which is at %" PRIu64,
+                            cursor, reader->position);
+    return true;
+}
+
 bool journal_write_gap(const char *dir, uint64_t start, uint64_t end, filterd_error *error)
 {
     journal_listing segments = {0};

@@ -25,6 +25,9 @@ void journal_reader_close(journal_reader *reader);
 journal_status journal_reader_next(journal_reader *reader, journal_block *out,
                                    filterd_error *error);
 
+/* After JOURNAL_END: false if the journal is cut short, or ends before the cursor. */
+bool journal_reader_check_end(const journal_reader *reader, uint64_t cursor, filterd_error *error);
+
 /* Declares the positions from `start` to `end` lost, durably. Where no segment reaches `start`, it
  * makes one. */
 bool journal_write_gap(const char *dir, uint64_t start, uint64_t end, filterd_error *error);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/bytes.h"
 #include "core/base/memory.h"
 
 /* Arrays double when their count reaches a power of two, so they need no capacity beside it. */
@@ -18,15 +19,23 @@ static bool make_room(void *array, size_t count, size_t size)
     return true;
 }
 
-static bool add_row(filterd_dataset *dataset, const filterd_row *row)
+/* `current` has each stream's latest series, as a place in the dataset. */
+static bool add_row(filterd_dataset *dataset, filterd_bytes *current, const source_row *given)
 {
-    if (row->stream == dataset->count) {
+    const filterd_row *row = &given->row;
+    bool first = row->stream == current->size / sizeof(size_t);
+    if (first)
+        filterd_bytes_append(current, &dataset->count, sizeof(size_t));
+    if (current->failed)
+        return false;
+    size_t *place = (size_t *)current->data + row->stream;
+    if (first || given->before != SOURCE_GOES_ON) {
         if (!make_room(&dataset->series, dataset->count, sizeof *dataset->series))
             return false;
-        dataset->series[dataset->count++] = (filterd_series){
+        dataset->series[ *place = dataset->count++] = (filterd_series){
             .key = row->key ? memory_strdup(row->key) : NULL, .width = dataset->width};
     }
-    filterd_series *series = &dataset->series[row->stream];
+    filterd_series *series = &dataset->series[*place];
     size_t count = series->count, row_size = series->width * sizeof(double);
     if (!make_room(&series->t, count, sizeof *series->t) ||
         !make_room(&series->lines, count, sizeof *series->lines) ||
@@ -36,34 +45,36 @@ static bool add_row(filterd_dataset *dataset, const filterd_row *row)
     series->lines[count] = row->line;
     memcpy(series->values + count * series->width, row->values, row_size);
     series->count++;
-    dataset->rows++;
     return true;
+}
+
+bool dataset_read(tick_source *source, filterd_dataset *out, filterd_error *error)
+{
+    *out = (filterd_dataset){0};
+    if (!source)
+        return false;
+    out->width = source->width;
+    for (size_t i = 0; i < out->width; i++)
+        out->columns[i] = source->columns[i] ? memory_strdup(source->columns[i]) : NULL;
+    source_row row;
+    filterd_read result;
+    filterd_bytes current = {0};
+    while ((result = source->next(source, &row, error)) == FILTERD_READ_ROW)
+        if (!add_row(out, &current, &row)) {
+            filterd_error_set(error, 0, "the ticks do not fit in memory");
+            break;
+        }
+    filterd_bytes_free(&current);
+    source->close(source);
+    if (result != FILTERD_READ_END)
+        filterd_dataset_free(out);
+    return result == FILTERD_READ_END;
 }
 
 bool filterd_dataset_load(const char *path, const filterd_recording_options *options,
                           const filterd_wanted *wanted, filterd_dataset *out, filterd_error *error)
 {
-    *out = (filterd_dataset){0};
-    filterd_recording *recording = filterd_recording_open(path, options, wanted, error);
-    if (!recording)
-        return false;
-    out->width = filterd_recording_width(recording);
-    for (size_t i = 0; i < out->width; i++) {
-        const char *column = filterd_recording_column(recording, i);
-        out->columns[i] = column ? memory_strdup(column) : NULL;
-    }
-    filterd_row row;
-    filterd_read result;
-    while ((result = filterd_recording_next(recording, &row, error)) == FILTERD_READ_ROW)
-        if (!add_row(out, &row)) {
-            filterd_error_set(error, 0, "%s:%d: out of memory", path, row.line);
-            break;
-        }
-    out->refused = filterd_recording_refused(recording);
-    filterd_recording_close(recording);
-    if (result != FILTERD_READ_END)
-        filterd_dataset_free(out);
-    return result == FILTERD_READ_END;
+    return dataset_read(tick_source_file(path, options, wanted, error), out, error);
 }
 
 void filterd_dataset_free(filterd_dataset *dataset)

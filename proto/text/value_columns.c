@@ -18,8 +18,8 @@ const char *value_column_name(const filterd_recording_options *options, const ch
     return field;
 }
 
-static bool check_maps(const filterd_recording_options *options, const filterd_wanted *wanted,
-                       filterd_error *error)
+bool value_columns_check_maps(const filterd_recording_options *options,
+                              const filterd_wanted *wanted, filterd_error *error)
 {
     for (size_t i = 0; i < options->map.count; i++) {
         size_t j = 0;
@@ -35,7 +35,7 @@ static bool check_maps(const filterd_recording_options *options, const filterd_w
 bool value_columns_find(value_columns *values, const table *found, const filterd_wanted *wanted,
                         const filterd_recording_options *options, bool *taken, filterd_error *error)
 {
-    if (!check_maps(options, wanted, error))
+    if (!value_columns_check_maps(options, wanted, error))
         return false;
     for (size_t i = 0; i < wanted->count; i++) {
         const char *field = wanted->names[i], *name = value_column_name(options, field);

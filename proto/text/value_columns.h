@@ -22,3 +22,7 @@ bool value_columns_find(value_columns *values, const table *found, const filterd
 bool value_columns_take_all(value_columns *values, const table *found,
                             const filterd_recording_options *options, const bool *taken,
                             filterd_error *error);
+
+/* False if a --map is for none of the wanted fields. */
+bool value_columns_check_maps(const filterd_recording_options *options,
+                              const filterd_wanted *wanted, filterd_error *error);

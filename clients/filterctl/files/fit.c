@@ -4,17 +4,19 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "clients/filterctl/files/progress.h"
+#include "clients/filterctl/input.h"
 #include "proto/model/fit_json.h"
 #include "proto/model/load.h"
 #include "proto/model/params_csv.h"
 #include "proto/model/spec_yaml.h"
 #include "proto/text/dataset.h"
 #include "proto/text/file.h"
+#include "proto/text/timestamp.h"
 
 typedef struct {
-    const char *path, *recording, *output;
+    const char *path, *output;
     bool json, shared;
-    filterd_recording_options file;
+    tick_input input;
 
     filterd_source source;
     filterd_model *model;
@@ -52,8 +54,31 @@ static void report_table(fit_job *job, const fit_result *result, const char *tit
     }
 }
 
+static int by_key_then_longest(const void *a, const void *b)
+{
+    const filterd_series *x = a, *y = b;
+    int order = strcmp(x->key, y->key);
+    return order ? order : (x->count < y->count) - (x->count > y->count);
+}
+
+/* A journal's stream has a series for each time that it started anew. Its longest stands for it. */
+static void keep_longest_series(fit_job *job)
+{
+    size_t count = job->data.count, kept = 0;
+    filterd_series *series = arena_alloc(job->pool, count, sizeof *series);
+    qsort(memcpy(series, job->data.series, count * sizeof *series), count, sizeof *series,
+          by_key_then_longest);
+    for (size_t k = 0; k < count; k++)
+        if (!kept || strcmp(series[kept - 1].key, series[k].key) != 0)
+            series[kept++] = series[k];
+    job->data.series = series;
+    job->data.count = kept;
+}
+
 static const stream_fit *fit_streams(fit_job *job)
 {
+    if (job->input.journal.dir)
+        keep_longest_series(job);
     fit_progress progress = progress_start();
     const stream_fit *fits = fit_each_stream(&job->data, &job->all, &progress, job->pool);
     progress_end();
@@ -105,9 +130,15 @@ static void name_refusal(void *context, const filterd_series *series, size_t tic
 {
     (void)info;
     const fit_job *job = context;
-    if (estimate->status != FILTERD_ACCEPTED)
-        fprintf(stderr, "%s:%d: refused: %s: %s\n", job->recording, series->lines[tick],
-                filterd_status_code(estimate->status), estimate->cause);
+    if (estimate->status == FILTERD_ACCEPTED)
+        return;
+    char time[TIMESTAMP_SIZE];
+    if (job->input.files.count == 1)
+        fprintf(stderr, "%s:%d", job->input.files.items[0], series->lines[tick]);
+    else
+        fprintf(stderr, "%s at %s", series->key ? series->key : "the tick",
+                timestamp_format_iso(series->t[tick], time));
+    fprintf(stderr, ": refused: %s: %s\n", filterd_status_code(estimate->status), estimate->cause);
 }
 
 static bool load(fit_job *job, filterd_error *error)
@@ -118,7 +149,7 @@ static bool load(fit_job *job, filterd_error *error)
     filterd_wanted wanted = {0};
     job->spec = filterd_model_describe(job->model)->spec;
     filterd_wanted_add_fields(&wanted, job->spec);
-    if (!filterd_dataset_load(job->recording, &job->file, &wanted, &job->dataset, error))
+    if (!dataset_read(input_open(&job->input, &wanted, error), &job->dataset, error))
         return false;
     job->data = (likelihood){job->spec, job->dataset.series, job->dataset.count};
     likelihood_visit(&job->data, NULL, name_refusal, job, NULL);
@@ -138,7 +169,10 @@ static bool run_job(fit_job *job, filterd_error *error)
     }
     if (*job->all.note.message)
         fprintf(stderr, "%s: note: %s\n", job->path, job->all.note.message);
-    bool keyed = job->data.series[0].key;
+    const filterd_series *series = job->data.series;
+    bool keyed = job->input.reading.key;
+    for (size_t k = 1; series->key && k < job->data.count; k++)
+        keyed |= strcmp(series[k].key, series->key) != 0;
     if (!job->json)
         report_table(job, &job->all, keyed ? "All streams together" : "Fitted");
     const stream_fit *each = keyed && !job->shared ? fit_streams(job) : NULL;
@@ -162,11 +196,15 @@ static int fit_main(const cli_command *self, int argc, char **argv)
          "write the fitted model; may be MODEL.yaml"},
         {"json", CLI_FLAG, &job.json, NULL, "print the estimates as JSON"},
         {"shared", CLI_FLAG, &job.shared, NULL, "with --key, only one set of values for all"},
+        INPUT_OPTIONS(job.input),
         {0},
     };
-    cli_arguments arguments = cli_parse(self, argc, argv, options, &job.file, 2, 2);
-    job.path = arguments.items[0];
-    job.recording = arguments.items[1];
+    cli_arguments arguments = cli_parse(self, argc, argv, options, &job.input.reading, 1, SIZE_MAX);
+    if (input_take(self, arguments, &job.input) != CLI_DONE)
+        return CLI_WRONG_CALL;
+    if (!input_is_given(&job.input))
+        return cli_wrong_call(self, "too few arguments");
+    job.path = job.input.model;
 
     filterd_error error;
     job.pool = arena_new();
@@ -182,10 +220,10 @@ static int fit_main(const cli_command *self, int argc, char **argv)
 
 const cli_command fit_command = {
     "fit",
-    "MODEL.yaml FILE",
+    "MODEL.yaml FILE...",
     "Estimate a model's parameters by maximum likelihood",
     "Fits the parameters marked `fit: true`, within their min and max, and writes the model\n"
     "back with its comments and layout. With --key, OUT.yaml gets the values that suit all\n"
-    "streams together and OUT.params.csv each stream's own, pulled towards those.\n",
+    "streams together and OUT.params.csv each stream's own, pulled towards those.\n\n" INPUT_HELP,
     fit_main,
 };

@@ -3,6 +3,7 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "clients/filterctl/files/printer.h"
+#include "clients/filterctl/input.h"
 #include "clients/filterctl/journal/commands.h"
 #include "core/base/arena.h"
 #include "core/base/memory.h"
@@ -11,8 +12,8 @@
 
 typedef struct {
     filterd_stream *stream;
-    const char *name;
-} named_stream;
+    const char *name, *key;
+} run_stream;
 
 typedef struct {
     const char *only_key; /* of the one stream of a recording without --key */
@@ -23,14 +24,15 @@ typedef struct {
     filterd_model *model;
     const filterd_model_info *info;
     filterd_engine *engine;
-    filterd_recording *recording;
+    filterd_wanted wanted;
+    tick_source *source;
     arena *names;
-    named_stream *streams;
+    run_stream *streams;
     size_t stream_count, accepted;
 
     size_t count; /* of the batch */
     filterd_tick ticks[FILTERD_MAX_BATCH];
-    filterd_row rows[FILTERD_MAX_BATCH];
+    source_row rows[FILTERD_MAX_BATCH];
     double *values;
 } run_state;
 
@@ -41,17 +43,17 @@ static void run_batch(run_state *run)
     const filterd_estimate *estimates = filterd_engine_run(run->engine, run->ticks, run->count);
     for (size_t i = 0; i < run->count; i++) {
         const filterd_estimate *estimate = &estimates[i];
-        const filterd_row *row = &run->rows[i];
+        const source_row *row = &run->rows[i];
         if (estimate->status != FILTERD_ACCEPTED) {
             filterd_error refusal;
             filterd_error_set(&refusal, 0, "%s: %s", filterd_status_code(estimate->status),
                               estimate->cause);
-            filterd_recording_refuse(run->recording, row->line, refusal.message);
+            run->source->refuse(run->source, row, refusal.message);
             continue;
         }
         run->accepted++;
         if (!run->smooth)
-            printer_add(&run->printer, run->info, run->streams[row->stream].name, estimate);
+            printer_add(&run->printer, run->info, run->streams[row->row.stream].name, estimate);
     }
     run->count = 0;
 }
@@ -65,49 +67,70 @@ static bool add_stream(run_state *run, const char *key, filterd_error *error)
     if ((count & (count - 1)) == 0)
         run->streams = memory_resize(run->streams, 2 * count + 1, sizeof *run->streams);
     run->streams[run->stream_count++] =
-        (named_stream){stream, arena_printf(run->names, "%s.%s", run->model_name, key)};
+        (run_stream){stream, arena_printf(run->names, "%s.%s", run->model_name, key),
+                     arena_strdup(run->names, key)};
     return true;
+}
+
+static bool print_smoothed(run_state *run, const run_stream *each, filterd_error *error)
+{
+    size_t count;
+    if (!run->smooth || !filterd_stream_seq(each->stream))
+        return true;
+    filterd_estimate *estimates =
+        filterd_engine_smooth(run->engine, each->stream, SIZE_MAX, &count, error);
+    if (!estimates)
+        return filterd_fail(error, 0, "%s: %s", each->name, error->message);
+    for (size_t j = 0; j < count; j++)
+        printer_add(&run->printer, run->info, each->name, &estimates[j]);
+    free(estimates);
+    return true;
+}
+
+/* Either break ends the stream's history, so what it has is smoothed first. */
+static bool start_anew(run_state *run, run_stream *each, source_break why, filterd_error *error)
+{
+    run_batch(run);
+    if (!print_smoothed(run, each, error))
+        return false;
+    if (why == SOURCE_RESET) {
+        filterd_stream_reset(each->stream);
+        return true;
+    }
+    filterd_stream_free(each->stream);
+    each->stream = filterd_stream_new(run->model, each->key);
+    return each->stream || filterd_fail(error, 0, "out of memory");
 }
 
 static bool filter_rows(run_state *run, filterd_error *error)
 {
     size_t fields = run->info->fields;
-    filterd_row row;
+    tick_source *source = run->source;
+    source_row given;
+    const filterd_row *row = &given.row;
     filterd_read result;
-    while ((result = filterd_recording_next(run->recording, &row, error)) == FILTERD_READ_ROW) {
-        if (row.stream == run->stream_count &&
-            !add_stream(run, row.key ? row.key : run->only_key, error))
+    while ((result = source->next(source, &given, error)) == FILTERD_READ_ROW) {
+        if (row->stream == run->stream_count &&
+            !add_stream(run, row->key ? row->key : run->only_key, error))
+            break;
+        run_stream *owner = &run->streams[row->stream];
+        if (given.before != SOURCE_GOES_ON && !start_anew(run, owner, given.before, error))
             break;
         double *values = run->values + run->count * fields;
-        memcpy(values, row.values, fields * sizeof *values);
-        run->rows[run->count] = row;
-        run->ticks[run->count++] = (filterd_tick){run->streams[row.stream].stream, row.t, values};
-        bool idle = !filterd_recording_ready(run->recording);
+        memcpy(values, row->values, fields * sizeof *values);
+        run->rows[run->count] = given;
+        run->ticks[run->count++] = (filterd_tick){owner->stream, row->t, values};
+        bool idle = source->ready && !source->ready(source);
         if (idle || run->count == FILTERD_MAX_BATCH)
             run_batch(run);
         if ((idle && fflush(stdout) != 0) || ferror(stdout))
             return filterd_fail(error, 0, "cannot write the output: %s", strerror(errno));
     }
     run_batch(run);
-    return result == FILTERD_READ_END;
-}
-
-static bool print_smoothed(run_state *run, filterd_error *error)
-{
-    for (size_t i = 0; i < run->stream_count; i++) {
-        const named_stream *each = &run->streams[i];
-        size_t count;
-        if (!filterd_stream_seq(each->stream))
-            continue;
-        filterd_estimate *estimates =
-            filterd_engine_smooth(run->engine, each->stream, SIZE_MAX, &count, error);
-        if (!estimates)
-            return filterd_fail(error, 0, "%s: %s", each->name, error->message);
-        for (size_t j = 0; j < count; j++)
-            printer_add(&run->printer, run->info, each->name, &estimates[j]);
-        free(estimates);
-    }
-    return true;
+    bool ok = result == FILTERD_READ_END;
+    for (size_t i = 0; ok && i < run->stream_count; i++)
+        ok = print_smoothed(run, &run->streams[i], error);
+    return ok;
 }
 
 static bool load_model(run_state *run, const char *path, filterd_error *error)
@@ -129,15 +152,12 @@ static bool load_model(run_state *run, const char *path, filterd_error *error)
     return true;
 }
 
-static bool run_file(run_state *run, const char *path, const filterd_recording_options *options,
-                     filterd_error *error)
+static bool run_input(run_state *run, const tick_input *input, filterd_error *error)
 {
-    filterd_wanted wanted = {0};
-    filterd_wanted_add_fields(&wanted, run->info->spec);
-    run->recording = filterd_recording_open(path, options, &wanted, error);
-    if (!run->recording || !filter_rows(run, error) || (run->smooth && !print_smoothed(run, error)))
+    filterd_wanted_add_fields(&run->wanted, run->info->spec);
+    if (!(run->source = input_open(input, &run->wanted, error)) || !filter_rows(run, error))
         return false;
-    size_t refused = filterd_recording_refused(run->recording);
+    size_t refused = run->source->refused(run->source);
     if (!run->accepted)
         return filterd_fail(error, 0, "every row was refused");
     if (refused)
@@ -149,11 +169,12 @@ static void free_run(run_state *run)
 {
     for (size_t i = 0; i < run->stream_count; i++)
         filterd_stream_free(run->streams[i].stream);
+    if (run->source)
+        run->source->close(run->source);
     if (run->model) {
         filterd_engine_free(run->engine);
         filterd_model_release(run->model);
     }
-    filterd_recording_close(run->recording);
     printer_free(&run->printer);
     arena_free(run->names);
     free(run->streams);
@@ -165,45 +186,40 @@ static int run_main(const cli_command *self, int argc, char **argv)
 {
     run_state run = {.only_key = "default"};
     const char *format = "json";
-    filterd_recording_options file;
-    backtest_options journal = {0};
+    tick_input input = {0};
     const cli_option options[] = {
         {"format", CLI_TEXT, &format, "FORMAT", "json (the default) or csv"},
         {"smooth", CLI_FLAG, &run.smooth, NULL, "estimate each tick from all the data"},
         {"stream", CLI_TEXT, &run.only_key, "KEY", "without --key, the one stream's key"},
-        {"journal", CLI_TEXT, &journal.dir, "DIR",
-         "instead, repeat what a daemon did with this --data"},
-        {"streams", CLI_TEXT, &journal.pattern, "PATTERN", "with --journal, only these streams"},
-        {"from", CLI_COUNT, &journal.from, "CURSOR", "with --journal, only from here on"},
+        INPUT_OPTIONS(input),
         {0},
     };
-    cli_arguments arguments = cli_parse(self, argc, argv, options, &file, 0, 2);
+    cli_arguments arguments = cli_parse(self, argc, argv, options, &input.reading, 0, SIZE_MAX);
     run.printer.csv = strcasecmp(format, "csv") == 0;
     if (!run.printer.csv && strcasecmp(format, "json") != 0)
         return cli_wrong_call(self, "--format takes json or csv, not '%s'", format);
-    if (journal.dir && (arguments.count || run.smooth))
-        return cli_wrong_call(self, "--journal takes no model, recording or --smooth");
-    if (journal.dir)
-        return backtest_run(self, &journal, &run.printer);
-    if (journal.pattern || journal.from)
-        return cli_wrong_call(self, "--streams and --from go with --journal");
-    if (arguments.count != 2)
+    if (input_take(self, arguments, &input) != CLI_DONE)
+        return CLI_WRONG_CALL;
+    if (input.journal.dir && !input.model)
+        return run.smooth ? cli_wrong_call(self, "--smooth needs a model")
+                          : backtest_run(&input.journal, &run.printer);
+    if (!input_is_given(&input))
         return cli_wrong_call(self, "it takes a model and a recording");
 
     filterd_error error;
     run.names = arena_new();
-    bool ok = load_model(&run, arguments.items[0], &error) &&
-              run_file(&run, arguments.items[1], &file, &error);
+    bool ok = load_model(&run, input.model, &error) && run_input(&run, &input, &error);
     free_run(&run);
     return ok ? CLI_DONE : cli_report(&error);
 }
 
 const cli_command run_command = {
     "run",
-    "MODEL.yaml FILE",
+    "MODEL.yaml FILE...",
     "Filter a recording, without a daemon",
     "Takes the rows in file order and prints one estimate a line. Refused rows are named\n"
     "on standard error, and the rest go on. With --smooth the estimates come at the end,\n"
-    "stream by stream.\n",
+    "stream by stream.\n\n" INPUT_HELP
+    "With --journal and no model, it repeats what the daemon computed.\n",
     run_main,
 };

@@ -36,30 +36,14 @@ static bool replay(journal_history *history, uint64_t from, filterd_error *error
     journal_status status = JOURNAL_OK;
     while (status == JOURNAL_OK && !ferror(stdout))
         status = journal_history_step(history, error);
-    const journal_reader *reader = &history->reader;
     if (fflush(stdout) != 0 || ferror(stdout))
         return journal_io_failed(error, "write", "the output");
-    if (status != JOURNAL_END)
-        return false;
-    if (reader->position < reader->synced)
-        return filterd_fail(error, 0,
-                            "%s/journal is cut short: it ends at position %" PRIu64
-                            ", but was synced up to %" PRIu64,
-                            reader->dir, reader->position, reader->synced);
-    if (reader->position < from)
-        return filterd_fail(error, 0,
-                            "cursor %" PRIu64 " is past the journal's end, which is at %" PRIu64,
-                            from, reader->position);
-    return true;
+    return status == JOURNAL_END && journal_reader_check_end(&history->reader, from, error);
 }
 
-int backtest_run(const cli_command *command, const backtest_options *options,
-                 estimate_printer *printer)
+int backtest_run(const journal_selection *options, estimate_printer *printer)
 {
     filterd_error error;
-    if (options->pattern &&
-        !names_check_pattern(options->pattern, strlen(options->pattern), &error))
-        return cli_wrong_call(command, "--streams: %s", error.message);
     backtest run = {options->pattern, printer};
     journal_history *history =
         journal_history_open(&(journal_history_options){.dir = options->dir,

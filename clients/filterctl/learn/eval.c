@@ -19,7 +19,7 @@ typedef struct {
     filterd_strings horizons;
     uint64_t skip, ticks, seed, plot_ticks, particles;
     bool json, regular;
-    filterd_recording_options reading;
+    tick_input input;
     stream_recipe recipe;
 } request;
 
@@ -51,8 +51,8 @@ static filterd_model *load(request *r, filterd_error *error)
     return model;
 }
 
-static bool gather(const request *r, const filterd_model *model, cli_arguments files,
-                   stream_set *streams, filterd_error *error)
+static bool gather(const request *r, const filterd_model *model, stream_set *streams,
+                   filterd_error *error)
 {
     const filterd_model_info *info = filterd_model_describe(model);
     size_t engines = 0;
@@ -67,9 +67,8 @@ static bool gather(const request *r, const filterd_model *model, cli_arguments f
         return filterd_fail(error, 0, "with --faults, fields and states must be fewer than %d",
                             FILTERD_MAX_WANTED);
     streams->faults = r->faults;
-    if (files.count)
-        return streams_read(streams, info->spec, files.items, files.count, &r->reading,
-                            LABELS_IF_ANY, error);
+    if (input_is_given(&r->input))
+        return streams_read(streams, info->spec, &r->input, LABELS_IF_ANY, error);
     if (!info->has_reference)
         return filterd_fail(error, 0, "%s has no equations to simulate; give a FILE", r->model);
     return streams_simulate(streams, model, &r->recipe, error);
@@ -150,12 +149,11 @@ static bool print_scores(const request *r, const filterd_model *model, const str
     return done;
 }
 
-static bool evaluate(const request *r, const filterd_model *model, cli_arguments files,
-                     filterd_error *error)
+static bool evaluate(const request *r, const filterd_model *model, filterd_error *error)
 {
     stream_set streams = {0};
     scoreboard board = scoreboard_new(model);
-    bool done = gather(r, model, files, &streams, error);
+    bool done = gather(r, model, &streams, error);
     for (size_t i = 0; done && i < streams.count; i++)
         done = scoreboard_run(&board, model, &streams.series[i], r->skip) ||
                filterd_fail(error, 0, "out of memory");
@@ -182,22 +180,24 @@ static int run(const cli_command *self, int argc, char **argv)
         {"particles", CLI_COUNT, &r.particles, "N", "also score a particle filter of this size"},
         {"plot", CLI_TEXT, &r.plot, "FILE.svg", "draw the data and each engine's band"},
         {"plot-ticks", CLI_COUNT, &r.plot_ticks, "N", "draw this many ticks (default 500)"},
+        INPUT_OPTIONS(r.input),
         {"ticks", CLI_COUNT, &r.ticks, "N", "without a FILE: simulate this many (default 20000)"},
         {"dt", CLI_TEXT, &r.dt, "MEAN", "their mean gap (default: as in training, or 1)"},
         {"regular", CLI_FLAG, &r.regular, NULL, "equal gaps, in place of exponential ones"},
         {"seed", CLI_COUNT, &r.seed, "S", "of the simulation (default 1)"},
         {0},
     };
-    cli_arguments given = cli_parse(self, argc, argv, options, &r.reading, 1, SIZE_MAX);
-    cli_arguments files = {given.count - 1, given.items + 1};
-    r.model = given.items[0];
+    cli_arguments given = cli_parse(self, argc, argv, options, &r.input.reading, 1, SIZE_MAX);
+    if (input_take(self, given, &r.input) != CLI_DONE)
+        return CLI_WRONG_CALL;
+    r.model = r.input.model;
     if (!r.ticks || r.ticks > MOST_SIMULATED || !r.plot_ticks)
         return cli_wrong_call(self, "--ticks must be from 1 to %d, and --plot-ticks above 0",
                               MOST_SIMULATED);
     if (r.particles == 1 || r.particles > MOST_PARTICLES)
         return cli_wrong_call(self, "--particles must be from 2 to %d", MOST_PARTICLES);
 
-    if (r.faults && !files.count)
+    if (r.faults && !input_is_given(&r.input))
         return cli_wrong_call(self, "--faults needs a FILE");
     if (r.season && !r.horizons.count)
         return cli_wrong_call(self, "--season goes with --horizon");
@@ -217,8 +217,8 @@ static int run(const cli_command *self, int argc, char **argv)
     for (size_t i = 0; i < r.horizons.count; i++)
         wrong = length_of(r.horizons.items[i], info->spec) < 0 ? "horizon" : wrong;
     int status = wrong ? cli_wrong_call(self, "--%s must be above zero: " DURATION_HELP, wrong)
-                 : evaluate(&r, model, files, &error) ? CLI_DONE
-                                                      : cli_report(&error);
+                 : evaluate(&r, model, &error) ? CLI_DONE
+                                               : cli_report(&error);
     filterd_model_release(model);
     return status;
 }
@@ -231,6 +231,7 @@ const cli_command eval_command = {
         "Gives the Filterformer's W2 distance to the exact filter; each engine's errors where\n"
         "a FILE has columns named as in `state`; and how well readings are predicted. A\n"
         "calibrated filter has nis 1, coverage 95% and no autocorrelation. The baseline is\n"
-        "least squares on the last 8 readings, or for a reading the one before it.\n",
+        "least squares on the last 8 readings, or for a reading the one before it.\n\n"
+        "Files that each have all the fields are separate streams. Otherwise:\n" INPUT_HELP,
     .run = run,
 };

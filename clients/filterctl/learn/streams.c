@@ -9,6 +9,7 @@
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "core/simulate/simulator.h"
+#include "proto/text/file_fields.h"
 
 /* Training draws from branch 0, so that one seed never gives both the same path. */
 #define SIMULATION_BRANCH 1
@@ -46,8 +47,8 @@ static bool check_labels(const stream_set *set, const filterd_spec *spec, filter
     return true;
 }
 
-bool streams_read(stream_set *set, const filterd_spec *spec, char *const *paths, size_t count,
-                  const filterd_recording_options *options, label_use labels, filterd_error *error)
+bool streams_read(stream_set *set, const filterd_spec *spec, const tick_input *input,
+                  label_use labels, filterd_error *error)
 {
     filterd_wanted wanted = {0};
     filterd_wanted_add_fields(&wanted, spec);
@@ -61,11 +62,18 @@ bool streams_read(stream_set *set, const filterd_spec *spec, char *const *paths,
     if (set->faults)
         filterd_wanted_add(&wanted, set->faults, false);
 
-    bool read = true;
+    cli_arguments files = input->files;
+    bool read = true,
+         together = input->journal.dir ||
+                    file_fields_are_spread(files.items, files.count, &input->reading, &wanted);
+    size_t count = together ? 1 : files.count;
     set->datasets = memory_new(count + 1, sizeof *set->datasets);
     for (; set->dataset_count < count; set->dataset_count++) {
         filterd_dataset *dataset = &set->datasets[set->dataset_count];
-        read = filterd_dataset_load(paths[set->dataset_count], options, &wanted, dataset, error);
+        read = dataset_read(together ? input_open(input, &wanted, error)
+                                     : tick_source_file(files.items[set->dataset_count],
+                                                        &input->reading, &wanted, error),
+                            dataset, error);
         if (!read)
             break;
         for (size_t i = 0; i < dataset->count; i++)

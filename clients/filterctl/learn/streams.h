@@ -1,6 +1,7 @@
 /* The streams that train and eval work on, from files or from the simulator. */
 #pragma once
 
+#include "clients/filterctl/input.h"
 #include "core/model/model.h"
 #include "proto/text/dataset.h"
 
@@ -19,8 +20,9 @@ typedef struct {
     filterd_dataset *datasets; /* own the series; without them, the series own their arrays */
 } stream_set;
 
-bool streams_read(stream_set *set, const filterd_spec *spec, char *const *paths, size_t count,
-                  const filterd_recording_options *options, label_use labels, filterd_error *error);
+/* Each file is a recording by itself, unless the fields are spread over them. */
+bool streams_read(stream_set *set, const filterd_spec *spec, const tick_input *input,
+                  label_use labels, filterd_error *error);
 
 typedef struct {
     size_t ticks;    /* over all streams */

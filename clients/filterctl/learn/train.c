@@ -165,8 +165,9 @@ static bool train(const request *r, const filterd_model *model, cli_arguments fi
     filterd_bytes text = {0};
     filterd_error fault = {0};
     tensors *weights = NULL;
-    if (streams_read(&streams, filterd_model_describe(model)->spec, files.items, files.count,
-                     &r->reading, r->labels ? LABELS_NEEDED : LABELS_NONE, error))
+    tick_input input = {.files = files, .reading = r->reading};
+    if (streams_read(&streams, filterd_model_describe(model)->spec, &input,
+                     r->labels ? LABELS_NEEDED : LABELS_NONE, error))
         weights = train_engine(r, model, &streams, &text, &fault, error);
     if (text.size)
         fwrite(text.data, 1, text.size, stdout);

@@ -72,4 +72,3 @@ class Stream:
         """The next tick starts from the prior, and may have any time."""
         with self._lock:
             self._engine.lib.filterd_stream_reset(self._engine.streams[0])
-            self.alarms = ()

@@ -130,7 +130,9 @@ def frame_values(frame: pandas.DataFrame, fields: Sequence[str], optional: Seque
     for i, field in enumerate(fields):
         if field in columns or field not in optional or _find(frame, field) is not None:
             column = _require(frame, columns.get(field, field))
-            values[:, i] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+            # Looking for pandas' own missing values takes a pass and a copy.
+            values[:, i] = (column.to_numpy() if column.dtype == np.float64
+                            else column.to_numpy(dtype=np.float64, na_value=np.nan))
         else:
             values[:, i] = np.nan
     return values
