@@ -146,14 +146,6 @@ OPERATION(wide_subtract, -, mpfr_sub)
 OPERATION(wide_multiply, *, mpfr_mul)
 OPERATION(wide_divide, /, mpfr_div)
 
-void wide_negate(wide *to, const wide *a)
-{
-    if (to->digits)
-        mpfr_neg(to->digits, a->digits, MPFR_RNDN);
-    else
-        to->value = -a->value;
-}
-
 void wide_shift(size_t count, wide *x, long power)
 {
     for (size_t i = 0; i < count; i++)

@@ -58,7 +58,6 @@ void wide_add(wide *to, const wide *a, const wide *b);
 void wide_subtract(wide *to, const wide *a, const wide *b);
 void wide_multiply(wide *to, const wide *a, const wide *b);
 void wide_divide(wide *to, const wide *a, const wide *b);
-void wide_negate(wide *to, const wide *a);
 
 /* x <- x 2^power. */
 void wide_shift(size_t count, wide *x, long power);
