@@ -26,7 +26,7 @@ static bool add_row(filterd_dataset *dataset, filterd_bytes *current, const sour
     bool first = row->stream == current->size / sizeof(size_t);
     if (first)
         filterd_bytes_append(current, &dataset->count, sizeof(size_t));
-    if (current->failed)
+    if (!current->data || current->failed)
         return false;
     size_t *place = (size_t *)current->data + row->stream;
     if (first || given->before != SOURCE_GOES_ON) {

@@ -107,6 +107,7 @@ def test_a_stream_steps_as_the_daemons_does(tmp_path):
         stream.step(None, [1, 2])
     stream.reset()
     assert "reset" in stream.step(0, [1]).flags and not stream.alarms
+    assert stream.step(1, pandas.Series({"other": 5, "y": 2})).y == [2]
 
 
 def test_a_stream_goes_on_from_frame_to_frame():
@@ -203,6 +204,10 @@ def test_refused_rows_are_named_and_the_rest_go_on():
     assert estimates.equals(model.run(frame.drop([2, 3]), key="k"))
     with pytest.raises(filterd.ModelError, match="every row was refused"):
         model.run(frame[3:4])
+    with pytest.raises(TypeError, match="DataFrame or Series, not str"):
+        model.run("ticks.csv")
+    with pytest.raises(ValueError, match="outside the years"):
+        filterd.ticks.time_column(np.array(["3000-01-01"], "datetime64[s]"))
     with pytest.raises(KeyError, match="no column 'y'"):
         model.run(frame.rename(columns={"y": "z"}))
 
@@ -218,6 +223,7 @@ def test_frames_as_people_have_them_give_one_result():
             (clean.rename(columns={"y": 0}), {"columns": {"y": 0}}),
             (pandas.concat([clean] * 2).sort_index().assign(z=1.0)[::2], {}),
             (plain.assign(Date=[20240228, 20240229, 20240301]), {}),
+            (plain.assign(t=days - pandas.Timestamp(0)), {}),
             (plain.assign(time=days.strftime("%Y-%m-%d")), {}),
             (plain.assign(t=days.asi8 / 1e9).set_index("t"), {}),
             (plain.assign(at=pandas.array(days.asi8 // 10**6)), {"time": "at", "unit": "ms"})]:

@@ -67,13 +67,23 @@ class Ticks:
             len(self.keys) if self.keys else 1, library.texts(self.keys) if self.keys else None)
 
 
+def as_frame(data: Any, name: str | None) -> pandas.DataFrame:
+    """A Series becomes a column with this name, or else with its own."""
+    import pandas
+
+    if isinstance(data, pandas.Series):
+        return data.to_frame(name or ("value" if data.name is None else data.name))
+    if not isinstance(data, pandas.DataFrame):
+        raise TypeError(f"ticks come as a pandas DataFrame or Series, not {type(data).__name__}")
+    return data
+
+
 def frame_ticks(frame: pandas.DataFrame, fields: Sequence[str], optional: Sequence[str],
                 known: Mapping[str, Any], *, time: str | None = None, key: str | None = None,
                 columns: Mapping[str, Any] | None = None, unit: str = "s") -> Ticks:
     """A field is read from the column that `columns` names, or else from the one that `known`
     names if the frame has it, or else from the one whose name fits, as in a recording."""
-    if frame.ndim == 1:
-        frame = frame.to_frame(fields[0]) if len(fields) == 1 else frame.to_frame()
+    frame = as_frame(frame, fields[0] if len(fields) == 1 else None)
     chosen = {field: label for field, label in known.items() if label in frame}
     chosen.update(columns or {})
     match = library.load().filterd_binding_match
@@ -104,7 +114,8 @@ class Results:
             name: np.empty(capacity, kind) for name, kind in
             (("seq", "u8"), ("t", "i8"), ("flags", "u4"), ("engines", "u4"), ("alarms", "u8"))
             if name != "alarms" or model.about["alarms"]}
-        picks = (library.Pick * len(self.columns))(*(column[1:] for column in self.columns))
+        picks = (library.Pick * len(self.columns))(
+            *(library.Pick(column.offset, column.root) for column in self.columns))
         self.table = library.EstimateTable(
             0, capacity, len(picks), picks, self.values.ctypes.data,
             **{name: head.ctypes.data for name, head in self.heads.items()})
@@ -136,8 +147,9 @@ class Results:
 
 
 def _free(lib: ctypes.CDLL, engine: int, streams: Any) -> None:
-    for stream in filter(None, streams):
-        lib.filterd_stream_free(stream)
+    for stream in streams:
+        if stream:
+            lib.filterd_stream_free(stream)
     lib.filterd_engine_free(engine)
 
 

@@ -62,7 +62,8 @@ class Forecast(ctypes.Structure):
 
 
 Source = Bytes * len(PARTS)
-_ERROR, _BYTES, _TICKS, _ESTIMATES = map(ctypes.POINTER, (Error, Bytes, TickTable, EstimateTable))
+_ERROR, _BYTES = ctypes.POINTER(Error), ctypes.POINTER(Bytes)
+_TICKS, _ESTIMATES = ctypes.POINTER(TickTable), ctypes.POINTER(EstimateTable)
 
 # The result, then the arguments, of each function after its `filterd_`.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 import numpy as np
 
 from . import library, ticks
-from .engine import Compiled, Duration, Engine, Results, Ticks, duration, frame_ticks
+from .engine import Compiled, Duration, Engine, Results, Ticks, as_frame, duration, frame_ticks
 from .errors import ModelError
 from .estimates import state_names, timed_frame
 from .stream import Stream
@@ -208,8 +208,7 @@ def init(frame: pandas.DataFrame, fields: Sequence[Any] | None = None, *, time: 
 
     `fields` are the columns to model, by default all that hold measurements.
     """
-    if frame.ndim == 1:
-        frame = frame.to_frame("value" if frame.name is None else frame.name)
+    frame = as_frame(frame, None)
     named = fields is not None
     labels = (_measurements(frame, time, key) if fields is None
               else [fields] if isinstance(fields, str) else list(fields))

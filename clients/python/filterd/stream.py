@@ -33,6 +33,9 @@ class Stream:
     def step(self, t: ticks.Time, values: ticks.Values) -> Estimate:
         """Takes a tick as Client.tick does. t=None is now. A refusal raises TickRefused."""
         fields = self._model.about["fields"]
+        if hasattr(values, "to_dict"):  # a frame's row, whose columns may have any order
+            values = {name: value for name, value in values.to_dict().items()
+                      if name in fields} or values
         row = ticks.tick_values(values, fields, self.name)
         if len(row) != len(fields):
             raise ValueError(f"{self.name} takes a value for each of {fields}, not {len(row)}")

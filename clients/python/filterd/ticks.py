@@ -47,7 +47,12 @@ def time_column(times: Any) -> NDArray[np.int64]:
     if column.dtype.kind == "i":
         return column.astype("<i8")
     if column.dtype.kind == "M" and not np.isnat(column).any():
-        return column.astype("datetime64[ns]", copy=False).view("<i8")
+        fine = column.astype("datetime64[ns]", copy=False)
+        # NumPy lets a coarser time wrap around.
+        if fine.dtype != column.dtype and np.any(np.abs(column.astype("datetime64[s]").view("<i8"))
+                                                 > 2**63 // UNITS["s"]):
+            raise ValueError("a time is outside the years 1678 to 2262")
+        return fine.view("<i8")
     return np.array([nanoseconds(t) for t in column], dtype="<i8")
 
 
@@ -108,6 +113,8 @@ def frame_times(frame: pandas.DataFrame, time: str | None, unit: str) -> NDArray
     _require_all(column.isna(), "time")
     if pandas.api.types.is_datetime64_any_dtype(column):
         return time_column(column.values)
+    if pandas.api.types.is_timedelta64_dtype(column):
+        return time_column(np.datetime64(0, "s") + column.values)
     if pandas.api.types.is_numeric_dtype(column):
         numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None))
         # A date such as 20240501 is no count of seconds.
