@@ -26,7 +26,7 @@ static void take_own_params(filterd_stream *stream, const char *key)
     for (size_t i = 0; found && i < table->columns; i++) {
         double value = table->values[(size_t)(found - table->keys) * table->columns + i];
         if (!isnan(value))
-            stream->data[stream->model->path.own + i] = value;
+            stream->data[stream->model->column_at[i]] = value;
     }
 }
 

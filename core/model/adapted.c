@@ -1,6 +1,7 @@
 /* Lists a stream's own parameters, and checks those among them that it learns. */
 
 #include <math.h>
+#include <string.h>
 
 #include "core/model/build.h"
 
@@ -8,36 +9,55 @@
 #define LEAST 1e-60
 #define MOST 1e60
 
+static bool is_a_step(const filterd_spec *spec, const filterd_param *param)
+{
+    for (size_t i = 0; i < spec->resolution.count; i++)
+        if (strcmp(spec->resolution.items[i].value.text, param->name.text) == 0)
+            return true;
+    return false;
+}
+
+/* The parameter's place among the own ones, where it is added if it is new. */
+static size_t make_own(filterd_model_info *info, size_t *own, size_t param)
+{
+    size_t i = 0;
+    while (i < info->own_count && own[i] != param)
+        i++;
+    info->own_count += i == info->own_count;
+    own[i] = param;
+    return i;
+}
+
+/* Parameters that adapt, or that name a `resolution`, come first whether params.csv has them or
+ * not. So giving them values there moves no variable, and leaves trained weights fresh. */
 void adapted_list(filterd_model *model)
 {
     filterd_model_info *info = &model->info;
     const filterd_spec *spec = info->spec;
     size_t *own = arena_alloc(model->pool, spec->param_count, sizeof *own);
-    model->adapted = arena_alloc(model->pool, spec->param_count, sizeof *model->adapted);
-    for (; info->own_count < spec->own_params.columns; info->own_count++)
-        own[info->own_count] = spec->own_params.param[info->own_count];
     info->own_param = own;
+    model->adapted = arena_alloc(model->pool, spec->param_count, sizeof *model->adapted);
+    model->column_at = arena_alloc(model->pool, spec->own_params.columns, sizeof(size_t));
     for (size_t i = 0; i < spec->param_count; i++) {
         const filterd_param *param = &spec->params[i];
+        if (is_a_step(spec, param))
+            make_own(info, own, i);
         if (!param->adapt)
             continue;
-        size_t column = 0;
-        while (column < info->own_count && own[column] != i)
-            column++;
-        if (column == info->own_count)
-            own[info->own_count++] = i;
-        model->reads_innovations |= spec->gate.line != 0;
         bool logarithmic = param->min >= 0;
         model->adapted[info->adapted++] =
             (model_adapted){.param = param,
-                            .at = model->path.own + column,
+                            .at = model->path.own + make_own(info, own, i),
                             .logarithmic = logarithmic,
                             .min = fmax(param->min, logarithmic ? LEAST : -MOST),
                             .max = fmin(param->max, MOST)};
+        model->reads_innovations |= spec->gate.line != 0;
     }
+    for (size_t i = 0; i < spec->own_params.columns; i++)
+        model->column_at[i] = model->path.own + make_own(info, own, spec->own_params.param[i]);
 }
 
-static bool equations_read(const filterd_model *model, size_t slot)
+bool equations_read(const filterd_model *model, size_t slot)
 {
     for (const model_stage *stage = model->stages; stage < model->stages + STAGES; stage++)
         for (size_t i = 0; i < stage->slot_count; i++)

@@ -122,6 +122,7 @@ struct filterd_model {
     filterd_range *ranges; /* per field, or NULL if none has one */
     model_alarm *alarms;
     model_adapted *adapted;
+    size_t *column_at;      /* per column of the spec's own_params: its place in a stream's path */
     bool follows_states;    /* a feature does */
     bool timed_alarms;      /* one has `for` */
     bool reads_innovations; /* a feature does, or `adapt` beside a gate */
@@ -146,3 +147,6 @@ filterd_model *model_compile(const filterd_spec *spec, const filterd_model_optio
 
 /* The states that the terms among `count` coefficients from `first` on read: bit i is state i. */
 uint64_t terms_states_read(const filterd_model *model, size_t first, size_t count);
+
+/* Whether a coefficient, the prior or `tails` reads the variable. */
+bool equations_read(const filterd_model *model, size_t slot);

@@ -46,8 +46,8 @@ typedef struct {
 
     const char *warning; /* about weights that are stale or left out; or NULL */
 
-    /* A stream's own parameters, as indices of the spec's: the columns of its own_params, and then
-     * the others that adapt. */
+    /* A stream's own parameters, as indices of the spec's: those that adapt or name a
+     * `resolution`, and the columns of its own_params. */
     size_t own_count;
     const size_t *own_param;
     size_t adapted; /* how many of them adapt */

@@ -122,12 +122,11 @@ double observed_least(const model_build *build, const formula *f)
     const filterd_param_table *own = &build->spec->own_params;
     double *variables = memory_new(model->slots, sizeof *variables), least = INFINITY;
     for (size_t row = 0; !isnan(least) && row <= (f->code ? own->rows : 0); row++) {
-        for (size_t i = 0; i < model->info.own_count; i++) {
-            double value =
-                row && i < own->columns ? own->values[(row - 1) * own->columns + i] : NAN;
-            variables[SLOT_PATH + model->path.own + i] =
-                isnan(value) ? model->first_path[model->path.own + i] : value;
-        }
+        memcpy(variables + SLOT_PATH, model->first_path, model->path.size * sizeof *variables);
+        for (size_t i = 0; row && i < own->columns; i++)
+            if (!isnan(own->values[(row - 1) * own->columns + i]))
+                variables[SLOT_PATH + model->column_at[i]] =
+                    own->values[(row - 1) * own->columns + i];
         least = lesser(least, least_of_stream(model, f, variables));
     }
     free(variables);

@@ -213,3 +213,17 @@ def test_a_reload_keeps_the_values_and_a_reset_forgets_them(tmp_path):
 def test_mistakes_are_named(filterctl, tmp_path, old, new, message):
     (tmp_path / "m.yaml").write_text(MODEL.replace(old, new))
     assert message in filterctl("check", tmp_path / "m.yaml", status=1).stderr
+
+
+@pytest.mark.heavy
+def test_a_filterformer_reads_the_learned_values(filterctl, tmp_path):
+    """One network follows sensors whose noises differ a hundredfold."""
+    model = tmp_path / "m.yaml"
+    model.write_text(MODEL.replace("q: {value: 1, min: 0, adapt: 2000}", "q: 1")
+                     .replace("min: 0,", "min: 0.1, max: 40,"))
+    filterctl("train", model, "--dt", 1, "--steps", 800, "--force")
+    for r in 0.2, 20:
+        text = "t,y\n" + "".join(f"{t},{y}\n" for t, y in enumerate(walks(13, 800, 1, r)[:, 0]))
+        last = json.loads(filterctl("run", model, "-", stdin=text).stdout.splitlines()[-1])
+        assert last["flags"] == [] and last["out"]["r"] == pytest.approx(r, rel=0.6)
+        assert last["filterformer"]["cov"][0] == pytest.approx(last["reference"]["cov"][0], rel=0.3)

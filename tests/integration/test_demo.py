@@ -45,7 +45,7 @@ def test_it_shows_estimates_and_leaves_a_live_dashboard_until_stopped(demo):
         streams(output)
 
 
-@pytest.mark.parametrize("recording, model", [(CASES / "trades" / "ticks.csv", "market"),
+@pytest.mark.parametrize("recording, model", [(CASES / "trades" / "ticks.csv", "trades"),
                                               (EXAMPLES / "data" / "nile.csv", "mine")])
 def test_it_feeds_a_recording_to_an_example_or_to_a_model_made_for_it(demo, recording, model):
     output = demo(recording)

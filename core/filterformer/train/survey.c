@@ -7,6 +7,7 @@
 #include "core/filterformer/train/corpus.h"
 #include "core/learn/moments.h"
 #include "core/learn/quantile.h"
+#include "core/model/compiled.h"
 
 #define TICKS_IN_SPAN 200 /* taken for granted where nothing gives the tick rate */
 #define FEWEST_TICKS 32   /* in a window that is chosen here */
@@ -117,8 +118,10 @@ static size_t list_contexts(const corpus *c, ff_context *out)
             feature->kind != FILTERD_FEATURE_VARIANCE && feature->kind < FILTERD_FEATURE_INTEGRAL;
         out[count++] = context;
     }
+    /* What only shapes the readings reaches the network through its guide. */
     for (size_t i = 0; i < info->own_count; i++)
-        out[count++] = (ff_context){.kind = FF_OWN, .index = i};
+        if (!c->truth || equations_read(c->model, SLOT_PATH + c->model->path.own + i))
+            out[count++] = (ff_context){.kind = FF_OWN, .index = i};
     if (c->guided) /* time reaches it through the guide and the coefficients */
         return count;
     if (info->reads_time && c->settings.horizon == 0)

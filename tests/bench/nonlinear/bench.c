@@ -1,10 +1,11 @@
 /* A tick of a model's own filters beside a tick of the bootstrap particle filter, each through the
- * whole engine. Usage: bench_nonlinear MODEL.yaml GAP, with the gap between ticks in seconds. */
+ * whole engine; or, if the model adapts, its tick beside one whose parameters are held.
+ * Usage: bench_nonlinear MODEL.yaml GAP, with the gap between ticks in seconds. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "core/base/memory.h"
-#include "core/engine/engine.h"
+#include "core/engine/tap.h"
 #include "core/filterformer/filterformer.h"
 #include "core/simulate/simulator.h"
 #include "proto/model/load.h"
@@ -118,12 +119,21 @@ int main(int argc, char **argv)
     double *values = simulate(plain, gap), costs[3][TURNS + 1];
     side sides[] = {side_of(particles, PARTICLE_STREAMS), side_of(plain, STREAMS),
                     side_of(model, STREAMS)};
-    size_t count = info->layout.engine[FILTERD_FILTERFORMER].states ? 3 : 2;
+    if (info->adapted) {
+        side_free(&sides[0]);
+        sides[0] = side_of(plain, STREAMS);
+        engine_hold_params(sides[0].engine, true);
+    }
+    size_t count = info->adapted ? 2 : info->layout.engine[FILTERD_FILTERFORMER].states ? 3 : 2;
     for (size_t turn = 0; turn <= TURNS; turn++)
         for (size_t i = 0; i < count; i++)
             costs[i][turn] = run_turn(&sides[i], turn, gap, info->fields, values);
     char *name = filterd_model_name(argv[1]);
-    for (size_t i = 1; i < count; i++)
+    char target[32];
+    snprintf(target, sizeof target, "at least 1/%zu", info->adapted + 1);
+    if (info->adapted)
+        report(name, "adapting", costs[1] + 1, "parameters held", costs[0] + 1, target);
+    for (size_t i = 1; !info->adapted && i < count; i++)
         report(name, i == 1 ? "reference" : "with its Filterformer", costs[i] + 1,
                "1,000 particles", costs[0] + 1, "at least 10");
 
