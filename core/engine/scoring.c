@@ -13,9 +13,11 @@
 #define MOST_TELLING 4
 
 /* A tick is a lesson if its nis is one that right values often give. So memory stays short for as
- * long as they are far off. */
+ * long as they are far off. A greater surprise takes lessons back, so that memory shortens again
+ * when nearly every tick is one. */
 #define LEAST_USUAL 0.01
 #define MOST_USUAL 9
+#define UNLEARNED 5
 
 /* Two parameters may have much the same effect, so each one's own information counts a little more.
  */
@@ -83,6 +85,19 @@ static void take_tick(scoring *self, scoring_tick tick, double lessons)
     }
 }
 
+/* The count stops once every parameter has its whole memory. */
+static void count_lesson(const scoring *self, scoring_tick tick, double *lessons)
+{
+    const double readings = (double)tick.readings;
+    bool young = false;
+    for (size_t i = 0; i < self->count; i++)
+        young |= scoring_memory(&self->params[i], *lessons) < self->params[i].param->adapt;
+    if (tick.nis > 2 * readings + MOST_USUAL)
+        *lessons = *lessons > UNLEARNED ? *lessons - UNLEARNED : 0;
+    else if (young && tick.nis > LEAST_USUAL * readings)
+        ++*lessons;
+}
+
 static void find_step(scoring *self)
 {
     double A[FILTERD_MAX_ADAPTED * (FILTERD_MAX_ADAPTED + 1) / 2];
@@ -118,8 +133,7 @@ void scoring_step(const filterd_model *model, double *data, scoring_tick tick)
     self.count = model->info.adapted;
     self.information = data + model->stream.information;
     take_tick(&self, tick, data[model->stream.lessons]);
-    data[model->stream.lessons] +=
-        tick.nis > LEAST_USUAL * readings && tick.nis < readings + MOST_USUAL;
+    count_lesson(&self, tick, data + model->stream.lessons);
     find_step(&self);
     if (hold_at_bounds(&self, data))
         find_step(&self);
