@@ -176,6 +176,9 @@ static void prepare_process(void)
     openblas_set_num_threads(1);
     /* Otherwise malloc puts off merging small blocks, and then merges a million in one call. */
     mallopt(M_MXFAST, 0);
+    /* A large buffer then grows by remapping. By default, ones of up to 32 MB may be copied. */
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;
