@@ -178,7 +178,7 @@ static void prepare_process(void)
     mallopt(M_MXFAST, 0);
     /* A large buffer then grows by remapping. By default, ones of up to 32 MB may be copied. */
     mallopt(M_MMAP_THRESHOLD, 4 << 20);
-    mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20); /* fresh pages cost more than the ticks in them */
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;

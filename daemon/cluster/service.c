@@ -1,7 +1,6 @@
 #include "daemon/cluster/service.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
@@ -27,7 +26,6 @@
 #include "proto/rpc/names.h"
 
 #define POLL_MS 50
-#define KEPT_MEMORY (32 << 20) /* that the allocator holds on to */
 #define MIN_LEASE_MS 250
 #define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
 
@@ -323,9 +321,6 @@ static bool start(server *host, void **state, filterd_error *error)
         return !settings->nats_publish || filterd_fail(error, 0, "nats_publish needs --nats");
     if (!check_settings(settings, error))
         return false;
-    /* Messages come and go all the time, and fresh pages would cost more than their ticks. */
-    mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY / 8);
-    mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
     service *self = memory_new(1, sizeof *self);
     cluster *node = &self->cluster;
     *node = (cluster){.host = host,
