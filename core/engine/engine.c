@@ -1,4 +1,5 @@
 #include <assert.h>
+#include <math.h>
 
 #include "core/base/memory.h"
 #include "core/engine/work.h"
@@ -17,8 +18,11 @@ filterd_engine *filterd_engine_new(const filterd_model *model)
         .pool = pool,
         .capacity = FILTER_BLOCK,
         .variables = arena_alloc(pool, model->slots, sizeof(double)),
+        .no_values = arena_alloc(pool, info->fields, sizeof(double)),
         .w2_work = arena_alloc(pool, GAUSSIAN_W2_WORK(info->states), sizeof(double)),
     };
+    for (size_t i = 0; i < info->fields; i++)
+        engine->no_values[i] = NAN;
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         const filter *each = model->filters[kind];
         if (!each)
@@ -118,8 +122,21 @@ static size_t run_some(filterd_engine *engine, const filterd_tick *ticks, size_t
     return seated ? seated : 1;
 }
 
-void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
-                             filterd_estimate *results)
+/* For ticks that ran together, and so are of different streams. */
+static void run_refused_empty(filterd_engine *engine, filterd_tick *ticks, size_t count,
+                              filterd_estimate *results)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (results[i].status == FILTERD_ACCEPTED || results[i].status == FILTERD_REFUSED_MEMORY)
+            continue;
+        ticks[i].values = engine->no_values;
+        run_some(engine, &ticks[i], 1, &results[i]);
+    }
+}
+
+/* `recorded` is NULL, or the same ticks if they were accepted once. */
+static void run_batch(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                      filterd_estimate *results, filterd_tick *recorded)
 {
     assert(count <= FILTERD_MAX_BATCH);
     engine->batch = ticks;
@@ -127,7 +144,10 @@ void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, 
     for (size_t i = 1; i < count && i < ADMIT_AHEAD; i++)
         stream_prefetch(ticks[i].stream);
     for (size_t ran = 0, finished = 0; ran < count;) {
-        ran += run_some(engine, ticks + ran, count - ran, results + ran);
+        size_t some = run_some(engine, ticks + ran, count - ran, results + ran);
+        if (recorded)
+            run_refused_empty(engine, recorded + ran, some, results + ran);
+        ran += some;
         while (ran == count && engine->backlog_count)
             late_catch_up(engine, engine->backlogs->stream);
         /* A filter that defers gains from large batches; without one, finish while the data is
@@ -138,6 +158,19 @@ void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, 
             finished = ran;
         }
     }
+}
+
+void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                             filterd_estimate *results)
+{
+    run_batch(engine, ticks, count, results, NULL);
+}
+
+const filterd_estimate *filterd_engine_rerun(filterd_engine *engine, filterd_tick *ticks,
+                                             size_t count)
+{
+    run_batch(engine, ticks, count, engine->results, ticks);
+    return engine->results;
 }
 
 const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd_tick *ticks,

@@ -1,7 +1,5 @@
 /* The laws that a tick would meet, some time ahead. */
 
-#include <math.h>
-
 #include "core/engine/work.h"
 
 /* Each filter's forecast has a place of its own. */
@@ -18,10 +16,7 @@ static filter_forecast space_for(filterd_engine *engine, filterd_engine_kind kin
 bool filterd_engine_forecast(filterd_engine *engine, const filterd_stream *stream, int64_t ahead,
                              filterd_forecast out[FILTERD_ENGINES], filterd_error *error)
 {
-    double nothing[FILTERD_MAX_FIELDS];
-    for (size_t i = 0; i < engine->model->info.fields; i++)
-        nothing[i] = NAN;
-    filterd_tick tick = {(filterd_stream *)stream, 0, nothing};
+    filterd_tick tick = {(filterd_stream *)stream, 0, engine->no_values};
     if (stream->head.phase != PHASE_RUNNING)
         return filterd_fail(error, 0, "the stream has no estimate to forecast from");
     if (ahead < 0 || __builtin_add_overflow(stream->head.newest, ahead, &tick.t))

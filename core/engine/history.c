@@ -227,6 +227,9 @@ void history_carry(filterd_stream *to, const filterd_stream *from, history_conve
         filterd_stream_free(converted);
         filterd_stream_free(state);
     }
+    /* A late tick that follows all of these must not have them filtered under the new model. */
+    if (whole && h->snapshots[h->used - 1].position < h->count)
+        whole = take_snapshot(h, h->count, to);
     if (!whole)
         history_drop(to);
 }
@@ -253,8 +256,9 @@ static bool load_snapshot(history *h, bytes_reader *in)
     uint64_t position = bytes_read_u64(in), newest = bytes_read_u64(in), size = bytes_read_u64(in);
     const uint8_t *data = bytes_take(in, size);
     bool in_order = h->used ? position > h->snapshots[h->used - 1].position : position == 0;
-    filterd_bytes *state =
-        data && in_order && position < h->count ? add_snapshot(h, position, (int64_t)newest) : NULL;
+    filterd_bytes *state = data && in_order && position <= h->count
+                               ? add_snapshot(h, position, (int64_t)newest)
+                               : NULL;
     if (state)
         filterd_bytes_append(state, data, size);
     return state && !state->failed;

@@ -29,6 +29,7 @@ struct filterd_engine {
     const filterd_tick *ticks; /* the same, without the values that are out of range */
     filterd_tick screened[FILTER_BLOCK];
     double *screened_values;
+    double *no_values; /* a NaN for each field */
 
     const filterd_model *model;
     arena *pool;

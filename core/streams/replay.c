@@ -176,7 +176,7 @@ static bool run_pending(stream_replay *self, filterd_error *error)
         return true;
     self->pending = 0;
     version *under = self->owners[0]->version;
-    const filterd_estimate *estimates = filterd_engine_run(engine_of(under), self->ticks, count);
+    const filterd_estimate *estimates = filterd_engine_rerun(engine_of(under), self->ticks, count);
     for (size_t i = 0; i < count; i++) {
         if (estimates[i].status == FILTERD_REFUSED_MEMORY)
             return out_of_memory(error);

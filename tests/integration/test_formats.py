@@ -85,6 +85,17 @@ def test_old_checkpoints_and_weights_go_on(fixture, tmp_path):
     assert_close(following, read_estimates(fixture / "following.jsonl"))
 
 
+def test_a_reading_that_is_refused_now_keeps_its_seq(filterctl, tmp_path):
+    """Release 0.1.0 took 1e308 as the second and the last of five readings, and was killed."""
+    fixture = shutil.copytree(ROOT / "tests" / "fixtures" / "overflow-1", tmp_path / "old")
+    assert [(e["seq"], e["y"]) for e in backtest(filterctl, fixture / "data")] == [
+        (1, [1]), (2, [None]), (3, [1]), (4, [1]), (5, [None])]
+    with Daemon(fixture / "models", data=fixture / "data") as daemon:
+        following = daemon.connect().call("tick", "walk.a", 5 * SECOND, [1])
+    assert following["seq"] == 6
+    assert following["reference"]["mean"] == pytest.approx([1], abs=0.01)
+
+
 def make_models(models, scratch):
     models.mkdir(parents=True)
     model, recording = models / "m.yaml", scratch / "ticks.csv"

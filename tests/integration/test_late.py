@@ -69,3 +69,21 @@ def test_a_change_that_leaves_a_stream_alone_keeps_its_history(tmp_path, name, t
         assert changed["flags"] == ["late"] and changed["reference"] == same["reference"]
         changed, same = ([e["reference"] for e in out] for out in both("smooth", 100))
         assert len(changed) > 80 and changed == same
+
+
+def test_a_late_tick_leaves_the_ticks_before_a_reload_as_they_were(tmp_path):
+    """The sensor is recalibrated, so its earlier readings would be wrong under the new model."""
+    model = WALK.replace("b1: 1", "b1: 0.01") + "late: 50s\n"
+    models = models_from(tmp_path, m=model)
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        for t in range(20):
+            for stream in "m.ordered", "m.late":
+                client.call("tick", stream, t * SECOND, [1.0])
+        (models / "m.yaml").write_text(model.replace("H: 1", "h0: 100, H: 1"))
+        client.call("reload")
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        ordered = [client.call("tick", "m.ordered", t * SECOND, [101.0]) for t in (20, 21)]
+        late = [client.call("tick", "m.late", t * SECOND, [101.0]) for t in (21, 20)]
+    assert late[1]["reference"]["mean"] == ordered[1]["reference"]["mean"]
