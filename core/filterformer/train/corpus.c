@@ -26,9 +26,8 @@
 
 #define PAUSE_CHANCE 0.01 /* of a tick in a pausing path; a pause lasts up to two spans */
 #define SPLICE_CHANCE 0.1 /* of a tick in a variation, to go on from elsewhere */
-#define UNBOUNDED                                                                                  \
-    30                /* an adapted parameter is drawn up to this far from its value, as a factor  \
-                       */
+/* An adapted parameter is drawn up to this factor from its value. */
+#define UNBOUNDED 30
 #define VARIATION 2.5 /* the most by which a variation scales gaps and moves */
 
 bool corpus_open(corpus *c, const filterd_model *model, const filterformer_training *training,

@@ -17,9 +17,8 @@
 #define LONG_LAG (4 * SHORT_LAG)
 #define WANDERS 1.45
 
-#define LOST                                                                                       \
-    1.3 /* the mean squared error, in the guide's deviations, of a guide that gets lost            \
-         */
+/* A guide gets lost if its mean squared error, in its own deviations, is above this. */
+#define LOST 1.3
 
 #define PACE_PATHS 8
 #define PACE_TICKS 400

@@ -16,8 +16,9 @@
 #define UNINFORMATIVE 0.03
 #define NEARLY_WHOLE 0.1
 
-#define AVERAGES                                                                                   \
-    4 /* of each channel in that regression: over a half of the window, an eighth, ... */
+/* Fading averages of each channel in that regression: over half the window, an eighth, and so on.
+ */
+#define AVERAGES 4
 
 #define BOUNCE 0.1 /* successive moves that undo this share of each other show noisy readings */
 #define UNEVEN 0.1 /* gaps that vary by less are regular, and then sums of moves serve as well */
