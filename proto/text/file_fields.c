@@ -190,16 +190,23 @@ file_fields *file_fields_assign(char *const *arguments, size_t count,
 bool file_fields_are_spread(char *const *arguments, size_t count,
                             const filterd_recording_options *options, const filterd_wanted *wanted)
 {
+    for (size_t k = 0; k < count; k++)
+        if (field_of_argument(wanted, arguments[k]) != NO_FIELD)
+            return true;
+    if (count < 2 || options->key)
+        return false;
     assignment job = {.options = options, .wanted = wanted, .pool = arena_new()};
-    bool spread = false;
-    for (size_t k = 0; !spread && k < count; k++) {
-        spread = field_of_argument(wanted, arguments[k]) != NO_FIELD;
-        if (spread || count == 1 || options->key || !check_regular(arguments[k], NULL))
-            continue;
-        filterd_wanted found = columns_by_name(&job, arguments[k]);
-        for (size_t i = 0; i < wanted->count; i++)
-            spread |= !wanted->optional[i] && !found.names[i];
+    size_t whole = 0;
+    for (size_t k = 0; whole < 2 && k < count; k++) {
+        bool lacks = false;
+        /* A look into a pipe would use it up. */
+        if (check_regular(arguments[k], NULL)) {
+            filterd_wanted found = columns_by_name(&job, arguments[k]);
+            for (size_t i = 0; i < wanted->count; i++)
+                lacks |= !wanted->optional[i] && !found.names[i];
+        }
+        whole += !lacks;
     }
     arena_free(job.pool);
-    return spread;
+    return whole < 2;
 }

@@ -24,6 +24,7 @@ file_fields *file_fields_assign(char *const *arguments, size_t count,
                                 const filterd_recording_options *options,
                                 const filterd_wanted *wanted, arena *pool, filterd_error *error);
 
-/* Whether some argument cannot be a recording by itself, as it lacks a field or names one. */
+/* Whether the arguments are parts of one stream, and not recordings by themselves: one names a
+ * field, or there are several and no two have all the fields. */
 bool file_fields_are_spread(char *const *arguments, size_t count,
                             const filterd_recording_options *options, const filterd_wanted *wanted);

@@ -130,6 +130,16 @@ def test_two_files_give_what_one_with_both_columns_gives(pair, filterctl, tmp_pa
     assert merged and merged == filterctl(*command, HEDGE, both).stdout
 
 
+def test_eval_keeps_files_apart_that_each_have_the_fields(pair, filterctl, tmp_path):
+    both, first, _ = pair
+    once, twice = (json.loads(filterctl("eval", "--json", HEDGE, *[both] * count).stdout)["ticks"]
+                   for count in (1, 2))
+    assert twice == 2 * once
+    odd = write(tmp_path / "odd.csv", "t,first", first)
+    assert "odd.csv:1: there is no column 'second'" in filterctl("eval", HEDGE, both, both, odd,
+                                                                 status=1).stderr
+
+
 def test_each_way_to_tell_which_file_is_which_field(pair, filterctl, tmp_path):
     both, first, second = pair
     expected = filterctl("run", HEDGE, both).stdout

@@ -215,7 +215,7 @@ def test_refused_rows_are_named_and_the_rest_go_on():
 def test_frames_as_people_have_them_give_one_result():
     model, days = filterd.Model(WALK), pandas.date_range("2024-02-28", periods=3)
     clean = pandas.DataFrame({"y": [1, np.nan, 3]}, index=days)
-    plain = clean.reset_index(drop=True)
+    plain, seconds = clean.reset_index(drop=True), 1709078400 + 86400 * np.arange(3)
     for frame, reading in [
             (clean["y"].rename("other"), {}), (clean.to_period("D"), {}),
             (clean.tz_localize("UTC").tz_convert("Asia/Tokyo"), {}),
@@ -225,8 +225,8 @@ def test_frames_as_people_have_them_give_one_result():
             (plain.assign(Date=[20240228, 20240229, 20240301]), {}),
             (plain.assign(t=days - pandas.Timestamp(0)), {}),
             (plain.assign(time=days.strftime("%Y-%m-%d")), {}),
-            (plain.assign(t=days.asi8 / 1e9).set_index("t"), {}),
-            (plain.assign(at=pandas.array(days.asi8 // 10**6)), {"time": "at", "unit": "ms"})]:
+            (plain.assign(t=1.0 * seconds).set_index("t"), {}),
+            (plain.assign(at=pandas.array(1000 * seconds)), {"time": "at", "unit": "ms"})]:
         pandas.testing.assert_frame_equal(model.run(frame, **reading), model.run(clean))
 
 

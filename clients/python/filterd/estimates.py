@@ -74,7 +74,10 @@ def timed_frame(t: NDArray[np.int64], columns: dict[str, Any]) -> pandas.DataFra
     import pandas
 
     index = pandas.DatetimeIndex(t, dtype="datetime64[ns, UTC]", name="t")
-    return pandas.DataFrame(columns, index=index, copy=False)
+    # Left to itself, pandas would look at every text to choose a type for it.
+    texts = {name: pandas.Series(column, index, dtype=object, copy=False)
+             for name, column in columns.items() if getattr(column, "dtype", None) == object}
+    return pandas.DataFrame({**columns, **texts}, index=index, copy=False)
 
 
 def row_type(layout: dict[str, Any]) -> np.dtype[Any]:
@@ -203,7 +206,8 @@ class Batch:
 
     def to_frame(self, state: Sequence[str] = (), channels: Sequence[str] = ()) -> pandas.DataFrame:
         """A row a tick, indexed by time. States and channels without names are x0... and y0..."""
-        columns: dict[str, Any] = {"stream": self.streams, "seq": self.seq.copy()}
+        columns: dict[str, Any] = {"stream": np.array(self.streams, dtype=object),
+                                   "seq": self.seq.copy()}
         for name, offset, root in frame_columns(self.layout, state, channels):
             values = self.rows["values"][:, offset]
             columns[name] = np.sqrt(values) if root else values.copy()

@@ -47,12 +47,11 @@ def time_column(times: Any) -> NDArray[np.int64]:
     if column.dtype.kind == "i":
         return column.astype("<i8")
     if column.dtype.kind == "M" and not np.isnat(column).any():
-        fine = column.astype("datetime64[ns]", copy=False)
-        # NumPy lets a coarser time wrap around.
-        if fine.dtype != column.dtype and np.any(np.abs(column.astype("datetime64[s]").view("<i8"))
-                                                 > 2**63 // UNITS["s"]):
+        # Some releases of NumPy let a coarser time wrap around.
+        if column.dtype != "datetime64[ns]" and np.any(
+                np.abs(column.astype("datetime64[s]").view("<i8")) > 2**63 // UNITS["s"]):
             raise ValueError("a time is outside the years 1678 to 2262")
-        return fine.view("<i8")
+        return column.astype("datetime64[ns]", copy=False).view("<i8")
     return np.array([nanoseconds(t) for t in column], dtype="<i8")
 
 
