@@ -14,7 +14,7 @@ daemon_deps = [proto, dependency('libuv'), dependency('gnutls'), dependency('lib
 
 foreach folder : ['inputs/json', 'inputs/line', 'inputs/mqtt', 'inputs/rpc', 'outputs/events',
                   'outputs/line', 'outputs/mqtt', 'outputs/rpc', 'outputs/webhook', 'mqtt',
-                  'storage', 'cluster', 'web']
+                  'outputs/history', 'storage', 'cluster', 'web']
   subdir(folder)
 endforeach
 

@@ -140,6 +140,8 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
                           "lost to damage; later estimates may differ from those given live",
                           block.position, journal_block_end(&block));
         notify(history, note.message);
+    } else if (history->options.only && !journal_may_name(&block, history->options.only)) {
+        return JOURNAL_OK;
     } else if (!journal_decode_block(&block, history->replay,
                                      journal_block_end(&block) <= history->from, error)) {
         filterd_error_set(error, 0, "cannot replay the journal at position %" PRIu64 ": %s",
@@ -147,4 +149,23 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
         return JOURNAL_FAILED;
     }
     return JOURNAL_OK;
+}
+
+uint64_t journal_position_before(const char *dir, int64_t time)
+{
+    journal_listing checkpoints = {0};
+    filterd_error ignored; /* opening the history reports what is wrong */
+    uint64_t position = 0;
+    size_t count =
+        journal_list(dir, JOURNAL_CHECKPOINTS, &checkpoints, &ignored) ? checkpoints.count : 0;
+    while (count && !position) {
+        journal_summary summary;
+        if (journal_checkpoint_inspect(dir, checkpoints.items[--count], false, &summary,
+                                       &ignored) == JOURNAL_OK &&
+            summary.time < time)
+            position = summary.end;
+        filterd_bytes_free(&summary.models);
+    }
+    free(checkpoints.items);
+    return position;
 }

@@ -12,6 +12,7 @@ typedef struct {
      * none, and takes the shortest way to the final state. */
     uint64_t from;
     stream_listener listener;
+    const char *only; /* the one stream that the listener wants, which is quicker; or NULL */
     /* These two get the listener's context, and may be NULL. The first is told of a gap, a lost
      * model, and a damaged checkpoint that an older one stands in for. */
     void (*notice)(void *context, const char *message);
@@ -32,3 +33,6 @@ void journal_history_close(journal_history *history);
 
 /* Applies the next block. After JOURNAL_END it may be called again, for what is written since. */
 journal_status journal_history_step(journal_history *history, filterd_error *error);
+
+/* The end of the newest checkpoint that was written before that time; or 0. */
+uint64_t journal_position_before(const char *dir, int64_t time);

@@ -216,6 +216,11 @@ bool journal_decode(journal_decoder *decoder, stream_record *out)
     return !in->failed;
 }
 
+bool journal_may_name(const journal_block *block, const char *name)
+{
+    return block->size && memmem(block->payload, block->size, name, strlen(name) + 1);
+}
+
 bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
                           filterd_error *error)
 {

@@ -11,6 +11,7 @@ from cluster import (Cluster, Plain, checkpoint, kept, received, replay, require
                      wait_for_owners)
 from harness import WALK, Daemon, models_from, notification, wait_for
 from stored import model, replace_model, ticks
+from test_history import EVENTS, MODEL, eventful, events
 
 require_nats()
 
@@ -258,3 +259,14 @@ def test_many_replays_wait_their_turn_and_unread_ones_stand_aside(tmp_path):
         assert [client.take("estimate") for client in readers] == [[last]] * 14
         assert [each["seq"] for each in sleepers[0].take("estimate", 18001)] == [
             *(seq for seq in range(1, 901) for _ in names), 1]
+
+
+def test_any_daemon_has_a_streams_history(tmp_path):
+    with Cluster(tmp_path, data=tmp_path / "unused") as cluster:
+        first, second = cluster.add({"m": MODEL}), cluster.add()
+        wait_for_owners(first, second)
+        eventful(first.client, first.models)
+        answer = first.client.call("history", "m.a", None, None, 10)
+        assert events(answer) == EVENTS and answer["ticks"] == 240
+        assert second.client.call("history", "m.a", None, None, 10) == answer
+        assert second.client.refusal("history", "m.b")["code"] == "unknown_stream"

@@ -1,10 +1,11 @@
-/* filterctl get, reset, forecast and smooth: one method on one stream. */
+/* filterctl get, reset, forecast, smooth and history: one method on one stream. */
 #include <stdlib.h>
 
 #include "clients/filterctl/live/remote.h"
 #include "core/base/duration.h"
 
 #define DEFAULT_SMOOTHED 100
+#define DEFAULT_POINTS 1000
 
 /* Prints the result as JSON: a line for each item of a list, or else one line. */
 static int print_result(const remote_options *remote, const char *method, json_t *params)
@@ -78,6 +79,22 @@ static int run_smooth(const cli_command *command, int argc, char **argv)
                         json_pack("[sI]", arguments.items[0], (json_int_t)count));
 }
 
+static int run_history(const cli_command *command, int argc, char **argv)
+{
+    const char *from = "", *to = "";
+    uint64_t points = DEFAULT_POINTS;
+    const cli_option options[] = {
+        {"from", CLI_TEXT, &from, "TIME", "where the span begins; default the oldest tick kept"},
+        {"to", CLI_TEXT, &to, "TIME", "where it ends; default the newest"},
+        {"points", CLI_COUNT, &points, "N", "the most in each series; default 1000"},
+        {0},
+    };
+    remote_options remote;
+    cli_arguments arguments = remote_parse(command, argc, argv, options, NULL, 1, 1, 0, &remote);
+    return print_result(&remote, "history",
+                        json_pack("[sssI]", arguments.items[0], from, to, (json_int_t)points));
+}
+
 const cli_command live_get = {
     .name = "get",
     .usage = "STREAM",
@@ -108,4 +125,14 @@ const cli_command live_smooth = {
     .summary = "Print a stream's last estimates, given all its ticks",
     .details = "The model's 'history' says how many ticks the daemon keeps for this.\n",
     .run = run_smooth,
+};
+
+const cli_command live_history = {
+    .name = "history",
+    .usage = "STREAM",
+    .summary = "Print a stream's stored readings, estimates and events",
+    .details = "The daemon needs --data. A TIME is a date such as 2026-03-01T22:00Z, a time ago\n"
+               "such as -8h, or nanoseconds since 1970. Series are thinned so that their extremes\n"
+               "stay. The answer is one line of JSON.\n",
+    .run = run_history,
 };

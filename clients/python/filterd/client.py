@@ -191,6 +191,13 @@ class Client:
     def smooth(self, stream: str, count: int) -> list[Estimate]:
         return [Estimate.from_map(raw) for raw in self.call("smooth", stream, int(count))]
 
+    def history(self, stream: str, start: ticks.Time | str = None, end: ticks.Time | str = None,
+                points: int = 1000) -> dict[str, Any]:
+        """A stored span as thinned `series` and `events`. An end may also be text, as in "-8h"."""
+        ends = [t if t is None or isinstance(t, str) else ticks.nanoseconds(t)
+                for t in (start, end)]
+        return self.call("history", stream, *ends, int(points))
+
     def reset(self, stream: str) -> None:
         """Restarts a stream from its prior, in order with the ticks around it even in a crash."""
         self.sync()

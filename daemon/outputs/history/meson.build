@@ -1,0 +1,1 @@
+daemon_sources += files('request.c', 'service.c', 'summary.c', 'thinning.c')

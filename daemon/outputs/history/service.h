@@ -1,0 +1,6 @@
+/* The RPC method history, and GET /api/history. */
+#pragma once
+
+#include "daemon/server.h"
+
+extern const server_service history_output;

@@ -1,0 +1,28 @@
+/* What `history` answers: one stream's estimates over a span, as thinned series and as events.
+ * docs/history.md gives the result's keys. One thread uses a summary at a time. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/model/model.h"
+#include "proto/rpc/errors.h"
+
+typedef struct {
+    int64_t from, to; /* both included */
+    size_t points;    /* the most in a series */
+} summary_span;
+
+typedef struct summary summary;
+
+summary *summary_new(summary_span span);
+void summary_free(summary *self);
+
+/* Takes the stream's estimates in the order in which they were made. Those outside the span tell it
+ * of the alarms that are on, the model, and the feed's pace. After a failure, only free it. */
+rpc_code summary_add(summary *self, const filterd_model *model, const filterd_estimate *estimate,
+                     filterd_error *error);
+
+/* Whether it has had any estimate, in the span or not. */
+bool summary_has_begun(const summary *self);
+
+/* Appends the result as a MessagePack map. */
+void summary_pack(summary *self, const char *stream, filterd_bytes *out);
