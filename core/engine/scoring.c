@@ -25,10 +25,19 @@
 
 /* A logarithm has less and less effect as it falls, and so next to no information. Its ridge
  * therefore goes by the size of its gradients, which keeps its steps below 1 and yet lets it climb
- * back from any depth. Its large steps also lean upwards, where a mistake shows. */
+ * back from any depth. Its large steps also lean upwards, where a mistake shows. With a
+ * memory past AGILE the ridge grows, or a burst of ticks would throw it far up. */
 #define LOG_RIDGE 2
 #define LEAST_RIDGE 1e-9 /* for each tick remembered; above the noise of differences */
 #define LEAN 0.2
+#define AGILE 50
+
+/* During the first lessons, a logarithm with less information a tick than this has been left behind
+ * by the others, or has run away, to where the data no longer say which way to go. It is drawn, by
+ * this much a tick, to where it would be had it grown as they have. */
+#define FIRST_LESSONS 200
+#define NEGLIGIBLE 1e-4
+#define DRAW 0.2
 
 typedef struct {
     const model_adapted *params;
@@ -80,7 +89,8 @@ static void take_tick(scoring *self, scoring_tick tick, double lessons)
         if (g[j] == 0)
             self->diagonal[j] = 0;
         else if (self->params[j].logarithmic)
-            self->diagonal[j] += fabs(self->gradient[j]) + LOG_RIDGE * sqrt(entry[-1] * fading) +
+            self->diagonal[j] += (fabs(self->gradient[j]) + LOG_RIDGE * sqrt(entry[-1] * fading)) *
+                                     (memory > AGILE ? memory * (1.0 / AGILE) : 1) +
                                  LEAST_RIDGE * memory;
     }
 }
@@ -125,6 +135,28 @@ static bool hold_at_bounds(scoring *self, const double *data)
     return any;
 }
 
+static void draw_strays(scoring *self, const double *data, const double *start, double lessons)
+{
+    uint64_t strays = 0;
+    for (size_t i = 0; i < self->count; i++)
+        if (self->params[i].logarithmic && self->gradient[i] != 0 &&
+            self->information[packed_at(i, i)] <
+                NEGLIGIBLE * scoring_memory(&self->params[i], lessons))
+            strays |= UINT64_C(1) << i;
+    double growth[FILTERD_MAX_ADAPTED], sum = 0, others = 0;
+    for (size_t i = 0; strays && i < self->count; i++) {
+        bool counts = self->params[i].logarithmic && start[i] > 0;
+        growth[i] = counts ? log(data[self->params[i].at] / start[i]) : NAN;
+        if (counts && !(strays >> i & 1)) {
+            sum += growth[i];
+            others++;
+        }
+    }
+    for (size_t i = 0; others > 0 && i < self->count; i++)
+        if (strays >> i & 1 && fabs(sum / others - growth[i]) > 1)
+            self->step[i] += copysign(DRAW, sum / others - growth[i]);
+}
+
 void scoring_step(const filterd_model *model, double *data, scoring_tick tick)
 {
     const double readings = (double)tick.readings, *start = data + model->stream.starts;
@@ -137,6 +169,8 @@ void scoring_step(const filterd_model *model, double *data, scoring_tick tick)
     find_step(&self);
     if (hold_at_bounds(&self, data))
         find_step(&self);
+    if (data[model->stream.lessons] < FIRST_LESSONS)
+        draw_strays(&self, data, start, data[model->stream.lessons]);
 
     double share = 1, gain = 0;
     for (size_t i = 0; i < self.count; i++) {
