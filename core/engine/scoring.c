@@ -89,7 +89,8 @@ static void take_tick(scoring *self, scoring_tick tick, double lessons)
         if (g[j] == 0)
             self->diagonal[j] = 0;
         else if (self->params[j].logarithmic)
-            self->diagonal[j] += (fabs(self->gradient[j]) + LOG_RIDGE * sqrt(entry[-1] * fading)) *
+            self->diagonal[j] += fabs(self->gradient[j]) +
+                                 LOG_RIDGE * sqrt(entry[-1] * fading) *
                                      (memory > AGILE ? memory * (1.0 / AGILE) : 1) +
                                  LEAST_RIDGE * memory;
     }
