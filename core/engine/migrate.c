@@ -208,7 +208,7 @@ static filterd_stream *migrate_live(const filterd_stream *stream, const destinat
     size_t m = model->info.channels;
     memcpy(next->data + model->path.last, stream->data + old->path.last, m * sizeof(double));
     memcpy(stream_read_at(next), stream_read_at(stream), m * sizeof(stream_time));
-    if (old->info.spec->gate.line && model->info.spec->gate.line)
+    if (counts_strikes(old) && counts_strikes(model))
         memcpy(next->data + model->stream.strikes, stream->data + old->stream.strikes,
                m * sizeof(double));
     carry_last(next, stream);

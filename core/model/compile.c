@@ -107,7 +107,7 @@ static void lay_out_stream(filterd_model *model)
     stream_layout *at = &model->stream;
     at->size = model->path.size;
     at->read_at = take(&at->size, m);
-    at->strikes = take(&at->size, model->info.spec->gate.line ? m : 0);
+    at->strikes = take(&at->size, counts_strikes(model) ? m : 0);
     at->law = take(&at->size, system_law_size(n));
     at->diffuse = take(&at->size, model->diffuse_prior ? n * n : 0);
     at->held_since = take(&at->size, model->timed_alarms ? model->info.alarms : 0);

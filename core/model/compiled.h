@@ -28,7 +28,7 @@ typedef struct {
 /* Offsets in a stream's data, in 8-byte words. The path lies at 0. */
 typedef struct {
     size_t read_at;      /* per channel, an int64: the stream's age at its last reading, or -1 */
-    size_t strikes;      /* per channel, with a gate: outliers in a row */
+    size_t strikes;      /* per channel, if it counts_strikes: outliers in a row */
     size_t law, diffuse; /* the reference's, as a belief has them */
     size_t held_since;   /* per alarm, if one has `for`: see outputs.c */
 
@@ -147,6 +147,12 @@ filterd_model *model_compile(const filterd_spec *spec, const filterd_model_optio
 
 /* The states that the terms among `count` coefficients from `first` on read: bit i is state i. */
 uint64_t terms_states_read(const filterd_model *model, size_t first, size_t count);
+
+/* Both a gate and a reading's `tails` set outliers aside, and so must notice a lasting shift. */
+static inline bool counts_strikes(const filterd_model *model)
+{
+    return model->info.spec->gate.line || model->info.spec->samples.tails.text;
+}
 
 /* Whether a coefficient, the prior or `tails` reads the variable. */
 bool equations_read(const filterd_model *model, size_t slot);

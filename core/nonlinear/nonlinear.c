@@ -12,6 +12,11 @@
 #include "core/nonlinear/rts.h"
 #include "core/reference/prior.h"
 
+/* With `tails` and no gate, a track is lost once a channel's own nis has been above the first for
+ * more readings in a row than the second. Under a right model that is one tick in 10^15. */
+#define LOST_NIS 9
+#define LOST_AFTER 5
+
 /* What one seat's tick needs and gives. */
 typedef struct {
     double *coefficients;
@@ -167,12 +172,46 @@ static bool apply_gate(nonlinear_work *work, filter_block *block, size_t k, gaus
                              &(gaussian_sum_score){.innovation = score->innovation});
 }
 
+/* Heavy tails take each reading of a lasting shift for one more outlier, and one Gaussian cannot
+ * keep the other explanation alive. So a run of them is taken as the gate takes a shift, unless the
+ * other channels then disagree. The score stays that of the readings as they came. */
+static bool regain_track(nonlinear_work *work, filter_block *block, size_t k,
+                         gaussian_sum_tick *tick, const gaussian_sum_score *score)
+{
+    const size_t m = work->model->info.channels;
+    double innovation[FILTERD_MAX_CHANNELS], surprise[FILTERD_MAX_CHANNELS];
+    double *strikes = work->seats[k].strikes;
+    gaussian_sum_score again = {.innovation = innovation, .surprise = surprise};
+    bool far = score->nis > LOST_NIS;
+    if (far && !gaussian_sum_step(work->gs, tick, &again))
+        return false;
+    for (size_t j = 0; j < m; j++) {
+        strikes[j] = block->starts ? 0 : block->data[k][work->model->stream.strikes + j];
+        if (!isnan(tick->y[j]))
+            strikes[j] = far && surprise[j] > LOST_NIS ? strikes[j] + 1 : 0;
+        if (strikes[j] > LOST_AFTER) {
+            tick->shifts |= (uint64_t)1 << j;
+            strikes[j] = 0;
+        }
+    }
+    if (!tick->shifts)
+        return true;
+    if (gaussian_sum_step(work->gs, tick, &again) &&
+        again.nis < LOST_NIS + (double)again.count - 1) {
+        block->out[k].flags |= FILTERD_FLAG_SHIFT;
+        return true;
+    }
+    tick->shifts = 0;
+    return gaussian_sum_step(work->gs, tick, &again);
+}
+
 static bool step_gaussians(nonlinear_work *work, filter_block *block, size_t k,
                            gaussian_sum_tick *tick, gaussian_sum_score *score)
 {
     gaussian_sum *gs = work->gs;
     double surprise[FILTERD_MAX_CHANNELS];
     bool gates = work->model->info.spec->gate.line && !block->ungated;
+    bool regains = counts_strikes(work->model) && !gates && !block->ungated;
     score->surprise = gates || block->z ? surprise : NULL;
     bool stepped = gaussian_sum_step(gs, tick, score), blames_law = false;
     bool overflows = false;
@@ -187,7 +226,8 @@ static bool step_gaussians(nonlinear_work *work, filter_block *block, size_t k,
         filter_refuse(block, k,
                       "a reading lies so far from its prediction that its score overflows",
                       blames_law);
-    } else if (!stepped || (gates && !apply_gate(work, block, k, tick, score))) {
+    } else if (!stepped || (gates && !apply_gate(work, block, k, tick, score)) ||
+               (regains && !regain_track(work, block, k, tick, score))) {
         refuse(work, block, k);
     }
     score->surprise = NULL;
@@ -258,7 +298,7 @@ static void commit(void *scratch, filter_block *block)
         double *data = block->data[k];
         memcpy(block->values[k] + m, at->result, (n + n * n + m + 2) * sizeof(double));
         memcpy(data + model->stream.law, at->law, system_law_size(n) * sizeof(double));
-        if (model->info.spec->gate.line)
+        if (counts_strikes(model))
             memcpy(data + model->stream.strikes, at->strikes, m * sizeof(double));
         for (size_t i = 0; block->careful && model->diffuse_prior && i < n * n; i++)
             data[model->stream.diffuse + i] = i < block->rank * n ? work->gs->law.A[i] : 0;

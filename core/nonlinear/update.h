@@ -9,6 +9,9 @@
 /* A reading is sharp if its prediction's variance is so many times its noise's. */
 #define UPDATE_SHARP 1e12
 
+/* A heavy-tailed reading so many deviations out moves nothing that a double could show. */
+#define UPDATE_FURTHEST 1e20
+
 /* A reading as one group sees it: v = h'(X - mean) + N(0, normal) + sqrt(heavy) t. */
 typedef struct {
     lane v, normal, heavy;
@@ -80,6 +83,25 @@ LANE_INLINE lane scaled_tail(lane z)
     return t * (low + t4 * (high + t4 * 0.0247620225));
 }
 
+/* Beyond its widest normal the mixture would pull as a normal law does, ever harder. So that one is
+ * stretched to v^2 / (freedom + 1), where it pulls as the t does, and loses weight as the t's
+ * density falls. Returns -2 log of that loss. v is kept where no product of it overflows. */
+static lane update_stretch(double freedom, lane explained, lane *v, lane *widest)
+{
+    lane cost = {0};
+    for (int l = 0; l < LANES; l++) {
+        double size = fabs((*v)[l]), before = (*widest)[l];
+        if (!(before > 0 && size * size > (freedom + 1) * before))
+            continue;
+        double kept = fmin(size, UPDATE_FURTHEST * sqrt(explained[l] + before));
+        (*v)[l] = copysign(kept, (*v)[l]);
+        (*widest)[l] = kept * kept / (freedom + 1);
+        cost[l] =
+            freedom * (log((*widest)[l]) - log(before)) + 2 * (freedom + 1) * log(size / kept);
+    }
+    return cost;
+}
+
 /* Weighs the reading under each of the tails' normals, whose variances are S. With `apply`, gives
  * each law the moments of their updates. Those differ only along P h:
  *
@@ -104,14 +126,26 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
     lane_mask usable = (explained + r->normal + r->heavy >= DBL_MIN) & (r->valued > 0);
     lane heavy = lane_select(usable, r->heavy, lane_of(1)), v = lane_where(usable, r->v);
     lane density = {0}, beyond = {0}, first = {0}, noise = {0}, nearest = {0};
-    lane parts[TAILS_COUNT], inverses[TAILS_COUNT];
+    lane parts[TAILS_COUNT], inverses[TAILS_COUNT], owns[TAILS_COUNT];
+    lane widest = t->scale[t->count - 1] * heavy, cost = {0};
+    bool stretched = t->count > 1 && lane_any(v * v > (t->freedom + 1) * widest);
+    if (stretched) {
+        cost = update_stretch(t->freedom, explained + r->normal, &v, &widest);
+        lane last = cost + v * v / (explained + r->normal + widest);
+        lane next = v * v / (explained + r->normal + t->scale[t->count - 2] * heavy);
+        nearest = lane_select(next < last, next, last);
+    }
     for (size_t k = t->count; k-- > 0;) {
-        lane own = r->normal + t->scale[k] * heavy, inverse = 1 / (explained + own);
+        bool last = k + 1 == t->count;
+        lane own = owns[k] = r->normal + (last ? widest : t->scale[k] * heavy);
+        lane inverse = 1 / (explained + own);
         lane root = lane_sqrt(inverse), z = lane_abs(v) * root, part = lane_of(t->weight[k]);
-        if (k + 1 == t->count)
+        if (last && !stretched) {
             nearest = z * z;
-        else
-            part *= lane_exp(lane_larger((nearest - z * z) / 2, lane_of(-300)));
+        } else {
+            lane fall = (nearest - (last ? cost + z * z : z * z)) / 2;
+            part *= lane_where(fall > -300, lane_exp(lane_larger(fall, lane_of(-300))));
+        }
         if (tail)
             beyond += part * scaled_tail(z);
         part *= root;
@@ -132,7 +166,7 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
          */
         lane scale = 1 / density, mean = first * scale, typical = noise / first, doubt = {0};
         for (size_t k = 0; k < t->count; k++) {
-            lane apart = v * mean * inverses[k] * (typical - r->normal - t->scale[k] * heavy);
+            lane apart = v * mean * inverses[k] * (typical - owns[k]);
             doubt += parts[k] * scale * apart * apart;
         }
         lane inverse = 1 / lane_select(mean == doubt, mean * DBL_EPSILON, mean - doubt);

@@ -144,6 +144,33 @@ def test_heavy_tails_ignore_a_wild_reading_and_follow_a_jump(run):
     assert np.abs(mean[:20]).max() < 1
 
 
+@pytest.mark.parametrize("freedom", [1, 3, 30])
+@pytest.mark.parametrize("wild", [4294967295, 3.4e38, -1e140])
+def test_no_reading_is_too_wild_for_heavy_tails(run, freedom, wild):
+    model = {**WALK, "samples": {"H": 1, "R": 1, "tails": freedom}}
+    got = run([[0, wild]], **model)[0]["reference"]
+    assert got["mean"][0] == pytest.approx(0, abs=1e-6)
+    assert got["cov"][0][0] == pytest.approx(2)
+    assert got["loglik"] == pytest.approx(stats.t.logpdf(wild, freedom), rel=0.1)
+
+
+@pytest.mark.parametrize("before", [1, 20], ids=["a wild first reading", "a jump"])
+def test_heavy_tails_regain_a_lost_track(run, before):
+    y = np.r_[np.full(before, 4294967295), np.full(8, 50)]
+    got = run(np.c_[np.arange(len(y)), y],
+              **{**WALK, "samples": {"H": 1, "R": 1, "tails": 3}, "prior": "diffuse"})
+    assert [e["flags"] for e in got[-8:]] == [[]] * 5 + [["shift"], [], []]
+    assert column(got, "mean")[-3:, 0] == pytest.approx(50, abs=0.1)
+
+
+@pytest.mark.parametrize("readings", [[0, 1e4], [1e4, 0]])
+def test_heavy_tails_keep_to_the_sound_one_of_two_sensors(run, readings):
+    samples = {"H": [[1], [1]], "R": {"diag": [1, 1]}, "tails": 3}
+    got = run([[t, *readings] for t in range(20)],
+              **{**WALK, "fields": ["a", "b"], "samples": samples})
+    assert np.abs(column(got, "mean")).max() < 0.1
+
+
 def test_an_angle_wraps(filterctl):
     folder = ROOT / "tests" / "reports" / "angle-wrap"
     done = filterctl("run", folder / "model.yaml", folder / "in.csv")
