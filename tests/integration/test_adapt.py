@@ -2,10 +2,12 @@
 import io
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
 
+from conftest import ROOT
 from harness import SECOND, Daemon, models_from, wait_for
 
 MODEL = """format: 1
@@ -227,3 +229,16 @@ def test_a_filterformer_reads_the_learned_values(filterctl, tmp_path):
         last = json.loads(filterctl("run", model, "-", stdin=text).stdout.splitlines()[-1])
         assert last["flags"] == [] and last["out"]["r"] == pytest.approx(r, rel=0.6)
         assert last["filterformer"]["cov"][0] == pytest.approx(last["reference"]["cov"][0], rel=0.3)
+
+
+def test_a_stored_stream_goes_on_with_what_it_had_learned(tmp_path):
+    """The fixture's stream has had the first 300 of these ticks, and its alarm waits since 0."""
+    fixture = shutil.copytree(ROOT / "tests" / "fixtures" / "adapt-1", tmp_path / "old")
+    y = 10 * np.sin(np.arange(302)[:, None]**2)
+    with Daemon(fixture / "models", data=fixture / "data") as daemon:
+        client = daemon.connect()
+        stored = client.call("get", "m.a")["out"]
+        assert feed(client, y, [300])["alarms"] == []
+        following = feed(client, y, [301])
+    assert stored["r"] == pytest.approx(50, rel=0.3) and following["alarms"] == ["long"]
+    assert following["out"]["r"] == pytest.approx(stored["r"], rel=0.15)
