@@ -269,4 +269,7 @@ def test_any_daemon_has_a_streams_history(tmp_path):
         answer = first.client.call("history", "m.a", None, None, 10)
         assert events(answer) == EVENTS and answer["ticks"] == 240
         assert second.client.call("history", "m.a", None, None, 10) == answer
+        assert [(turn["t"] // 10**9, turn["on"]) for turn in
+                second.client.call("alarms", ">", 0, 200 * 10**9)["alarms"]] == [
+                    (123, False), (100, True)]
         assert second.client.refusal("history", "m.b")["code"] == "unknown_stream"

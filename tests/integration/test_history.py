@@ -4,12 +4,13 @@ import json
 import math
 import random
 import shutil
+import signal
 import struct
 import time
 
 import pytest
 
-from harness import SECOND, Daemon, models_from, wait_for
+from harness import SECOND, Daemon, RpcError, freeze, models_from, wait_for
 from stored import replace_model, segments
 from test_formats import FIXTURES, TOLERANCE, read_estimates
 from test_python_client import filterd
@@ -166,6 +167,50 @@ def test_events_past_the_limit_are_counted(tmp_path):
         feed(client, range(10050), [1000, -1000] * 5025)
         answer = client.call("history", "m.a")
         assert (len(answer["events"]), answer["events_omitted"]) == (10000, 50)
+
+
+def test_past_alarms_are_the_live_ones_newest_first(tmp_path, filterctl):
+    with serve(tmp_path) as daemon:
+        client = daemon.connect()
+        assert client.call("alarms") == {"total": 0, "alarms": []}
+        client.call("subscribe", ">")
+        for period in (5, 7, 11):
+            feed(client, range(300), [1000 * (-1) ** (n // period) for n in range(300)],
+                 f"m.{period}")
+        live = sorted(({key: event[key] for key in ("stream", "alarm", "on", "t", "seq")}
+                       for method, (event,) in client.drain() if method == "event"),
+                      key=lambda turn: (-turn["t"], turn["stream"]))
+        assert len(live) > 100
+        assert api(daemon, "alarms") == {"total": len(live), "alarms": live[:100]}
+        some = [turn for turn in live
+                if turn["stream"] == "m.7" and 50 * SECOND <= turn["t"] <= 200 * SECOND]
+        answer = {"total": len(some), "alarms": some[:3]}
+        assert client.call("alarms", "*.7", 50 * SECOND, 200 * SECOND, 3) == answer
+        with filterd.Client(daemon.address) as python:
+            assert python.alarms("m.7", 50 * SECOND, 200 * SECOND, 3) == answer
+        assert json.loads(filterctl("alarms", "--limit", 2, "--connect", daemon.address).stdout
+                          )["alarms"] == live[:2]
+        assert client.refusal("alarms", ">.a")["code"] == "bad_name"
+        assert api(daemon, "alarms", 400, limit=1001)["code"] == "bad_params"
+
+
+def test_requests_past_the_limit_are_refused(tmp_path):
+    with serve(tmp_path) as daemon:
+        clients = [daemon.connect() for _ in range(17)]
+        feed(clients[0], range(10), range(10))
+        for client in clients:
+            client.call("stats")
+        freeze(daemon.process)  # so that it reads them all in one turn
+        requests = [client.request("history", "m.a") for client in clients]
+        daemon.process.send_signal(signal.SIGCONT)
+        outcomes = []
+        for client, request in zip(clients, requests):
+            try:
+                outcomes.append(client.result(request)["ticks"])
+            except RpcError as error:
+                outcomes.append("open already" in str(error) and "refused")
+        assert (outcomes.count(10), outcomes.count("refused")) == (16, 1)
+        assert clients[0].call("history", "m.a")["ticks"] == 10
 
 
 def test_a_time_ago_counts_from_the_clock(tmp_path, filterctl):

@@ -1,4 +1,4 @@
-/* filterctl get, reset, forecast, smooth and history: one method on one stream. */
+/* filterctl get, reset, forecast, smooth, history and alarms: each calls one method. */
 #include <stdlib.h>
 
 #include "clients/filterctl/live/remote.h"
@@ -6,6 +6,7 @@
 
 #define DEFAULT_SMOOTHED 100
 #define DEFAULT_POINTS 1000
+#define DEFAULT_TURNS 100
 
 /* Prints the result as JSON: a line for each item of a list, or else one line. */
 static int print_result(const remote_options *remote, const char *method, json_t *params)
@@ -79,20 +80,37 @@ static int run_smooth(const cli_command *command, int argc, char **argv)
                         json_pack("[sI]", arguments.items[0], (json_int_t)count));
 }
 
-static int run_history(const cli_command *command, int argc, char **argv)
+/* `size` is the option that sets *count. Without an argument it asks about all streams. */
+static int ask_of_past(const cli_command *command, int argc, char **argv, size_t least,
+                       cli_option size, const uint64_t *count)
 {
     const char *from = "", *to = "";
-    uint64_t points = DEFAULT_POINTS;
     const cli_option options[] = {
         {"from", CLI_TEXT, &from, "TIME", "where the span begins; default the oldest tick kept"},
         {"to", CLI_TEXT, &to, "TIME", "where it ends; default the newest"},
-        {"points", CLI_COUNT, &points, "N", "the most in each series; default 1000"},
+        size,
         {0},
     };
     remote_options remote;
-    cli_arguments arguments = remote_parse(command, argc, argv, options, NULL, 1, 1, 0, &remote);
-    return print_result(&remote, "history",
-                        json_pack("[sssI]", arguments.items[0], from, to, (json_int_t)points));
+    cli_arguments arguments =
+        remote_parse(command, argc, argv, options, NULL, least, 1, 0, &remote);
+    return print_result(&remote, command->name,
+                        json_pack("[sssI]", arguments.count ? arguments.items[0] : ">", from, to,
+                                  (json_int_t)*count));
+}
+
+static int run_history(const cli_command *command, int argc, char **argv)
+{
+    uint64_t points = DEFAULT_POINTS;
+    cli_option size = {"points", CLI_COUNT, &points, "N", "the most in each series; default 1000"};
+    return ask_of_past(command, argc, argv, 1, size, &points);
+}
+
+static int run_alarms(const cli_command *command, int argc, char **argv)
+{
+    uint64_t limit = DEFAULT_TURNS;
+    cli_option size = {"limit", CLI_COUNT, &limit, "N", "how many of the newest; default 100"};
+    return ask_of_past(command, argc, argv, 0, size, &limit);
 }
 
 const cli_command live_get = {
@@ -135,4 +153,12 @@ const cli_command live_history = {
                "such as -8h, or nanoseconds since 1970. Series are thinned so that their extremes\n"
                "stay. The answer is one line of JSON.\n",
     .run = run_history,
+};
+
+const cli_command live_alarms = {
+    .name = "alarms",
+    .usage = "[PATTERN]",
+    .summary = "Print when alarms went on and off, newest first",
+    .details = "The daemon needs --data. A TIME is as for 'filterctl history'.\n",
+    .run = run_alarms,
 };

@@ -194,9 +194,12 @@ class Client:
     def history(self, stream: str, start: ticks.Time | str = None, end: ticks.Time | str = None,
                 points: int = 1000) -> dict[str, Any]:
         """A stored span as thinned `series` and `events`. An end may also be text, as in "-8h"."""
-        ends = [t if t is None or isinstance(t, str) else ticks.nanoseconds(t)
-                for t in (start, end)]
-        return self.call("history", stream, *ends, int(points))
+        return self._ask_of_past("history", stream, start, end, points)
+
+    def alarms(self, pattern: str = ">", start: ticks.Time | str = None,
+               end: ticks.Time | str = None, limit: int = 100) -> dict[str, Any]:
+        """The `total` of alarms' turns in a stored span, and the newest of them as `alarms`."""
+        return self._ask_of_past("alarms", pattern, start, end, limit)
 
     def reset(self, stream: str) -> None:
         """Restarts a stream from its prior, in order with the ticks around it even in a crash."""
@@ -221,6 +224,12 @@ class Client:
     def reload(self) -> dict[str, dict[str, Any]]:
         self._models.clear()
         return self.call("reload")
+
+    def _ask_of_past(self, method: str, subject: str, start: ticks.Time | str,
+                     end: ticks.Time | str, count: int) -> dict[str, Any]:
+        ends = [t if t is None or isinstance(t, str) else ticks.nanoseconds(t)
+                for t in (start, end)]
+        return self.call(method, subject, *ends, int(count))
 
     def _model(self, stream: str) -> dict[str, Any]:
         name = stream.partition(".")[0]

@@ -1,1 +1,1 @@
-daemon_sources += files('request.c', 'service.c', 'summary.c', 'thinning.c')
+daemon_sources += files('past_alarms.c', 'request.c', 'service.c', 'summary.c', 'thinning.c')

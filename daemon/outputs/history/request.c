@@ -1,6 +1,7 @@
 #include "daemon/outputs/history/request.h"
 
 #include "core/base/memory.h"
+#include "daemon/outputs/history/past_alarms.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/names.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     char stream[JOURNAL_MAX_NAME + 1];
     pubsub_subscription *subscription;
     summary *gathered;
+    past_alarms turns;
     rpc_code code;
     filterd_error error;
     uv_timer_t timer;
@@ -25,14 +27,17 @@ static size_t open_requests;
 static void on_estimate(void *context, const hub_update *update)
 {
     request *self = context;
-    if (!self->code)
+    if (!self->code && !self->question.alarms)
         self->code = summary_add(self->gathered, update->model, update->estimate, &self->error);
 }
 
-/* The summary finds alarms in the estimates. */
 static void on_event(void *context, const pubsub_event *event)
 {
-    (void)context, (void)event;
+    request *self = context;
+    const summary_span *span = &self->question.span;
+    if (self->question.alarms && event->kind == PUBSUB_ALARM && event->t >= span->from &&
+        event->t <= span->to)
+        past_alarms_add(&self->turns, event);
 }
 
 static bool has_room(void *context)
@@ -51,9 +56,12 @@ static void on_failed(void *context, const char *cause)
 static void encode(uv_work_t *work)
 {
     request *self = work->data;
-    filterd_bytes packed = {0};
-    if (!self->code)
-        summary_pack(self->gathered, self->stream, self->question.json ? &packed : &self->result);
+    filterd_bytes packed = {0}, *out = self->question.json ? &packed : &self->result;
+    if (!self->code && self->question.alarms)
+        past_alarms_pack(&self->turns, out);
+    else if (!self->code)
+        summary_pack(self->gathered, self->stream, out);
+    past_alarms_free(&self->turns);
     summary_free(self->gathered);
     if (!self->code && self->question.json) {
         rpc_json_from_packed(&self->result, &packed);
@@ -89,7 +97,8 @@ static void look(uv_timer_t *timer)
         return;
     uv_timer_stop(timer);
     pubsub_unsubscribe(hub_pubsub(self->host->hub), self->subscription);
-    if (!self->code && !summary_has_begun(self->gathered) && question->span.from == INT64_MIN)
+    if (!self->code && !question->alarms && !summary_has_begun(self->gathered) &&
+        question->span.from == INT64_MIN)
         self->code =
             rpc_fail(&self->error, RPC_UNKNOWN_STREAM, "no tick of '%s' is kept", self->stream);
     uv_queue_work(self->host->loop, &self->work, encode, after_encode);
@@ -103,7 +112,9 @@ static rpc_code admit(const server *host, const history_question *question, filt
     if (question->stream.size > JOURNAL_MAX_NAME)
         return rpc_fail(error, RPC_BAD_NAME, "a stream's name has at most %d bytes",
                         JOURNAL_MAX_NAME);
-    if (!names_check_stream(question->stream.ptr, question->stream.size, error))
+    msgpack_object_str name = question->stream;
+    if (question->alarms ? !names_check_pattern(name.ptr, name.size, error)
+                         : !names_check_stream(name.ptr, name.size, error))
         return RPC_BAD_NAME;
     if (open_requests == MOST_OPEN)
         return rpc_fail(error, RPC_LIMIT, "%d requests for history are open already", MOST_OPEN);
@@ -120,7 +131,8 @@ void history_ask(server *host, const history_question *question)
     }
     open_requests++;
     request *self = memory_new(1, sizeof *self);
-    *self = (request){host, *question, .gathered = summary_new(question->span), .work.data = self};
+    *self = (request){host, *question, .gathered = summary_new(question->span),
+                      .turns.most = question->span.points, .work.data = self};
     memcpy(self->stream, question->stream.ptr, question->stream.size);
     hub_flush(host->hub);
     pubsub_subscriber subscriber = {.pattern = self->stream,

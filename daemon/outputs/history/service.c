@@ -1,6 +1,7 @@
 #include "daemon/outputs/history/service.h"
 
 #include "core/base/duration.h"
+#include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/outputs/history/request.h"
 #include "daemon/outputs/history/thinning.h"
@@ -9,11 +10,19 @@
 #include "proto/rpc/pack.h"
 #include "proto/text/timestamp.h"
 
-#define USUAL_POINTS 1000
-#define MOST_POINTS 10000
 #define LONGEST_TIME 64 /* bytes of text */
 
-static const summary_span whole_span = {INT64_MIN, INT64_MAX, USUAL_POINTS};
+/* The two methods take the same four params, of which the first and the last go by other names. */
+typedef struct {
+    bool alarms;
+    const char *subject, *usual_subject; /* the latter is NULL if it must be given */
+    const char *count;
+    int fewest, usual, most;
+} method_form;
+
+static const method_form history_form = {false,           "stream", NULL, "points",
+                                         THINNING_FEWEST, 1000,     10000};
+static const method_form alarms_form = {true, "streams", ">", "limit", 1, 100, 1000};
 
 /* Nanoseconds, a date, or a time ago such as -8h. An empty text leaves *t alone. */
 static bool parse_time(msgpack_object_str given, int64_t *t)
@@ -53,18 +62,36 @@ static rpc_code read_ends(const msgpack_object *from, const msgpack_object *to, 
                                  : RPC_OK;
 }
 
-static rpc_code read_params(msgpack_object_array params, history_question *out,
-                            filterd_error *error)
+/* Leaves `done` and its context to the caller. */
+static rpc_code read_params(const method_form *form, msgpack_object_array params,
+                            history_question *out, filterd_error *error)
 {
-    if (!unpack_str(unpack_param(params, 0), &out->stream) || params.size > 4)
-        return rpc_fail(error, RPC_BAD_PARAMS, "history takes [stream, from, to, points]");
-    int64_t points = USUAL_POINTS;
-    const msgpack_object *given = unpack_param(params, 3);
-    if ((given && !unpack_int(given, &points)) || points < THINNING_FEWEST || points > MOST_POINTS)
-        return rpc_fail(error, RPC_BAD_PARAMS, "points is a whole number from %d to %d",
-                        THINNING_FEWEST, MOST_POINTS);
-    out->span.points = (size_t)points;
+    const msgpack_object *subject = unpack_param(params, 0), *given = unpack_param(params, 3);
+    out->alarms = form->alarms;
+    if (!subject && form->usual_subject)
+        out->stream =
+            (msgpack_object_str){(uint32_t)strlen(form->usual_subject), form->usual_subject};
+    else if (!unpack_str(subject, &out->stream) || params.size > 4)
+        return rpc_fail(error, RPC_BAD_PARAMS,
+                        "give `%s` as text, and perhaps `from`, `to` and `%s`", form->subject,
+                        form->count);
+    int64_t count = form->usual;
+    if ((given && !unpack_int(given, &count)) || count < form->fewest || count > form->most)
+        return rpc_fail(error, RPC_BAD_PARAMS, "`%s` is a whole number from %d to %d", form->count,
+                        form->fewest, form->most);
+    out->span = (summary_span){INT64_MIN, INT64_MAX, (size_t)count};
     return read_ends(unpack_param(params, 1), unpack_param(params, 2), &out->span, error);
+}
+
+static void ask(server *host, const method_form *form, msgpack_object_array params,
+                history_question question)
+{
+    filterd_error error;
+    rpc_code code = read_params(form, params, &question, &error);
+    if (code)
+        question.done(question.context, code, error.message, &(filterd_bytes){0});
+    else
+        history_ask(host, &question);
 }
 
 static void answer_rpc(void *context, rpc_code code, const char *cause, filterd_bytes *result)
@@ -77,20 +104,15 @@ static bool client_has_gone(void *context)
     return replies_client(context)->closed;
 }
 
-static bool call_history(connection *client, const rpc_message *message)
+static bool call(connection *client, const rpc_message *message)
 {
     server *host = client->port->host;
     hub_flush(host->hub);
-    history_question question = {.span = whole_span,
-                                 .done = answer_rpc,
-                                 .abandoned = client_has_gone,
-                                 .context = replies_defer(client, message, REPLY_LARGE)};
-    filterd_error error;
-    rpc_code code = read_params(message->params, &question, &error);
-    if (code)
-        answer_rpc(question.context, code, error.message, NULL);
-    else
-        history_ask(host, &question);
+    ask(host, unpack_equals(message->method, "alarms") ? &alarms_form : &history_form,
+        message->params,
+        (history_question){.done = answer_rpc,
+                           .abandoned = client_has_gone,
+                           .context = replies_defer(client, message, REPLY_LARGE)});
     return true;
 }
 
@@ -99,38 +121,36 @@ static void answer_http(void *context, rpc_code code, const char *cause, filterd
     http_answer(context, code, cause, "application/json", result);
 }
 
+/* Nil if it is absent or empty. */
 static msgpack_object argument(const http_request *request, const char *name)
 {
     const char *text = http_argument(request, name);
-    return (msgpack_object){.type = MSGPACK_OBJECT_STR,
-                            .via.str = {text ? (uint32_t)strlen(text) : 0, text}};
+    if (!text || !*text)
+        return (msgpack_object){.type = MSGPACK_OBJECT_NIL};
+    return (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)strlen(text), text}};
 }
 
 static void serve(http_request *request)
 {
-    history_question question = {argument(request, "stream").via.str, whole_span, .json = true,
-                                 .done = answer_http};
-    msgpack_object from = argument(request, "from"), to = argument(request, "to");
-    double points = USUAL_POINTS;
-    if (argument(request, "points").via.str.size &&
-        !http_number(request, "points", THINNING_FEWEST, MOST_POINTS, &points))
+    const method_form *form =
+        strcmp(request->route->path, "/api/alarms") ? &history_form : &alarms_form;
+    double count = form->usual;
+    if (argument(request, form->count).type != MSGPACK_OBJECT_NIL &&
+        !http_number(request, form->count, form->fewest, form->most, &count))
         return;
-    question.span.points = (size_t)points;
-    filterd_error error;
-    rpc_code code =
-        question.stream.size
-            ? read_ends(&from, &to, &question.span, &error)
-            : rpc_fail(&error, RPC_BAD_PARAMS, "name the stream: /api/history?stream=MODEL.KEY");
-    if (code) {
-        http_fail(request, 0, code, "%s", error.message);
-        return;
-    }
-    question.context = http_defer(request);
-    history_ask(request->host, &question);
+    msgpack_object params[] = {
+        argument(request, form->subject),
+        argument(request, "from"),
+        argument(request, "to"),
+        {.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = (uint64_t)count}};
+    ask(request->host, form, (msgpack_object_array){COUNT_OF(params), params},
+        (history_question){.json = true, .done = answer_http, .context = http_defer(request)});
 }
 
-static const rpc_method methods[] = {{"history", call_history, ACCESS_READ, RPC_IN_TURN}, {0}};
-static const http_route routes[] = {{"/api/history", false, ACCESS_READ, serve}, {0}};
+static const rpc_method methods[] = {
+    {"history", call, ACCESS_READ, RPC_IN_TURN}, {"alarms", call, ACCESS_READ, RPC_IN_TURN}, {0}};
+static const http_route routes[] = {
+    {"/api/history", false, ACCESS_READ, serve}, {"/api/alarms", false, ACCESS_READ, serve}, {0}};
 
 const server_service history_output = {.rpc = &(const rpc_handlers){.methods = methods},
                                        .routes = routes};

@@ -1,4 +1,4 @@
-/* The RPC method history, and GET /api/history. */
+/* The RPC methods history and alarms, and the same under GET /api/. */
 #pragma once
 
 #include "daemon/server.h"
