@@ -147,7 +147,7 @@ def check(client, name, draw):
         assert_close(found["reference"], mean, cov, slack, f"filter {k}")
         for part, value in ("nis", nis), ("loglik", loglik):
             assert np.array(found["reference"][part], dtype=float) == pytest.approx(
-                value, rel=10 * TOLERANCE, abs=10 * TOLERANCE * slack**2, nan_ok=True), (part, k, found["reference"][part], value)
+                value, rel=10 * TOLERANCE, abs=10 * TOLERANCE * slack**2, nan_ok=True), (part, k)
     found = client.call("forecast", name, [draw.ahead / SECOND])[0]
     state, reading = draw.exact.forecast((found["t"] - t) / SECOND)
     assert_close(found["reference"], *state, slack, "forecast")
