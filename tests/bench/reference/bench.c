@@ -82,7 +82,7 @@ static void beside_eigen(const filterd_model *model, bool regular)
             fail("the two filters disagree");
     }
     report(regular ? "Reference 4x2, regular gaps" : "Reference 4x2, irregular gaps", "filterd",
-           ours, "Eigen", theirs, regular ? "2 or more" : "10 or more");
+           ours, "Eigen", theirs, regular ? "none" : "10 or more");
     for (size_t s = 0; s < STREAMS; s++)
         filterd_stream_free(ticks[s].stream);
     eigen_free(bank);

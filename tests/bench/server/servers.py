@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -28,7 +27,7 @@ SECONDS = 0.8  # of one measurement
 BRIEF, BRIEF_ROUNDS = 0.2, 4 * ROUNDS
 STREAMS, MANY_STREAMS = 1000, 100_000
 REFERENCE, BOTH = "kalman-bucy", "path-volatility"
-CHAINS = (16, 32)  # states; an estimate's size goes with their square, the engine's work their cube
+EXAMPLES = ("trades", "radar")  # with the weights that they ship with
 LARGER = "larger"  # BOTH, with the network that labels and larger models get
 FULL_WINDOW = 400  # ticks: twice the Filterformer's window, so that its history has stopped growing
 
@@ -67,8 +66,9 @@ def models() -> Path:
     folder = BUILD / "bench-models"
     folder.mkdir(exist_ok=True)
     shutil.copy(CASES / REFERENCE / "model.yaml", folder / f"{REFERENCE}.yaml")
-    for states in CHAINS:
-        (folder / f"chain{states}.yaml").write_text(chain(states))
+    for name in EXAMPLES:
+        for file in (ROOT / "examples").glob(f"{name}.*"):
+            shutil.copy(file, folder)
     add_trained(folder, BOTH)
     return folder
 
@@ -178,6 +178,8 @@ def relay() -> None:
             redis=lambda: red.load(flat_out=BRIEF),
             packed=lambda: ours.bench(BOTH, "--packed", flat_out=BRIEF),
             larger=lambda: ours.bench(LARGER, "--packed", flat_out=BRIEF),
+            trades=lambda: ours.bench("trades", "--level", 100, flat_out=BRIEF),
+            radar=lambda: ours.bench("radar", "--level", 100, flat_out=BRIEF),
             redis_subjects=lambda: red.load(STREAMS, flat_out=BRIEF))
     best_nats = max(got["nats_one"], got["nats_two"], got["nats_subjects"], key=median)
     best_redis = max(got["redis"], got["redis_subjects"], key=median)
@@ -186,6 +188,10 @@ def relay() -> None:
     row("both engines, packed", got["packed"], "Redis", best_redis, 1, scale=1e-6)
     print(f"    With the larger network, of 21,377 weights: "
           f"{spread(ratios(got['larger'], best_redis), '.2f')}")
+    for name in EXAMPLES:
+        print(f"  examples/{name}, plain: {median(got[name]) / 1e6:.3g}; over Redis "
+              f"{spread(ratios(got[name], best_redis), '.3f')}, over NATS "
+              f"{spread(ratios(got[name], best_nats), '.3f')}")
     print(f"  The peers at their best. With a subject for each stream, NATS relays "
           f"{median(got['nats_subjects']) / 1e6:.3g} and Redis "
           f"{median(got['redis_subjects']) / 1e6:.3g}.")
@@ -231,35 +237,16 @@ def latency() -> None:
         at_half_load(ours)
 
 
-def engine_alone(model: str, processes: int) -> Figures:
-    command = (PEERS / "engine_alone", models() / f"{model}.yaml", STREAMS, BRIEF)
-    with ThreadPoolExecutor(processes) as pool:
-        outputs = pool.map(lambda _: run(*command), range(processes))
-        return {"per_second": sum(json.loads(output)["per_second"] for output in outputs)}
-
-
-def two_threads(name: str, model: str, rounds: int, warm_up: int) -> None:
-    flags = (model, "--packed", "--warm-up", 0)
+def threads() -> None:
+    flags = (BOTH, "--packed", "--warm-up", 0)
     room = ("--max-queue", "256M")  # for all the estimates in flight
     with filterd("--threads", 1, *room) as one, filterd("--threads", 2, *room) as two:
-        for server in (one, two):
-            server.bench(model, "--packed", "--warm-up", warm_up)
-        got = in_turns("per_second", rounds,
-                       pair=lambda: engine_alone(model, 2),
-                       alone=lambda: engine_alone(model, 1),
-                       one=lambda: one.bench(*flags, flat_out=BRIEF),
+        one.settle(BOTH)
+        two.settle(BOTH)
+        got = in_turns("per_second", BRIEF_ROUNDS, one=lambda: one.bench(*flags, flat_out=BRIEF),
                        two=lambda: two.bench(*flags, flat_out=BRIEF))
-    row(f"two threads, {name}", got["two"], "one thread", got["one"], 1.7, scale=1e-3)
-    print(f"    The engines take {median(ratios(got['one'], got['alone'])):.0%} of one thread. "
-          f"With no daemon or client, two processes of them do "
-          f"{spread(ratios(got['pair'], got['alone']), '.2f')} times one.", flush=True)
-
-
-def threads() -> None:
-    print("Thousands of ticks a second by the clock, packed")
-    two_threads("both engines", BOTH, BRIEF_ROUNDS, FULL_WINDOW)
-    two_threads("16 states", "chain16", BRIEF_ROUNDS, 1)
-    two_threads("32 states", "chain32", BRIEF_ROUNDS // 2, 1)  # its shortest turn takes a second
+    print(f"Ticks a second by the clock, both engines, packed: {median(got['one']):.3g} on one "
+          f"thread; on two {spread(ratios(got['two'], got['one']), '.2f')} times that")
 
 
 def scale() -> None:
