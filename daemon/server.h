@@ -51,6 +51,7 @@ struct server {
     hub *hub;
     stats stats;
     struct watcher *watcher;
+    const char *models_failure; /* the watcher's: why the directory cannot be read; or NULL */
 
     const server_service *const *services; /* ends with NULL */
     void **states;                         /* one for each service */

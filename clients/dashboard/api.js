@@ -1,8 +1,7 @@
-// Talking to the daemon. Addresses are relative, so that a proxy may put it under any path.
+// Talking to the daemon. Addresses are relative, so that a proxy may put it under any path. No
+// request stays open, since a browser gives all of its tabs six connections to share.
 
 const REQUEST_TIMEOUT_MS = 8000;
-const SILENCE_MS = 15000; // three missed heartbeats
-const RETRY_MS = 1000;
 
 export class Refusal extends Error {
   constructor(status, {code, message}) {
@@ -11,18 +10,35 @@ export class Refusal extends Error {
   }
 }
 
-export const hasToken = () => localStorage.getItem('token') !== null;
-export const setToken = token => localStorage.setItem('token', token);
+// The daemon counts each request that it turns away as a failed login, so a token is tried once.
+let turnedAway = null; // {token, refusal}
 
-async function request(path, query, signal, headers = {}) {
-  if (hasToken()) headers.Authorization = `Bearer ${localStorage.getItem('token')}`;
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, {headers, signal});
-  if (!response.ok) throw new Refusal(response.status, await response.json());
-  return response;
+// fetch throws on a header with any other character.
+export const isSendable = token => /^[ -~]+$/.test(token);
+
+export function token() {
+  const stored = localStorage.getItem('token');
+  return stored && isSendable(stored) ? stored : null;
+}
+
+// Null signs out.
+export function setToken(text) {
+  if (text) localStorage.setItem('token', text);
+  else localStorage.removeItem('token');
+  turnedAway = null;
 }
 
 export async function api(method, query = {}) {
-  return (await request(`api/${method}`, query, AbortSignal.timeout(REQUEST_TIMEOUT_MS))).json();
+  const sent = token();
+  if (turnedAway?.token === sent) throw turnedAway.refusal;
+  const response = await fetch(`api/${method}?${new URLSearchParams(query)}`, {
+    headers: sent ? {Authorization: `Bearer ${sent}`} : {},
+    signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+  });
+  if (response.ok) return response.json();
+  const refusal = new Refusal(response.status, await response.json());
+  if (response.status === 401) turnedAway = {token: sent, refusal};
+  throw refusal;
 }
 
 const sleep = ms => new Promise(wake => setTimeout(wake, ms));
@@ -36,49 +52,4 @@ export async function repeat(signal, periodMs, task) {
     const pause = await task().catch(report);
     await sleep(pause > periodMs ? pause : periodMs);
   }
-}
-
-async function* eventsOf(response, onActivity) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = '';
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    onActivity();
-    const blocks = (rest + part.value).split('\n\n');
-    rest = blocks.pop();
-    for (const block of blocks) {
-      yield Object.fromEntries(block.split('\n').map(line => line.split(/: (.*)/s, 2)));
-    }
-  }
-}
-
-// Calls handlers[event](data) until the signal aborts, reconnecting as needed. EventSource would
-// neither send a token nor notice a connection that went quiet.
-export function follow(query, handlers, signal) {
-  let lastId = null;
-  repeat(signal, RETRY_MS, async () => {
-    const attempt = new AbortController();
-    const stop = () => attempt.abort();
-    let watchdog = setTimeout(stop, SILENCE_MS);
-    const rearm = () => {
-      clearTimeout(watchdog);
-      watchdog = setTimeout(stop, SILENCE_MS);
-    };
-    signal.addEventListener('abort', stop);
-    try {
-      const headers = lastId ? {'Last-Event-ID': lastId} : {};
-      const response = await request('events', query, attempt.signal, headers);
-      handlers.open();
-      for await (const {id, event = 'message', data} of eventsOf(response, rearm)) {
-        lastId = id ?? lastId;
-        if (data) handlers[event]?.(JSON.parse(data));
-      }
-    } catch (error) {
-      if (error instanceof Refusal) handlers.refusal(error);
-      throw error;
-    } finally {
-      stop();
-      clearTimeout(watchdog);
-      signal.removeEventListener('abort', stop);
-    }
-  });
 }

@@ -1,21 +1,20 @@
 // One panel of panels.js, drawn by dygraphs. dygraphs writes labels as HTML, so it is given none of
 // the user's names: the title and the legend are made here.
 import {element, fill, span} from './dom.js';
-import {measured, moment, number} from './format.js';
+import {count, duration, measured, moment, number} from './format.js';
 import {drawFilled, drawOutlined, drawOverlay} from './overlay.js';
 import {colour} from './theme.js';
 
 const BAND_REACH = 0.6; // how far a band may stretch the scale, in ranges of the values
+const OUTLIER_REACH = 1; // likewise for an outlier
 const MARGIN = 0.08;
 const GAP = [NaN, NaN, NaN];
 
 Dygraph.PLUGINS = Dygraph.PLUGINS.filter(plugin => plugin !== Dygraph.Plugins.Legend);
 
-const isOutlier = point => point.flags?.includes('outlier');
-const isReading = series => series.tone === 'reading';
-
-// The values set the scale. A wild outlier, or the wide band of a stream's first ticks, does not.
-function scale(cells, {floor, guide}) {
+// The values set the scale. A wild outlier, or the wide band of a stream's first ticks, only
+// stretches it so far.
+function scale(cells, outliers, {floor, guide}) {
   const extent = values => values.reduce(
       ([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
   const [low, high] = extent([...cells.map(cell => cell[1]), ...guide ? [guide] : []]);
@@ -23,8 +22,11 @@ function scale(cells, {floor, guide}) {
   const widths = cells.map(cell => cell[2] - cell[0]).filter(Boolean).sort((a, b) => a - b);
   const reach = Math.max(BAND_REACH * (high - low), widths[widths.length >> 1] ?? 0);
   const [bandLow, bandHigh] = extent(cells.flat());
-  const bottom = floor ?? Math.min(low, Math.max(bandLow, low - reach));
-  const top = Math.max(high, Math.min(bandHigh, high + reach));
+  const [wildLow, wildHigh] = extent(outliers.map(([, value]) => value));
+  const room = OUTLIER_REACH * (high - low + reach);
+  const bottom =
+      floor ?? Math.min(low, Math.max(bandLow, low - reach), Math.max(wildLow, low - room));
+  const top = Math.max(high, Math.min(bandHigh, high + reach), Math.min(wildHigh, high + room));
   const margin = MARGIN * (top - bottom || Math.abs(top) || 1);
   return [floor ?? bottom - margin, top + margin];
 }
@@ -32,7 +34,8 @@ function scale(cells, {floor, guide}) {
 function timeLabel(date, granularity, options) {
   if (granularity < Dygraph.Granularity.SECONDLY) {
     const digits = granularity < Dygraph.Granularity.HUNDRED_MILLISECONDLY ? 3 : 1;
-    return new Date(date).toLocaleTimeString('en-GB', {fractionalSecondDigits: digits});
+    return new Date(date).toLocaleTimeString('en-GB',
+        {hour: '2-digit', minute: '2-digit', second: '2-digit', fractionalSecondDigits: digits});
   }
   const label = Dygraph.dateAxisLabelFormatter(new Date(date), granularity, options);
   return /^00:00$/.test(label) ?
@@ -52,9 +55,8 @@ export class Chart {
   #hovered = null;
   #visible = false;
 
-  constructor(panel, onZoom) {
-    this.panel = panel;
-    this.onZoom = onZoom;
+  constructor(panel, {onZoom, onPress}) {
+    Object.assign(this, {panel, onZoom, onPress});
     this.hidden = new Set();
     this.when = span('hint', '');
     this.keys = panel.series.map(series => this.#key(series));
@@ -101,11 +103,16 @@ export class Chart {
     const hovered = this.#hovered === null ? null :
         this.#points.findLast(point => point.x === this.#hovered);
     fill(this.when, hovered ? moment(hovered.x) : '');
+    const newest = this.#frame.points.at(-1);
     this.panel.series.forEach((series, i) => {
       const point = hovered ?? this.#points.findLast(p => this.#read(series, p));
       const value = point && this.#read(series, point);
       const text = !value ? '' : this.panel.floor === 0 ? number(value[0]) : measured(...value);
-      fill(this.keys[i].lastChild, text);
+      const missed = value && !hovered && !series.ahead ? newest.seq - point.seq : 0;
+      const when = value && series.ahead ? ` in ${duration(point.horizon)}` :
+          missed > 0 ? `, ${count(missed)} ${missed === 1 ? 'tick' : 'ticks'} ago` : '';
+      fill(this.keys[i].lastChild, text + when);
+      this.keys[i].lastChild.className = missed > 0 ? 'old' : '';
       if (series.ahead) this.keys[i].hidden = !this.#frame.forecast.length;
     });
   }
@@ -125,12 +132,12 @@ export class Chart {
         const [value, margin = 0] = this.#read(series, point) ?? [];
         if (value === undefined) return null;
         const cell = [value - margin, value, value + margin];
-        if (isReading(series) && isOutlier(point)) this.#outliers.push([point.x, value]);
+        if (series.isOutlier?.(point)) this.#outliers.push([point.x, value]);
         else scaled.push(cell);
         return cell;
       })]);
     }
-    return {file: rows, valueRange: scale(scaled, this.panel)};
+    return {file: rows, valueRange: scale(scaled, this.#outliers, this.panel)};
   }
 
   #style() {
@@ -158,7 +165,7 @@ export class Chart {
     const {mousedown, willDestroyContextMyself} = Dygraph.defaultInteractionModel;
     return {
       labels: ['t', ...this.panel.series.map((_, i) => `s${i}`)],
-      customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true,
+      customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true, drawGapEdgePoints: true,
       resizable: 'passive', gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
       axes: {
         x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 90,
@@ -168,7 +175,7 @@ export class Chart {
       interactionModel: {
         willDestroyContextMyself,
         mousedown: (...event) => {
-          this.onZoom(this.#frame.range); // holds the chart still under the drag
+          this.onPress();
           mousedown(...event);
         },
         dblclick: () => this.onZoom(null),

@@ -1,6 +1,7 @@
 // Numbers and times for people.
 
 const NONE = '–';
+const UNITS = [['d', 86400], ['h', 3600], ['min', 60], ['s', 1]];
 const compact = new Intl.NumberFormat('en', {notation: 'compact', maximumSignificantDigits: 3});
 
 export const count = value => Number.isFinite(value) ? value.toLocaleString('en') : NONE;
@@ -29,13 +30,19 @@ export function rate(perSecond) {
 
 export function age(seconds) {
   if (!Number.isFinite(seconds)) return NONE;
-  for (const [unit, size] of [['d', 86400], ['h', 3600], ['min', 60], ['s', 1]]) {
+  for (const [unit, size] of UNITS) {
     if (seconds >= size) return `${Math.floor(seconds / size)} ${unit}`;
   }
   return '<1 s';
 }
 
+// To two digits, as for a forecast's horizon.
+export function duration(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? ['ms', 1e-3];
+  return `${Number((seconds / size).toPrecision(2))} ${unit}`;
+}
+
 export const moment = ms => new Date(ms).toLocaleString(undefined, {
   year: 'numeric', month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit',
-  second: '2-digit', fractionalSecondDigits: 3, hourCycle: 'h23',
+  second: '2-digit', fractionalSecondDigits: 3, hourCycle: 'h23', timeZoneName: 'short',
 });

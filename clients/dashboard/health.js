@@ -1,32 +1,36 @@
-// A stream's condition in a word.
+// A stream's health, which the daemon judges, in words and colours.
 import {badge} from './dom.js';
-import {number} from './format.js';
+import {age, number} from './format.js';
 
-// A right model's nis averages 1 a channel. Outside these, its bands are about twice too narrow
-// or three times too wide, which chance does not explain.
-const NIS_HIGH = 3;
-const NIS_LOW = 0.1;
+const fit = ({nis}) => `Recent nis is ${number(nis)} a channel, where a right model gives 1`;
 
-const TROUBLES = {
-  waiting: 'Some input or channel has had no value yet',
-  out_of_range: 'The latest tick had a value outside its field’s range',
-  stale: 'The weights were trained for another system',
-  unfamiliar: 'The readings are unlike those that the weights were trained on',
-  past_horizon: 'The stream has outlived the Filterformer’s horizon',
+// Each has a tone, and its reason for a stream. The numbers of a `bad` stream are not current.
+export const HEALTHS = {
+  refused: ['bad', s => `Its ticks are being refused. The last was accepted ${age(s.age)} ago`],
+  quiet: ['bad', s => `No tick for ${age(s.age)}`],
+  no_readings: ['bad', () => 'Ticks arrive, but with no reading in them'],
+  gated: ['warn', () => 'The gate drops a reading from over a quarter of the recent ticks'],
+  waiting: ['warn', () => 'Some input or channel has had no value yet'],
+  out_of_range: ['warn', () => 'The latest tick had a value outside its field’s range'],
+  stale: ['warn', () => 'The weights were trained for another system'],
+  unfamiliar: ['warn', () => 'The readings are unlike those that the weights were trained on'],
+  past_horizon: ['warn', () => 'The stream has outlived the Filterformer’s horizon'],
+  surprised: ['warn', fit],
+  cautious: ['muted', fit],
+  unscored: ['muted', () => 'Too few readings have been predicted since the start or the reload'],
+  ok: ['good', fit],
 };
 
-function judge({flags, nis}) {
-  const trouble = flags.find(flag => flag in TROUBLES);
-  if (trouble) return ['warn', trouble.replaceAll('_', ' '), TROUBLES[trouble]];
-  if (!Number.isFinite(nis)) return ['muted', 'unscored', 'No reading has been predicted'];
-  const detail = `Recent nis is ${number(nis)} a channel, where a right model gives 1`;
-  if (nis > NIS_HIGH) return ['warn', 'surprised', detail];
-  return nis < NIS_LOW ? ['muted', 'cautious', detail] : ['good', 'ok', detail];
+export const inWords = code => code.replaceAll('_', ' ');
+
+export function judge(stream) {
+  const [tone, reason] = HEALTHS[stream.health];
+  return {tone, word: inWords(stream.health), reason: reason(stream)};
 }
 
 export function healthBadge(stream) {
-  const [tone, word, title] = judge(stream);
-  return Object.assign(badge(tone, word), {title});
+  const {tone, word, reason} = judge(stream);
+  return Object.assign(badge(tone, word), {title: reason});
 }
 
 export const alarmBadges = stream => stream.alarms.map(name => badge('bad', name));

@@ -1,9 +1,15 @@
 // The estimates that a page has seen of one stream, in order of time, and what happened between.
+import {age, count} from './format.js';
 
 const MAX_NUMBERS = 2e6; // kept in all, so that a page can stay open for months
 const MAX_POINTS = 20000;
 const MAX_MARKS = 500;
 const MARKED_FLAGS = ['reset', 'shift'];
+
+// A pause is an outage if it is so many times the longest of the latest ones.
+const OUTAGE_FACTOR = 5;
+const PAUSES_KEPT = 50;
+const PAUSES_NEEDED = 5;
 
 // A covariance matrix is most of an estimate's size, and charts need only its diagonal.
 function slim(law) {
@@ -19,8 +25,6 @@ export function slimLaws(point) {
   return point;
 }
 
-const toPoint = estimate => Object.assign(slimLaws(estimate), {x: estimate.t / 1e6});
-
 // The index of the first point at or after x.
 function search(points, x) {
   let low = 0;
@@ -32,30 +36,38 @@ function search(points, x) {
   return low;
 }
 
+// Of each run of `stride` ticks, keeps the first and those with a channel's lowest or highest
+// reading. Runs go by seq, so the choice holds still as a window slides. Both ends of a gap stay.
+function thin(points, stride) {
+  const kept = new Set([points.at(-1)]);
+  const run = point => Math.floor(point.seq / stride);
+  for (let start = 0, end; start < points.length; start = end) {
+    const first = points[start];
+    const lowest = first.y.map(() => first);
+    const highest = [...lowest];
+    for (end = start + 1; end < points.length && run(points[end]) === run(first); end++) {
+      points[end].y.forEach((value, j) => {
+        if (value === null) return;
+        if (value < (lowest[j].y[j] ?? Infinity)) lowest[j] = points[end];
+        if (value > (highest[j].y[j] ?? -Infinity)) highest[j] = points[end];
+      });
+    }
+    for (const point of [first, ...lowest, ...highest]) kept.add(point);
+  }
+  return points.filter((point, i) => kept.has(point) || point.afterGap || points[i + 1].afterGap);
+}
+
+// How many ticks the points stand for, since some may have been thinned before.
+const ticksIn = points => points.reduce(
+    (sum, point, i) => sum + (i && !point.afterGap ? point.seq - points[i - 1].seq : 1), 0);
+
 export class History {
   points = []; // estimates, each with x in milliseconds
-  marks = []; // {x, kind, label}
-  holeAfter = null; // the seq after which the feed first skipped estimates, since the last fill
-  #gap = false;
-  #fetched = null; // the newest estimate of the past, which the feed may yet have to reach
+  marks = []; // {x, kind, label}, and `from` for one that covers a span
+  #pauses = [];
 
   get last() {
     return this.points.at(-1);
-  }
-
-  mark(x, kind, label = kind) {
-    this.marks.push({x, kind, label});
-    if (this.marks.length > MAX_MARKS) this.marks.shift();
-  }
-
-  // The next estimate does not follow on from the last.
-  interrupt() {
-    this.#gap = true;
-  }
-
-  // The daemon forgot the stream, whose seq starts again.
-  expire() {
-    this.#fetched = null;
   }
 
   // Under other names of states or channels, earlier numbers would be drawn as what they are not.
@@ -63,77 +75,67 @@ export class History {
     this.points = this.points.filter(point => point.model === hash);
   }
 
-  // The daemon's own short record, of which some may be here already.
-  addPast(estimates) {
-    const last = this.last;
-    const goesOn = last && estimates.at(-1)?.t >= last.t;
-    const isNew = ({t, seq}) => !goesOn || t > last.t || (t === last.t && seq > last.seq);
-    this.#fetched = null;
-    estimates.filter(isNew).forEach(estimate => this.add(estimate));
-    this.#fetched = estimates.at(-1);
-  }
-
-  add(estimate) {
-    if (estimate.seq <= this.#fetched?.seq) return;
-    this.#fetched = null;
-    const last = this.last;
-    const point = toPoint(estimate);
-    if (point.x < last?.x) { // the stream began again, at an earlier time
+  // `restarted` says that the stream began again since the last estimate.
+  add(estimate, restarted) {
+    const point = Object.assign(slimLaws(estimate), {x: estimate.t / 1e6});
+    if (point.x < this.last?.x || point.y.length !== this.last?.y.length) {
       this.points = [];
       this.marks = [];
+      this.#pauses = [];
     }
-    if (last) this.#markChanges(last, point);
-    this.#gap = false;
+    if (this.last) this.#markBetween(this.last, point, restarted);
+    for (const flag of MARKED_FLAGS) {
+      if (point.flags.includes(flag)) this.#mark({x: point.x, kind: flag});
+    }
+    for (const [alarm, on] of Object.entries(point.turned ?? {})) {
+      this.#mark({x: point.x, kind: on ? 'alarm' : 'cleared', label: `${alarm} ${on ? 'on' : 'off'}`});
+    }
     this.points.push(point);
     this.#bound(point);
   }
 
-  // Puts in place those of the estimates that the feed skipped.
-  fill(estimates) {
-    if (!estimates.length) return;
-    const tail = this.points.splice(search(this.points, estimates[0].t / 1e6));
-    const known = new Set(tail.map(point => point.seq));
-    const skipped = estimates.filter(({seq}) => !known.has(seq) && seq < tail.at(-1)?.seq);
-    const merged = [...tail, ...skipped.map(toPoint)].sort((a, b) => a.x - b.x || a.seq - b.seq);
-    const before = this.last;
-    this.points = this.points.concat(merged);
-    this.marks = this.marks.filter(({kind, x}) => kind !== 'reload' || x < (merged[0]?.x ?? Infinity));
-    merged.forEach((point, i) => {
-      const previous = merged[i - 1] ?? before;
-      if (previous && point.model !== previous.model) this.mark(point.x, 'reload');
-    });
-    this.#bound(this.last);
+  // About `most` points of [from, to], and one beyond each end.
+  between(from, to, most) {
+    const start = Math.max(search(this.points, from) - 1, 0);
+    const points = this.points.slice(start, search(this.points, to + 1e-3) + 1);
+    if (points.length <= most) return points;
+    return thin(points, 2 ** Math.ceil(Math.log2(3 * ticksIn(points) / most)));
   }
 
-  #markChanges(last, point) {
-    const restarted = point.seq <= last.seq;
-    point.afterGap = restarted || (this.#gap && point.seq > last.seq + 1);
-    if (restarted || point.x < last.x) this.holeAfter = null;
-    else if (point.seq > last.seq + 1) this.holeAfter ??= last.seq;
-    if (point.afterGap) this.mark(point.x, restarted ? 'restart' : 'gap');
-    if (point.model !== last.model) this.mark(point.x, 'reload');
-    for (const flag of MARKED_FLAGS) {
-      if (point.flags.includes(flag)) this.mark(point.x, flag);
-    }
+  #mark(mark) {
+    this.marks.push({label: mark.kind, ...mark});
+    if (this.marks.length <= MAX_MARKS) return;
+    // A stream that is too fast to follow has gaps all the time, which must not push alarms out.
+    this.marks.splice(Math.max(this.marks.findIndex(({kind}) => kind === 'gap'), 0), 1);
   }
 
-  // When full, the older half loses every other point: the distant past gets coarser, not shorter.
+  #isOutage(pause) {
+    if (pause === 0) return false;
+    const limit = this.#pauses.length < PAUSES_NEEDED ?
+        Infinity : OUTAGE_FACTOR * Math.max(...this.#pauses);
+    this.#pauses.push(Math.min(pause, limit)); // so a feed that slows down is soon followed
+    if (this.#pauses.length > PAUSES_KEPT) this.#pauses.shift();
+    return pause > limit;
+  }
+
+  #markBetween(last, point, restarted) {
+    const skipped = point.seq - last.seq - 1;
+    const pause = point.x - last.x;
+    const label = skipped > 0 && !restarted ? `${count(skipped)} ticks not shown` :
+        restarted || this.#isOutage(pause) ? `no ticks for ${age(pause / 1000)}` : null;
+    point.afterGap = Boolean(label);
+    if (label) this.#mark({from: last.x, x: point.x, kind: 'gap', label});
+    if (restarted) this.#mark({x: point.x, kind: 'restart'});
+    if (point.model !== last.model) this.#mark({x: point.x, kind: 'reload'});
+  }
+
+  // When full, the older half is thinned: the distant past gets coarser before it gets shorter.
   #bound(point) {
     const numbers = 50 + 4 * (point.y.length + (point.reference?.mean?.length ?? 0));
     const limit = Math.min(MAX_POINTS, MAX_NUMBERS / numbers);
-    if (this.points.length > limit) {
-      this.points = this.points.filter((p, i) => i % 2 === 0 || i > limit / 2 || p.afterGap);
-    }
-  }
-
-  // About `most` points of [from, to], and one beyond each end. The choice holds still as the
-  // window slides, and keeps outliers.
-  between(from, to, most) {
-    const start = Math.max(search(this.points, from) - 1, 0);
-    const end = Math.min(search(this.points, to + 1e-3) + 1, this.points.length);
-    const stride = 2 ** Math.max(Math.ceil(Math.log2((end - start) / most)), 0);
-    return this.points.slice(start, end).filter((point, i, all) =>
-      (start + i) % stride === 0 || i === all.length - 1 || point.afterGap ||
-      point.flags.includes('outlier'));
+    if (this.points.length <= limit) return;
+    const older = this.points.splice(0, limit >> 1);
+    const stride = ticksIn(older) / older.length * 4 * (1 + 2 * point.y.length);
+    this.points = thin(older, stride).slice(-(limit >> 2)).concat(this.points);
   }
 }

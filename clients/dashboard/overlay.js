@@ -1,7 +1,9 @@
 // What a chart draws besides its lines: bands, marks, outliers and a guide line.
+import {number} from './format.js';
 import {colour} from './theme.js';
 
-const MARK_TONES = {reload: 'good', reset: 'warn', shift: 'warn', alarm: 'bad'};
+const MARK_TONES =
+    {reload: 'good', restart: 'muted', reset: 'warn', shift: 'warn', alarm: 'bad', cleared: 'good'};
 const LABEL_ROWS = 3;
 const LABEL_HEIGHT = 13;
 
@@ -12,31 +14,55 @@ function line(context, x0, y0, x1, y1) {
   context.stroke();
 }
 
+// A span of time of which nothing is known.
+function drawGap(context, area, graph, {from, x, label}) {
+  const left = Math.max(graph.toDomXCoord(from), area.x);
+  const width = Math.min(graph.toDomXCoord(x), area.x + area.w) - left;
+  if (width < 0) return;
+  context.fillStyle = colour('muted');
+  context.globalAlpha = 0.14;
+  context.fillRect(left, area.y, width, area.h);
+  context.globalAlpha = 1;
+  const spare = width - context.measureText(label).width;
+  if (spare > 0) context.fillText(label, left + spare / 2, area.y + area.h / 2);
+}
+
 function drawMarks(context, area, graph, marks) {
   const taken = Array(LABEL_ROWS).fill(-Infinity); // where each row's last label ends
   for (const mark of marks) {
+    if (mark.kind === 'gap') {
+      drawGap(context, area, graph, mark);
+      continue;
+    }
     const x = Math.round(graph.toDomXCoord(mark.x)) + 0.5;
     if (x < area.x || x > area.x + area.w + 1) continue;
-    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind] ?? 'muted');
+    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind]);
     line(context, x, area.y, x, area.y + area.h);
     const width = context.measureText(mark.label).width + 8;
     const left = x + width > area.x + area.w ? x - width : x;
     const row = taken.findIndex(end => end < left);
     if (row < 0) continue;
     taken[row] = left + width;
-    context.fillText(mark.label, left + 4, area.y + LABEL_HEIGHT * (row + 1) - 2);
+    context.fillText(mark.label, left + 4, area.y + LABEL_HEIGHT * (row + 2) - 2); // below outliers
   }
 }
 
-// An outlier beyond the scale is drawn at its edge.
+// An outlier beyond the scale is drawn at its edge, with its value where there is room.
 function drawOutliers(context, area, graph, outliers) {
-  context.strokeStyle = colour('bad');
+  context.strokeStyle = context.fillStyle = colour('bad');
   context.lineWidth = 1.5;
+  let taken = -Infinity; // where the last value ends
   for (const [time, value] of outliers) {
     const [x, y] = graph.toDomCoords(time, value);
+    const shown = Math.min(Math.max(y, area.y + 5), area.y + area.h - 5);
     context.beginPath();
-    context.arc(x, Math.min(Math.max(y, area.y + 5), area.y + area.h - 5), 4, 0, 2 * Math.PI);
+    context.arc(x, shown, 4, 0, 2 * Math.PI);
     context.stroke();
+    const label = `${y < shown ? '↑' : '↓'} ${number(value, 4)}`;
+    const left = x - 7 - context.measureText(label).width;
+    if ((y >= area.y && y <= area.y + area.h) || left < taken) continue;
+    context.fillText(label, left, shown + 4);
+    taken = x;
   }
 }
 

@@ -17,7 +17,12 @@ function law(label, tone, pick, i) {
 
 const estimated = (engine, i) => law(engine, engine, point => point[engine], i);
 const forecast = (pick, i) => ({...law('forecast', 'forecast', pick, i), ahead: true});
-const readings = j => ({label: 'reading', tone: 'reading', dots: true, read: p => plain(p.y[j])});
+// The flag is the whole tick's. The reading that the gate dropped is the one without an innovation.
+const readings = j => ({
+  label: 'reading', tone: 'reading', dots: true, read: point => plain(point.y[j]),
+  isOutlier: ({flags, y, reference}) =>
+    flags.includes('outlier') && (y.length === 1 || reference?.innovation?.[j] === null),
+});
 const denoised = j => law('variational', 'variational', point => point.variational?.denoised, j);
 
 // The readings share a state's chart only where they measure that state as it is.
@@ -61,8 +66,10 @@ function qualityPanels(model, has) {
     panels.push({
       title: 'nis', note: `averages ${model.channels.length} when the model is right`,
       floor: 0, guide: model.channels.length,
-      series: scored.map(engine => (
-        {label: engine, tone: engine, dots: true, read: point => plain(point[engine]?.nis)})),
+      series: scored.map(engine => ({
+        label: engine, tone: engine, dots: true, read: point => plain(point[engine]?.nis),
+        isOutlier: point => point.flags.includes('outlier'),
+      })),
     });
   }
   if (has('reference') && has('filterformer')) {
@@ -86,10 +93,14 @@ export function panelsOf(model, latentStates) {
   const has = engine => model.engines.includes(engine);
   const major = [...statePanels(model, has), ...channelPanels(model, has)];
   major.sort((a, b) => b.measured - a.measured);
+  const outputs = outputPanels(model);
+  // Where channels are formulas of the fields, it is an output that has the user's units.
+  if (outputs.length && !model.fields.includes(model.channels[0])) {
+    major.unshift({...outputs.shift(), major: true});
+  }
   // Beside charts of readings, many hidden states go two to a row.
   if (major.length > 2) major.slice(1).forEach(panel => panel.major = false);
-  const panels =
-      [...major, ...outputPanels(model), ...qualityPanels(model, has), ...latentPanels(latentStates)];
+  const panels = [...major, ...outputs, ...qualityPanels(model, has), ...latentPanels(latentStates)];
   panels.at(-1).alone = panels.filter(panel => !panel.major).length % 2 === 1;
   return panels;
 }

@@ -1,7 +1,7 @@
 // The address holds all that a view shows, so that any view can be shared.
 
 export const streamLink = name => `#/stream/${encodeURIComponent(name)}`;
-export const searchLink = search => `#/?${new URLSearchParams({search})}`;
+export const modelLink = model => `#/?${new URLSearchParams({model})}`;
 
 export function currentRoute() {
   const [, page = '', name = '', query = ''] =

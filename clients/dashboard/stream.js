@@ -1,16 +1,17 @@
 // One stream, live.
-import {Refusal, api, follow, repeat, report} from './api.js';
+import {Refusal, api, repeat, report} from './api.js';
 import {Chart} from './chart.js';
-import {badge, button, element, fill, span} from './dom.js';
+import {badge, button, element, fill, select, span, streamName} from './dom.js';
 import * as format from './format.js';
-import {alarmBadges, healthBadge} from './health.js';
+import {alarmBadges, healthBadge, judge} from './health.js';
 import {History, slimLaws} from './history.js';
 import {panelsOf} from './panels.js';
+import {RefusalTable} from './refusals.js';
 import {setOptions} from './route.js';
 import {daemon, watchDaemon} from './status.js';
 
-const EVERY_S = 0.1; // an estimate a frame
-const FILL_RATE = 100; // ticks a second, below which the page fetches every estimate
+const ESTIMATES_MS = 200; // the daemon keeps up to 500, so this follows some 2,000 a second
+const SAMPLES_MS = 1000; // for a faster stream, where asking more often would only cost the daemon
 const FRAME_MS = 100;
 const FORECAST_MS = 500;
 const FACTS_MS = 1000;
@@ -22,7 +23,7 @@ const SPANS = {'Auto': '', '10 s': 10, '1 min': 60, '10 min': 600, '1 h': 3600, 
                '30 d': 2592000, 'All': 'all'};
 
 const unlessRefused = error => {
-  if (error instanceof Refusal) return null;
+  if (error instanceof Refusal && error.status !== 401) return null;
   throw error;
 };
 
@@ -33,35 +34,37 @@ class StreamView {
   described = null; // what api/charts said
   layout = null;
   frozen = null; // while paused: {range, forecast}
-  held = null; // live estimates, while the past is being fetched
+  pressed = false; // a button is down on a chart, which holds still for a drag
+  fetched = null; // the newest estimate
   changed = false;
 
   constructor(name, options) {
     this.name = name;
     this.span = options.get('span') ?? '';
+    const range = [options.get('from'), options.get('to')].map(Date.parse);
     this.state = span('', '');
+    this.alert = element('p', {className: 'notice large', role: 'alert', hidden: true});
+    this.paused = element('p', {className: 'notice warn', hidden: true});
+    this.refusals = new RefusalTable();
     this.facts = element('div', {className: 'row facts'});
     this.panels = element('div', {className: 'panels'});
-    this.notice = element('p', {className: 'card empty'}, 'Waiting for this stream’s first tick.');
+    this.notice = element('p', {className: 'card empty'}, 'No estimate to show until the next tick.');
     this.pause = button('Pause', () => this.zoom(this.frozen ? null : this.range()));
     const hint = 'Bands hold 95%. Red rings are outliers. Drag to zoom, double-click to go live.';
     this.nodes = [
-      element('div', {className: 'row'}, element('h1', {}, name), this.state, span('grow', ''),
-          this.spanMenu(), this.pause, this.shareButton()),
-      this.facts, this.notice, this.panels, element('p', {className: 'hint'}, hint),
+      element('div', {className: 'row'}, element('h1', {title: name}, ...streamName(name)),
+          this.state, span('grow', ''), this.spanMenu(), this.pause, this.shareButton()),
+      this.facts, this.alert, this.refusals.node, this.paused, this.notice, this.panels,
+      element('p', {className: 'hint'}, hint),
     ];
+    if (range[0] < range[1]) this.zoom(range);
   }
 
   spanMenu() {
-    const menu = element('select', {ariaLabel: 'Time in view'},
-        ...Object.entries(SPANS).map(([text, value]) => element('option', {value}, text)));
-    menu.value = this.span;
-    menu.onchange = () => {
-      this.span = menu.value;
-      setOptions({span: this.span});
+    return select('Time in view', Object.entries(SPANS), this.span, value => {
+      this.span = value;
       this.zoom(null);
-    };
-    return menu;
+    });
   }
 
   shareButton() {
@@ -77,11 +80,17 @@ class StreamView {
   // Pauses on a range of time, or goes live with null. Estimates are collected either way.
   zoom(range) {
     if (range && `${range}` === `${this.frozen?.range}`) return;
-    const {forecast, until} = this.frozen ?? {forecast: this.forecast, until: this.history.last?.x};
+    const {forecast, until} =
+        this.frozen ?? {forecast: this.forecast, until: this.history.last?.x ?? Infinity};
     this.frozen = range && {range, forecast, until};
     fill(this.pause, range ? 'Resume' : 'Pause');
     this.pause.classList.toggle('active', Boolean(range));
     this.changed = !range || `${range}` !== `${this.drawn}`;
+    const [from, to] = range ? [Math.floor(range[0]), Math.ceil(range[1])] : [];
+    const iso = ms => range && new Date(ms).toISOString();
+    setOptions({span: this.span, from: iso(from), to: iso(to)});
+    this.paused.hidden = !range;
+    if (range) fill(this.paused, `Paused on ${format.moment(from)} to ${format.moment(to)}`);
   }
 
   // The milliseconds of the past in view. They follow the stream's own clock, so that a replayed
@@ -100,16 +109,6 @@ class StreamView {
     return [now - this.past(), now + ahead * this.past()];
   }
 
-  add(estimate) {
-    if (this.held) this.held.push(estimate);
-    else this.history.add(estimate);
-    this.changed ||= !this.frozen;
-  }
-
-  alarm({alarm, on}) {
-    if (on && this.history.last) this.history.mark(this.history.last.x, 'alarm', alarm);
-  }
-
   // Makes the charts again when a reload changes what there is to show.
   arrange() {
     const model = daemon.models?.find(m => m.hash && m.name === this.name.split('.')[0]);
@@ -122,21 +121,27 @@ class StreamView {
     if (this.names && names !== this.names) this.history.keepOnly(model.hash);
     Object.assign(this, {layout, names});
     this.close();
-    this.charts = panels.map(panel => new Chart(panel, range => this.zoom(range)));
+    this.charts = panels.map(panel =>
+      new Chart(panel, {onZoom: range => this.zoom(range), onPress: () => this.pressed = true}));
     this.panels.classList.toggle('led', panels.length > 1 && panels[0].major);
     this.panels.replaceChildren(...this.charts.map(chart => chart.node));
-    this.notice.hidden = true;
   }
 
   draw() {
-    if (!this.changed || !this.history.last || document.hidden) return;
+    if (!this.changed || this.pressed || document.hidden) return;
     this.changed = false;
-    this.arrange();
+    if (this.history.last) this.arrange();
+    this.notice.hidden = Boolean(this.history.last) || !this.described;
+    this.panels.hidden = !this.history.last;
     if (!this.history.last) return;
     const {range, forecast, until} =
         this.frozen ?? {range: this.range(), forecast: this.forecast, until: Infinity};
     const points = this.history.between(...range, DRAWN_POINTS).filter(point => point.x <= until);
     this.drawn = range;
+    if (this.frozen && range[1] < this.history.points[0].x) {
+      const start = format.moment(this.history.points[0].x);
+      fill(this.paused, `Paused before the earliest estimate that is kept, of ${start}`);
+    }
     for (const chart of this.charts) chart.draw({points, forecast, range, marks: this.history.marks});
   }
 
@@ -150,6 +155,29 @@ class StreamView {
     this.forecast = forecast;
   }
 
+  // Why the daemon does not know the stream.
+  absence() {
+    const modelName = this.name.split('.')[0];
+    if (daemon.stats?.removed_models.some(model => model.name === modelName)) {
+      return `Its model, ${modelName}, was removed`;
+    }
+    if (daemon.models?.every(model => model.name !== modelName || !model.hash)) {
+      return `No model ${modelName} is served`;
+    }
+    return this.fetched ? 'The daemon has forgotten this stream, in a restart or by its expiry' :
+        'The daemon has had no tick of this stream';
+  }
+
+  showHealth(row) {
+    const {tone, word, reason} =
+        row ? judge(row) : {tone: 'bad', word: this.fetched ? 'gone' : 'unknown', reason: this.absence()};
+    fill(this.state, ...row ? [healthBadge(row), ...alarmBadges(row)] : [badge(tone, word)]);
+    this.alert.hidden = tone !== 'bad' && tone !== 'warn';
+    this.alert.className = `notice ${tone} ${tone === 'bad' ? 'large' : ''}`;
+    fill(this.alert, element('b', {}, word), ` ${reason}.`);
+    this.panels.classList.toggle('old', tone === 'bad');
+  }
+
   async loadFacts() {
     if (document.hidden) return;
     const described = await api('charts', {stream: this.name}).catch(unlessRefused);
@@ -157,36 +185,33 @@ class StreamView {
     this.described = described;
     const row = described?.stream;
     const last = this.history.last;
-    fill(this.state, ...row ? [healthBadge(row), ...alarmBadges(row)] : []);
-    if (!row || !last) return;
-    fill(this.facts, ...[
-      format.rate(row.rate), `last tick ${format.age(row.age)} ago`, format.moment(last.x),
-      `tick ${format.count(last.seq)}`,
-    ].map(text => span('', text)),
-    element('a', {href: '#/models', className: 'hash'}, element('code', {}, last.model)),
-    ...last.flags.map(flag => badge('muted', flag)));
+    this.showHealth(row);
+    const texts = [
+      ...row ? [format.rate(row.rate), `last tick ${format.age(row.age)} ago`] : [],
+      ...last ? [format.moment(last.x), `tick ${format.count(last.seq)}`] : [],
+    ];
+    fill(this.facts, ...texts.map(text => span('', text)), ...!last ? [] : [
+      element('a', {href: '#/models', className: 'hash'}, element('code', {}, last.model)),
+      ...last.flags.map(flag => badge('muted', flag))]);
   }
 
-  // The feed brings only what is new. It opens before the past is fetched, so that nothing falls
-  // between the two, and what it brings meanwhile has to wait.
-  async catchUp() {
-    const held = this.held = [];
-    const recent = await api('recent', {stream: this.name}).catch(() => []);
-    if (this.held !== held) return; // a later connection took over
-    this.held = null;
-    this.history.addPast(recent);
-    this.changed ||= !this.frozen;
-    held.forEach(estimate => this.add(estimate));
-    await Promise.all([this.loadFacts(), this.loadForecast()]);
-  }
-
-  // Agents send in batches, of which the feed passes only the first tick and the last.
-  async fillHoles() {
-    const after = this.history.holeAfter;
-    if (after === null || !(this.described?.stream.rate < FILL_RATE)) return;
-    this.history.holeAfter = null;
-    this.history.fill(await api('recent', {stream: this.name, after}));
-    this.changed ||= !this.frozen;
+  // It asks again for the newest estimate that it has. If neither that nor a later one comes, the
+  // stream has begun again. Returns the milliseconds that should pass before the next call.
+  async loadEstimates() {
+    const ask = after => api('recent', {stream: this.name, after});
+    const known = this.fetched;
+    let estimates = await ask(known ? known.seq - 1 : 0).catch(unlessRefused);
+    if (!estimates) return FACTS_MS;
+    const [first] = estimates;
+    const restarted = Boolean(known) && (!first || (first.seq === known.seq && first.t !== known.t));
+    estimates = restarted ? await ask(0) : estimates.filter(({seq}) => seq !== known?.seq);
+    if (!estimates.length) return 0;
+    estimates.forEach((estimate, i) => this.history.add(estimate, restarted && i === 0));
+    this.fetched = estimates.at(-1);
+    this.changed ||= !this.frozen || !known;
+    if (!known) await Promise.all([this.loadFacts(), this.loadForecast()]).catch(report);
+    const outrun = this.described?.stream.rate * ESTIMATES_MS / 1000 > estimates.length;
+    return outrun && first?.seq > known?.seq ? SAMPLES_MS : 0;
   }
 
   close() {
@@ -200,16 +225,13 @@ export function showStream(view, {name, options}, signal) {
   signal.addEventListener('abort', () => page.close());
   const redraw = () => page.changed = true;
   addEventListener('themechange', redraw, {signal});
-  watchDaemon(signal, () => page.frozen || redraw());
-  follow({streams: name, every: EVERY_S, flags: 'outlier,shift,reset'}, {
-    open: () => page.catchUp().catch(report),
-    message: estimate => page.add(estimate),
-    alarm: event => page.alarm(event),
-    expired: () => page.history.expire(),
-    gap: () => page.history.interrupt(),
-    refusal: error => fill(page.notice, error.message),
-  }, signal);
+  addEventListener('mouseup', () => page.pressed = false, {signal});
+  watchDaemon(signal, () => {
+    page.refusals.show(daemon.stats.recent_refusals.filter(row => row.name === name));
+    if (!page.frozen || !page.charts.length) redraw();
+  });
+  repeat(signal, ESTIMATES_MS, () => page.loadEstimates());
   repeat(signal, FRAME_MS, async () => page.draw());
   repeat(signal, FORECAST_MS, () => page.loadForecast());
-  repeat(signal, FACTS_MS, () => page.loadFacts().then(() => page.fillHoles()));
+  repeat(signal, FACTS_MS, () => page.loadFacts());
 }

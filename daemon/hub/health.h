@@ -19,6 +19,13 @@ typedef struct {
 
 typedef struct {
     float nis, w2; /* moving averages, nis per channel; NaN before the first */
+    float gated;   /* the recent share of ticks with an outlier */
+    float pace;    /* the usual seconds from `older` to `newer`; 0 until that is known */
+
+    /* These counts stop at HEALTH_STREAM_SPAN. */
+    uint8_t scored, compared; /* ticks in nis, and in w2 */
+    uint8_t blank, refused;   /* the latest ticks in a row: without a reading, and refused */
+    bool troubled; /* `gated`, `blank` or `refused` is above 0, so a sound tick has to be counted */
 
     /* For the rate: when two past ticks arrived, and how many have arrived after each. */
     int64_t older, newer;
@@ -27,6 +34,14 @@ typedef struct {
 
 /* Ticks a second, given when the last one was seen. It fades once the next tick is overdue. */
 double health_rate(const stream_health *self, int64_t seen, int64_t now);
+
+/* Whether the last tick is much longer ago than is usual for the stream. */
+bool health_is_overdue(const stream_health *self, int64_t age);
+
+void health_count_refusal(stream_health *self);
+
+/* Forgets how well the model fitted: for a new stream, a reset, or another version of the model. */
+void health_forget_fit(stream_health *self);
 
 /* The rest runs for every tick, and is inline for that. */
 
@@ -42,6 +57,9 @@ double health_rate(const stream_health *self, int64_t seen, int64_t now);
 
 void health_add_w2(model_health *model, stream_health *stream, const filterd_layout *layout,
                    const filterd_estimate *estimate);
+
+void health_begin_window(stream_health *self, int64_t now);
+void health_count_readings(stream_health *self, size_t channels, const filterd_estimate *estimate);
 
 /* A mean over the first ticks, which then forgets at a steady rate. */
 static inline double health_blend(double average, double value, unsigned span, uint64_t count)
@@ -59,8 +77,9 @@ static inline void health_add_to_mean(health_mean *mean, double value, unsigned 
     mean->recent = health_blend(mean->recent, value, HEALTH_MODEL_SPAN, mean->count);
 }
 
-static inline void health_add_nis(health_mean *mean, float *own, const filterd_engine_layout *parts,
-                                  size_t channels, const filterd_estimate *estimate)
+static inline void health_add_nis(health_mean *mean, stream_health *own,
+                                  const filterd_engine_layout *parts, size_t channels,
+                                  const filterd_estimate *estimate)
 {
     double nis = estimate->values[parts->nis];
     unsigned predicted = 1;
@@ -72,17 +91,17 @@ static inline void health_add_nis(health_mean *mean, float *own, const filterd_e
     }
     nis = nis < HEALTH_MOST_NIS ? nis : HEALTH_MOST_NIS;
     health_add_to_mean(mean, nis, predicted);
-    if (own)
-        *own = (float)health_blend(*own, nis, HEALTH_STREAM_SPAN, estimate->seq);
+    if (own) {
+        if (__builtin_expect(own->scored < HEALTH_STREAM_SPAN, false))
+            own->scored++;
+        own->nis = (float)health_blend(own->nis, nis, HEALTH_STREAM_SPAN, own->scored);
+    }
 }
 
 static inline void health_count_arrival(stream_health *self, int64_t now)
 {
     if (now - self->newer >= HEALTH_RATE_WINDOW) {
-        self->older = self->newer ? self->newer : now;
-        self->since_older = self->newer ? self->since_newer + 1 : 0;
-        self->newer = now;
-        self->since_newer = 0;
+        health_begin_window(self, now);
     } else {
         self->since_older++;
         self->since_newer++;
@@ -95,7 +114,9 @@ static inline void health_add(model_health *model, stream_health *stream,
                               int64_t now)
 {
     health_count_arrival(stream, now);
-    float *own = &stream->nis; /* the stream shows the nis of the first engine that has one */
+    if (stream->troubled || estimate->flags || isnan(estimate->values[0]))
+        health_count_readings(stream, info->channels, estimate);
+    stream_health *own = stream; /* the stream shows the nis of the first engine that has one */
 #pragma GCC unroll 8
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
         if (!(estimate->engines >> kind & 1))

@@ -1,6 +1,5 @@
 #include "daemon/hub/hub.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #include "daemon/base/clock.h"
@@ -63,7 +62,7 @@ hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size)
                                             model->model, hub_running(self)));
     if (stream) {
         stream->model = model;
-        stream->health.nis = stream->health.w2 = NAN;
+        health_forget_fit(&stream->health);
         self->stats->streams++;
     }
     return stream;
@@ -300,12 +299,28 @@ static void hold(const hub_sender *sender, rpc_code code)
         *sender->held = code;
 }
 
+void hub_count_refusal(hub *self, const char *name, size_t size, rpc_code code, const char *cause)
+{
+    rpc_code counted = code == RPC_MODEL_AWAY ? RPC_UNKNOWN_MODEL : code;
+    self->stats->refused[counted]++;
+    if (code == RPC_DUPLICATE)
+        return;
+    refusals_add(&self->stats->refusals, name, size, counted, cause, clock_wall());
+    hub_model *model = name && code != RPC_UNKNOWN_MODEL ? model_named_in(self, name, size) : NULL;
+    if (!model)
+        return;
+    model->refused++;
+    hub_stream *stream = hub_stream_of(stream_table_find(self->streams, name, size));
+    if (stream && code != RPC_SAME_TIME) /* which is a sender's repeat */
+        health_count_refusal(&stream->health);
+}
+
 void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *cause)
 {
-    self->stats->refused[code == RPC_MODEL_AWAY ? RPC_UNKNOWN_MODEL : code]++;
     hold(tick->sender, code);
     if (code != RPC_DUPLICATE || tick->confirm)
         hub_flush(self);
+    hub_count_refusal(self, tick->stream, tick->stream_size, code, cause);
     char name[JOURNAL_MAX_NAME + 1];
     if (tick->stream)
         snprintf(name, sizeof name, "%.*s", (int)tick->stream_size, tick->stream);
@@ -341,14 +356,6 @@ __attribute__((always_inline)) static inline rpc_code check(hub *self, const hub
     return admission_check_tick(self->config, *model, tick, self->now, error);
 }
 
-static void refuse_for(hub *self, hub_model *model, const hub_tick *tick, rpc_code code,
-                       const filterd_error *error)
-{
-    if (model && code != RPC_DUPLICATE)
-        model->refused++;
-    hub_refuse(self, tick, code, error->message);
-}
-
 hub_model *hub_admit(hub *self, const hub_tick *tick)
 {
     if (tick->t > self->now)
@@ -357,7 +364,7 @@ hub_model *hub_admit(hub *self, const hub_tick *tick)
     filterd_error error;
     rpc_code code = check(self, tick->known, tick, &model, &error);
     if (code)
-        refuse_for(self, model, tick, code, &error);
+        hub_refuse(self, tick, code, error.message);
     return code ? NULL : model;
 }
 
@@ -461,7 +468,7 @@ void hub_submit(hub *self, const hub_tick *ticks, size_t count)
         filterd_error error;
         rpc_code code = queue_tick(self, tick, &model, &error);
         if (code)
-            refuse_for(self, model, tick, code, &error);
+            hub_refuse(self, tick, code, error.message);
     }
 }
 
@@ -527,8 +534,8 @@ static void deliver(hub *self, const batch_entry *entry)
         accept_tick(self, entry, estimate);
         return;
     }
-    self->stats->refused[estimate->status]++;
-    stream->model->refused++;
+    hub_count_refusal(self, stream->named.name, stream->named.name_size, (rpc_code)estimate->status,
+                      estimate->cause);
     hold(entry->sender, (rpc_code)estimate->status);
     tell_sender(entry, estimate, NULL);
     free_if_void(self, stream);

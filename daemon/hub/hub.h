@@ -51,6 +51,10 @@ void hub_submit(hub *self, const hub_tick *ticks, size_t count);
  * its model, or NULL after refusing it. */
 hub_model *hub_admit(hub *self, const hub_tick *tick);
 
+/* Counts a refusal for the daemon, and for the model and the stream that the name leads to. The
+ * name is as much as is known: a stream's, a model's, a measurement or NULL. */
+void hub_count_refusal(hub *self, const char *name, size_t size, rpc_code code, const char *cause);
+
 /* Counts a tick as refused and tells its sender, after the outcomes of earlier ticks. The tick's
  * stream may be NULL. */
 void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *cause);

@@ -1,7 +1,5 @@
 #include "daemon/hub/lifecycle.h"
 
-#include <math.h>
-
 #include "daemon/base/log.h"
 
 /* An untimed tick takes the stream's time if that is later than the clock. It does so for this long
@@ -46,7 +44,7 @@ static const char *alarm_name(const filterd_model_info *info, size_t index)
 void lifecycle_reset(lifecycle *self, hub_stream *stream)
 {
     named_stream_reset(&stream->named);
-    stream->health.nis = stream->health.w2 = NAN;
+    health_forget_fit(&stream->health);
     lifecycle_record(self, stream, STREAM_RESET, 0);
     announce(self, stream, (pubsub_event){.kind = PUBSUB_RESET});
 }
@@ -127,6 +125,7 @@ bool lifecycle_switch(lifecycle *self, hub_stream *stream)
     bool displaces = !stream_models_agree(old, new);
     bool undoes = displaces && kept &&
                   stream_models_agree(filterd_model_describe(filterd_stream_model(kept)), new);
+    health_forget_fit(&stream->health);
     /* A copy has no state to lose, and its alarms are announced by the hub that runs it. */
     if (self->mirrors) {
         bool switched = named_stream_switch(&stream->named, stream->model->model, 0);

@@ -8,9 +8,6 @@ hub_model *hub_model_new(const char *name)
 {
     hub_model *self = memory_new(1, sizeof *self);
     self->name = memory_strdup(name);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
-        self->health.nis[kind].recent = NAN;
-    self->health.w2.recent = NAN;
     return self;
 }
 
@@ -32,6 +29,9 @@ void hub_model_set_version(hub_model *self, const filterd_model *version,
     self->form = rpc_template_new(version);
     self->source = *source;
     self->loaded = clock_wall();
+    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
+        self->health.nis[kind].recent = NAN;
+    self->health.w2.recent = NAN;
     self->switching = self->streams.count > 0;
     self->next_sweep = 0;
     stream_walk_end(&self->sweep);

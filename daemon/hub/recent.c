@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
+#include "core/streams/stream.h"
 
 #define MOST_RECORDS 500 /* what the dashboard shows at first */
 #define MOST_BYTES ((size_t)128 * 1024)
@@ -12,6 +13,7 @@
 typedef struct {
     uint64_t seq;
     int64_t t;
+    uint64_t alarms, alarms_changed;
     uint16_t flags;
     uint8_t engines;
     char hash[FILTERD_HASH_SIZE];
@@ -25,6 +27,7 @@ struct recent {
     const filterd_model_info *info;
     char *records; /* a ring */
     size_t record_size, capacity, count, head;
+    uint64_t alarms; /* of the newest record */
     recent **slot;
     recent *prev, *next;
 };
@@ -57,6 +60,24 @@ void recent_want(recent_set *set, recent **slot)
     DL_APPEND(set->all, *slot);
 }
 
+/* The bits of the same names in another version. */
+static uint64_t renumber(uint64_t alarms, const filterd_spec *from, const filterd_spec *to)
+{
+    uint64_t found = 0;
+    for (; alarms; alarms &= alarms - 1) {
+        const char *name = from->alarms.items[__builtin_ctzll(alarms)].name.text;
+        for (size_t i = 0; i < to->alarms.count; i++)
+            found |= (uint64_t)(strcmp(to->alarms.items[i].name.text, name) == 0) << i;
+    }
+    return found;
+}
+
+static record *record_at(const recent *self, size_t i)
+{
+    size_t place = (self->head + self->capacity - self->count + i) % self->capacity;
+    return (record *)(self->records + place * self->record_size);
+}
+
 static void switch_model(recent *self, const filterd_model *model, bool restarts)
 {
     const filterd_model_info *info = filterd_model_describe(model);
@@ -67,6 +88,11 @@ static void switch_model(recent *self, const filterd_model *model, bool restarts
         self->capacity = fit < MOST_RECORDS ? fit : MOST_RECORDS;
         self->records = memory_resize(self->records, self->capacity, self->record_size);
         self->count = self->head = 0;
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        record *old = record_at(self, i);
+        self->alarms = old->alarms = renumber(old->alarms, self->info->spec, info->spec);
+        old->alarms_changed = renumber(old->alarms_changed, self->info->spec, info->spec);
     }
     if (self->model)
         filterd_model_release(self->model);
@@ -85,6 +111,10 @@ void recent_add(recent_set *set, recent **slot, const filterd_model *model,
     record *newest = (record *)(self->records + self->head * self->record_size);
     newest->seq = estimate->seq;
     newest->t = estimate->t;
+    /* A cluster's reports say only which alarms are on. */
+    newest->alarms_changed =
+        self->count ? estimate->alarms ^ self->alarms : estimate->alarms_changed;
+    newest->alarms = self->alarms = estimate->alarms;
     newest->flags = (uint16_t)estimate->flags;
     newest->engines = (uint8_t)estimate->engines;
     memcpy(newest->hash, self->info->hash, sizeof newest->hash);
@@ -96,6 +126,12 @@ void recent_add(recent_set *set, recent **slot, const filterd_model *model,
     self->count += self->count < self->capacity;
 }
 
+void recent_keep_agreeing(recent *self, const filterd_model_info *info)
+{
+    if (self->count && !stream_models_agree(self->info, info))
+        self->count = 0;
+}
+
 size_t recent_count(const recent *self)
 {
     return self->count;
@@ -103,13 +139,14 @@ size_t recent_count(const recent *self)
 
 void recent_get(const recent *self, size_t i, filterd_model_info *info, filterd_estimate *out)
 {
-    size_t place = (self->head + self->capacity - self->count + i) % self->capacity;
-    record *found = (record *)(self->records + place * self->record_size);
+    record *found = record_at(self, i);
     *info = *self->info;
     memcpy(info->hash, found->hash, sizeof info->hash);
     *out = (filterd_estimate){.seq = found->seq,
                               .t = found->t,
                               .flags = found->flags,
                               .engines = found->engines,
+                              .alarms = found->alarms,
+                              .alarms_changed = found->alarms_changed,
                               .values = found->values};
 }

@@ -26,7 +26,11 @@ void recent_drop(recent_set *set, recent **slot);
 void recent_add(recent_set *set, recent **slot, const filterd_model *model,
                 const filterd_estimate *estimate);
 
+/* Forgets estimates whose states or channels this version of the model does not have. */
+void recent_keep_agreeing(recent *self, const filterd_model_info *info);
+
 size_t recent_count(const recent *self);
 
-/* Estimate i from the oldest, with the hash that it had in `info`. Valid until the next add. */
+/* Estimate i from the oldest, with the hash that it had in `info`, whose alarms its bits stand for.
+ * Valid until the next add. */
 void recent_get(const recent *self, size_t i, filterd_model_info *info, filterd_estimate *out);

@@ -1,7 +1,7 @@
 /* Counters since the start. The loop's thread reads and adds to them. */
 #pragma once
 
-#include "proto/rpc/errors.h"
+#include "daemon/hub/refusals.h"
 
 /* Bucket i counts latencies up to 2^i microseconds that no earlier one does; the last, the rest. */
 #define STATS_BUCKETS 22
@@ -21,13 +21,9 @@ typedef struct {
     /* From taking in a batch's first tick to handing on its last estimate; one count a tick. */
     uint64_t latency[STATS_BUCKETS];
     double latency_seconds;
-} stats;
 
-typedef struct {
-    double sum;
-    uint64_t count;
-    double recent; /* a moving average over some hundred ticks; NaN before the first */
-} stats_mean;
+    refusal_table refusals;
+} stats;
 
 void stats_add_latency(stats *counters, int64_t nanoseconds, uint64_t ticks);
 

@@ -16,7 +16,8 @@ struct watcher {
     server *host;
     uv_timer_t timer;
     waiter *waiting; /* for a scan that has yet to begin */
-    bool scanning, stopping, unreadable;
+    bool scanning, stopping;
+    filterd_error failure; /* what the server's models_failure points into */
 
     /* The worker's while it scans. */
     uv_work_t work;
@@ -118,9 +119,10 @@ static void on_scanned(uv_work_t *work, int status)
     }
     if (self->listed)
         apply(self);
-    else if (!self->unreadable)
+    else if (!self->host->models_failure)
         log_error("%s; the models in force go on", self->error.message);
-    self->unreadable = !self->listed;
+    self->failure = self->error;
+    self->host->models_failure = self->listed ? NULL : self->failure.message;
     answer(self->served, self->listed ? NULL : self->error.message);
     self->served = NULL;
     if (self->waiting)
@@ -188,6 +190,7 @@ static void stop(void *state)
     watcher *self = state;
     self->stopping = true;
     self->host->watcher = NULL;
+    self->host->models_failure = NULL;
     uv_timer_stop(&self->timer);
     if (!self->scanning)
         finish(self);

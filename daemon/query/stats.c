@@ -1,4 +1,5 @@
 /* stats. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/base/memory.h"
@@ -6,7 +7,7 @@
 #include "daemon/query/query.h"
 #include "proto/rpc/pack.h"
 
-#define OTHER_KEYS 8 /* those that query_stats packs itself */
+#define OTHER_KEYS 11 /* those that query_stats packs itself */
 
 typedef struct {
     const char *key;
@@ -19,6 +20,14 @@ static void pack_counters(filterd_bytes *out, const counter *counters, size_t co
         pack_key_uint(out, counters[i].key, counters[i].value);
 }
 
+static size_t active_alarms(const hub_model *model)
+{
+    size_t count = model->silent;
+    for (size_t i = 0; i < model->info->alarms; i++)
+        count += model->alarms[i];
+    return count;
+}
+
 /* The map's header, with room for `more` keys, and the plain counts. */
 static void pack_totals(server *host, size_t more, filterd_bytes *out)
 {
@@ -28,9 +37,7 @@ static void pack_totals(server *host, size_t more, filterd_bytes *out)
         if (model->serving) {
             models++;
             streams += model->streams.count;
-            alarms += model->silent;
-            for (size_t i = 0; i < model->info->alarms; i++)
-                alarms += model->alarms[i];
+            alarms += active_alarms(model);
         }
     }
     uint64_t refused = 0;
@@ -77,6 +84,50 @@ static void pack_refusals(const stats *totals, filterd_bytes *out)
             pack_key_uint(out, rpc_code_name(code), totals->refused[code]);
 }
 
+static int latest_first(const void *a, const void *b)
+{
+    int64_t first = ((const refusal_row *)a)->last, second = ((const refusal_row *)b)->last;
+    return (first < second) - (first > second);
+}
+
+static void pack_recent_refusals(refusal_table *table, filterd_bytes *out)
+{
+    qsort(table->rows, table->count, sizeof *table->rows, latest_first);
+    pack_text(out, "recent_refusals");
+    pack_array(out, table->count);
+    for (const refusal_row *row = table->rows; row < table->rows + table->count; row++) {
+        pack_map(out, 6);
+        pack_key_text(out, "name", *row->name ? row->name : NULL);
+        pack_key_text(out, "code", rpc_code_name(row->code));
+        pack_key_uint(out, "count", row->count);
+        pack_key_int(out, "t", row->last);
+        pack_key_real(out, "age", 1e-9 * (double)(clock_wall() - row->last));
+        pack_key_text(out, "example", row->example.message);
+    }
+}
+
+static bool is_removed(const hub_model *model)
+{
+    return !model->serving && model->streams.count;
+}
+
+static void pack_removed_models(hub *streams, filterd_bytes *out)
+{
+    size_t count = 0;
+    for (const hub_model *model = hub_models(streams); model; model = model->hh.next)
+        count += is_removed(model);
+    pack_text(out, "removed_models");
+    pack_array(out, count);
+    for (const hub_model *model = hub_models(streams); model; model = model->hh.next) {
+        if (!is_removed(model))
+            continue;
+        pack_map(out, 3);
+        pack_key_text(out, "name", model->name);
+        pack_key_uint(out, "streams", model->streams.count);
+        pack_key_uint(out, "alarms", active_alarms(model));
+    }
+}
+
 static void pack_limits(const config *settings, filterd_bytes *out)
 {
     const counter limits[] = {
@@ -104,6 +155,9 @@ void query_stats(server *host, filterd_bytes *out)
     pack_key_real(out, "uptime", 1e-9 * (double)(clock_wall() - host->stats.started));
     pack_key_real(out, "cpu_seconds", 1e-9 * (double)clock_read(CLOCK_PROCESS_CPUTIME_ID));
     pack_refusals(&host->stats, out);
+    pack_recent_refusals(&host->stats.refusals, out);
+    pack_removed_models(host->hub, out);
+    pack_key_text(out, "models_failure", host->models_failure);
     pack_text(out, "latency");
     pack_map(out, 2);
     pack_key_real(out, "p50", stats_latency_quantile(&host->stats, 0.5));

@@ -1,6 +1,6 @@
 daemon_sources += files(
   'http.c', 'body.c', 'reply.c', 'guard.c', 'routes.c', 'upload.c',
-  'api.c', 'overview.c', 'metrics.c',
+  'api.c', 'overview.c', 'search.c', 'metrics.c',
 )
 daemon_deps += [dependency('libmicrohttpd', version: '>=0.9.74'), dependency('zlib')]
 
@@ -14,7 +14,7 @@ dashboard_files = files(dygraphs / 'dygraph.min.js', dygraphs / 'dygraph.min.css
 foreach name : [
   'index.html', 'icon.svg', 'theme.css', 'page.css', 'tables.css', 'charts.css',
   'main.js', 'api.js', 'dom.js', 'format.js', 'route.js', 'status.js', 'theme.js',
-  'streams.js', 'models.js', 'health.js',
+  'streams.js', 'models.js', 'health.js', 'refusals.js',
   'stream.js', 'history.js', 'panels.js', 'chart.js', 'overlay.js',
 ]
   dashboard_files += files(dashboard / name)

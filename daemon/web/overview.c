@@ -5,8 +5,10 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
+#include "daemon/hub/condition.h"
 #include "daemon/query/ranking.h"
 #include "daemon/web/routes.h"
+#include "daemon/web/search.h"
 #include "proto/rpc/names.h"
 #include "proto/text/json.h"
 #include "proto/text/number.h"
@@ -22,16 +24,18 @@ typedef enum {
     BY_SEQ,
     BY_NIS,
     BY_W2,
+    BY_VALUE,
     BY_ALARMS,
+    BY_HEALTH,
     COLUMNS
 } column;
 
-static const char *const column_names[COLUMNS] = {"name", "rate", "age",   "seq",
-                                                  "nis",  "w2",   "alarms"};
+static const char *const column_names[COLUMNS] = {"name", "rate",  "age",    "seq",   "nis",
+                                                  "w2",   "value", "alarms", "health"};
 
 typedef struct {
-    char *search; /* or NULL */
-    bool is_pattern, descending;
+    stream_search search;
+    bool descending;
     column by;
     int64_t now;
     size_t total, matched;
@@ -40,6 +44,31 @@ typedef struct {
     http_later *reply;
     filterd_bytes rows;
 } overview;
+
+/* The place in an estimate of the number that stands for a stream. Where the channels are formulas
+ * of the fields, so are the states, and it is an output that has the user's units. */
+static size_t headline(const hub_model *model, const char **name)
+{
+    const filterd_model_info *info = model->info;
+    *name = info->channel_names[0];
+    if (info->outputs && hub_field(model, *name, strlen(*name)) < 0) {
+        *name = info->spec->outputs.items[0].name.text;
+        return info->layout.out;
+    }
+    if (!info->has_reference)
+        return 0;
+    *name = info->spec->state.items[0].text;
+    return info->layout.engine[FILTERD_REFERENCE].mean;
+}
+
+static double headline_value(const hub_stream *stream)
+{
+    const char *name;
+    filterd_estimate last;
+    return filterd_stream_last(stream->named.state, &last)
+               ? last.values[headline(stream->model, &name)]
+               : NAN;
+}
 
 static double value_of(const hub_stream *stream, column by, int64_t now)
 {
@@ -54,6 +83,10 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
         return stream->health.nis;
     case BY_W2:
         return stream->health.w2;
+    case BY_VALUE:
+        return headline_value(stream);
+    case BY_HEALTH:
+        return condition_of(stream, now);
     case BY_ALARMS:
         return (double)hub_alarm_count(stream);
     default:
@@ -61,26 +94,11 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
     }
 }
 
-static bool matches(const overview *self, const hub_stream *stream)
-{
-    if (!self->search)
-        return true;
-    if (self->is_pattern)
-        return names_match(self->search, stream->named.name);
-    if (strcasestr(stream->named.name, self->search))
-        return true;
-    const char *names[FILTERD_MAX_ALARMS + 1];
-    for (size_t i = hub_alarm_names(stream, names); i-- > 0;)
-        if (strcasestr(names[i], self->search))
-            return true;
-    return false;
-}
-
 static bool rank_stream(void *context, const hub_stream *stream, double *rank)
 {
     overview *self = context;
     self->total++;
-    if (!matches(self, stream))
+    if (!search_matches(&self->search, stream, self->now))
         return false;
     self->matched++;
     double value = value_of(stream, self->by, self->now);
@@ -101,6 +119,12 @@ static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t n
         filterd_bytes_printf(out, ",\"%s\":", column_names[by]);
         filterd_json_number(out, value_of(stream, by, now));
     }
+    const char *shown;
+    headline(stream->model, &shown);
+    filterd_json_raw(out, ",\"value_of\":");
+    filterd_json_string(out, shown);
+    filterd_json_raw(out, ",\"health\":");
+    filterd_json_string(out, condition_names[condition_of(stream, now)]);
     filterd_estimate last;
     filterd_json_raw(out, ",\"flags\":");
     filterd_json_flags(out, filterd_stream_last(stream->named.state, &last) ? last.flags : 0);
@@ -123,7 +147,8 @@ static bool read_order(http_request *request, overview *self)
         if (strcmp(sort + self->descending, column_names[self->by]) == 0)
             return true;
     http_fail(request, 0, RPC_BAD_PARAMS,
-              "sort must be name, rate, age, seq, nis, w2 or alarms, after a - for largest first");
+              "sort must be name, rate, age, seq, nis, w2, value, alarms or health, after a - for "
+              "largest first");
     return false;
 }
 
@@ -150,7 +175,7 @@ static bool step_overview(void *context, int64_t deadline)
     filterd_bytes_printf(&body, "],\"cpu_seconds\":%.6f}\n", (double)self->cpu / DURATION_SECOND);
     http_answer(self->reply, RPC_OK, NULL, "application/json", &body);
     filterd_bytes_free(&self->rows);
-    free(self->search);
+    search_free(&self->search);
     free(self);
     return true;
 }
@@ -162,13 +187,10 @@ void overview_streams(http_request *request)
     overview asked = {0};
     double offset = 0, limit = DEFAULT_ROWS;
     if (!http_number(request, "offset", 0, MAX_OFFSET, &offset) ||
-        !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &asked))
+        !http_number(request, "limit", 1, MAX_ROWS, &limit) || !read_order(request, &asked) ||
+        !search_read(request, &asked.search))
         return;
     overview *self = memcpy(memory_new(1, sizeof asked), &asked, sizeof asked);
-    const char *search = http_argument(request, "search");
-    self->search = search ? memory_strdup(search) : NULL;
-    self->is_pattern =
-        search && strpbrk(search, "*>") && names_check_pattern(search, strlen(search), NULL);
     self->reply = http_defer(request);
     /* strverscmp puts pump.2 before pump.10. */
     self->order = ranking_new(
@@ -221,7 +243,24 @@ static const hub_stream *watched_stream(http_request *request)
         return NULL;
     }
     recent_want(hub_recent(streams), &stream->recent);
+    recent_keep_agreeing(stream->recent, stream->model->info);
     return stream;
+}
+
+/* Adds `turned` to the estimate just written, if its tick turned alarms on or off. */
+static void add_turned(filterd_bytes *out, const filterd_spec *spec,
+                       const filterd_estimate *estimate)
+{
+    if (!estimate->alarms_changed || out->failed)
+        return;
+    out->size--; /* the closing brace */
+    for (uint64_t left = estimate->alarms_changed; left; left &= left - 1) {
+        int alarm = __builtin_ctzll(left);
+        filterd_json_raw(out, left == estimate->alarms_changed ? ",\"turned\":{" : ",");
+        filterd_json_string(out, spec->alarms.items[alarm].name.text);
+        filterd_json_raw(out, estimate->alarms >> alarm & 1 ? ":true" : ":false");
+    }
+    filterd_json_raw(out, "}}");
 }
 
 void overview_recent(http_request *request)
@@ -242,6 +281,7 @@ void overview_recent(http_request *request)
             continue;
         filterd_json_raw(&body, body.size > 1 ? "," : "");
         filterd_json_estimate(&body, &info, stream->named.name, &estimate);
+        add_turned(&body, info.spec, &estimate);
     }
     if (recent_count(stream->recent) == 0 && filterd_stream_last(stream->named.state, &estimate) &&
         estimate.seq > (uint64_t)after) {

@@ -51,7 +51,9 @@ static const line_field *find_field(const line_point *point, const char *key)
 line_routing line_route(const line_point *point, const char *model, const filterd_spec *spec,
                         filterd_bytes *stream, double *values, filterd_error *error)
 {
-    bool related = false;
+    bool related = false, named = name_stream(point, model, &spec->line.key, stream, error);
+    if (!named)
+        stream->size = 0;
     for (size_t i = 0; i < spec->fields.count; i++) {
         const line_field *field = find_field(point, spec->fields.items[i].text);
         if (field && field->is_string) {
@@ -68,5 +70,5 @@ line_routing line_route(const line_point *point, const char *model, const filter
                           model, spec->fields.count ? spec->fields.items[0].text : "");
         return LINE_UNRELATED;
     }
-    return name_stream(point, model, &spec->line.key, stream, error) ? LINE_ROUTED : LINE_UNFIT;
+    return named ? LINE_ROUTED : LINE_UNFIT;
 }

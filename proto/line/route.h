@@ -15,6 +15,7 @@ typedef enum {
 const char *line_measurement(const char *model, const filterd_spec *spec);
 
 /* Replaces `stream` with the stream's name, NUL-terminated past its size, and fills in one value
- * per field of the model, NaN where the point has none. Otherwise the error says why not. */
+ * per field of the model, NaN where the point has none. Otherwise the error says why not, and
+ * `stream` is empty only if the point gives no name. */
 line_routing line_route(const line_point *point, const char *model, const filterd_spec *spec,
                         filterd_bytes *stream, double *values, filterd_error *error);

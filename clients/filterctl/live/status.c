@@ -55,6 +55,32 @@ static void print_counters(const char *address, json_t *stats)
         printf("FAILED     %s\n", remote_text(stats, "failure"));
 }
 
+static void print_troubles(const json_t *stats)
+{
+    if (*remote_text(stats, "models_failure"))
+        printf("MODELS     %s; those in force go on\n", remote_text(stats, "models_failure"));
+    const json_t *removed = json_object_get(stats, "removed_models");
+    for (size_t i = 0; i < json_array_size(removed); i++) {
+        const json_t *row = json_array_get(removed, i);
+        printf("REMOVED    model %s, with %.0f streams and %.0f alarms\n", remote_text(row, "name"),
+               remote_number(row, "streams"), remote_number(row, "alarms"));
+    }
+    const json_t *rows = json_object_get(stats, "recent_refusals");
+    int width = widest(rows, "name");
+    if (json_array_size(rows))
+        printf("\n%-*s %8s %-13s %-23s example\n", width, "stream", "refused", "cause",
+               "last (UTC)");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        char time[TERMINAL_TIME_SIZE];
+        printf("%-*s %8.0f %-13s %s %s\n", width,
+               *remote_text(row, "name") ? remote_text(row, "name") : "-",
+               remote_number(row, "count"), remote_text(row, "code"),
+               terminal_time(json_integer_value(json_object_get(row, "t")), time),
+               remote_text(row, "example"));
+    }
+}
+
 static void print_cluster(const json_t *cluster)
 {
     printf("cluster    this is %s, %s; %.0f streams in all, %.0f ticks pending\n",
@@ -149,6 +175,7 @@ static int run_status(const cli_command *command, int argc, char **argv)
         printf("\n");
     } else if (ok) {
         print_counters(remote.client.address, json_object_get(report, "stats"));
+        print_troubles(json_object_get(report, "stats"));
         const json_t *cluster = json_object_get(json_object_get(report, "stats"), "cluster");
         if (cluster)
             print_cluster(cluster);

@@ -86,6 +86,9 @@ void mirror_set_status(hub *front, const mirror_model *model, const report_item 
     mirror->named.seen = status->seen;
     mirror->health.nis = status->nis;
     mirror->health.w2 = status->w2;
+    uint8_t ticks = status->seq < HEALTH_STREAM_SPAN ? (uint8_t)status->seq : HEALTH_STREAM_SPAN;
+    mirror->health.scored = isnan(status->nis) ? 0 : ticks;
+    mirror->health.compared = isnan(status->w2) ? 0 : ticks;
     show(mirror, model, last, status->silent);
 }
 

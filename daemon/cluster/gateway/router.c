@@ -287,8 +287,8 @@ void router_outcome(router *self, size_t partition, uint64_t number, uint32_t ti
         return;
     receipt *of = (receipt *)batch->receipts.data + tick;
     if (outcome->code && of->model) {
-        self->node->host->stats.refused[outcome->code]++;
-        of->model->refused += outcome->code != RPC_DUPLICATE && outcome->code != RPC_BAD_NAME;
+        const char *name = outcome->stream ? outcome->stream : of->model->name;
+        hub_count_refusal(self->node->host->hub, name, strlen(name), outcome->code, outcome->cause);
         of->model = NULL;
     }
     outcome->tag = of->tag;

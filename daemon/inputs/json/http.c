@@ -21,11 +21,13 @@ static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
                       error.message);
 }
 
-static rpc_code submit_line(json_upload *self, const char *text, size_t size, filterd_error *error)
+/* Sets *name once the line has given one. */
+static rpc_code submit_line(json_upload *self, const char *text, size_t size, const char **name,
+                            filterd_error *error)
 {
     if (!json_leaves_parse(&self->leaves, text, size, error))
         return RPC_BAD_LINE;
-    const char *stream = json_leaves_find(&self->leaves, "stream");
+    const char *stream = *name = json_leaves_find(&self->leaves, "stream");
     if (!stream)
         return rpc_fail(error, RPC_BAD_NAME, "it has no `stream`, such as \"temp.a\"");
     hub_model *model;
@@ -57,11 +59,15 @@ static bool submit(void *context, const filterd_bytes *text, int64_t deadline)
         while (size && isspace((unsigned char)start[size - 1]))
             size--;
         filterd_error error;
-        rpc_code code = size ? submit_line(self, start, size, &error) : RPC_OK;
+        const char *name = NULL;
+        rpc_code code = size ? submit_line(self, start, size, &name, &error) : RPC_OK;
         if (code)
             hub_refuse(self->host->hub,
-                       &(hub_tick){.sender = &self->sender, .tag = (uint64_t)self->line}, code,
-                       error.message);
+                       &(hub_tick){.stream = name,
+                                   .stream_size = name ? strlen(name) : 0,
+                                   .sender = &self->sender,
+                                   .tag = (uint64_t)self->line},
+                       code, error.message);
         if (clock_steady() > deadline)
             break;
     }

@@ -31,10 +31,11 @@ void points_finish(point_sink *self)
     filterd_bytes_free(&self->stream);
 }
 
-/* For what never reached the hub, which counts the rest. */
-static void refuse(point_sink *self, int line, rpc_code code, const char *cause)
+/* For what never reached the hub. Without a name, it is the stream's that was last routed to. */
+static void refuse(point_sink *self, const char *name, int line, rpc_code code, const char *cause)
 {
-    self->host->stats.refused[code == RPC_MODEL_AWAY ? RPC_UNKNOWN_MODEL : code]++;
+    hub_count_refusal(self->host->hub, name ? name : (const char *)self->stream.data,
+                      name ? strlen(name) : self->stream.size, code, cause);
     self->refused(self, line, code, cause);
 }
 
@@ -80,7 +81,7 @@ static void submit(point_sink *self, const line_point *point, const double *valu
     filterd_error error;
     if (self->guess_unit && point->timed && tick.t < END_OF_1970 &&
         !resolve_unit(self, &tick.t, &error))
-        refuse(self, point->line, RPC_BAD_TIME, error.message);
+        refuse(self, NULL, point->line, RPC_BAD_TIME, error.message);
     else
         server_submit(self->host, &tick, 1);
 }
@@ -90,6 +91,7 @@ static void take_point(point_sink *self, const line_point *point)
 {
     double values[FILTERD_MAX_FIELDS];
     filterd_error error;
+    const char *name = point->measurement; /* for a refusal */
     bool known = false, related = false;
     for (hub_model *model = hub_models(self->host->hub); model; model = model->hh.next) {
         const filterd_spec *spec = model->model ? model->info->spec : NULL;
@@ -99,16 +101,17 @@ static void take_point(point_sink *self, const line_point *point)
         if (hub_model_is_away(model)) {
             filterd_error_set(&error, 0, "model %s is not served just now: %s", model->name,
                               model->error ? model->error : "its file is gone");
-            refuse(self, point->line, RPC_MODEL_AWAY, error.message);
+            refuse(self, model->name, point->line, RPC_MODEL_AWAY, error.message);
             known = related = true;
         }
         if (!spec || !model->serving)
             continue;
         line_routing routing = line_route(point, model->name, spec, &self->stream, values, &error);
+        name = self->stream.size ? NULL : model->name;
         if (routing == LINE_ROUTED)
             submit(self, point, values, spec->fields.count);
         else if (routing == LINE_UNFIT)
-            refuse(self, point->line, RPC_BAD_VALUES, error.message);
+            refuse(self, name, point->line, RPC_BAD_VALUES, error.message);
         known = true;
         related |= routing != LINE_UNRELATED;
     }
@@ -118,7 +121,7 @@ static void take_point(point_sink *self, const line_point *point)
                           names_quote(point->measurement, strlen(point->measurement), quoted));
     }
     if (!related)
-        refuse(self, point->line, known ? RPC_BAD_VALUES : RPC_UNKNOWN_MODEL, error.message);
+        refuse(self, name, point->line, known ? RPC_BAD_VALUES : RPC_UNKNOWN_MODEL, error.message);
 }
 
 bool points_submit(point_sink *self, line_reader *reader, line_input input, int64_t deadline)
@@ -132,7 +135,7 @@ bool points_submit(point_sink *self, line_reader *reader, line_input input, int6
         if (got == LINE_POINT)
             take_point(self, &point);
         else
-            refuse(self, error.line, RPC_BAD_LINE, error.message);
+            refuse(self, "", error.line, RPC_BAD_LINE, error.message);
     }
     return false;
 }

@@ -126,11 +126,12 @@ static void on_read(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
     if (size < 0) {
         /* A sender that is killed closes cleanly too, perhaps in the middle of a number. */
         points_submit(&from->sink, from->reader, LINE_STALLED, INT64_MAX);
-        bool cut = line_reader_pending(from->reader) > 0;
-        from->service->host->stats.refused[RPC_BAD_LINE] += cut;
-        close_sender(from,
-                     cut ? "the last line has no newline, so it may be cut off, and is skipped"
-                         : NULL);
+        const char *cause = NULL;
+        if (line_reader_pending(from->reader) > 0) {
+            cause = "the last line has no newline, so it may be cut off, and is skipped";
+            hub_count_refusal(from->service->host->hub, NULL, 0, RPC_BAD_LINE, cause);
+        }
+        close_sender(from, cause);
     } else if (size > 0) {
         const char *cause = take(from, buffer->base, (size_t)size);
         if (cause)

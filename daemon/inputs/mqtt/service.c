@@ -63,12 +63,12 @@ static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
                error.message);
 }
 
-/* For what never reached the hub, which counts the rest. */
+/* For what never reached the hub. The model's stream is the one that was named last. */
 static void refuse(mqtt_in *self, const char *topic, hub_model *model, rpc_code code,
                    filterd_error *error)
 {
-    self->host->stats.refused[code]++;
-    model->refused++;
+    hub_count_refusal(self->host->hub, (const char *)self->stream.data, self->stream.size, code,
+                      error->message);
     filterd_error_set(error, 0, "model %s: %s", model->name, error->message);
     report(self, topic, error->message);
 }
@@ -132,7 +132,7 @@ static void take_message(connection *from, const char *topic, const char *payloa
             unrelated_error = error;
         }
     }
-    if (unrelated && !related)
+    if (unrelated && !related && name_stream(self, unrelated, topic))
         refuse(self, topic, unrelated, RPC_BAD_VALUES, &unrelated_error);
 }
 
