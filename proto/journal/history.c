@@ -140,9 +140,7 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
                           "lost to damage; later estimates may differ from those given live",
                           block.position, journal_block_end(&block));
         notify(history, note.message);
-    } else if (history->options.only && !journal_may_name(&block, history->options.only)) {
-        return JOURNAL_OK;
-    } else if (!journal_decode_block(&block, history->replay,
+    } else if (!journal_decode_block(&block, history->replay, history->options.only,
                                      journal_block_end(&block) <= history->from, error)) {
         filterd_error_set(error, 0, "cannot replay the journal at position %" PRIu64 ": %s",
                           block.position, error->message);

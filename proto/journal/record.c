@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "proto/rpc/names.h"
+
 /* A record's first byte. These numbers are stored. Integers are LEB128, differences zigzag. */
 enum {
     OP_MODEL = 1,   /* hash, NUL, fields: the model of the streams named from here on */
@@ -216,20 +218,32 @@ bool journal_decode(journal_decoder *decoder, stream_record *out)
     return !in->failed;
 }
 
-bool journal_may_name(const journal_block *block, const char *name)
+/* It is flattened, so that passing over another stream's record takes a few instructions. */
+__attribute__((flatten)) bool journal_decode_block(const journal_block *block,
+                                                   stream_replay *replay, const char *only,
+                                                   bool quiet, filterd_error *error)
 {
-    return block->size && memmem(block->payload, block->size, name, strlen(name) + 1);
-}
-
-bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
-                          filterd_error *error)
-{
+    size_t only_size = only ? strlen(only) + 1 : 0;
+    if (only && !(block->size && memmem(block->payload, block->size, only, only_size)))
+        return true;
     journal_decoder decoder = {0};
     journal_decoder_begin(&decoder, block->payload, block->size);
     stream_replay_begin_block(replay, block->position, block->time, quiet);
     bool ok = true;
-    for (stream_record record; ok && journal_decode(&decoder, &record);)
+    size_t number = SIZE_MAX, namings = 0; /* of `only`: its latest, and how many it has had */
+    for (stream_record record; ok && journal_decode(&decoder, &record);) {
+        if (only && record.kind == STREAM_NAMED &&
+            (const char *)decoder.in.data == record.name + only_size &&
+            names_equal(record.name, only, only_size)) {
+            number = record.stream;
+            namings++;
+        }
+        if (only && record.stream != number)
+            continue;
+        /* The replay numbers the streams that it is told of. */
+        record.stream = only ? namings - 1 : record.stream;
         ok = stream_replay_apply(replay, &record, error);
+    }
     journal_decoder_free(&decoder);
     if (decoder.in.failed)
         return filterd_fail(error, 0, "a record is malformed");

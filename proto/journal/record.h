@@ -65,12 +65,10 @@ void journal_decoder_free(journal_decoder *decoder);
 /* False at the end, and at a malformed record. */
 bool journal_decode(journal_decoder *decoder, stream_record *out);
 
-/* False only if the block has no record of that stream. It is much quicker than decoding. */
-bool journal_may_name(const journal_block *block, const char *name);
-
-/* Decodes a block of records into the replay. With `quiet` its listener hears no estimates. */
-bool journal_decode_block(const journal_block *block, stream_replay *replay, bool quiet,
-                          filterd_error *error);
+/* Decodes a block of records into the replay: all, or if `only` is not NULL, that stream's. With
+ * `quiet` its listener hears no estimates. */
+bool journal_decode_block(const journal_block *block, stream_replay *replay, const char *only,
+                          bool quiet, filterd_error *error);
 
 /* A stream in a checkpoint, as it is once every block before `position` has been applied to it.
  * `now` is the running clock. */

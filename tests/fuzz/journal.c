@@ -47,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     replay = new_replay();
     bool ok = true;
     for (; ok && block.position < 2; block.position++)
-        ok = journal_decode_block(&block, replay, false, &error);
+        ok = journal_decode_block(&block, replay, NULL, false, &error);
     if (ok) {
         stream_replay *copy = new_replay();
         for (const named_stream *at = stream_replay_streams(replay); at; at = at->next)

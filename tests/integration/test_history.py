@@ -145,6 +145,19 @@ def test_events_come_at_their_own_times_however_few_the_points(tmp_path):
         assert events(amid_outage) == [EVENTS[2]]
 
 
+def test_streams_with_like_names_in_one_block_are_told_apart(tmp_path):
+    live = {name: [] for name in ("m.aa", "m.m.a", "m.a", "m.b", "m.long.name.a", "m.long.name.b")}
+    with serve(tmp_path) as daemon:
+        client = daemon.connect()
+        for n in range(12):
+            replace_model(tmp_path / "models", MODEL.replace("R: 1", f"R: {1 + n // 3}"))
+            client.call("reload")
+            for place, (name, means) in enumerate(live.items()):
+                means += client.call("tick", name, n * SECOND, [n * place])["reference"]["mean"]
+        for name, means in live.items():
+            assert series(client.call("history", name), "state", "x", "reference")["value"] == means
+
+
 def test_a_shift_is_an_event_and_a_random_pace_is_no_outage(tmp_path):
     rng = random.Random(3)
     seconds = [0.0, 1.0]
