@@ -10,6 +10,7 @@
 #define FORMAT 1
 #define DEFAULT_GATE_SIGMAS 4
 #define DEFAULT_GATE_RECOVER 5
+#define ADAPT_GATE_SIGMAS 30
 #define MAX_GATE_RECOVER 1000000
 #define LEAST_ADAPT 10
 #define MAX_ADAPT 1000000000
@@ -293,12 +294,27 @@ static bool read_features(document *doc, node_ref node, filterd_spec *spec)
     return true;
 }
 
+/* One wild reading would throw the state far off. A stream that adapts then learns that distance as
+ * its noise, and so never returns. */
+static void gate_if_adaptive(filterd_spec *spec)
+{
+    for (size_t i = 0; spec->samples.line && !spec->samples.tails.text && i < spec->param_count;
+         i++)
+        if (spec->params[i].adapt) {
+            spec->gate.line = spec->params[i].name.line;
+            spec->gate.sigmas = ADAPT_GATE_SIGMAS;
+            spec->gate.recover = DEFAULT_GATE_RECOVER;
+        }
+}
+
 static bool read_gate(document *doc, node_ref root, filterd_spec *spec)
 {
     node_ref node = document_find(doc, root, "gate"), parts[2];
     int64_t recover = DEFAULT_GATE_RECOVER;
-    if (!node)
+    if (!node) {
+        gate_if_adaptive(spec);
         return true;
+    }
     spec->gate.line = key_line(doc, root, "gate");
     spec->gate.sigmas = DEFAULT_GATE_SIGMAS;
     if (!document_members(doc, node, "gate", "sigmas, recover", parts) ||

@@ -133,6 +133,14 @@ def test_gated_outliers_teach_nothing(run):
     assert r == pytest.approx(1, rel=0.2)
 
 
+def test_a_spike_does_not_ruin_a_model_without_a_gate(run):
+    y = walks(6, 1000, np.full(4, 1e-4), 1)
+    y[60] += [25, 1e3, 4294967295, 3.4e38]
+    learned = run(MODEL, y)
+    assert np.abs(learned("x")[-1] - y[-50:].mean(axis=0)).max() < 1
+    assert learned("r")[-1] == pytest.approx(1, rel=0.3)
+
+
 @pytest.mark.parametrize("gate", ["", GATE], ids=["plain", "gated"])
 def test_a_stuck_sensor_teaches_next_to_nothing(run, gate):
     y = walks(7, 6000, 0.01, 1)
