@@ -228,7 +228,7 @@ void history_carry(filterd_stream *to, const filterd_stream *from, history_conve
         filterd_stream_free(state);
     }
     /* A late tick that follows all of these must not have them filtered under the new model. */
-    if (whole && h->snapshots[h->used - 1].position < h->count)
+    if (whole && history_before(from, old->count)->position < old->count)
         whole = take_snapshot(h, h->count, to);
     if (!whole)
         history_drop(to);
