@@ -28,12 +28,12 @@ export function setToken(text) {
   turnedAway = null;
 }
 
-export async function api(method, query = {}) {
+export async function api(method, query = {}, timeoutMs = REQUEST_TIMEOUT_MS) {
   const sent = token();
   if (turnedAway?.token === sent) throw turnedAway.refusal;
   const response = await fetch(`api/${method}?${new URLSearchParams(query)}`, {
     headers: sent ? {Authorization: `Bearer ${sent}`} : {},
-    signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeoutMs),
   });
   if (response.ok) return response.json();
   const refusal = new Refusal(response.status, await response.json());

@@ -110,6 +110,7 @@ export class Chart {
       const text = !value ? '' : this.panel.floor === 0 ? number(value[0]) : measured(...value);
       const missed = value && !hovered && !series.ahead ? newest.seq - point.seq : 0;
       const when = value && series.ahead ? ` in ${duration(point.horizon)}` :
+          value && !hovered && point.isStored && !newest.isStored ? ', earlier' :
           missed > 0 ? `, ${count(missed)} ${missed === 1 ? 'tick' : 'ticks'} ago` : '';
       fill(this.keys[i].lastChild, text + when);
       this.keys[i].lastChild.className = missed > 0 ? 'old' : '';

@@ -64,6 +64,7 @@ const ticksIn = points => points.reduce(
 export class History {
   points = []; // estimates, each with x in milliseconds
   marks = []; // {x, kind, label}, and `from` for one that covers a span
+  wholeSince = Infinity; // the time from which no tick is missing here
   #pauses = [];
 
   get last() {
@@ -73,6 +74,7 @@ export class History {
   // Under other names of states or channels, earlier numbers would be drawn as what they are not.
   keepOnly(hash) {
     this.points = this.points.filter(point => point.model === hash);
+    this.wholeSince = this.points[0]?.x ?? Infinity;
   }
 
   // `restarted` says that the stream began again since the last estimate.
@@ -83,6 +85,7 @@ export class History {
       this.marks = [];
       this.#pauses = [];
     }
+    if (point.seq !== this.last?.seq + 1) this.wholeSince = point.seq === 1 ? -Infinity : point.x;
     if (this.last) this.#markBetween(this.last, point, restarted);
     for (const flag of MARKED_FLAGS) {
       if (point.flags.includes(flag)) this.#mark({x: point.x, kind: flag});
@@ -136,6 +139,7 @@ export class History {
     if (this.points.length <= limit) return;
     const older = this.points.splice(0, limit >> 1);
     const stride = ticksIn(older) / older.length * 4 * (1 + 2 * point.y.length);
+    this.wholeSince = Math.max(this.wholeSince, this.points[0].x);
     this.points = thin(older, stride).slice(-(limit >> 2)).concat(this.points);
   }
 }

@@ -5,7 +5,7 @@ import {byId} from './dom.js';
 const PERIOD_MS = 1000;
 const RATE_READINGS = 10;
 
-// Fires 'change' after each reading.
+// Fires 'change' after each reading, and 'unlock' when a token is accepted.
 export const daemon = Object.assign(new EventTarget(), {stats: null, models: null, rate: NaN});
 
 let lastContact = null;
@@ -44,6 +44,7 @@ function show(tone, word, banner = '') {
 
 function accept(stats, models) {
   const now = Date.now();
+  if (!byId('login').hidden) daemon.dispatchEvent(new Event('unlock'));
   Object.assign(daemon, {stats, models, rate: tickRate(stats, now)});
   lastContact = now;
 

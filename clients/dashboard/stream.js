@@ -9,12 +9,14 @@ import {panelsOf} from './panels.js';
 import {RefusalTable} from './refusals.js';
 import {setOptions} from './route.js';
 import {daemon, watchDaemon} from './status.js';
+import {loadStored} from './stored.js';
 
 const ESTIMATES_MS = 200; // the daemon keeps up to 500, so this follows some 2,000 a second
 const SAMPLES_MS = 1000; // for a faster stream, where asking more often would only cost the daemon
 const FRAME_MS = 100;
 const FORECAST_MS = 500;
 const FACTS_MS = 1000;
+const HOLES_MS = 30000; // between two readings of the journal that nobody asked for
 const AUTO_POINTS = 500; // in view when no span is chosen
 const DRAWN_POINTS = 1500; // about one a pixel
 const FORECAST_SHARE = 0.12; // of the span in view
@@ -35,7 +37,10 @@ class StreamView {
   layout = null;
   frozen = null; // while paused: {range, forecast}
   pressed = false; // a button is down on a chart, which holds still for a drag
+  outrun = false; // ticks come faster than the page can fetch them
   fetched = null; // the newest estimate
+  stored = null; // what loadStored gave, with `until`, the time from which the page's own take over
+  asked = null; // the last call of loadStored: {view, until, at}
   changed = false;
 
   constructor(name, options) {
@@ -45,6 +50,7 @@ class StreamView {
     this.state = span('', '');
     this.alert = element('p', {className: 'notice large', role: 'alert', hidden: true});
     this.paused = element('p', {className: 'notice warn', hidden: true});
+    this.storedNote = element('p', {className: 'notice muted', hidden: true});
     this.refusals = new RefusalTable();
     this.facts = element('div', {className: 'row facts'});
     this.panels = element('div', {className: 'panels'});
@@ -54,8 +60,8 @@ class StreamView {
     this.nodes = [
       element('div', {className: 'row'}, element('h1', {title: name}, ...streamName(name)),
           this.state, span('grow', ''), this.spanMenu(), this.pause, this.shareButton()),
-      this.facts, this.alert, this.refusals.node, this.paused, this.notice, this.panels,
-      element('p', {className: 'hint'}, hint),
+      this.facts, this.alert, this.refusals.node, this.paused, this.storedNote, this.notice,
+      this.panels, element('p', {className: 'hint'}, hint),
     ];
     if (range[0] < range[1]) this.zoom(range);
   }
@@ -98,7 +104,8 @@ class StreamView {
   past() {
     const {points, last} = this.history;
     if (Number(this.span) > 0) return 1000 * this.span;
-    const first = this.span === 'all' ? points[0] : points.at(-AUTO_POINTS) ?? points[0];
+    const first = this.span === 'all' ?
+        this.stored?.points[0] ?? points[0] : points.at(-AUTO_POINTS) ?? points[0];
     return last.x - first.x || 1000;
   }
 
@@ -109,16 +116,62 @@ class StreamView {
     return [now - this.past(), now + ahead * this.past()];
   }
 
+  get model() {
+    return daemon.models?.find(model => model.hash && model.name === this.name.split('.')[0]);
+  }
+
+  // Fetches the part of the view of which the page lacks ticks. That costs the daemon a reading of
+  // its journal, so it is done once for a view, and again only for a new hole.
+  async loadPast() {
+    if (!this.history.last || !this.names || !this.model || document.hidden) return;
+    const [from, to] = this.frozen?.range ?? (this.span === 'all' ? [-Infinity, Infinity] : this.range());
+    const until = this.history.wholeSince;
+    const view = `${this.frozen?.range ?? this.span} ${this.names}`;
+    const {asked} = this;
+    if (view === asked?.view &&
+        (until === asked.until || this.frozen || this.outrun || Date.now() - asked.at < HOLES_MS)) return;
+    // The automatic span is that of the page's own points, so only a hole among them needs more.
+    const needed = from < until && (this.frozen || this.span || this.history.points[0].x < until);
+    this.asked = {view, until, at: needed ? Date.now() : 0};
+    if (needed) this.showStoredNote('Reading the stored history…');
+    const stored = needed ? await loadStored(this.name, this.model, from, Math.min(to, until)) : null;
+    this.stored = stored?.points.length ? {...stored, until} : null;
+    const empty = stored && !this.stored && to < until ? 'Nothing is stored of that time.' : '';
+    this.showStoredNote(stored?.note || empty);
+    this.changed = true;
+  }
+
+  showStoredNote(text) {
+    this.storedNote.hidden = !text;
+    fill(this.storedNote, text);
+  }
+
+  // The stored past, and then the page's own estimates.
+  timeline(range) {
+    const own = this.history.between(...range, DRAWN_POINTS);
+    if (!this.stored) return {points: own, marks: this.history.marks};
+    const {until} = this.stored;
+    const points = own.filter(point => point.x >= until);
+    const marks = this.history.marks.filter(mark => mark.x > until);
+    const isOutage = this.stored.marks.some(mark => mark.kind === 'gap' && mark.x === until);
+    if (points[0]?.x === until) points[0] = {...points[0], afterGap: isOutage};
+    const past = this.stored.points.filter(({x}) => x < until && x >= range[0] && x <= range[1]);
+    return {points: [...past, ...points], marks: [...this.stored.marks, ...marks]};
+  }
+
   // Makes the charts again when a reload changes what there is to show.
   arrange() {
-    const model = daemon.models?.find(m => m.hash && m.name === this.name.split('.')[0]);
+    const {model} = this;
     if (!model || model.hash !== this.described?.hash) return;
     const {measures} = this.described;
     const panels = panelsOf({...model, measures}, this.history.last.variational?.mean?.length ?? 0);
     const layout = JSON.stringify(panels);
     if (layout === this.layout) return;
     const names = JSON.stringify([model.state, model.channels]);
-    if (this.names && names !== this.names) this.history.keepOnly(model.hash);
+    if (this.names && names !== this.names) {
+      this.history.keepOnly(model.hash);
+      this.stored = null;
+    }
     Object.assign(this, {layout, names});
     this.close();
     this.charts = panels.map(panel =>
@@ -136,13 +189,11 @@ class StreamView {
     if (!this.history.last) return;
     const {range, forecast, until} =
         this.frozen ?? {range: this.range(), forecast: this.forecast, until: Infinity};
-    const points = this.history.between(...range, DRAWN_POINTS).filter(point => point.x <= until);
+    const {points: all, marks} = this.timeline(range);
+    const points = all.filter(point => point.x <= until);
     this.drawn = range;
-    if (this.frozen && range[1] < this.history.points[0].x) {
-      const start = format.moment(this.history.points[0].x);
-      fill(this.paused, `Paused before the earliest estimate that is kept, of ${start}`);
-    }
-    for (const chart of this.charts) chart.draw({points, forecast, range, marks: this.history.marks});
+    this.panels.hidden = !points.length;
+    for (const chart of this.charts) chart.draw({points, forecast, range, marks});
   }
 
   async loadForecast() {
@@ -210,8 +261,9 @@ class StreamView {
     this.fetched = estimates.at(-1);
     this.changed ||= !this.frozen || !known;
     if (!known) await Promise.all([this.loadFacts(), this.loadForecast()]).catch(report);
-    const outrun = this.described?.stream.rate * ESTIMATES_MS / 1000 > estimates.length;
-    return outrun && first?.seq > known?.seq ? SAMPLES_MS : 0;
+    this.outrun = first?.seq > known?.seq &&
+        this.described?.stream.rate * ESTIMATES_MS / 1000 > estimates.length;
+    return this.outrun ? SAMPLES_MS : 0;
   }
 
   close() {
@@ -232,6 +284,7 @@ export function showStream(view, {name, options}, signal) {
   });
   repeat(signal, ESTIMATES_MS, () => page.loadEstimates());
   repeat(signal, FRAME_MS, async () => page.draw());
+  repeat(signal, FRAME_MS, () => page.loadPast());
   repeat(signal, FORECAST_MS, () => page.loadForecast());
   repeat(signal, FACTS_MS, () => page.loadFacts());
 }

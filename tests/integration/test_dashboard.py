@@ -162,6 +162,24 @@ def test_a_batch_is_drawn_whole_with_its_alarm_and_what_is_missing(tmp_path, pag
         page.wait_for_drawn("no ticks for 10 min")
         feed(range(810, 2610))
         wait_for(lambda: page.run("return [...drawn].some(text => /ticks not shown/.test(text))"))
+        page.wait_for_text(".notice", "--data")
+
+
+def test_the_stored_past_is_drawn_after_a_restart_and_an_alarm_links_to_it(tmp_path, page):
+    options = {"models": {"temp": TEMP + "alarms: {hot: level > 50}\n"}, "data": tmp_path / "data"}
+    with web_daemon(tmp_path, **options) as daemon:
+        write(daemon, *(f"temp c={900 if i == 900 else 20} {i * 10 * SECOND}"
+                        for i in range(1800) if not 100 < i < 500))
+    with web_daemon(tmp_path, **options) as daemon:
+        page.open(daemon, "#/stream/temp.default?span=all")
+        page.wait_for_drawn("no ticks for 1 h")
+        page.wait_for_text(".panel:first-child .dygraph-axis-label-y", "800")
+        assert 0.4 < page.run("return places['hot on']") < 0.55
+        page.open(daemon, "#/alarms?span=all")
+        wait_for(lambda: page.texts("td .badge") == ["hot off", "hot on"], "the past alarms")
+        page.find("tr:last-child a").click()
+        page.wait_for_text(".panel:first-child .dygraph-axis-label-y", "800")
+        assert "from=1970-01-01T02%3A25" in page.driver.current_url
 
 
 def test_thinning_keeps_every_spike(tmp_path, page):
@@ -252,8 +270,8 @@ def test_pause_zoom_and_link(tmp_path, page):
         link, paused = page.driver.current_url, page.texts(".notice")
         assert "&from=19" in link and paused[0].startswith("Paused")
         page.driver.refresh()
-        wait_for(page.chart, "the link's chart")
-        assert (page.driver.current_url, page.texts(".notice")) == (link, paused)
+        page.wait_for_text(".notice", paused[0])
+        assert page.driver.current_url == link
         page.find("option[value='60']").click()
         assert page.driver.current_url.endswith("#/stream/temp.hall?span=60")
 
