@@ -33,11 +33,6 @@ const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd
 void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
                              filterd_estimate *results);
 
-/* Like filterd_engine_run, for ticks that were accepted once, perhaps by another release. One that
- * is refused now runs again without its values, so that the ticks after it keep their seq. */
-const filterd_estimate *filterd_engine_rerun(filterd_engine *engine, filterd_tick *ticks,
-                                             size_t count);
-
 /* One engine's forecast, with n states and m channels. NaN where not yet determined. */
 typedef struct {
     const double *mean, *cov;     /* of X: n; n x n. NULL if the engine gives no forecast */
