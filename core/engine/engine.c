@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "core/base/memory.h"
-#include "core/engine/rollback.h"
 #include "core/engine/work.h"
 #include "core/linalg/gaussian.h"
 

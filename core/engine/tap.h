@@ -14,3 +14,8 @@ void engine_set_tap(filterd_engine *engine, engine_tap *tap, void *context);
 
 /* While it holds them, parameters that `adapt` keep their values in all of the engine's streams. */
 void engine_hold_params(filterd_engine *engine, bool hold);
+
+/* Like filterd_engine_run, for ticks that were accepted once, perhaps by another release. One that
+ * is refused now runs again without its values, so that the ticks after it keep their seq. */
+const filterd_estimate *filterd_engine_rerun(filterd_engine *engine, filterd_tick *ticks,
+                                             size_t count);

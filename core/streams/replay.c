@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "core/engine/rollback.h"
+#include "core/engine/tap.h"
 
 /* A version of a model that some stream runs under. */
 typedef struct version {
