@@ -10,7 +10,8 @@ const AROUND_MS = 300000; // of the stream, on each side of the moment that a ro
 
 function row({stream, alarm, on, t}) {
   const at = offset => new Date(t / 1e6 + offset).toISOString();
-  const href = `${streamLink(stream)}?${new URLSearchParams({from: at(-AROUND_MS), to: at(AROUND_MS)})}`;
+  const range = new URLSearchParams({from: at(-AROUND_MS), to: at(AROUND_MS)});
+  const href = `${streamLink(stream)}?${range}`;
   return element('tr', {},
       element('td', {}, element('a', {href}, ...streamName(stream))),
       element('td', {}, badge(on ? 'bad' : 'good', `${alarm} ${on ? 'on' : 'off'}`)),
@@ -29,7 +30,8 @@ export function showAlarms(view, {options}) {
     fill(note, 'Reading the journal…');
     menu.disabled = true;
     try {
-      const {total, alarms} = await api('alarms', span === 'all' ? {} : {from: `-${span}`}, TIMEOUT_MS);
+      const {total, alarms} =
+          await api('alarms', span === 'all' ? {} : {from: `-${span}`}, TIMEOUT_MS);
       fill(body, ...alarms.map(row));
       fill(note, `${total > alarms.length ? `The newest ${alarms.length} of ${count(total)}` :
           `${count(total)} in this span`}. Silent alarms are not listed.`);

@@ -61,6 +61,9 @@ function thin(points, stride) {
 const ticksIn = points => points.reduce(
     (sum, point, i) => sum + (i && !point.afterGap ? point.seq - points[i - 1].seq : 1), 0);
 
+export const alarmMark = (x, alarm, on) =>
+  ({x, kind: on ? 'alarm' : 'cleared', label: `${alarm} ${on ? 'on' : 'off'}`});
+
 export class History {
   points = []; // estimates, each with x in milliseconds
   marks = []; // {x, kind, label}, and `from` for one that covers a span
@@ -91,7 +94,7 @@ export class History {
       if (point.flags.includes(flag)) this.#mark({x: point.x, kind: flag});
     }
     for (const [alarm, on] of Object.entries(point.turned ?? {})) {
-      this.#mark({x: point.x, kind: on ? 'alarm' : 'cleared', label: `${alarm} ${on ? 'on' : 'off'}`});
+      this.#mark(alarmMark(point.x, alarm, on));
     }
     this.points.push(point);
     this.#bound(point);

@@ -72,7 +72,7 @@ function qualityPanels(model, has) {
       })),
     });
   }
-  if (has('reference') && has('filterformer')) {
+  if (model.hasW2) {
     panels.push({
       title: 'W2', note: 'distance between the engines', floor: 0,
       series: [{label: 'filterformer', tone: 'filterformer', read: p => plain(p.filterformer?.w2)}],
@@ -100,7 +100,8 @@ export function panelsOf(model, latentStates) {
   }
   // Beside charts of readings, many hidden states go two to a row.
   if (major.length > 2) major.slice(1).forEach(panel => panel.major = false);
-  const panels = [...major, ...outputs, ...qualityPanels(model, has), ...latentPanels(latentStates)];
+  const panels =
+      [...major, ...outputs, ...qualityPanels(model, has), ...latentPanels(latentStates)];
   panels.at(-1).alone = panels.filter(panel => !panel.major).length % 2 === 1;
   return panels;
 }

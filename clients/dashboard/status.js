@@ -17,7 +17,8 @@ let refusedToken = null;
 function tickRate({ticks, cluster}, now) {
   if (cluster) {
     const sum = numbers => numbers.reduce((a, b) => a + b, 0);
-    clusterRates = [...clusterRates, sum(cluster.nodes.map(node => node.rate))].slice(-RATE_READINGS);
+    clusterRates =
+        [...clusterRates, sum(cluster.nodes.map(node => node.rate))].slice(-RATE_READINGS);
     return sum(clusterRates) / clusterRates.length;
   }
   if (ticks < rises.at(-1)?.ticks) rises = []; // the daemon restarted
@@ -76,7 +77,8 @@ export function startStatus() {
   byId('login').onsubmit = event => {
     event.preventDefault();
     // Chat programs and word processors add quotes and invisible characters to what is pasted.
-    const text = byId('token').value.replace(/\p{Cf}/gu, '').replace(/^[\s‘’“”]+|[\s‘’“”]+$/g, '');
+    const text =
+        byId('token').value.replace(/\p{Cf}/gu, '').replace(/^[\s‘’“”]+|[\s‘’“”]+$/g, '');
     if (!isSendable(text)) {
       byId('login-error').textContent =
           'That has a character outside ASCII, which a browser cannot send. Copy it again.';

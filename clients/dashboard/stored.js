@@ -1,6 +1,7 @@
 // The stored past of one stream, from api/history, in the shape of the estimates that a page has.
 import {Refusal, api} from './api.js';
 import {age} from './format.js';
+import {alarmMark} from './history.js';
 
 const POINTS = 1500;
 const TIMEOUT_MS = 120000; // the daemon reads its journal
@@ -34,7 +35,9 @@ function pointsOf(allSeries, model) {
     series.t.forEach((t, k) => {
       repeat = t === series.t[k - 1] ? repeat + 1 : 0;
       const key = `${t} ${repeat}`;
-      if (!points.has(key)) points.set(key, {x: t / 1e6, y: [], out: {}, flags: [], isStored: true});
+      if (!points.has(key)) {
+        points.set(key, {x: t / 1e6, y: [], out: {}, flags: [], isStored: true});
+      }
       set(points.get(key), series.value[k], series.sd?.[k]);
     });
   }
@@ -46,8 +49,7 @@ function markOf({event, t, until, alarm, on}) {
   if (event === 'outage') {
     return {from: x, x: until / 1e6, kind: 'gap', label: `no ticks for ${age((until - t) / 1e9)}`};
   }
-  if (event !== 'alarm') return {x, kind: event, label: event};
-  return {x, kind: on ? 'alarm' : 'cleared', label: `${alarm} ${on ? 'on' : 'off'}`};
+  return event === 'alarm' ? alarmMark(x, alarm, on) : {x, kind: event, label: event};
 }
 
 // Gives {points, marks, note} for the milliseconds from `from`, which may be -Infinity, to `to`.
@@ -55,7 +57,8 @@ export async function loadStored(stream, model, from, to) {
   const query = {stream, points: POINTS, to: nanoseconds(Math.max(Math.ceil(to), 0))};
   if (from > 0) query.from = nanoseconds(Math.floor(from));
   try {
-    const {series, events, alarms, events_omitted: omitted} = await api('history', query, TIMEOUT_MS);
+    const {series, events, alarms, events_omitted: omitted} =
+        await api('history', query, TIMEOUT_MS);
     const points = pointsOf(series, model);
     const marks = events.map(markOf);
     for (const gap of marks.filter(mark => mark.kind === 'gap')) {

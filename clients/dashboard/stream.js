@@ -124,17 +124,19 @@ class StreamView {
   // its journal, so it is done once for a view, and again only for a new hole.
   async loadPast() {
     if (!this.history.last || !this.names || !this.model || document.hidden) return;
-    const [from, to] = this.frozen?.range ?? (this.span === 'all' ? [-Infinity, Infinity] : this.range());
+    const [from, to] =
+        this.frozen?.range ?? (this.span === 'all' ? [-Infinity, Infinity] : this.range());
     const until = this.history.wholeSince;
     const view = `${this.frozen?.range ?? this.span} ${this.names}`;
     const {asked} = this;
-    if (view === asked?.view &&
-        (until === asked.until || this.frozen || this.outrun || Date.now() - asked.at < HOLES_MS)) return;
+    const mayFill = !this.frozen && !this.outrun && Date.now() - asked?.at >= HOLES_MS;
+    if (view === asked?.view && (until === asked.until || !mayFill)) return;
     // The automatic span is that of the page's own points, so only a hole among them needs more.
     const needed = from < until && (this.frozen || this.span || this.history.points[0].x < until);
     this.asked = {view, until, at: needed ? Date.now() : 0};
     if (needed) this.showStoredNote('Reading the stored history…');
-    const stored = needed ? await loadStored(this.name, this.model, from, Math.min(to, until)) : null;
+    const stored =
+        needed ? await loadStored(this.name, this.model, from, Math.min(to, until)) : null;
     this.stored = stored?.points.length ? {...stored, until} : null;
     const empty = stored && !this.stored && to < until ? 'Nothing is stored of that time.' : '';
     this.showStoredNote(stored?.note || empty);
@@ -163,8 +165,9 @@ class StreamView {
   arrange() {
     const {model} = this;
     if (!model || model.hash !== this.described?.hash) return;
-    const {measures} = this.described;
-    const panels = panelsOf({...model, measures}, this.history.last.variational?.mean?.length ?? 0);
+    const {measures, has_w2: hasW2} = this.described;
+    const panels =
+        panelsOf({...model, measures, hasW2}, this.history.last.variational?.mean?.length ?? 0);
     const layout = JSON.stringify(panels);
     if (layout === this.layout) return;
     const names = JSON.stringify([model.state, model.channels]);
@@ -201,7 +204,8 @@ class StreamView {
     const step = FORECAST_SHARE * this.past() / 1000 / FORECAST_STEPS;
     const seconds = Array.from({length: FORECAST_STEPS + 1}, (_, i) => i * step);
     const laws = await api('forecast', {stream: this.name, seconds}).catch(unlessRefused);
-    const forecast = (laws ?? []).map(law => ({...slimLaws(law), x: law.t / 1e6, isForecast: true}));
+    const forecast =
+        (laws ?? []).map(law => ({...slimLaws(law), x: law.t / 1e6, isForecast: true}));
     this.changed ||= !this.frozen && JSON.stringify(forecast) !== JSON.stringify(this.forecast);
     this.forecast = forecast;
   }
@@ -220,8 +224,8 @@ class StreamView {
   }
 
   showHealth(row) {
-    const {tone, word, reason} =
-        row ? judge(row) : {tone: 'bad', word: this.fetched ? 'gone' : 'unknown', reason: this.absence()};
+    const {tone, word, reason} = row ? judge(row) :
+        {tone: 'bad', word: this.fetched ? 'gone' : 'unknown', reason: this.absence()};
     fill(this.state, ...row ? [healthBadge(row), ...alarmBadges(row)] : [badge(tone, word)]);
     this.alert.hidden = tone !== 'bad' && tone !== 'warn';
     this.alert.className = `notice ${tone} ${tone === 'bad' ? 'large' : ''}`;
@@ -254,7 +258,8 @@ class StreamView {
     let estimates = await ask(known ? known.seq - 1 : 0).catch(unlessRefused);
     if (!estimates) return FACTS_MS;
     const [first] = estimates;
-    const restarted = Boolean(known) && (!first || (first.seq === known.seq && first.t !== known.t));
+    const restarted =
+        Boolean(known) && (!first || (first.seq === known.seq && first.t !== known.t));
     estimates = restarted ? await ask(0) : estimates.filter(({seq}) => seq !== known?.seq);
     if (!estimates.length) return 0;
     estimates.forEach((estimate, i) => this.history.add(estimate, restarted && i === 0));

@@ -299,7 +299,8 @@ void overview_charts(http_request *request)
         return;
     const filterd_model_info *info = stream->model->info;
     filterd_bytes body = {0};
-    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"measures\":[", info->hash);
+    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"has_w2\":%s,\"measures\":[", info->hash,
+                         info->layout.engine[FILTERD_FILTERFORMER].w2 ? "true" : "false");
     for (size_t j = 0; j < info->channels; j++) {
         filterd_json_raw(&body, j ? "," : "");
         filterd_json_string(&body, measured_state(info->spec, j));
