@@ -34,7 +34,7 @@ bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t
     if (!tick->id || stream_id_is_point(tick->id))
         return tick->id && t <= newest;
     const stream_source *known = stream_ids_find(&stream->named.ids, tick->id);
-    return !known || (tick->id->number > known->last && tick->id->number <= known->queued);
+    return !known || (known->queued > known->last && tick->id->number <= known->queued);
 }
 
 rpc_code admission_check_id(hub_stream *stream, const hub_tick *tick, filterd_error *error)
