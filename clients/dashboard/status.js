@@ -22,7 +22,11 @@ function tickRate({ticks, cluster}, now) {
     return sum(clusterRates) / clusterRates.length;
   }
   if (ticks < rises.at(-1)?.ticks) rises = []; // the daemon restarted
-  if (ticks !== rises.at(-1)?.ticks) rises = [...rises, {ticks, at: now}].slice(-RATE_READINGS);
+  if (ticks !== rises.at(-1)?.ticks) {
+    // The first reading fell somewhere within a pause, so it serves only until there are two rises.
+    const kept = rises.length === 2 && rises[0].isFirst ? rises.slice(1) : rises;
+    rises = [...kept, {ticks, at: now, isFirst: !rises.length}].slice(-RATE_READINGS);
+  }
   const [first, last] = [rises[0], rises.at(-1)];
   const active = last.at - first.at;
   const pause = active / (rises.length - 1 || 1);
