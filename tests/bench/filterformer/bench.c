@@ -256,7 +256,7 @@ int main(void)
     if (!set || !filterformer_attach(model, set, &error))
         fail(error.message);
     bool foreign;
-    ff_weights *weights = ff_weights_import(set, filterd_model_describe(model), &foreign, &error);
+    ff_weights *weights = ff_weights_import(set, model, &foreign, &error);
     ff_network *net = weights->net, plain = *net;
     plain.rounded = NULL;
     if (!net->rounded)
