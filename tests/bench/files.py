@@ -52,7 +52,8 @@ def row(name: str, pairs: list[tuple[float, float]]) -> None:
 
 def main(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    slope = np.cumsum(rng.normal(0, 0.1, ROWS))
+    # With a wilder slope, statsmodels stops far short of the maximum.
+    slope = np.cumsum(rng.normal(0, 0.01, ROWS))
     y = (np.cumsum(slope + rng.normal(size=ROWS)) + rng.normal(size=ROWS)).round(6)
     model, data, out = folder / "m.yaml", folder / "in.csv", folder / "out"
     model.write_text(MODEL)

@@ -7,7 +7,7 @@
 #define MAX_LOOKED_UP 16384 /* names that are looked up all at once, which takes a millisecond */
 
 /* A frame is unpacked again for each of its slices, so they are longer than others. */
-#define FRAME_SLICE (INT64_C(3) * SERVER_SLICE)
+#define FRAME_SLICE (INT64_C(3) * SERVER_SLICE / 2)
 
 /* The params of `ticks`. A NULL column was left out. */
 typedef struct {
