@@ -99,11 +99,19 @@ provide_nats_server() {
     hash -r
 }
 
-# Its clients and libraries start no service, so they are installed.
-provide_mosquitto() {
+# mosquitto's clients and libraries start no service, so they are installed.
+install_mosquitto_clients() {
     install_packages mosquitto-clients
     install_optional_packages libdlt2 libwrap0
+}
+
+provide_test_servers() {
+    provide_server redis-server redis-server redis-tools
+    provide_nats_server
     provide_server mosquitto mosquitto
+    provide_server influxd influxdb
+    provide_server prometheus prometheus
+    provide_server promtool promtool
 }
 
 install_build_packages() {

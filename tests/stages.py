@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Callable, Optional
+from typing import Callable, Optional, Sequence
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -179,11 +179,11 @@ class Runner:
         self.printing = threading.Lock()
 
     def add(self, queue: str, name: str, work: Callable[..., Result], *args: object,
-            after: Optional["Future[Result]"] = None) -> "Future[Result]":
+            after: Sequence["Future[Result]"] = ()) -> "Future[Result]":
         pool, niceness = self.queues[queue]
 
         def run() -> Result:
-            if after and after.result().counts["failed"]:
+            if any(earlier.result().counts["failed"] for earlier in after):
                 return Result()
             began = time.monotonic()
             job.niceness, job.cpu_seconds = niceness, 0
@@ -231,15 +231,18 @@ def plan_tests(runner: Runner, stages: list[str], built: dict[str, "Future[Resul
         ("asan", "build-asan", sanitized, "not heavy"),
         ("tsan", "build-tsan", threaded, "threads"),
     ]
+    servers = [runner.add("tests", "servers", check, "bash", "-euc",
+                          "source tests/setup.sh; provide_test_servers")
+               ] if {"integration", "asan", "tsan"} & set(stages) else []
     for stage, folder, files, marks in plans:
         if stage not in stages:
             continue
         if stage in ("unit", "asan"):
-            runner.add("tests", f"{stage}: Check suites", unit_tests, folder, after=built[folder])
+            runner.add("tests", f"{stage}: Check suites", unit_tests, folder, after=[built[folder]])
         for some in (files[first::PYTEST_JOBS] for first in range(min(PYTEST_JOBS, len(files)))):
             names = ", ".join(file.stem.removeprefix("test_") for file in some)
             runner.add("tests", f"{stage}: {names}", integration_tests, folder, some, marks,
-                       after=built[folder])
+                       after=[built[folder], *servers])
 
 
 def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Result]"]) -> None:
@@ -260,7 +263,7 @@ def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Res
     for first in range(0, len(files), TIDY_FILES_PER_JOB):
         some = files[first:first + TIDY_FILES_PER_JOB]
         lint(f"tidy: {some[0]} to {some[-1]}", check, "clang-tidy", "--quiet", "-p",
-             "build-tidy", *some, after=built["build-tidy"])
+             "build-tidy", *some, after=[built["build-tidy"]])
 
 
 def main() -> int:
