@@ -396,10 +396,13 @@ void wide_law_clear(wide_law *law, size_t i)
     law->peak[i] = law->mean_peak[i] = -WIDE_BEYOND;
 }
 
-/* How far a variance may fall below its peak before it counts as zero. */
+/* How far a variance may fall below its peak before it counts as zero. Faint sights of a diffuse
+ * part can leave a law as thin as A's bits allow for, even where no reading's terms show it. */
 static long deepest_fall(const wide_law *law)
 {
-    return law->slack + (law->exact ? 2L * WIDE_EXACT_CANCEL : VANISHED);
+    if (law->exact)
+        return law->slack + 2L * WIDE_EXACT_CANCEL;
+    return wide_max(law->slack + VANISHED, law->clean - CLEAN_SPARE);
 }
 
 void wide_law_settle(wide_law *law)

@@ -11,7 +11,9 @@ from harness import SECOND, Daemon, models_from
 
 TOLERANCE = 1e-6  # of a deviation
 FIRST = int(os.environ.get("FILTERD_SEED", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("FILTERD_DRAWS", 1500 if LONG else 12)))
+# These each reach a corner that few draws do.
+RARE = [259, 1091, 1384, 1683, 2214, 2257, 6477]
+SEEDS = RARE + list(range(FIRST, FIRST + (1500 if LONG else 8)))
 
 
 def short(values):
@@ -157,7 +159,8 @@ def check(client, name, draw):
         assert_close(found["reference"], *law[:2], slack, f"smoother {k}", filtered[k])
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[i:i + 100] for i in range(0, len(SEEDS), 100)], ids=str)
+@pytest.mark.parametrize("seeds", [SEEDS[i:i + 100] for i in range(0, len(SEEDS), 100)],
+                         ids=lambda seeds: f"to-{seeds[-1]}")
 def test_hard_models_agree_with_arbitrary_precision(tmp_path, seeds):
     draws = {f"m{seed}": Draw(seed) for seed in seeds}
     texts = {name: json.dumps(draw.model, default=np.ndarray.tolist)
