@@ -244,5 +244,6 @@ bool members_are_cut_off(const members *self)
 
 uint64_t members_clock(const members *self)
 {
-    return self->echoes * beat_ms(self);
+    /* A newcomer's first beats follow each other at once, so no time is counted for them. */
+    return self->echoes > BEATS_TO_JOIN ? (self->echoes - BEATS_TO_JOIN) * beat_ms(self) : 0;
 }
