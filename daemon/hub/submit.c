@@ -1,0 +1,164 @@
+/* A tick's way in: from its name to a place in the batch. */
+#include "daemon/hub/admission.h"
+#include "daemon/hub/state.h"
+#include "proto/rpc/names.h"
+
+size_t hub_ticks_in_time(const hub *self)
+{
+    return self->ticks_in_time;
+}
+
+void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
+{
+    uint32_t hashes[HUB_MOST_TICKS];
+    for (size_t i = 0; i < count; i++)
+        hashes[i] = stream_table_prefetch(self->streams, ticks[i].stream, ticks[i].stream_size);
+    for (size_t i = 0; i < count; i++) {
+        ticks[i].known = hub_stream_of(stream_table_guess(self->streams, hashes[i]));
+        if (ticks[i].known)
+            hub_stream_prefetch(ticks[i].known);
+    }
+    /* Submitting may free a stream that has yet to accept a tick, or a dormant one. One that has
+     * yet to switch must go through hub_find. */
+    for (hub_tick *tick = ticks; tick < ticks + count; tick++) {
+        const hub_stream *guess = tick->known;
+        if (guess && (guess->named.name_size != tick->stream_size ||
+                      !names_equal(guess->named.name, tick->stream, tick->stream_size) ||
+                      !guess->named.seen || !guess->model->serving || guess->model->switching))
+            tick->known = NULL;
+    }
+}
+
+/* The stream may be NULL. Sets *model if the tick's name is sound. */
+__attribute__((always_inline)) static inline rpc_code check(hub *self, const hub_stream *stream,
+                                                            const hub_tick *tick, hub_model **model,
+                                                            filterd_error *error)
+{
+    if (tick->sender->held && *tick->sender->held)
+        return rpc_fail(error, *tick->sender->held, HUB_HELD_CAUSE);
+    if (stream && stream->model->serving) {
+        *model = stream->model;
+    } else {
+        hub_model *named = hub_model_named_in(self, tick->stream, tick->stream_size);
+        rpc_code code = admission_check_name(self->config, tick, error);
+        if (code)
+            return code;
+        if (!named || !named->serving)
+            return admission_no_model(named, tick->stream, tick->stream_size,
+                                      !self->life.clock.given, error);
+        *model = named;
+    }
+    if (self->failure)
+        return rpc_fail(error, RPC_STORAGE, "%s", self->failure);
+    return admission_check_tick(self->config, *model, tick, self->now, error);
+}
+
+hub_model *hub_admit(hub *self, const hub_tick *tick)
+{
+    if (tick->t > self->now)
+        self->now = hub_clock_wall(&self->life.clock);
+    hub_model *model = NULL;
+    filterd_error error;
+    rpc_code code = check(self, tick->known, tick, &model, &error);
+    if (code)
+        hub_refuse(self, tick, code, error.message);
+    return code ? NULL : model;
+}
+
+static rpc_code begin_stream(hub *self, hub_model *model, const hub_tick *tick, hub_stream **out,
+                             filterd_error *error)
+{
+    if (self->stats->streams >= self->config->max_streams) {
+        const hub_model *dormant = self->models;
+        while (dormant && (dormant->serving || !dormant->streams.count))
+            dormant = dormant->hh.next;
+        if (!dormant)
+            return rpc_fail(error, RPC_MAX_STREAMS, "no room for a new stream: max_streams is %zu",
+                            self->config->max_streams);
+        hub_remove(self, hub_first(dormant));
+    }
+    *out = hub_add(self, model, tick->stream, tick->stream_size);
+    return *out ? RPC_OK : rpc_fail(error, RPC_MEMORY, "out of memory for a new stream");
+}
+
+static void begin_batch(hub *self, const hub_stream *first)
+{
+    if (first) { /* no earlier tick's work will hide this one's cache misses */
+        filterd_stream_prefetch(first->named.state);
+        hub_prefetch_whole(first);
+    }
+    self->now = hub_clock_wall(&self->life.clock);
+    self->began = clock_steady();
+    self->running = hub_clock_running(&self->life.clock, self->began);
+}
+
+static rpc_code requeue_tick(hub *self, const hub_tick *tick, hub_model **model,
+                             filterd_error *error);
+
+__attribute__((always_inline)) static inline rpc_code
+queue_tick(hub *self, const hub_tick *tick, hub_model **model, filterd_error *error)
+{
+    hub_stream *stream =
+        tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
+    int64_t t = tick->t != RPC_NOW ? tick->t
+                : tick->arrived    ? tick->arrived
+                                   : hub_clock_wall(&self->life.clock);
+    /* A tick's fate must not depend on where a batch happens to end. */
+    if (stream ? stream->queued && (tick->id || tick->t == RPC_NOW) &&
+                     admission_must_wait(stream, tick, t)
+               : self->stats->streams >= self->config->max_streams) {
+        hub_flush(self);
+        stream = hub_find(self, tick->stream, tick->stream_size);
+    }
+    if (!self->queued)
+        begin_batch(self, stream);
+    rpc_code code = check(self, stream, tick, model, error);
+    if (!code && !stream && *model)
+        code = begin_stream(self, *model, tick, &stream, error);
+    if (!code && stream && tick->id)
+        code = admission_check_id(stream, tick, error);
+    if (code || !stream)
+        return code;
+    int64_t horizon = self->now + LIFECYCLE_AHEAD; /* `seen` is past it if the clock was set back */
+    if (stream->ahead || t > horizon || stream->named.seen > horizon) {
+        date_verdict verdict =
+            lifecycle_judge_date(&self->life, stream, t, tick->t == RPC_NOW, self->now);
+        if (verdict && stream->queued) {
+            hub_flush(self);
+            return requeue_tick(self, tick, model, error);
+        }
+        if (verdict)
+            lifecycle_follow_date(&self->life, stream, verdict, t);
+        stream->ahead =
+            stream->queued || t > self->now || filterd_stream_time(stream->named.state) > self->now;
+    }
+
+    if (tick->t == RPC_NOW && t < filterd_stream_time(stream->named.state))
+        t = filterd_stream_time(stream->named.state);
+    batch_status status = batch_add(self->life.batch, stream, tick, t);
+    if (status == BATCH_NO_MEMORY) {
+        hub_free_if_void(self, stream);
+        return rpc_fail(error, RPC_MEMORY, "out of memory");
+    }
+    self->queued = true;
+    if (status == BATCH_FULL)
+        hub_flush(self);
+    return RPC_OK;
+}
+
+__attribute__((noinline)) static rpc_code requeue_tick(hub *self, const hub_tick *tick,
+                                                       hub_model **model, filterd_error *error)
+{
+    return queue_tick(self, tick, model, error);
+}
+
+void hub_submit(hub *self, const hub_tick *ticks, size_t count)
+{
+    for (const hub_tick *tick = ticks; tick < ticks + count; tick++) {
+        hub_model *model = NULL;
+        filterd_error error;
+        rpc_code code = queue_tick(self, tick, &model, &error);
+        if (code)
+            hub_refuse(self, tick, code, error.message);
+    }
+}
