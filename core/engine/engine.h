@@ -33,6 +33,10 @@ const filterd_estimate *filterd_engine_run(filterd_engine *engine, const filterd
 void filterd_engine_run_into(filterd_engine *engine, const filterd_tick *ticks, size_t count,
                              filterd_estimate *results);
 
+/* The alarms that the stream's latest estimate puts on under its present model, a bit for each.
+ * After a migration they may differ from those that are on. It changes nothing. */
+uint64_t filterd_engine_alarms(filterd_engine *engine, const filterd_stream *stream);
+
 /* One engine's forecast, with n states and m channels. NaN where not yet determined. */
 typedef struct {
     const double *mean, *cov;     /* of X: n; n x n. NULL if the engine gives no forecast */

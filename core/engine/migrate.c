@@ -222,6 +222,7 @@ static filterd_stream *migrate_live(const filterd_stream *stream, const destinat
             return NULL;
         }
     carry_filters(next, stream);
+    stream_recall_givens(next);
     next->head.phase = lacks_a_value(next) ? PHASE_RESUMING : PHASE_RUNNING;
     return next;
 }

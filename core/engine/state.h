@@ -73,5 +73,8 @@ bool stream_load_live(filterd_stream *stream, bytes_reader *in);
 /* Gives a stream what filtering needs from another of its model, which is then only fit to free. */
 void stream_take_live(filterd_stream *stream, filterd_stream *from);
 
+/* Gives the latest estimate the variables past its width, from the stream's own. */
+void stream_recall_givens(filterd_stream *stream);
+
 /* Takes the spill over, and frees the one before. It may be NULL. */
 void stream_set_spill(filterd_stream *stream, filter_spill *spill);

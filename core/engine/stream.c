@@ -192,15 +192,20 @@ bool stream_load_live(filterd_stream *stream, bytes_reader *in)
            head->rank <= (model->diffuse_prior ? model->system.n : 0);
 }
 
+static size_t saved_words(const filterd_model *model)
+{
+    return model->stream.last + model->info.width;
+}
+
 void filterd_stream_save(const filterd_stream *stream, filterd_bytes *out)
 {
     const filterd_model *model = stream->model;
     filterd_bytes_u64(out, SAVE_FORMAT);
-    filterd_bytes_u64(out, model->stream.size);
+    filterd_bytes_u64(out, saved_words(model));
     stream_save_live(stream, out);
     filterd_bytes_append(out, &stream->last, sizeof stream->last);
     filterd_bytes_append(out, stream->data + model->stream.last,
-                         model->info.layout.size * sizeof(double));
+                         model->info.width * sizeof(double));
     history_save(stream, out);
 }
 
@@ -212,7 +217,8 @@ static bool load_last(filterd_stream *stream, bytes_reader *in)
         last[offsetof(stream_last, carried)] > 1)
         return false;
     memcpy(&stream->last, last, sizeof stream->last);
-    bytes_read(in, stream->data + model->stream.last, model->info.layout.size * sizeof(double));
+    bytes_read(in, stream->data + model->stream.last, model->info.width * sizeof(double));
+    stream_recall_givens(stream);
     return stream->last.hash[FILTERD_HASH_SIZE - 1] == '\0';
 }
 
@@ -228,7 +234,7 @@ filterd_stream *filterd_stream_load(const filterd_model *model, const void *data
         filterd_error_set(error, 0,
                           "the stream was saved in format %llu; this release reads up to %d",
                           (unsigned long long)format, SAVE_FORMAT);
-    else if (!in.failed && words != model->stream.size)
+    else if (!in.failed && words != saved_words(model))
         filterd_error_set(error, 0, "the stream was saved under another model");
     else if (!stream_load_live(stream, &in) || !load_last(stream, &in) ||
              !history_load(stream, &in) || in.failed || in.size)

@@ -39,6 +39,9 @@ void filterd_stream_reset(filterd_stream *stream);
 filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
                                        const char *key);
 
+/* Turns one of the model's alarms between ticks, unless it is so already. */
+void filterd_stream_turn_alarm(filterd_stream *stream, size_t alarm, bool on);
+
 /* Appends the whole state, history included, with a layout version and no checksum. The same ticks
  * give the same bytes. */
 void filterd_stream_save(const filterd_stream *stream, filterd_bytes *out);

@@ -20,6 +20,17 @@ void variables_load(filterd_engine *engine, const filterd_stream *stream)
             time_slot(engine->model, slot, stream->head.filtered_at, stream->head.origin);
 }
 
+void stream_recall_givens(filterd_stream *stream)
+{
+    const filterd_model *model = stream->model;
+    for (size_t i = 0; i < model->given_count; i++) {
+        size_t slot = model->givens[i];
+        stream->data[model->stream.last + model->info.width + i] =
+            slot < SLOT_PATH ? time_slot(model, slot, stream->head.filtered_at, stream->head.origin)
+                             : stream->data[slot - SLOT_PATH];
+    }
+}
+
 /* Entry i of the path of a stream that is not running yet. Where there is no previous tick, or it
  * lacked a value, this one stands in. */
 static double path_or_stand_in(const filterd_engine *engine, size_t i)

@@ -40,8 +40,7 @@ static double nuclear_norm(size_t n, double *A)
     return sum;
 }
 
-/* The packed upper triangular S with S S' = cov. scratch is packed too. */
-static void root_of(size_t n, const double *cov, double *S, double *scratch)
+void gaussian_root(size_t n, const double *cov, double *S, double *scratch)
 {
     ud_pack(n, cov, scratch);
     ud_factor(n, scratch, S, false);
@@ -63,8 +62,8 @@ static double overlap(size_t n, const double *A, const double *B, double *work)
         return sqrt(fmax(product + 2 * sqrt(det_a) * sqrt(det_b), 0));
     }
     double *product = work, *Sa = work + n * n, *Sb = Sa + n * n;
-    root_of(n, A, Sa, product);
-    root_of(n, B, Sb, product);
+    gaussian_root(n, A, Sa, product);
+    gaussian_root(n, B, Sb, product);
     for (size_t i = 0; i < n; i++)
         for (size_t j = 0; j < n; j++)
             product[i * n + j] =

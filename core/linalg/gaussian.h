@@ -1,7 +1,10 @@
-/* The 2-Wasserstein distance between Gaussians: equation (43) of Horvath et al. */
+/* A Gaussian's root, and the 2-Wasserstein distance between two: equation (43) of Horvath et al. */
 #pragma once
 
 #include <stddef.h>
+
+/* The packed upper triangular S with S S' = cov, which is n x n. scratch is packed too. */
+void gaussian_root(size_t n, const double *cov, double *S, double *scratch);
 
 #define GAUSSIAN_W2_WORK(n) (3 * (n) * (n))
 

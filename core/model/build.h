@@ -68,3 +68,6 @@ bool terms_compile(const model_build *build);
 
 /* A hash of what shapes the reference's answers. */
 uint64_t fingerprint_of(const filterd_model *model);
+
+/* Lists the variables that an estimate must carry for its outputs' deviations. */
+void deviations_list_givens(filterd_model *model);

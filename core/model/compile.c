@@ -152,6 +152,7 @@ static void lay_out(filterd_model *model)
         }
     }
     layout->out = take(&layout->size, model->info.outputs);
+    model->info.width = take(&layout->size, model->given_count);
     lay_out_stream(model);
 }
 
@@ -192,6 +193,7 @@ filterd_model *model_compile(const filterd_spec *spec, const filterd_model_optio
         filterd_model_release(model);
         return NULL;
     }
+    deviations_list_givens(model);
     lay_out(model);
     model->info.system_hash = fingerprint_of(model);
     return model;

@@ -117,9 +117,10 @@ struct filterd_model {
     bool *held;          /* per field */
     bool plain_channels; /* each is its field, and none is held */
     formula *channels, *outputs;
-    formula *field_steps;  /* per field: its `resolution`, or 0 */
-    formula *rounding;     /* per channel: the part of its R that they make */
-    filterd_range *ranges; /* per field, or NULL if none has one */
+    size_t given_count, *givens; /* slots that an output reads beside a state */
+    formula *field_steps;        /* per field: its `resolution`, or 0 */
+    formula *rounding;           /* per channel: the part of its R that they make */
+    filterd_range *ranges;       /* per field, or NULL if none has one */
     model_alarm *alarms;
     model_adapted *adapted;
     size_t *column_at;      /* per column of the spec's own_params: its place in a stream's path */
@@ -152,6 +153,17 @@ uint64_t terms_states_read(const filterd_model *model, size_t first, size_t coun
 static inline bool counts_strikes(const filterd_model *model)
 {
     return model->info.spec->gate.line || model->info.spec->samples.tails.text;
+}
+
+/* The engine whose states a formula reads as `x`, or with `learned` as `filterformer.x`. The
+ * variational model's states are its own, and not those that `state` names. Where the Filterformer
+ * has not run, as before it is trained, the reference stands in. */
+static inline const filterd_engine_layout *states_in(const filterd_model_info *info,
+                                                     const filterd_estimate *estimate, bool learned)
+{
+    learned = learned && estimate->engines >> FILTERD_FILTERFORMER & 1;
+    return &info->layout
+                .engine[info->has_reference && !learned ? FILTERD_REFERENCE : FILTERD_FILTERFORMER];
 }
 
 /* Whether a coefficient, the prior or `tails` reads the variable. */

@@ -51,6 +51,10 @@ typedef struct {
     size_t own_count;
     const size_t *own_param;
     size_t adapted; /* how many of them adapt */
+
+    /* How many of an estimate's values are sent and stored: up to the last output. The rest of
+     * layout.size are the variables that deviation.h needs to evaluate the outputs again. */
+    size_t width;
 } filterd_model_info;
 
 /* Retains the spec; options may be NULL. On failure NULL, and the error has a line but no file. */

@@ -154,7 +154,7 @@ static void on_estimate(void *context, const hub_update *update)
 {
     replay *self = context;
     const filterd_estimate *estimate = update->estimate;
-    size_t size = filterd_model_describe(update->model)->layout.size * sizeof(double);
+    size_t size = filterd_model_describe(update->model)->width * sizeof(double);
     if (self->state->position > self->base)
         self->digest += wire_digest(estimate->values, size) * (2 * estimate->seq + 1);
     if (self->sending)

@@ -118,6 +118,22 @@ static void carry_alarms(lifecycle *self, hub_stream *stream, const filterd_mode
     hub_set_alarms(stream, on, stream->silent && new->spec->silent);
 }
 
+/* An edited threshold takes effect at once, since the next tick may be far off. */
+static void review_alarms(lifecycle *self, hub_stream *stream)
+{
+    if (!stream->model->info->alarms)
+        return;
+    uint64_t before = stream->alarms,
+             on = filterd_engine_alarms(batch_engine(self->batch, stream->model),
+                                        stream->named.state);
+    hub_set_alarms(stream, on, stream->silent);
+    for (uint64_t left = before ^ on; left; left &= left - 1) {
+        size_t alarm = (size_t)__builtin_ctzll(left);
+        filterd_stream_turn_alarm(stream->named.state, alarm, on >> alarm & 1);
+        announce_alarm(self, stream, alarm_name(stream->model->info, alarm), on >> alarm & 1);
+    }
+}
+
 bool lifecycle_switch(lifecycle *self, hub_stream *stream)
 {
     const filterd_model_info *old = named_stream_info(&stream->named), *new = stream->model->info;
@@ -141,6 +157,7 @@ bool lifecycle_switch(lifecycle *self, hub_stream *stream)
     lifecycle_record(self, stream, STREAM_NAMED, 0);
     if (undoes)
         revert(self, stream, INT64_MAX);
+    review_alarms(self, stream);
     return true;
 }
 

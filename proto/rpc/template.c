@@ -160,7 +160,7 @@ static void describe(filterd_bytes *out, const filterd_model_info *info)
         engines += info->layout.engine[kind].states > 0;
     pack_map(out, 4 + engines);
     pack_key_text(out, "model", info->hash);
-    pack_key_uint(out, "width", info->layout.size);
+    pack_key_uint(out, "width", info->width);
     pack_key_uint(out, "channels", info->channels);
     pack_text(out, "out");
     pack_map(out, info->outputs);

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from harness import SECOND, WALK, Daemon, models_from
+from harness import SECOND, WALK, Daemon, models_from, wait_for
 
 PAIR = """format: 1
 fields: [a, b]
@@ -76,6 +76,29 @@ def test_for_lasts_through_a_restart_and_a_reload(tmp_path):
         for t, on in (29, 0), (30, 1):
             client.call("tick", "m.a", t * SECOND, [81])
             assert client.call("stats")["alarms"] == on
+
+
+def test_an_edited_threshold_takes_effect_on_a_quiet_stream(tmp_path):
+    def model(limit):
+        return WALK + f"alarms: {{hot: y > {limit}, slow: {{when: y > {limit}, for: 1h}}}}\n"
+
+    def turns():
+        return [(event["alarm"], event["on"]) for _, (event,) in client.drain()
+                if event.get("event") == "alarm"]
+
+    models = models_from(tmp_path, m=model(90))
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+        client.call("subscribe", "m.*")
+        client.call("tick", "m.a", 0, [81])
+        for limit, expected in (80, [("hot", True)]), (70, []), (85, [("hot", False)]):
+            (models / "m.yaml").write_text(model(limit))
+            client.call("reload")
+            wait_for(lambda: client.call("stats")["alarms"] == (limit < 81), "the sweep")
+            assert client.call("get", "m.a")["alarms"] == ["hot"] * (limit < 81)
+            assert turns() == expected
+        client.call("tick", "m.a", SECOND, [81])
+        assert turns() == []
 
 
 @pytest.mark.parametrize("angles", ["", "angles: {a: 1e6}\n"], ids=["exact", "nonlinear"])

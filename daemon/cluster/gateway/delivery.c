@@ -64,7 +64,7 @@ static bool resolve_models(delivery *self)
         *(mirror_model *)wire_add(&self->models, sizeof(mirror_model)) =
             (mirror_model){version->model, version->form, served && served->model ? served : NULL};
         *(size_t *)wire_add(&self->widths, sizeof(size_t)) =
-            filterd_model_describe(version->model)->layout.size * sizeof(double);
+            filterd_model_describe(version->model)->width * sizeof(double);
     }
     self->report.values_sizes = (const size_t *)self->widths.data;
     self->report.model_count = self->widths.size / sizeof(size_t);

@@ -25,10 +25,15 @@ static void show(hub_stream *mirror, const mirror_model *model, filterd_estimate
     hub_set_alarms(mirror, last.values ? last.alarms : 0, silent);
 }
 
-static double *align_values(bytes_reader values, mirror_scratch *scratch)
+/* Those that the report lacks, past the model's width, are nil. */
+static double *align_values(const mirror_model *model, bytes_reader values, mirror_scratch *scratch)
 {
+    size_t count = filterd_model_describe(model->version)->layout.size;
     scratch->values.size = 0;
-    return memcpy(wire_add(&scratch->values, values.size), values.data, values.size);
+    double *aligned = wire_add(&scratch->values, count * sizeof *aligned);
+    for (size_t i = values.size / sizeof *aligned; i < count; i++)
+        aligned[i] = NAN;
+    return memcpy(aligned, values.data, values.size);
 }
 
 hub_update mirror_unpack(const mirror_model *model, const report_item *item,
@@ -40,7 +45,7 @@ hub_update mirror_unpack(const mirror_model *model, const report_item *item,
                                            .flags = head->flags,
                                            .engines = head->engines,
                                            .alarms = head->alarms,
-                                           .values = align_values(item->data, scratch)};
+                                           .values = align_values(model, item->data, scratch)};
     scratch->frame.size = 0;
     return (hub_update){.stream = item->stream,
                         .stream_size = head->name_size,
@@ -81,8 +86,8 @@ void mirror_set_status(hub *front, const mirror_model *model, const report_item 
                              .flags = status->flags,
                              .engines = status->engines,
                              .alarms = status->alarms};
-    if (item->data.size == filterd_model_describe(model->version)->layout.size * sizeof(double))
-        last.values = align_values(item->data, scratch);
+    if (item->data.size == filterd_model_describe(model->version)->width * sizeof(double))
+        last.values = align_values(model, item->data, scratch);
     mirror->named.seen = status->seen;
     mirror->health.nis = status->nis;
     mirror->health.w2 = status->w2;

@@ -88,7 +88,7 @@ static uint16_t place_model(session *self, const rpc_template *form)
 
 static bytes_reader values_of(const filterd_model *model, const filterd_estimate *estimate)
 {
-    size_t count = estimate->values ? filterd_model_describe(model)->layout.size : 0;
+    size_t count = estimate->values ? filterd_model_describe(model)->width : 0;
     return (bytes_reader){(const uint8_t *)estimate->values, count * sizeof(double), false};
 }
 

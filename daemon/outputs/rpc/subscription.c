@@ -132,7 +132,7 @@ static batch *open_batch(subscription *self, const hub_update *update)
         LL_PREPEND(self->batches, spare);
     }
     spare->model = filterd_model_retain(update->model);
-    spare->width = filterd_model_describe(update->model)->layout.size;
+    spare->width = filterd_model_describe(update->model)->width;
     rpc_template_layout(update->form, &spare->layout);
     unsettle(self);
     return spare;
