@@ -1,5 +1,5 @@
 /* From a stream's ticks to the network's rows, at a cost that does not grow with the stream.
- * docs/weights.md defines every number. Training and serving share this code. */
+ * Training and serving share this code. Whatever has had no value yet counts as 0. */
 #pragma once
 
 #include "core/filterformer/guide.h"

@@ -51,8 +51,13 @@ void ff_guide_list_coefficients(ff_guide *guide);
 /* Must follow any change to the coefficients. False if the model has no formula for one. */
 bool ff_guide_plan(ff_guide *guide);
 
-/* Its tensors, as docs/weights.md lists them. Import gives a planned guide from the pool; or NULL,
- * with *foreign set if the model has no such guide, and otherwise with an error. */
+/* Its tensors:
+ *     guide.kind          2: gets_lost, alone
+ *     guide.states        n x 5: an ff_guide_state each
+ *     guide.innovations   channels
+ *     guide.coefficients  any x 5: an ff_coefficient each, `at` counting as in core/model/system.h
+ * Import gives a planned guide from the pool; or NULL, with *foreign set if the model has no such
+ * guide, and otherwise with an error. */
 void ff_guide_export(const ff_guide *guide, tensors *set);
 ff_guide *ff_guide_import(const tensors *set, const filterd_model *model, arena *pool,
                           bool *foreign, filterd_error *error);

@@ -3,7 +3,20 @@
  *
  * With the guide's mean m and lower Cholesky factor L, and the network's mean z and covariance Z:
  *
- *     mean = m + W z      cov = W Z W'      W = L, or [L diag(error)] if the guide gets lost */
+ *     mean = m + W z      cov = W Z W'      W = L, or [L diag(error)] if the guide gets lost
+ *
+ * e is each channel's innovation over its usual size, all scaled so that their squares add up to
+ * nis, and 0 if missing. u is a coefficient as ff_coefficient reads it. [x] is x cut off at +-6,
+ * and H(a, b) is the last four a, then F_0..F_7(b) as in window.h.
+ *
+ * Before the window's inputs come, for each channel, H(e, [e]), whose four e are compressed with
+ * gain 1 unless the guide is frozen; if it is, H([u] e, [u] e) for each coefficient and channel;
+ * and (m - centre) / spread. After them come F_0..F_7([e]^2 - 1, or 0 if missing) for each channel;
+ * H(u, [u]) for each coefficient; log(L_ii / deviation), now and a tick ago; and, up to 8 states,
+ * L_ij for j < i over the length of its row.
+ *
+ * At a start, a shift, or a diffuse or ill-conditioned tick, a frozen guide takes the reference's
+ * law, and the histories that hold u start again from 0. */
 #pragma once
 
 #include "core/filterformer/encoder.h"

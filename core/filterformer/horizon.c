@@ -1,4 +1,8 @@
-/* Horizon mode: the paper's path, from a stream's first tick to T, less its first value. */
+/* Horizon mode: the paper's path, from a stream's first tick to T, less its first value and over
+ * its step. It is linear between ticks and frozen after the latest, and the snapshots are its
+ * values at query_times. The distance to a reference path is the supremum over [0, t] of the
+ * Euclidean norm. The inputs are t / T; the first level / spread of each signal whose level is not
+ * ignored; and each context, compressed with its gain. */
 #include <math.h>
 #include <string.h>
 

@@ -3,7 +3,16 @@
  * In standardised channels, with d states, m channels and D the gap over the typical gap:
  *
  *     x' ~ N(f(x), D diag Q)     f = x + D pace * drift([x; D - 1])
- *     y  ~ N(g(x), diag R(x))    g = emission(x),  R = floor + exp(2 lr + 6 tanh(noise(x) / 3)) */
+ *     y  ~ N(g(x), diag R(x))    g = emission(x),  R = floor + exp(2 lr + 6 tanh(noise(x) / 3))
+ *
+ * Each network is an affine map plus one tanh layer. `pace` is fixed from each channel's steps, so
+ * that one learning rate suits slow and fast states. The posterior is a marginal q(x_T), the
+ * filter, times backward kernels q(x_{t-1} | x_t), the smoother; training raises the ELBO. The
+ * structured posterior is a cubature Kalman filter on the model itself, exact if that is linear.
+ *
+ * The paper's Theorem 3.1 bounds the excess risk by about (weights) T^3 / n, for n independent
+ * sequences of length T. It is no guarantee here: Adam finds a local optimum, windows of one
+ * recording are not independent, and f is unbounded. */
 #pragma once
 
 #include <stdbool.h>

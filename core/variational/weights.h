@@ -1,4 +1,9 @@
-/* A trained model as named arrays, and back. docs/variational.md lists them. */
+/* A trained model as named float64 arrays, laid out as in model.h, and back.
+ *
+ * The arrays are gap, centre, scale, floor, low, high, pace, prior.mean, prior.root, lq, lr, and
+ * .w1 and .w2 of drift, emission, noise, cell, marginal and kernel. The notes are engine, version,
+ * channels, posterior, linear.posterior, init_model, recorded_ticks, trained_ticks and
+ * trained_hash. */
 #pragma once
 
 #include "core/base/tensors.h"

@@ -1,4 +1,4 @@
-/* An alarm's turning on or off, for people and for programs. docs/webhook.md shows the forms. */
+/* An alarm's turning on or off, for people and for programs. docs/alarms.md shows the forms. */
 #pragma once
 
 #include "core/base/bytes.h"

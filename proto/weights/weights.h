@@ -1,4 +1,6 @@
-/* Weights files: safetensors, with a format version and a checksum. See docs/weights.md. */
+/* Weights files: safetensors of F32 and F64 arrays. Their metadata has `format`, which is 1, and
+ * `checksum`: zlib's CRC-32 of the whole file in eight lower-case hex digits, read as 00000000 for
+ * the sum, and spelled "checksum":"..." without spaces. */
 #pragma once
 
 #include "core/base/bytes.h"

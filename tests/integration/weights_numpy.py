@@ -1,4 +1,4 @@
-"""A Filterformer in NumPy, as docs/weights.md describes it, for one stream in seconds."""
+"""A Filterformer in NumPy, as core/filterformer/weights.h defines it, for one stream in seconds."""
 import json
 import zlib
 
