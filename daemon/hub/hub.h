@@ -104,6 +104,13 @@ void hub_remove(hub *self, hub_stream *stream);
  * clock. */
 bool hub_sweep_until(hub *self, int64_t deadline);
 
+/* Does to one stream what a sweep would. The hub must be flushed. NULL if the stream has gone. */
+hub_stream *hub_sweep_stream(hub *self, hub_stream *stream);
+
+/* From now on a sweep changes nothing, and only names the streams that are due, until `due` returns
+ * false. It is for a hub that follows a log, where the caller records them first. */
+void hub_defer_sweeps(hub *self, bool (*due)(void *context, const char *stream), void *context);
+
 static inline void hub_sweep(hub *self)
 {
     hub_sweep_until(self, INT64_MAX);

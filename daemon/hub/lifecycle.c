@@ -161,40 +161,57 @@ bool lifecycle_switch(lifecycle *self, hub_stream *stream)
     return true;
 }
 
-/* Returns how long it is still kept. */
-static int64_t lapse_undo(lifecycle *self, hub_stream *stream, int64_t now)
+/* How long the stream's undo is still kept. */
+static int64_t undo_left(const lifecycle *self, const hub_stream *stream)
 {
     const stream_undo *undo = stream->named.undo;
-    if (undo->until > now)
-        return undo->until - now;
+    if (!undo || undo->until > self->clock.running)
+        return undo ? undo->until - self->clock.running : INT64_MAX;
     /* A slow sensor's next tick may be far off, and only that can show the last to be misdated. */
-    if (undo->state && !undo->closed &&
-        filterd_stream_time(stream->named.state) > hub_clock_wall(&self->clock) + LIFECYCLE_AHEAD)
-        return STREAM_UNDO_TIME;
-    drop_undo(self, stream);
-    return INT64_MAX;
+    bool ahead =
+        filterd_stream_time(stream->named.state) > hub_clock_wall(&self->clock) + LIFECYCLE_AHEAD;
+    return undo->state && !undo->closed && ahead ? STREAM_UNDO_TIME : 0;
 }
 
-int64_t lifecycle_sweep(lifecycle *self, hub_stream *stream)
+static int64_t silence_left(const lifecycle *self, const hub_stream *stream)
 {
-    const filterd_spec *spec = stream->model->info->spec;
-    int64_t now = self->clock.running;
-    int64_t wait = stream->silent || !stream->model->serving
-                       ? INT64_MAX
-                       : named_stream_time_left(&stream->named, spec->silent, now);
-    if (!wait) {
+    return stream->silent || !stream->model->serving
+               ? INT64_MAX
+               : named_stream_time_left(&stream->named, stream->model->info->spec->silent,
+                                        self->clock.running);
+}
+
+static int64_t life_left(const lifecycle *self, const hub_stream *stream)
+{
+    return named_stream_time_to_expiry(&stream->named, stream->model->info->spec->expire,
+                                       self->clock.running);
+}
+
+int64_t lifecycle_wait(const lifecycle *self, const hub_stream *stream)
+{
+    if (self->mirrors)
+        return INT64_MAX;
+    int64_t wait = silence_left(self, stream), life = life_left(self, stream),
+            undo = undo_left(self, stream);
+    wait = life < wait ? life : wait;
+    return undo < wait ? undo : wait;
+}
+
+bool lifecycle_sweep(lifecycle *self, hub_stream *stream)
+{
+    if (self->mirrors)
+        return true;
+    if (!silence_left(self, stream)) {
         hub_set_alarms(stream, stream->alarms, true);
         announce_alarm(self, stream, "silent", true);
-        wait = INT64_MAX;
     }
-    int64_t expiry = named_stream_time_to_expiry(&stream->named, spec->expire, now);
-    if (!expiry) {
+    if (!life_left(self, stream)) {
         announce(self, stream, (pubsub_event){.kind = PUBSUB_EXPIRED});
-        return 0;
+        return false;
     }
-    int64_t undo = stream->named.undo ? lapse_undo(self, stream, now) : INT64_MAX;
-    wait = expiry < wait ? expiry : wait;
-    return undo < wait ? undo : wait;
+    if (!undo_left(self, stream))
+        drop_undo(self, stream);
+    return true;
 }
 
 /* How far a tick at t was ahead of the clock when it arrived; 0 if it was not. */

@@ -45,9 +45,12 @@ void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_
  * comes back if the names do. False if memory runs out. */
 bool lifecycle_switch(lifecycle *self, hub_stream *stream);
 
-/* Raises `silent` and drops a lapsed undo. Returns how long nothing more can happen to the stream,
- * by the running clock, or 0 if it has expired: that is announced, and the caller removes it. */
-int64_t lifecycle_sweep(lifecycle *self, hub_stream *stream);
+/* How long a sweep has nothing to do to the stream, by the running clock. */
+int64_t lifecycle_wait(const lifecycle *self, const hub_stream *stream);
+
+/* Raises `silent` and drops a lapsed undo. False if the stream has expired: that is announced, and
+ * the caller removes it. */
+bool lifecycle_sweep(lifecycle *self, hub_stream *stream);
 
 /* A tick that jumps ahead of the clock would make all after it late. So the state before it is
  * kept, and if the ticks then return to where they were, the stream does too. */

@@ -29,6 +29,7 @@ typedef struct hub_model {
     struct batch_shard *only_shard; /* of those, if there is one thread */
     int64_t changed;    /* the steady clock when it came or went, or its error changed */
     bool switching;     /* some streams may still run under an earlier version */
+    bool deferred;      /* the sweep has found such a one, and left it so */
     int64_t next_sweep; /* by the running clock */
     stream_walk sweep;  /* under way */
     UT_hash_handle hh;

@@ -18,6 +18,9 @@ struct hub {
     int64_t now, began, running; /* the wall, steady and running clocks at its first */
     size_t ticks_in_time;
     filterd_bytes frame; /* for hub_update */
+
+    bool (*due)(void *context, const char *stream); /* see hub_defer_sweeps */
+    void *due_context;
 };
 
 /* models.c */

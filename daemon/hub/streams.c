@@ -71,6 +71,21 @@ void hub_reset(hub *self, hub_stream *stream)
     lifecycle_reset(&self->life, stream);
 }
 
+hub_stream *hub_sweep_stream(hub *self, hub_stream *stream)
+{
+    stream = hub_switched(self, stream);
+    if (!stream || lifecycle_sweep(&self->life, stream))
+        return stream;
+    hub_remove(self, stream);
+    return NULL;
+}
+
+void hub_defer_sweeps(hub *self, bool (*due)(void *context, const char *stream), void *context)
+{
+    self->due = due;
+    self->due_context = context;
+}
+
 /* Ticks only put deadlines off, so a model is left alone until the earliest that it has now. */
 static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
 {
@@ -80,20 +95,26 @@ static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
         int64_t wait = STREAM_UNDO_TIME; /* as long as nothing else is due */
         wait = spec->silent && spec->silent < wait ? spec->silent : wait;
         model->next_sweep = now + (spec->expire && spec->expire < wait ? spec->expire : wait);
+        model->deferred = false;
         stream_walk_begin(&model->sweep, &model->streams);
     }
     size_t count = 0;
     for (named_stream *next; (next = stream_walk_next(&model->sweep));) {
-        hub_stream *stream = hub_switched(self, hub_stream_of(next));
-        int64_t wait = stream ? lifecycle_sweep(&self->life, stream) : INT64_MAX;
-        if (!wait)
-            hub_remove(self, stream);
-        else if (wait < model->next_sweep - now)
+        hub_stream *stream = hub_stream_of(next);
+        bool behind = model->switching && filterd_stream_model(next->state) != model->model;
+        int64_t wait = behind ? 0 : lifecycle_wait(&self->life, stream);
+        if (!wait && !self->due) {
+            stream = hub_sweep_stream(self, stream);
+            wait = stream ? lifecycle_wait(&self->life, stream) : INT64_MAX;
+        }
+        if (wait < model->next_sweep - now)
             model->next_sweep = now + wait;
-        if (++count % SWEEP_STRIDE == 0 && clock_steady() > deadline)
+        model->deferred |= behind && self->due;
+        if ((!wait && self->due && !self->due(self->due_context, next->name)) ||
+            (++count % SWEEP_STRIDE == 0 && clock_steady() > deadline))
             return false;
     }
-    model->switching = false;
+    model->switching = model->deferred;
     return true;
 }
 
@@ -102,7 +123,7 @@ bool hub_sweep_until(hub *self, int64_t deadline)
     hub_flush(self);
     hub_review_costs(self);
     hub_clock_advance(&self->life.clock, !self->failure);
-    for (hub_model *model = self->life.mirrors ? NULL : self->models; model; model = model->hh.next)
+    for (hub_model *model = self->models; model; model = model->hh.next)
         if (model->model && (model->sweep.list || self->life.clock.running >= model->next_sweep) &&
             !sweep_model(self, model, deadline))
             return false;
