@@ -1,12 +1,13 @@
 /* Where ticks go, and where streams are kept. Inputs, outputs and routes use only this interface.
  *
  * A daemon starts with the back end in local.c, which runs ticks in its own hub and keeps nothing.
- * Storage replaces `sync`, `cursor` and `replay`, and the cluster replaces everything.
+ * Storage replaces `sync`, `cursor`, `replay` and `read_span`, and the cluster replaces everything.
  *
  * Every `done` is called exactly once: at once, or later but before the loop ends. */
 #pragma once
 
 #include <msgpack.h>
+#include <stdatomic.h>
 
 #include "daemon/hub/pubsub.h"
 
@@ -26,6 +27,18 @@ typedef struct alarm_queue {
     size_t waiting;
     uint64_t dropped;
 } alarm_queue;
+
+/* A reading of the past, up to the present. The listener, whose `wants` is unused, hears all that
+ * bears on the span, and maybe more. It and `missing` are called on any thread, one at a time. */
+typedef struct {
+    const char *pattern;
+    int64_t from, to;         /* both included */
+    stream_listener listener; /* without `estimate`, only alarms are wanted */
+    /* What arrived between these times is lost. INT64_MIN and INT64_MAX stand for unknown. */
+    void (*missing)(void *context, int64_t from, int64_t to, const char *cause);
+    atomic_bool cancelled; /* the caller may set it, so that `done` comes soon */
+    void (*done)(void *context, rpc_code code, const char *cause); /* on the loop */
+} backend_span;
 
 typedef struct backend backend;
 
@@ -63,6 +76,9 @@ struct backend {
      * the cursor, until it can join the live ones. NULL where no history is kept. */
     rpc_code (*replay)(backend *self, pubsub_subscription *subscription, uint64_t cursor,
                        filterd_error *error);
+
+    /* Borrows the span until its `done`. NULL where no history is kept. */
+    void (*read_span)(backend *self, backend_span *span);
 
     /* Runs one of query_run's methods where the streams are, after all that was submitted. */
     void (*ask)(backend *self, const char *method, msgpack_object_array params,

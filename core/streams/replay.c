@@ -34,7 +34,7 @@ struct stream_replay {
     /* The block in hand. */
     uint64_t position;
     int64_t time;
-    bool quiet;
+    bool quiet, has_alarms;
     filterd_bytes numbered; /* entry *, by number; NULL for one that is passed over or gone */
 
     size_t pending; /* ticks of one version that wait for its engine */
@@ -169,6 +169,56 @@ bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filte
     return named_stream_load(&item->named, saved->contents, 0, find_kept, self, error);
 }
 
+static bool is_told_changes(const stream_replay *self)
+{
+    return self->listener.change && !self->quiet;
+}
+
+static void tell(const stream_replay *self, const entry *item, stream_record record)
+{
+    if (record.kind != STREAM_ALARM)
+        record.seq = filterd_stream_seq(item->named.state);
+    if (is_told_changes(self))
+        self->listener.change(self->listener.context, item->named.name, &record);
+}
+
+static const char *alarm_name(const filterd_model_info *info, size_t index)
+{
+    return info->spec->alarms.items[index].name.text;
+}
+
+/* info->alarms if it has none of that name. */
+static size_t find_alarm(const filterd_model_info *info, const char *name)
+{
+    size_t index = 0;
+    while (index < info->alarms && strcmp(alarm_name(info, index), name) != 0)
+        index++;
+    return index;
+}
+
+static uint64_t alarms_of(const entry *item)
+{
+    filterd_estimate last;
+    return filterd_stream_last(item->named.state, &last) ? last.alarms : 0;
+}
+
+/* Stands in for the records that an older block lacks. `turn` has the time and seq. */
+static void tell_turns(const stream_replay *self, const entry *item, uint64_t changed, uint64_t on,
+                       stream_record turn)
+{
+    turn.kind = STREAM_ALARM;
+    for (uint64_t left = self->has_alarms ? 0 : changed; left; left &= left - 1) {
+        turn.alarm = alarm_name(item->version->info, (size_t)__builtin_ctzll(left));
+        turn.on = on >> __builtin_ctzll(left) & 1;
+        tell(self, item, turn);
+    }
+}
+
+static stream_record turn_between_ticks(const entry *item, int64_t at)
+{
+    return (stream_record){.at = at, .seq = filterd_stream_seq(item->named.state)};
+}
+
 static bool run_pending(stream_replay *self, filterd_error *error)
 {
     size_t count = self->pending;
@@ -188,8 +238,27 @@ static bool run_pending(stream_replay *self, filterd_error *error)
         if (self->listener.estimate && !self->quiet)
             self->listener.estimate(self->listener.context, self->owners[i]->named.name,
                                     under->model, &estimates[i]);
+        if (estimates[i].alarms_changed)
+            tell_turns(
+                self, self->owners[i], estimates[i].alarms_changed, estimates[i].alarms,
+                (stream_record){.at = estimates[i].t, .by_tick = true, .seq = estimates[i].seq});
     }
     return true;
+}
+
+static bool switch_model(stream_replay *self, entry *item, version *under,
+                         const stream_record *record)
+{
+    uint64_t removed = 0;
+    for (size_t i = 0; i < item->version->info->alarms; i++)
+        if (find_alarm(under->info, alarm_name(item->version->info, i)) == under->info->alarms)
+            removed |= UINT64_C(1) << i;
+    tell_turns(self, item, alarms_of(item) & removed, 0, turn_between_ticks(item, record->at));
+    tell(self, item, *record);
+    item->version->streams--;
+    item->version = under;
+    under->streams++;
+    return named_stream_switch(&item->named, under->model, 0);
 }
 
 /* Begins the stream or switches its model, as needed. *out stays NULL if it is passed over. */
@@ -214,10 +283,7 @@ static bool meet_stream(stream_replay *self, const stream_record *record, entry 
     *out = item ? item : add_entry(self, record->name, under);
     if (!item)
         return *out || out_of_memory(error);
-    item->version->streams--;
-    item->version = under;
-    under->streams++;
-    return named_stream_switch(&item->named, under->model, 0) || out_of_memory(error);
+    return switch_model(self, item, under, record) || out_of_memory(error);
 }
 
 static bool number_stream(stream_replay *self, const stream_record *record, filterd_error *error)
@@ -253,8 +319,31 @@ static bool add_tick(stream_replay *self, entry *item, const stream_record *reco
     return true;
 }
 
-void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet)
+static bool revert(stream_replay *self, entry *item, const stream_record *record)
 {
+    uint64_t before = alarms_of(item);
+    if (!named_stream_revert(&item->named, engine_of(item->version), record->t))
+        return false;
+    uint64_t after = alarms_of(item);
+    tell_turns(self, item, before ^ after, after, turn_between_ticks(item, record->at));
+    return true;
+}
+
+/* `silent` is no part of the state: it shows in how long the stream has been quiet. */
+static void turn_alarm(entry *item, const stream_record *record)
+{
+    const filterd_model_info *info = item->version->info;
+    size_t index = find_alarm(info, record->alarm);
+    if (index < info->alarms)
+        filterd_stream_turn_alarm(item->named.state, index, record->on);
+    else if (record->on && item->named.heard > -info->spec->silent)
+        item->named.heard = -info->spec->silent;
+}
+
+void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet,
+                               bool has_alarms)
+{
+    self->has_alarms = has_alarms;
     self->position = position;
     self->time = time;
     self->quiet = quiet;
@@ -270,19 +359,25 @@ bool stream_replay_apply(stream_replay *self, const stream_record *record, filte
         return true;
     if (record->kind == STREAM_TICK)
         return add_tick(self, item, record, error);
+    /* The tick makes such a turn again, so it need not end the batch. */
+    bool repeats = record->kind == STREAM_ALARM && record->by_tick;
+    if (repeats && !is_told_changes(self))
+        return true;
     if (!run_pending(self, error))
         return false;
+    tell(self, item, *record);
     if (record->kind == STREAM_KEEP)
         return named_stream_keep(&item->named, 0) || out_of_memory(error);
     if (record->kind == STREAM_REVERT)
-        return named_stream_revert(&item->named, engine_of(item->version), record->t) ||
-               out_of_memory(error);
+        return revert(self, item, record) || out_of_memory(error);
     if (record->kind == STREAM_REMOVAL)
         remove_entry(self, item);
     else if (record->kind == STREAM_RESET)
         named_stream_reset(&item->named);
-    else
+    else if (record->kind == STREAM_DROP_UNDO)
         named_stream_drop_undo(&item->named);
+    else if (!repeats)
+        turn_alarm(item, record);
     return true;
 }
 

@@ -11,6 +11,7 @@ typedef enum {
     STREAM_KEEP, /* these three stand for the functions of stream.h */
     STREAM_REVERT,
     STREAM_DROP_UNDO,
+    STREAM_ALARM, /* went on or off */
 } stream_record_kind;
 
 /* One change to one stream. It borrows what it points to. */
@@ -23,14 +24,23 @@ typedef struct {
     const void *values;      /* `fields` doubles, unaligned */
     bool has_id;
     stream_id id;
+    /* When it happened, for all but a tick: by the daemon's clock, or the time of the tick that
+     * turned an alarm. */
+    int64_t at;
+    const char *alarm; /* STREAM_ALARM, with the next two */
+    bool on, by_tick;
+    uint64_t seq; /* stored for an alarm; a listener is given it for any change */
 } stream_record;
 
-/* Either function may be NULL. */
+/* Any function may be NULL. */
 typedef struct {
     bool (*wants)(void *context, const char *name); /* other streams are passed over */
     void (*estimate)(void *context, const char *name, const filterd_model *model,
                      const filterd_estimate *estimate);
     void *context;
+    /* All else that happens to a stream, in order with its estimates. STREAM_NAMED is a switch to
+     * another model. */
+    void (*change)(void *context, const char *name, const stream_record *record);
 } stream_listener;
 
 /* Its running clock stays at 0: a stream has been quiet for as long as a checkpoint says, or not at
@@ -53,8 +63,10 @@ typedef struct {
 bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filterd_error *error);
 
 /* Records come in blocks. `time` is when the block was written, and with `quiet` the listener hears
- * none of its estimates. It has heard all others once the block has ended. */
-void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet);
+ * nothing of it. It has heard all of any other once the block has ended. Unless the block
+ * `has_alarms` among its records, their turns are worked out from the estimates. */
+void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t time, bool quiet,
+                               bool has_alarms);
 bool stream_replay_apply(stream_replay *self, const stream_record *record, filterd_error *error);
 bool stream_replay_end_block(stream_replay *self, filterd_error *error);
 

@@ -21,14 +21,33 @@ static const filterd_stream *kept_state(const lifecycle *self, const hub_stream 
 void lifecycle_record(lifecycle *self, hub_stream *stream, stream_record_kind kind, int64_t t)
 {
     if (self->journal.change)
-        self->journal.change(self->journal.context, stream, kind, t);
+        self->journal.change(self->journal.context, stream,
+                             &(stream_record){.kind = kind,
+                                              .hash = named_stream_info(&stream->named)->hash,
+                                              .t = t,
+                                              .at = hub_clock_wall(&self->clock),
+                                              .seq = filterd_stream_seq(stream->named.state)});
+}
+
+/* The journal keeps every turn of an alarm, just as subscribers hear it. */
+static void publish(lifecycle *self, hub_stream *stream, pubsub_event event)
+{
+    if (event.kind == PUBSUB_ALARM && self->journal.change)
+        self->journal.change(self->journal.context, stream,
+                             &(stream_record){.kind = STREAM_ALARM,
+                                              .at = event.t,
+                                              .alarm = event.alarm,
+                                              .on = event.on,
+                                              .by_tick = event.estimate != NULL,
+                                              .seq = event.seq});
+    pubsub_announce(self->pubsub, stream, event);
 }
 
 static void announce(lifecycle *self, hub_stream *stream, pubsub_event event)
 {
     event.t = hub_clock_wall(&self->clock);
     event.seq = filterd_stream_seq(stream->named.state);
-    pubsub_announce(self->pubsub, stream, event);
+    publish(self, stream, event);
 }
 
 static void announce_alarm(lifecycle *self, hub_stream *stream, const char *alarm, bool on)
@@ -58,13 +77,13 @@ void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_
                           .alarm = "silent",
                           .estimate = estimate};
     if (stream->silent && has_reading)
-        pubsub_announce(self->pubsub, stream, event);
+        publish(self, stream, event);
     hub_set_alarms(stream, estimate->alarms, stream->silent && !has_reading);
     for (uint64_t left = estimate->alarms_changed; left; left &= left - 1) {
         size_t alarm = (size_t)__builtin_ctzll(left);
         event.alarm = alarm_name(stream->model->info, alarm);
         event.on = estimate->alarms >> alarm & 1;
-        pubsub_announce(self->pubsub, stream, event);
+        publish(self, stream, event);
     }
 }
 

@@ -14,8 +14,8 @@ typedef struct {
     /* An accepted tick, with its time resolved. id may be NULL. */
     void (*tick)(void *context, hub_stream *stream, int64_t t, const double *values,
                  const stream_id *id);
-    /* Any other change. Only STREAM_REVERT has a time. A removal is told before it happens. */
-    void (*change)(void *context, hub_stream *stream, stream_record_kind kind, int64_t t);
+    /* Any other change, as a replay's listener hears it. A removal is told before it happens. */
+    void (*change)(void *context, hub_stream *stream, const stream_record *record);
     /* A new version. Its streams switch later, each with STREAM_NAMED. */
     void (*model)(void *context, hub_model *model);
 } hub_journal;

@@ -88,7 +88,7 @@ static void on_tick(void *context, hub_stream *stream, int64_t t, const double *
     seal_if_full(self);
 }
 
-static void on_change(void *context, hub_stream *stream, stream_record_kind kind, int64_t t)
+static void on_change(void *context, hub_stream *stream, const stream_record *record)
 {
     recorder *self = context;
     /* The stream may not have switched to the version in force yet. */
@@ -96,7 +96,7 @@ static void on_change(void *context, hub_stream *stream, stream_record_kind kind
                                named_stream_info(&stream->named)};
     if (subject.model != stream->model->info)
         stored_models_extend(self->models, subject.model->hash, self->end);
-    journal_encode_change(&self->encoder, &subject, kind, t);
+    journal_encode_change(&self->encoder, &subject, record);
     seal_if_full(self);
 }
 

@@ -148,7 +148,7 @@ static void work(uv_work_t *request)
                                            .only =
                                                strpbrk(self->pattern, "*>") ? NULL : self->pattern,
                                            .from = self->from,
-                                           .listener = {wants, on_replayed, self},
+                                           .listener = {wants, on_replayed, self, NULL},
                                            .notice = on_notice};
         self->history = journal_history_open(&options, &self->error);
         self->made = 0;

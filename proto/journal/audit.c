@@ -161,7 +161,7 @@ static bool pass_damage(auditor *self, journal_reader *reader)
 static void read_records(auditor *self, journal_decoder *decoder, const journal_block *block)
 {
     const char *noted = NULL;
-    journal_decoder_begin(decoder, block->payload, block->size);
+    journal_decoder_begin(decoder, block);
     for (stream_record record; journal_decode(decoder, &record);) {
         self->audit->ticks += record.kind == STREAM_TICK;
         if (record.kind == STREAM_NAMED && record.hash != noted) {

@@ -51,7 +51,8 @@ bool journal_block_read_header(const uint8_t header[JOURNAL_HEADER_SIZE], uint64
                            .position = position,
                            .time = stored.time,
                            .size = stored.size,
-                           .checksum = stored.payload_checksum};
+                           .checksum = stored.payload_checksum,
+                           .format = stored.format};
     return true;
 }
 

@@ -10,7 +10,10 @@
 #include "core/base/bytes.h"
 #include "core/base/error.h"
 
-#define JOURNAL_FORMAT 2 /* format 1 lacks the records that undo, and reads the same */
+/* All read the same. Format 1 lacks the records that undo, and 2 those of alarms and of the clock.
+ */
+#define JOURNAL_FORMAT 3
+#define JOURNAL_FORMAT_WITH_ALARMS 3
 #define JOURNAL_HEADER_SIZE 32
 
 /* These numbers are stored. */
@@ -20,6 +23,7 @@ typedef enum {
     JOURNAL_BLOCK_MODEL,
     JOURNAL_BLOCK_CHECKPOINT,
     JOURNAL_BLOCK_SYNCED,
+    JOURNAL_BLOCK_INDEX,
 } journal_block_kind;
 
 typedef struct {
@@ -28,9 +32,10 @@ typedef struct {
     int64_t time;      /* of writing, in nanoseconds since 1970 */
     uint64_t size, checksum;
     const uint8_t *payload; /* borrowed */
+    uint8_t format;         /* as read */
 } journal_block;
 
-/* Fills in the header from all but the block's checksum. */
+/* Fills in the header from all but the block's checksum and format. */
 void journal_block_write_header(const journal_block *block, uint8_t header[JOURNAL_HEADER_SIZE]);
 
 /* Fills in all but the payload. */

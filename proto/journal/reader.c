@@ -169,8 +169,10 @@ bool journal_write_gap(const char *dir, uint64_t start, uint64_t end, filterd_er
     uint8_t header[JOURNAL_HEADER_SIZE];
     if (end < start + sizeof header)
         return filterd_fail(error, 0, "%s overlaps the segment after it", path.text);
-    journal_block gap = {JOURNAL_BLOCK_GAP,           start, journal_clock(),
-                         end - start - sizeof header, 0,     NULL};
+    journal_block gap = {.kind = JOURNAL_BLOCK_GAP,
+                         .position = start,
+                         .time = journal_clock(),
+                         .size = end - start - sizeof header};
     journal_block_write_header(&gap, header);
     int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0640);
     if (fd < 0)

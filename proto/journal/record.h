@@ -29,7 +29,7 @@ typedef struct {
     filterd_bytes bytes; /* room for a header, then the records; check `failed` */
     uint64_t block;      /* unique in the process */
     uint32_t streams;
-    uint64_t t, id;
+    uint64_t t, id, clock;
     char hash[FILTERD_HASH_SIZE];
 } journal_encoder;
 
@@ -45,28 +45,28 @@ static inline bool journal_encoder_is_empty(const journal_encoder *encoder)
 void journal_encode_tick(journal_encoder *encoder, const journal_subject *stream, int64_t t,
                          const double *values, const stream_id *id);
 
-/* Any record but a tick. STREAM_NAMED switches the stream to the subject's model. Only
- * STREAM_REVERT has a time. */
+/* Any record but a tick. STREAM_NAMED switches the stream to the subject's model. */
 void journal_encode_change(journal_encoder *encoder, const journal_subject *stream,
-                           stream_record_kind kind, int64_t t);
+                           const stream_record *change);
 
 /* Starts as {0}. */
 typedef struct {
     bytes_reader in;      /* `failed` once a record is malformed */
     filterd_bytes widths; /* each numbered stream's count of fields, u16 */
-    uint64_t t, id;
+    uint64_t t, id, clock;
+    int64_t at; /* for the next change: the block's time, until a record gives the clock */
     const char *hash;
     uint16_t fields;
 } journal_decoder;
 
-void journal_decoder_begin(journal_decoder *decoder, const void *payload, size_t size);
+void journal_decoder_begin(journal_decoder *decoder, const journal_block *block);
 void journal_decoder_free(journal_decoder *decoder);
 
 /* False at the end, and at a malformed record. */
 bool journal_decode(journal_decoder *decoder, stream_record *out);
 
 /* Decodes a block of records into the replay: all, or if `only` is not NULL, that stream's. With
- * `quiet` its listener hears no estimates. */
+ * `quiet` its listener hears nothing. */
 bool journal_decode_block(const journal_block *block, stream_replay *replay, const char *only,
                           bool quiet, filterd_error *error);
 

@@ -176,8 +176,8 @@ static filterd_read next_block(journal_ticks *self, filterd_error *error)
         notes_add(&self->log, 0,
                   "the ticks at positions %" PRIu64 " to %" PRIu64 " were lost to damage",
                   block.position, journal_block_end(&block));
-    journal_decoder_begin(&self->decoder, block.payload,
-                          wanted && block.kind == JOURNAL_BLOCK_RECORDS ? block.size : 0);
+    block.size = wanted && block.kind == JOURNAL_BLOCK_RECORDS ? block.size : 0;
+    journal_decoder_begin(&self->decoder, &block);
     self->numbered.size = 0;
     return FILTERD_READ_ROW;
 }
@@ -195,7 +195,7 @@ static filterd_read next_record(journal_ticks *self, stream_record *record, know
             result = self->decoder.in.failed ? FILTERD_READ_FAILED : next_block(self, error);
         } else if (record->kind == STREAM_NAMED) {
             result = number_stream(self, record, error) ? result : FILTERD_READ_FAILED;
-        } else {
+        } else if (record->kind != STREAM_ALARM) {
             *stream = ((known_stream **)self->numbered.data)[record->stream];
         }
     }

@@ -100,7 +100,7 @@ void webhook_store_turn(webhook_store *self)
     uv_queue_work(host->loop, &self->work, work, after_work);
 }
 
-/* The journal does not keep `silent`, which would be raised and posted again at each start. */
+/* A checkpoint does not keep `silent`, which would be raised and posted again at each start. */
 static void take_line(webhook_store *self, const char *line, size_t size)
 {
     if (strncmp(line, SILENT, strlen(SILENT)) != 0) {

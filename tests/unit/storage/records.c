@@ -14,8 +14,9 @@ static const filterd_model_info THREE = {.hash = "ffffffffffff", .fields = 3};
 static journal_decoder decoder_of(const journal_encoder *encoder)
 {
     journal_decoder decoder = {0};
-    journal_decoder_begin(&decoder, encoder->bytes.data + JOURNAL_HEADER_SIZE,
-                          encoder->bytes.size - JOURNAL_HEADER_SIZE);
+    journal_decoder_begin(&decoder,
+                          &(journal_block){.payload = encoder->bytes.data + JOURNAL_HEADER_SIZE,
+                                           .size = encoder->bytes.size - JOURNAL_HEADER_SIZE});
     return decoder;
 }
 
@@ -60,13 +61,18 @@ START_TEST(each_block_names_its_streams_anew)
     journal_encoder encoder = {0};
     journal_mark a = {0}, b = {0};
     journal_encoder_begin(&encoder);
-    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET, 0);
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE},
+                          &(stream_record){.kind = STREAM_RESET});
     journal_encoder_begin(&encoder);
     ck_assert(journal_encoder_is_empty(&encoder));
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &ONE}, STREAM_RESET, 0);
-    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE}, STREAM_RESET, 0);
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_NAMED, 0);
-    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE}, STREAM_REMOVAL, 0);
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &ONE},
+                          &(stream_record){.kind = STREAM_RESET});
+    journal_encode_change(&encoder, &(journal_subject){&a, "m.a", &ONE},
+                          &(stream_record){.kind = STREAM_RESET});
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE},
+                          &(stream_record){.kind = STREAM_NAMED});
+    journal_encode_change(&encoder, &(journal_subject){&b, "m.b", &THREE},
+                          &(stream_record){.kind = STREAM_REMOVAL});
 
     journal_decoder decoder = decoder_of(&encoder);
     ck_assert_str_eq(next_record(&decoder, STREAM_NAMED, 0).hash, ONE.hash);
@@ -96,7 +102,7 @@ END_TEST
 START_TEST(a_block_is_valid_in_one_place_only)
 {
     uint8_t header[JOURNAL_HEADER_SIZE];
-    journal_block block = {JOURNAL_BLOCK_RECORDS, 96, 5, 3, 0, (const uint8_t *)"abc"}, read;
+    journal_block block = {JOURNAL_BLOCK_RECORDS, 96, 5, 3, 0, (const uint8_t *)"abc", 0}, read;
     journal_block_write_header(&block, header);
     ck_assert(journal_block_read_header(header, 96, &read, NULL));
     ck_assert_uint_eq(journal_block_end(&read), 96 + JOURNAL_HEADER_SIZE + 3);

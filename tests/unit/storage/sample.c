@@ -50,7 +50,7 @@ static void switch_model(live *run, const filterd_model *model)
     for (size_t i = 0; i < STREAMS; i++) {
         ck_assert(named_stream_switch(run->streams[i], model, 0));
         journal_subject subject = subject_of(run, i);
-        journal_encode_change(&run->encoder, &subject, STREAM_NAMED, 0);
+        journal_encode_change(&run->encoder, &subject, &(stream_record){.kind = STREAM_NAMED});
     }
 }
 
@@ -109,7 +109,7 @@ sample sample_write(bool with_checkpoint)
         if (block == 5) {
             journal_subject subject = subject_of(&run, 1);
             filterd_stream_reset(run.streams[1]->state);
-            journal_encode_change(&run.encoder, &subject, STREAM_RESET, 0);
+            journal_encode_change(&run.encoder, &subject, &(stream_record){.kind = STREAM_RESET});
         }
         run_ticks(&run);
         self.ends[block] = write_block(fd, self.ends[block - 1], &run.encoder.bytes);
