@@ -70,6 +70,8 @@ def test_a_short_span_has_every_live_number_by_every_way_of_asking(tmp_path, fil
         assert state["sd"] == [math.sqrt(item["reference"]["cov"][0][0]) for item in live]
         assert series(answer, "reading", "y")["value"] == [item["y"][0] for item in live]
         assert series(answer, "output", "twice")["value"] == [item["out"]["twice"] for item in live]
+        assert series(answer, "output", "twice")["sd"] == pytest.approx(
+            [2 * sd for sd in state["sd"]])
         assert series(answer, "nis", "", "reference")["value"] == [
             item["reference"]["nis"] for item in live]
 

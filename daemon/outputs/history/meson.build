@@ -1,1 +1,2 @@
-daemon_sources += files('past_alarms.c', 'request.c', 'service.c', 'summary.c', 'thinning.c')
+daemon_sources += files('past_alarms.c', 'request.c', 'series.c', 'service.c',
+                        'summary.c', 'thinning.c')

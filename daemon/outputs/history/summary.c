@@ -1,15 +1,15 @@
 #include "daemon/outputs/history/summary.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "daemon/outputs/history/thinning.h"
+#include "daemon/outputs/history/series.h"
 #include "proto/rpc/pack.h"
 
-#define MOST_POINTS 500000 /* `points` times the series; it takes 48 bytes to gather one */
+#define MOST_POINTS 500000 /* `points` times the series; it takes 64 bytes to gather one */
 #define MOST_EVENTS 10000  /* of each of the two classes below */
+#define MOST_WAITING 256
 
 /* An outage is a pause of this many usual ones. The usual pause is the longest of about the last
  * thousand, so that feeds which send at random or in bursts have none. It at most doubles in a
@@ -17,19 +17,7 @@
 #define OUTAGE_PAUSES 5
 #define PAUSE_DECAY 0.999
 
-/* Series go by name, so one goes on through a reload that moves it, and ends if it is renamed. */
-typedef struct series {
-    const char *kind, *engine; /* static; the engine may be NULL */
-    char *name;
-    bool has_variance;
-    thinning kept;
-
-    /* Where the model in hand has it, if it does. */
-    bool present;
-    uint32_t engine_bit;
-    size_t value, variance;
-    struct series *next;
-} series;
+#define MARKED_FLAGS (FILTERD_FLAG_RESET | FILTERD_FLAG_SHIFT)
 
 /* Counted apart, so that a ragged feed's outages cannot crowd out its alarms. */
 enum {
@@ -38,40 +26,77 @@ enum {
     EVENT_CLASSES
 };
 
+/* Alarms go by name, since a reload may reorder or remove them. */
+typedef struct alarm_state {
+    char *name;
+    bool on;
+    struct alarm_state *next;
+} alarm_state;
+
+/* An event of the model. One that no tick made has the daemon's clock, which need not be the
+ * ticks', so it waits for the next tick to learn its place among them. */
+typedef struct {
+    const char *name;
+    int64_t t;
+    uint64_t seq;
+    const alarm_state *alarm; /* or NULL */
+    bool on;
+    char hash[FILTERD_HASH_SIZE]; /* or empty */
+} model_event;
+
 struct summary {
     summary_span span;
 
     /* As of the last estimate. */
     const filterd_model *model; /* retained */
-    uint64_t alarms;
+    uint64_t alarm_bits;
     int64_t newest;
     double usual_pause;
 
+    /* As of the last estimate or event. */
+    alarm_state *alarms;
+    char hash[FILTERD_HASH_SIZE];
+    bool was_reset;
+    bool stirred; /* an event has come since the last estimate */
+    size_t waiting_count;
+    model_event waiting[MOST_WAITING];
+
     bool placed; /* the series have their places in that model's values */
-    series *all;
-    size_t series_count;
-    uint64_t ticks;
+    series_set *series;
+    uint64_t ticks, seq;
     int64_t first, last;
+    bool opened;                         /* something in the span has come */
     filterd_bytes alarms_before, events; /* packed */
     size_t event_counts[EVENT_CLASSES], events_omitted;
 };
 
+static void clear(summary *self)
+{
+    self->ticks = self->events_omitted = self->events.size = 0;
+    self->event_counts[EVENTS_OF_MODEL] = self->event_counts[EVENTS_OF_FEED] = 0;
+    self->first = INT64_MAX;
+    self->last = INT64_MIN;
+    self->opened = false;
+}
+
 summary *summary_new(summary_span span)
 {
     summary *self = memory_new(1, sizeof *self);
-    *self = (summary){.span = span, .first = INT64_MAX, .last = INT64_MIN};
-    pack_array(&self->alarms_before, 0);
+    self->span = span;
+    self->newest = INT64_MIN;
+    self->series = series_new(span.points);
+    clear(self);
     return self;
 }
 
 void summary_free(summary *self)
 {
-    for (series *at = self->all, *next; at; at = next) {
+    for (alarm_state *at = self->alarms, *next; at; at = next) {
         next = at->next;
-        filterd_bytes_free(&at->kept.points);
         free(at->name);
         free(at);
     }
+    series_free(self->series);
     if (self->model)
         filterd_model_release(self->model);
     filterd_bytes_free(&self->alarms_before);
@@ -84,54 +109,30 @@ bool summary_has_begun(const summary *self)
     return self->model != NULL;
 }
 
-/* `engine` is FILTERD_ENGINES for a series of none, and `variance` 0 if it has none. */
-static void place(summary *self, const char *kind, filterd_engine_kind engine, const char *name,
-                  size_t value, size_t variance)
+bool summary_is_empty(const summary *self)
 {
-    uint32_t engine_bit = engine < FILTERD_ENGINES ? 1U << engine : 0;
-    series *found = self->all;
-    while (found && (found->engine_bit != engine_bit || strcmp(found->kind, kind) != 0 ||
-                     strcmp(found->name, name) != 0))
-        found = found->next;
-    if (!found) {
-        found = memory_new(1, sizeof *found);
-        *found = (series){.kind = kind,
-                          .engine = engine_bit ? filterd_engine_name(engine) : NULL,
-                          .name = memory_strdup(name),
-                          .has_variance = variance != 0,
-                          .kept.most = self->span.points,
-                          .engine_bit = engine_bit};
-        LL_APPEND(self->all, found);
-        self->series_count++;
-    }
-    found->present = true;
-    found->value = value;
-    found->variance = variance;
+    return !self->ticks && !self->events.size && !self->waiting_count;
 }
 
-static void place_series(summary *self, const filterd_model_info *info)
+static bool is_in_span(const summary *self, int64_t t)
 {
-    for (series *at = self->all; at; at = at->next)
-        at->present = false;
-    for (size_t i = 0; i < info->channels; i++)
-        place(self, "reading", FILTERD_ENGINES, info->channel_names[i], i, 0);
-    for (size_t i = 0; i < info->outputs; i++)
-        place(self, "output", FILTERD_ENGINES, info->spec->outputs.items[i].name.text,
-              info->layout.out + i, 0);
-    for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++) {
-        const filterd_engine_layout *parts = &info->layout.engine[kind];
-        /* The variational engine's states have no names, and mean nothing from one training to the
-         * next. Its denoised channels stand for them. */
-        for (size_t i = 0; kind != FILTERD_VARIATIONAL && i < parts->states; i++)
-            place(self, "state", kind, info->spec->state.items[i].text, parts->mean + i,
-                  parts->cov + i * (parts->states + 1));
-        for (size_t i = 0; parts->denoised_mean && i < info->channels; i++)
-            place(self, "denoised", kind, info->channel_names[i], parts->denoised_mean + i,
-                  parts->denoised_cov + i * (info->channels + 1));
-        if (parts->nis)
-            place(self, "nis", kind, "", parts->nis, 0);
-    }
-    self->placed = true;
+    return t >= self->span.from && t <= self->span.to;
+}
+
+/* Notes the alarms that are on, before the first thing that is not before the span changes them. */
+static void open_span(summary *self)
+{
+    if (self->opened)
+        return;
+    self->opened = true;
+    size_t count = 0;
+    for (const alarm_state *at = self->alarms; at; at = at->next)
+        count += at->on;
+    self->alarms_before.size = 0;
+    pack_array(&self->alarms_before, count);
+    for (const alarm_state *at = self->alarms; at; at = at->next)
+        if (at->on)
+            pack_text(&self->alarms_before, at->name);
 }
 
 /* Packs the keys that all events have, for `more` to follow. False if there is no room for it. */
@@ -150,164 +151,233 @@ static bool begin_event(summary *self, int class, const char *name, int64_t t, u
     return true;
 }
 
-static const char *alarm_name(const filterd_model_info *info, size_t index)
+/* `at` is its place among the ticks' times, or NULL while no tick has followed it. */
+static void note_event(summary *self, const model_event *event, const int64_t *at)
 {
-    return info->spec->alarms.items[index].name.text;
+    bool moved = !at || *at != event->t;
+    size_t more = (event->alarm ? 2U : 0U) + (*event->hash != '\0') + moved;
+    if (!(is_in_span(self, event->t) || is_in_span(self, at ? *at : self->newest)) ||
+        !begin_event(self, EVENTS_OF_MODEL, event->name, event->t, event->seq, more))
+        return;
+    if (event->alarm) {
+        pack_key_text(&self->events, "alarm", event->alarm->name);
+        pack_key_bool(&self->events, "on", event->on);
+    }
+    if (*event->hash)
+        pack_key_text(&self->events, "hash", event->hash);
+    if (moved)
+        pack_text(&self->events, "at");
+    if (moved && at)
+        pack_int(&self->events, *at);
+    else if (moved)
+        pack_nil(&self->events);
 }
 
-/* Which alarms are on, under one version of the model. */
-typedef struct {
-    const filterd_model_info *info;
-    uint64_t on;
-} alarm_set;
-
-static bool is_on(alarm_set set, const char *name)
+/* `next` is the time of the tick that follows them, or NULL. */
+static void note_waiting(summary *self, const int64_t *next)
 {
-    for (size_t i = 0; i < set.info->alarms; i++)
-        if (set.on >> i & 1 && !strcmp(alarm_name(set.info, i), name))
+    for (const model_event *event = self->waiting; event < self->waiting + self->waiting_count;
+         event++) {
+        int64_t at = event->t < self->newest ? self->newest : event->t;
+        at = next && at > *next ? *next : at;
+        note_event(self, event, next ? &at : NULL);
+    }
+    self->waiting_count = 0;
+}
+
+static void add_between_ticks(summary *self, model_event event)
+{
+    self->stirred = true;
+    if (self->waiting_count == MOST_WAITING)
+        note_waiting(self, NULL);
+    if (event.t == self->newest) /* as the end of `silent` has */
+        note_event(self, &event, &event.t);
+    else
+        self->waiting[self->waiting_count++] = event;
+}
+
+/* An alarm that is new is taken to have been as `usual` says. */
+static alarm_state *find_alarm(summary *self, const char *name, bool usual)
+{
+    alarm_state *found = self->alarms;
+    while (found && strcmp(found->name, name) != 0)
+        found = found->next;
+    if (!found) {
+        found = memory_new(1, sizeof *found);
+        *found = (alarm_state){.name = memory_strdup(name), .on = usual};
+        LL_APPEND(self->alarms, found);
+    }
+    return found;
+}
+
+void summary_add_event(summary *self, const pubsub_event *event)
+{
+    model_event added = {.t = event->t, .seq = event->seq, .on = event->on};
+    if (event->kind == PUBSUB_ALARM) {
+        alarm_state *alarm = find_alarm(self, event->alarm, !event->on);
+        if (alarm->on == event->on)
+            return;
+        if (is_in_span(self, event->t))
+            open_span(self);
+        alarm->on = event->on;
+        added.name = "alarm";
+        added.alarm = alarm;
+    } else if (event->kind == PUBSUB_RESET) {
+        self->was_reset = true;
+        added.name = "reset";
+    } else if (event->kind == PUBSUB_EXPIRED) {
+        for (alarm_state *at = self->alarms; at; at = at->next)
+            at->on = false;
+        added.name = "expired";
+    } else {
+        return;
+    }
+    add_between_ticks(self, added);
+}
+
+/* False if that version is in force already, or is the first. */
+static bool take_hash(summary *self, const char *hash, model_event *event)
+{
+    bool differs = *self->hash && strcmp(self->hash, hash) != 0;
+    memcpy(self->hash, hash, sizeof self->hash);
+    memcpy(event->hash, hash, sizeof event->hash);
+    return differs;
+}
+
+void summary_add_reload(summary *self, int64_t t, uint64_t seq, const char *hash)
+{
+    model_event event = {.name = "reload", .t = t, .seq = seq};
+    bool is_first = !*self->hash;
+    if (take_hash(self, hash, &event) || is_first)
+        add_between_ticks(self, event);
+}
+
+static bool is_on(const filterd_model_info *info, uint64_t bits, const char *name)
+{
+    for (; bits; bits &= bits - 1)
+        if (!strcmp(info->spec->alarms.items[__builtin_ctzll(bits)].name.text, name))
             return true;
     return false;
 }
 
-/* An event for each alarm that is on in `set` and not in `other`. They are compared by name, since
- * a reload may reorder or remove them. */
-static void note_alarms(summary *self, const filterd_estimate *estimate, alarm_set set,
-                        alarm_set other, bool on)
+/* Those that go off come first. No estimate tells of `silent`. */
+static void note_alarms(summary *self, const filterd_model_info *info,
+                        const filterd_estimate *estimate)
 {
-    for (size_t i = 0; i < set.info->alarms; i++) {
-        if (set.on >> i & 1 && !is_on(other, alarm_name(set.info, i)) &&
-            begin_event(self, EVENTS_OF_MODEL, "alarm", estimate->t, estimate->seq, 2)) {
-            pack_key_text(&self->events, "alarm", alarm_name(set.info, i));
-            pack_key_bool(&self->events, "on", on);
+    for (int on = 0; on < 2; on++)
+        for (alarm_state *at = self->alarms; at; at = at->next) {
+            if (at->on == on || !strcmp(at->name, "silent") ||
+                is_on(info, estimate->alarms, at->name) != on)
+                continue;
+            at->on = on;
+            note_event(self, &(model_event){"alarm", estimate->t, estimate->seq, at, on, ""},
+                       &estimate->t);
         }
-    }
 }
 
-static void note_alarms_before(summary *self, alarm_set set)
+static void use_model(summary *self, const filterd_model *model, const filterd_estimate *estimate)
 {
-    self->alarms_before.size = 0;
-    pack_array(&self->alarms_before, (size_t)__builtin_popcountll(set.on));
-    for (uint64_t left = set.on; left; left &= left - 1)
-        pack_text(&self->alarms_before, alarm_name(set.info, (size_t)__builtin_ctzll(left)));
+    const filterd_model_info *info = filterd_model_describe(model);
+    uint64_t before = self->model ? 0 : estimate->alarms ^ estimate->alarms_changed;
+    for (size_t i = 0; i < info->alarms; i++)
+        find_alarm(self, info->spec->alarms.items[i].name.text, before >> i & 1);
+    if (self->model)
+        filterd_model_release(self->model);
+    self->model = filterd_model_retain(model);
+    self->placed = false;
 }
 
-static void note_events(summary *self, const filterd_estimate *estimate, alarm_set before,
-                        alarm_set now)
+static void note_changes(summary *self, const filterd_model *model,
+                         const filterd_estimate *estimate)
 {
-    bool reloaded = before.info != now.info && strcmp(before.info->hash, now.info->hash) != 0;
-    if (reloaded && begin_event(self, EVENTS_OF_MODEL, "reload", estimate->t, estimate->seq, 1))
-        pack_key_text(&self->events, "hash", now.info->hash);
-    if (estimate->flags & FILTERD_FLAG_RESET)
-        begin_event(self, EVENTS_OF_MODEL, "reset", estimate->t, estimate->seq, 0);
-    if (estimate->flags & FILTERD_FLAG_SHIFT)
+    const filterd_model_info *info = filterd_model_describe(model);
+    note_waiting(self, &estimate->t);
+    if (model != self->model)
+        use_model(self, model, estimate);
+    if (estimate->t >= self->span.from)
+        open_span(self);
+    model_event reload = {.name = "reload", .t = estimate->t, .seq = estimate->seq};
+    if (take_hash(self, info->hash, &reload))
+        note_event(self, &reload, &estimate->t);
+    if (estimate->flags & FILTERD_FLAG_RESET && !self->was_reset)
+        note_event(self, &(model_event){.name = "reset", .t = estimate->t, .seq = estimate->seq},
+                   &estimate->t);
+    if (estimate->flags & FILTERD_FLAG_SHIFT && is_in_span(self, estimate->t))
         begin_event(self, EVENTS_OF_FEED, "shift", estimate->t, estimate->seq, 0);
-    if (reloaded || before.on != now.on) {
-        note_alarms(self, estimate, before, now, false);
-        note_alarms(self, estimate, now, before, true);
-    }
+    note_alarms(self, info, estimate);
+    self->alarm_bits = estimate->alarms;
+    self->was_reset = self->stirred = false;
 }
 
 /* An outage counts if any of it lies in the span. */
 static void note_pause(summary *self, const filterd_estimate *estimate)
 {
     int64_t since = self->newest, t = estimate->t;
-    self->newest = t;
     if (!self->model || t <= since)
         return;
     double pause = (double)((uint64_t)t - (uint64_t)since), usual = self->usual_pause;
-    self->usual_pause = usual ? fmax(usual * PAUSE_DECAY, fmin(pause, 2 * usual)) : pause;
+    double longer = usual && pause > 2 * usual ? 2 * usual : pause;
+    self->usual_pause = longer > usual * PAUSE_DECAY ? longer : usual * PAUSE_DECAY;
     if (usual && pause > OUTAGE_PAUSES * usual && t > self->span.from && since < self->span.to &&
         begin_event(self, EVENTS_OF_FEED, "outage", since, estimate->seq, 1))
         pack_key_int(&self->events, "until", t);
 }
 
-static rpc_code add_points(summary *self, const filterd_estimate *estimate, filterd_error *error)
+static rpc_code place_series(summary *self, filterd_error *error)
 {
-    if (!self->placed)
-        place_series(self, filterd_model_describe(self->model));
-    if (self->series_count * self->span.points > MOST_POINTS)
-        return rpc_fail(error, RPC_LIMIT,
-                        "an answer holds %d points, and this stream has %zu series: ask for at "
-                        "most %zu points",
-                        MOST_POINTS, self->series_count, MOST_POINTS / self->series_count);
-    for (series *at = self->all; at; at = at->next)
-        if (at->present && (estimate->engines & at->engine_bit) == at->engine_bit)
-            thinning_add(&at->kept, (thinning_point){estimate->t, estimate->values[at->value],
-                                                     estimate->values[at->variance]});
-    self->ticks++;
-    self->first = estimate->t < self->first ? estimate->t : self->first;
-    self->last = estimate->t > self->last ? estimate->t : self->last;
-    return RPC_OK;
+    size_t count = series_use_model(self->series, self->model);
+    self->placed = true;
+    if (count * self->span.points <= MOST_POINTS)
+        return RPC_OK;
+    return rpc_fail(error, RPC_LIMIT,
+                    "an answer holds %d points, and this stream has %zu series: ask for at most "
+                    "%zu points",
+                    MOST_POINTS, count, MOST_POINTS / count);
 }
 
 rpc_code summary_add(summary *self, const filterd_model *model, const filterd_estimate *estimate,
                      filterd_error *error)
 {
-    alarm_set now = {filterd_model_describe(model), estimate->alarms};
-    alarm_set before = self->model ? (alarm_set){filterd_model_describe(self->model), self->alarms}
-                                   : (alarm_set){now.info, now.on ^ estimate->alarms_changed};
-    bool early = estimate->t < self->span.from, inside = !early && estimate->t <= self->span.to;
-    if (!self->ticks && (early || inside))
-        note_alarms_before(self, early ? now : before);
     note_pause(self, estimate);
-    if (inside)
-        note_events(self, estimate, before, now);
-    self->alarms = now.on;
-    if (model != self->model) {
-        if (self->model)
-            filterd_model_release(self->model);
-        self->model = filterd_model_retain(model);
-        self->placed = false;
-    }
-    return inside ? add_points(self, estimate, error) : RPC_OK;
+    if (model != self->model || self->stirred || estimate->alarms != self->alarm_bits ||
+        estimate->flags & MARKED_FLAGS)
+        note_changes(self, model, estimate);
+    self->newest = estimate->t;
+    if (!is_in_span(self, estimate->t))
+        return RPC_OK;
+    open_span(self);
+    rpc_code code = self->placed ? RPC_OK : place_series(self, error);
+    if (code)
+        return code;
+    series_add(self->series, estimate);
+    self->ticks++;
+    self->seq = estimate->seq;
+    self->first = estimate->t < self->first ? estimate->t : self->first;
+    self->last = estimate->t > self->last ? estimate->t : self->last;
+    return RPC_OK;
 }
 
-static void pack_series(series *item, filterd_bytes *out)
-{
-    size_t count = thinning_settle(&item->kept);
-    const thinning_point *points = (const thinning_point *)item->kept.points.data;
-    out->failed |= item->kept.points.failed;
-    pack_map(out, 6 + item->has_variance);
-    pack_key_text(out, "kind", item->kind);
-    pack_key_text(out, "name", item->name);
-    pack_key_text(out, "engine", item->engine);
-    pack_key_int(out, "resolution", item->kept.cell);
-    pack_text(out, "t");
-    pack_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        pack_int(out, points[i].t);
-    pack_text(out, "value");
-    pack_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        pack_real(out, points[i].value);
-    if (!item->has_variance)
-        return;
-    pack_text(out, "sd");
-    pack_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        pack_real(out, sqrt(points[i].variance));
-}
-
-static void pack_end(const summary *self, const char *key, int64_t t, filterd_bytes *out)
+static void pack_if_ticks(const summary *self, const char *key, int64_t value, filterd_bytes *out)
 {
     pack_text(out, key);
     if (self->ticks)
-        pack_int(out, t);
+        pack_int(out, value);
     else
         pack_nil(out);
 }
 
 void summary_pack(summary *self, const char *stream, filterd_bytes *out)
 {
-    pack_map(out, 8);
+    note_waiting(self, NULL);
+    open_span(self);
+    pack_map(out, 9);
     pack_key_text(out, "stream", stream);
     pack_key_uint(out, "ticks", self->ticks);
-    pack_end(self, "from", self->first, out);
-    pack_end(self, "to", self->last, out);
+    pack_if_ticks(self, "from", self->first, out);
+    pack_if_ticks(self, "to", self->last, out);
+    pack_if_ticks(self, "seq", (int64_t)self->seq, out);
     pack_text(out, "series");
-    pack_array(out, self->series_count);
-    for (series *at = self->all; at; at = at->next)
-        pack_series(at, out);
+    series_pack(self->series, out);
     pack_text(out, "alarms");
     filterd_bytes_append(out, self->alarms_before.data, self->alarms_before.size);
     pack_text(out, "events");
@@ -315,4 +385,5 @@ void summary_pack(summary *self, const char *stream, filterd_bytes *out)
     filterd_bytes_append(out, self->events.data, self->events.size);
     pack_key_uint(out, "events_omitted", self->events_omitted);
     out->failed |= self->alarms_before.failed || self->events.failed;
+    clear(self);
 }

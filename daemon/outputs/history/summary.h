@@ -2,9 +2,7 @@
  * docs/history.md gives the result's keys. One thread uses a summary at a time. */
 #pragma once
 
-#include "core/base/bytes.h"
-#include "core/model/model.h"
-#include "proto/rpc/errors.h"
+#include "daemon/hub/pubsub.h"
 
 typedef struct {
     int64_t from, to; /* both included */
@@ -21,8 +19,16 @@ void summary_free(summary *self);
 rpc_code summary_add(summary *self, const filterd_model *model, const filterd_estimate *estimate,
                      filterd_error *error);
 
+/* These two take what happened between estimates, in its place among them. What the estimates have
+ * told already, or will, counts once. Of an event only kind, t, seq, alarm and on are read. */
+void summary_add_event(summary *self, const pubsub_event *event);
+void summary_add_reload(summary *self, int64_t t, uint64_t seq, const char *hash);
+
 /* Whether it has had any estimate, in the span or not. */
 bool summary_has_begun(const summary *self);
 
-/* Appends the result as a MessagePack map. */
+/* Whether it has neither a tick nor an event to pack. */
+bool summary_is_empty(const summary *self);
+
+/* Appends the result as a MessagePack map. The next result has only what is added after this. */
 void summary_pack(summary *self, const char *stream, filterd_bytes *out);

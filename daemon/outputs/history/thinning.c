@@ -11,18 +11,14 @@ static int by_time(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool same_cell(int64_t a, int64_t b, int64_t cell)
-{
-    return ((uint64_t)a ^ (uint64_t)b) < (uint64_t)cell;
-}
-
 /* Counts the sorted points that stay in cells of this width. With `move` they go to the front. */
 static size_t keep_extremes(thinning_point *points, size_t count, int64_t cell, bool move)
 {
     size_t kept = 0;
     for (size_t begin = 0, end; begin < count; begin = end) {
         size_t low = begin, high = begin;
-        for (end = begin; end < count && same_cell(points[begin].t, points[end].t, cell); end++) {
+        for (end = begin; end < count && thinning_same_cell(points[begin].t, points[end].t, cell);
+             end++) {
             if (isnan(points[low].value) && !isnan(points[end].value))
                 low = high = end;
             low = points[end].value < points[low].value ? end : low;
@@ -61,4 +57,17 @@ void thinning_add(thinning *self, thinning_point point)
     if (self->points.size >= 2 * self->most * sizeof point)
         thinning_settle(self);
     filterd_bytes_append(&self->points, &point, sizeof point);
+    if (!thinning_same_cell(point.t, self->latest, self->cell)) {
+        self->low = INFINITY;
+        self->high = -INFINITY;
+    }
+    self->latest = point.t;
+    self->low = point.value < self->low ? point.value : self->low;
+    self->high = point.value > self->high ? point.value : self->high;
+}
+
+void thinning_clear(thinning *self)
+{
+    self->cell = 0;
+    self->points.size = 0;
 }

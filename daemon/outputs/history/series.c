@@ -1,0 +1,248 @@
+#include "daemon/outputs/history/series.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "core/base/memory.h"
+#include "core/model/deviation.h"
+#include "daemon/outputs/history/thinning.h"
+#include "proto/rpc/pack.h"
+
+#define NO_ENGINE FILTERD_ENGINES
+
+typedef enum {
+    SERIES_READING,
+    SERIES_OUTPUT,
+    SERIES_STATE,
+    SERIES_DENOISED,
+    SERIES_NIS,
+    SERIES_W2
+} series_kind;
+
+static const char *const kind_names[] = {"reading", "output", "state", "denoised", "nis", "w2"};
+
+typedef struct series {
+    series_kind kind;
+    filterd_engine_kind engine;
+    char *name;
+    bool has_sd;
+    thinning kept;
+    bool owed; /* the last estimate's point was passed over */
+
+    /* Where the model in hand has it, if it does. */
+    bool present;
+    size_t value, variance;
+    struct series *next;
+} series;
+
+struct series_set {
+    size_t points, count;
+    series *all;
+    const filterd_model *model;
+    const filterd_model_info *info;
+    deviations *deviations;
+    filterd_estimate last; /* with values of its own */
+};
+
+series_set *series_new(size_t points)
+{
+    series_set *self = memory_new(1, sizeof *self);
+    self->points = points;
+    return self;
+}
+
+/* Takes it out of the list. */
+static void free_series(series_set *self, series **link)
+{
+    series *item = *link;
+    *link = item->next;
+    self->count--;
+    filterd_bytes_free(&item->kept.points);
+    free(item->name);
+    free(item);
+}
+
+static void leave_model(series_set *self)
+{
+    deviations_free(self->deviations);
+    free(self->last.values);
+    if (self->model)
+        filterd_model_release(self->model);
+}
+
+void series_free(series_set *self)
+{
+    while (self->all)
+        free_series(self, &self->all);
+    leave_model(self);
+    free(self);
+}
+
+/* The flag is the whole tick's. A reading that the gate dropped is one without an innovation. */
+static bool is_outlier(const series_set *self, const series *item, const filterd_estimate *estimate)
+{
+    size_t innovation = self->info->layout.engine[FILTERD_REFERENCE].innovation;
+    if (!(estimate->flags & FILTERD_FLAG_OUTLIER) || isnan(estimate->values[item->value]))
+        return false;
+    return item->kind == SERIES_NIS ||
+           (item->kind == SERIES_READING &&
+            (self->info->channels == 1 || isnan(estimate->values[innovation + item->value])));
+}
+
+static void keep(series_set *self, series *item, const filterd_estimate *estimate)
+{
+    thinning_point point = {estimate->t, estimate->values[item->value], NAN,
+                            is_outlier(self, item, estimate)};
+    if (item->has_sd && item->kind == SERIES_OUTPUT)
+        point.sd = deviations_of(self->deviations, estimate, item->value - self->info->layout.out);
+    else if (item->has_sd)
+        point.sd = sqrt(estimate->values[item->variance]);
+    thinning_add(&item->kept, point);
+    item->owed = false;
+}
+
+/* A series keeps its last point, and the last estimate's may turn out to be that. */
+static void keep_owed(series_set *self)
+{
+    for (series *at = self->all; at; at = at->next)
+        if (at->owed)
+            keep(self, at, &self->last);
+}
+
+/* `variance` is 0 if the values have none. */
+static series *place(series_set *self, series_kind kind, filterd_engine_kind engine,
+                     const char *name, size_t value, size_t variance)
+{
+    series *found = self->all;
+    while (found &&
+           (found->engine != engine || found->kind != kind || strcmp(found->name, name) != 0))
+        found = found->next;
+    if (!found) {
+        found = memory_new(1, sizeof *found);
+        *found = (series){.kind = kind,
+                          .engine = engine,
+                          .name = memory_strdup(name),
+                          .has_sd = variance != 0,
+                          .kept.most = self->points};
+        LL_APPEND(self->all, found);
+        self->count++;
+    }
+    found->present = true;
+    found->value = value;
+    found->variance = variance;
+    return found;
+}
+
+static void place_engine(series_set *self, filterd_engine_kind kind)
+{
+    const filterd_model_info *info = self->info;
+    const filterd_engine_layout *parts = &info->layout.engine[kind];
+    for (size_t i = 0; i < parts->states; i++) {
+        char learned[32]; /* the variational engine's states are its own, and have no names */
+        snprintf(learned, sizeof learned, "z%zu", i + 1);
+        place(self, SERIES_STATE, kind,
+              kind == FILTERD_VARIATIONAL ? learned : info->spec->state.items[i].text,
+              parts->mean + i, parts->cov + i * (parts->states + 1));
+    }
+    for (size_t i = 0; parts->denoised_mean && i < info->channels; i++)
+        place(self, SERIES_DENOISED, kind, info->channel_names[i], parts->denoised_mean + i,
+              parts->denoised_cov + i * (info->channels + 1));
+    if (parts->nis)
+        place(self, SERIES_NIS, kind, "", parts->nis, 0);
+    if (parts->w2)
+        place(self, SERIES_W2, kind, "", parts->w2, 0);
+}
+
+size_t series_use_model(series_set *self, const filterd_model *model)
+{
+    keep_owed(self);
+    filterd_model_retain(model);
+    leave_model(self);
+    const filterd_model_info *info = self->info = filterd_model_describe(model);
+    self->model = model;
+    self->deviations = deviations_new(model);
+    self->last.values = memory_new(info->layout.size, sizeof(double));
+    for (series *at = self->all; at; at = at->next)
+        at->present = false;
+    for (size_t i = 0; i < info->channels; i++)
+        place(self, SERIES_READING, NO_ENGINE, info->channel_names[i], i, 0);
+    for (size_t i = 0; i < info->outputs; i++)
+        place(self, SERIES_OUTPUT, NO_ENGINE, info->spec->outputs.items[i].name.text,
+              info->layout.out + i, 0)
+            ->has_sd |= deviations_apply(model, i);
+    for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
+        place_engine(self, kind);
+    return self->count;
+}
+
+void series_add(series_set *self, const filterd_estimate *estimate)
+{
+    if (estimate->t < self->last.t || estimate->engines != self->last.engines)
+        keep_owed(self);
+    const uint32_t ran = estimate->engines | 1U << NO_ENGINE;
+    for (series *at = self->all; at; at = at->next) {
+        if (!at->present || !(ran >> at->engine & 1))
+            continue;
+        if (thinning_would_drop(&at->kept, estimate->t, estimate->values[at->value]))
+            at->owed = true;
+        else
+            keep(self, at, estimate);
+    }
+    self->last.t = estimate->t;
+    self->last.flags = estimate->flags;
+    self->last.engines = estimate->engines;
+    memcpy(self->last.values, estimate->values, self->info->layout.size * sizeof(double));
+}
+
+static void pack_series(series *item, filterd_bytes *out)
+{
+    size_t count = thinning_settle(&item->kept), outliers = 0;
+    const thinning_point *points = (const thinning_point *)item->kept.points.data;
+    for (size_t i = 0; i < count; i++)
+        outliers += points[i].outlier;
+    out->failed |= item->kept.points.failed;
+    pack_map(out, 6U + item->has_sd + (outliers > 0));
+    pack_key_text(out, "kind", kind_names[item->kind]);
+    pack_key_text(out, "name", item->name);
+    pack_key_text(out, "engine",
+                  item->engine == NO_ENGINE ? NULL : filterd_engine_name(item->engine));
+    pack_key_int(out, "resolution", item->kept.cell);
+    pack_text(out, "t");
+    pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        pack_int(out, points[i].t);
+    pack_text(out, "value");
+    pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        pack_real(out, points[i].value);
+    if (item->has_sd) {
+        pack_text(out, "sd");
+        pack_array(out, count);
+        for (size_t i = 0; i < count; i++)
+            pack_real(out, points[i].sd);
+    }
+    if (outliers) {
+        pack_text(out, "outliers");
+        pack_array(out, outliers);
+        for (size_t i = 0; i < count; i++)
+            if (points[i].outlier)
+                pack_uint(out, i);
+    }
+}
+
+void series_pack(series_set *self, filterd_bytes *out)
+{
+    keep_owed(self);
+    pack_array(out, self->count);
+    for (series **link = &self->all; *link;) {
+        series *item = *link;
+        pack_series(item, out);
+        thinning_clear(&item->kept);
+        if (item->present)
+            link = &item->next;
+        else
+            free_series(self, link);
+    }
+}
