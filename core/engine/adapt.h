@@ -1,23 +1,7 @@
-/* `adapt`: each stream learns parameters by recursive maximum likelihood while it is served.
- *
- * A stream keeps the slope of its law in each parameter. A shadow starts from the law moved along
- * that slope, and takes the tick with the parameter nudged. Its loglik less the stream's gives the
- * gradient for a step of scoring (scoring.h), and its law the next slope. */
+/* What a stream has learned with `adapt`, outside its ticks. adapter.h does the learning. */
 #pragma once
 
 #include "core/engine/state.h"
-
-typedef struct adapter adapter;
-
-/* Lowers *capacity, of the engine's blocks, to what the shadows have room for. */
-adapter *adapter_new(const filterd_model *model, size_t *capacity, arena *pool);
-void adapter_free(adapter *self);
-
-/* The three stages of a block: before the reference's update, after it, and after its commit. Only
- * the last writes to streams. */
-void adapter_begin(adapter *self, const filter_block *block);
-void adapter_probe(adapter *self, const filter_block *block);
-void adapter_learn(adapter *self, const filter_block *block);
 
 /* Whether the stream's parameters differ from the last that are known to work. */
 bool adapt_has_moved(const filterd_stream *stream);

@@ -28,11 +28,11 @@ void block_run(filterd_engine *engine)
     filter_block *block = &engine->block;
     const seat_set unseated = block->refused;
     if (engine->learns)
-        adapter_begin(engine->adapter, block);
+        engine_adapter(engine)->begin(engine_adapter(engine), block);
     if (engine->work[FILTERD_REFERENCE])
         engine_methods(engine, FILTERD_REFERENCE)->update(engine->work[FILTERD_REFERENCE], block);
     if (engine->learns)
-        adapter_probe(engine->adapter, block);
+        engine_adapter(engine)->probe(engine_adapter(engine), block);
     commit_block(engine);
 
     const filterd_tick *ticks = engine->given;

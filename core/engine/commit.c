@@ -178,7 +178,7 @@ void commit_block(filterd_engine *engine)
         if (kind == FILTERD_REFERENCE && engine->earlier_means)
             features_follow_states(engine);
         if (kind == FILTERD_REFERENCE && engine->learns)
-            adapter_learn(engine->adapter, block);
+            engine_adapter(engine)->learn(engine_adapter(engine), block);
     }
 
     bool taps = engine->tap && engine->mode == RUN_LIVE, derives = info->outputs || info->alarms;

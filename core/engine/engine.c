@@ -5,6 +5,18 @@
 #include "core/engine/work.h"
 #include "core/linalg/gaussian.h"
 
+static void add_adapters(filterd_engine *engine)
+{
+    const filterd_model *model = engine->model;
+    const adapter_maker wide = *CPU_SELECT(adapter_new, cpu_best());
+    size_t room = ADAPTER_MOST_SHADOWS / (model->info.adapted + 1);
+    engine->capacity = room < engine->capacity ? room : engine->capacity;
+    engine->shadows = shadows_new(model, engine->pool);
+    engine->adapters[0] = adapter_new_single(model, 1, engine->shadows, engine->pool);
+    engine->adapters[1] = wide(model, engine->capacity, engine->shadows, engine->pool);
+    engine->learns = true;
+}
+
 filterd_engine *filterd_engine_new(const filterd_model *model)
 {
     const filterd_model_info *info = &model->info;
@@ -39,8 +51,7 @@ filterd_engine *filterd_engine_new(const filterd_model *model)
     if (model->reads_innovations)
         engine->block.z = arena_alloc(pool, FILTER_BLOCK * info->channels, sizeof(double));
     if (info->adapted && !model->particles) /* their scores are too noisy to difference */
-        engine->adapter = adapter_new(model, &engine->capacity, pool);
-    engine->learns = engine->adapter != NULL;
+        add_adapters(engine);
 
     size_t results = FILTERD_MAX_BATCH + 2;
     engine->results = arena_alloc(pool, results, sizeof *engine->results);
@@ -57,14 +68,15 @@ void filterd_engine_free(filterd_engine *engine)
     for (size_t kind = 0; kind < FILTERD_ENGINES; kind++)
         if (engine->work[kind])
             engine_methods(engine, kind)->work_free(engine->work[kind]);
-    adapter_free(engine->adapter);
+    if (engine->shadows)
+        shadows_free(engine->shadows);
     filterd_model_release(engine->model);
     arena_free(engine->pool);
 }
 
 void engine_hold_params(filterd_engine *engine, bool hold)
 {
-    engine->learns = engine->adapter && !hold;
+    engine->learns = engine->shadows && !hold;
 }
 
 void engine_set_tap(filterd_engine *engine, engine_tap *tap, void *context)

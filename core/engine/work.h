@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/engine/adapt.h"
+#include "core/engine/adapter.h"
 #include "core/engine/history.h"
 #include "core/engine/tap.h"
 
@@ -40,8 +41,9 @@ struct filterd_engine {
     void *work[FILTERD_ENGINES]; /* of each filter that the model has */
     bool defers;                 /* some filter completes its estimates only at a flush */
     size_t unflushed;
-    adapter *adapter; /* or NULL */
-    bool learns;      /* it has one, and does not hold the parameters */
+    shadow_runner *shadows; /* NULL unless the model adapts */
+    adapter *adapters[2];   /* for a block of one, and of more */
+    bool learns;            /* it has them, and does not hold the parameters */
 
     double *variables; /* that formulas read, for one tick */
     double feature_work[3 * FILTER_BLOCK];
@@ -62,6 +64,11 @@ struct filterd_engine {
 static inline const filter_methods *engine_methods(const filterd_engine *engine, size_t kind)
 {
     return engine->model->filters[kind]->methods;
+}
+
+static inline adapter *engine_adapter(const filterd_engine *engine)
+{
+    return engine->adapters[engine->block.count > 1];
 }
 
 /* --- admit.c --- */

@@ -54,10 +54,7 @@ typedef struct {
 
 /* So many readings beyond the gate are no outliers. They say that the parameters are wrong, and
  * must get through to correct them. */
-static inline bool habits_lift_gate(const channel_habits *habits)
-{
-    return habits->wild > 0.3;
-}
+#define HABITS_MOST_WILD 0.3
 
 /* Coefficients that are evaluated together, each distinct formula once. */
 typedef struct {

@@ -48,7 +48,7 @@ gate_verdict filter_gate(filter_block *block, size_t k, size_t channel, double z
     if (block->ungated || !(z2 > sigmas * sigmas))
         return GATE_PASS;
     const channel_habits *habits = (const channel_habits *)(block->data[k] + model->stream.habits);
-    if (model->info.adapted && habits_lift_gate(habits + channel))
+    if (model->info.adapted && habits[channel].wild > HABITS_MOST_WILD)
         return GATE_PASS;
     if (before >= model->info.spec->gate.recover) {
         block->out[k].flags |= FILTERD_FLAG_SHIFT;

@@ -38,6 +38,7 @@ typedef struct filter_block {
     seat_set refused;  /* these seats are not committed */
     seat_set restarts; /* of those, the ones to run again from the prior */
     seat_set deferred; /* and the ones to run again as `careful` */
+    seat_set no_nis;   /* nobody reads these seats' nis, so the reference may give any finite one */
     bool complete;     /* each channel is a field, and every reading is there and counts */
     bool ungated;      /* the model's gate does not apply */
     bool quiet;        /* a replay wants only the states, so learned filters may skip estimates */

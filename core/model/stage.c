@@ -1,6 +1,7 @@
 #include "core/model/stage.h"
 
 #include <math.h>
+#include <string.h>
 
 stage_work stage_work_new(const filterd_model *model, arena *pool)
 {
@@ -38,7 +39,10 @@ void stage_run(stage_work *work, filter_block *block, model_stage_kind kind, boo
     for (size_t i = 0; i < stage->entry_count; i++) {
         const double *values = work->stack + stage->entries[i].formula * FILTER_BLOCK;
         double *entry = to.coefficients + stage->entries[i].coefficient * to.spacing;
-        for (size_t k = 0; k < block->count; k++)
+        size_t k = 0;
+        for (; to.spacing >= 4 && k + 4 <= block->count; k += 4)
+            memcpy(entry + to.place[k], values + k, 4 * sizeof *values);
+        for (; k < block->count; k++)
             entry[to.place[k]] = values[k];
     }
 }

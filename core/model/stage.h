@@ -9,7 +9,8 @@ typedef struct {
     double *stack;   /* one for each of a stage's formulas, and those that they use meanwhile */
 } stage_work;
 
-/* Seat k's coefficient i goes to coefficients[place[k] + i * spacing]. */
+/* Seat k's coefficient i goes to coefficients[place[k] + i * spacing]. The spacing is a power of
+ * two, and the seats lie side by side in groups of that many. */
 typedef struct {
     double *coefficients;
     size_t spacing;

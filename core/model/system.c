@@ -176,6 +176,7 @@ static void plan_series(reference_system *sys, size_t driver, double *terms, siz
             sys->chunks[sys->chunk_count++].terms =
                 arena_alloc(pool, sys->terms, sizeof *sys->chunks->terms);
         system_chunk *chunk = &sys->chunks[sys->chunk_count - 1];
+        chunk->count = place + 1;
         chunk->entry[place] = entry;
         chunk->driver[place] = driver;
         for (; k < sys->terms; k++)

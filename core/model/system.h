@@ -26,6 +26,7 @@ typedef struct {
 
 /* Series in x = rate dt, whose sums are added to entries of (Phi - I, d, Q). */
 typedef struct {
+    size_t count; /* of the entries in use */
     size_t entry[SYSTEM_CHUNK];
     size_t driver[SYSTEM_CHUNK];   /* 1 + the one that multiplies it, or 0 for none */
     double (*terms)[SYSTEM_CHUNK]; /* of x, x^2, ... */

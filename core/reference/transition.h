@@ -88,7 +88,8 @@ static __attribute__((noinline, unused)) void transition_planned(const reference
             for (size_t i = 0; i < SYSTEM_CHUNK; i++)
                 sums[i] = sums[i] * x + chunk->terms[k][i];
         for (size_t i = 0; i < SYSTEM_CHUNK; i++)
-            step[chunk->entry[i]] += weights[chunk->driver[i]] * sums[i];
+            if (i < chunk->count)
+                step[chunk->entry[i]] += weights[chunk->driver[i]] * sums[i];
     }
 }
 
