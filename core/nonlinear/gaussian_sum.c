@@ -95,12 +95,13 @@ static void bound_faint_directions(gaussian_sum *gs, size_t channel, double y)
     gs->kernel->widen(gs->work, added);
 }
 
-static void take_reading(gaussian_sum *gs, const double *y, size_t j, bool first,
+static void take_reading(gaussian_sum *gs, const gaussian_sum_tick *tick, size_t j, bool first,
                          gaussian_sum_score *score)
 {
+    const double *y = tick->y;
     if (gs->law.rank)
         bound_faint_directions(gs, j, y[j]);
-    reading_score read = gs->kernel->read(gs->work, y, j, READ_UPDATE);
+    reading_score read = gs->kernel->read(gs->work, y, j, tick->no_nis ? READ_LOGLIK : READ_UPDATE);
     if (first) {
         score->innovation[j] = read.innovation;
         if (score->surprise)
@@ -142,7 +143,7 @@ bool gaussian_sum_step(gaussian_sum *gs, const gaussian_sum_tick *tick, gaussian
     *score = (gaussian_sum_score){.innovation = score->innovation, .surprise = score->surprise};
     for (size_t j = 0; j < m && !gs->fault.cause; j++)
         if (!isnan(y[j]))
-            take_reading(gs, y, j, j == first, score);
+            take_reading(gs, tick, j, j == first, score);
     if (!score->count)
         score->nis = score->loglik = NAN;
     return !gs->fault.cause && merge(gs);

@@ -13,6 +13,7 @@ typedef struct {
     bool starts; /* the law is the prior, and does not move */
     double dt;
     const double *y; /* per channel, or NaN */
+    bool no_nis;     /* it is not wanted */
     uint64_t shifts; /* bit j: widen the law until it expects channel j's reading */
 } gaussian_sum_tick;
 

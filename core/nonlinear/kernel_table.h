@@ -16,7 +16,8 @@ typedef struct {
 typedef enum {
     READ_INNOVATION, /* gives only that, and changes nothing */
     READ_SURPRISE,   /* nis too */
-    READ_UPDATE      /* conditions the law, given the later channels' noises where R is full */
+    READ_UPDATE,     /* conditions the law, given the later channels' noises where R is full */
+    READ_LOGLIK      /* the same, but nis is only that of the mixture's nearest normal law */
 } read_mode;
 
 typedef enum {

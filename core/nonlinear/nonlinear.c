@@ -262,6 +262,7 @@ static void update(void *scratch, filter_block *block)
             continue;
         const seat *at = &work->seats[k];
         gaussian_sum_tick tick = begin_tick(work, block, k);
+        tick.no_nis = block->no_nis >> k & 1;
         gaussian_sum_score score = {.innovation = at->result + n + n * n, .nis = NAN};
         for (size_t j = 0; j < m; j++) {
             score.innovation[j] = NAN;

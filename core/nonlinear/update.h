@@ -6,6 +6,9 @@
 /* A law with less weight is dropped, so that products of weights never underflow. */
 #define UPDATE_LEAST_WEIGHT 1e-120
 
+/* Likewise a normal of the tails, by the logarithm of its density beside the nearest one's. */
+#define UPDATE_LEAST_FALL (-300)
+
 /* A reading is sharp if its prediction's variance is so many times its noise's. */
 #define UPDATE_SHARP 1e12
 
@@ -66,7 +69,7 @@ LANE_INLINE reading update_reading(gaussian_sum_work *w, size_t n, const lane *g
         r.normal += eq->rounding[j];
         r.heavy -= eq->rounding[j];
     }
-    if (eq->correlated && mode == READ_UPDATE)
+    if (eq->correlated && mode >= READ_UPDATE)
         update_decorrelate(w, n, mean, y, j, &r);
     if (lane_any(r.heavy < 0))
         *w->fault = (gaussian_sum_fault){
@@ -126,7 +129,7 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
     lane_mask usable = (explained + r->normal + r->heavy >= DBL_MIN) & (r->valued > 0);
     lane heavy = lane_select(usable, r->heavy, lane_of(1)), v = lane_where(usable, r->v);
     lane density = {0}, beyond = {0}, first = {0}, noise = {0}, nearest = {0};
-    lane parts[TAILS_COUNT], inverses[TAILS_COUNT], owns[TAILS_COUNT];
+    lane parts[TAILS_COUNT], inverses[TAILS_COUNT], roots[TAILS_COUNT], owns[TAILS_COUNT];
     lane widest = t->scale[t->count - 1] * heavy, cost = {0};
     bool stretched = t->count > 1 && lane_any(v * v > (t->freedom + 1) * widest);
     if (stretched) {
@@ -135,25 +138,33 @@ LANE_INLINE void update_group(gaussian_sum_work *w, size_t n, lane *group, const
         lane next = v * v / (explained + r->normal + t->scale[t->count - 2] * heavy);
         nearest = lane_select(next < last, next, last);
     }
-    for (size_t k = t->count; k-- > 0;) {
-        bool last = k + 1 == t->count;
-        lane own = owns[k] = r->normal + (last ? widest : t->scale[k] * heavy);
-        lane inverse = 1 / (explained + own);
-        lane root = lane_sqrt(inverse), z = lane_abs(v) * root, part = lane_of(t->weight[k]);
-        if (last && !stretched) {
-            nearest = z * z;
-        } else {
-            lane fall = (nearest - (last ? cost + z * z : z * z)) / 2;
-            part *= lane_where(fall > -300, lane_exp(lane_larger(fall, lane_of(-300))));
-        }
-        if (tail)
-            beyond += part * scaled_tail(z);
-        part *= root;
-        density += part;
-        first += part * inverse;
-        parts[k] = part;
-        inverses[k] = inverse;
-        noise += part * inverse * own;
+    /* Each normal's part is a long chain of steps. In short passes over them all, those overlap. */
+    const size_t last = t->count - 1;
+    for (size_t k = 0; k <= last; k++) {
+        owns[k] = r->normal + (k == last ? widest : t->scale[k] * heavy);
+        inverses[k] = 1 / (explained + owns[k]);
+    }
+    nearest = stretched ? nearest : v * v * inverses[last];
+    for (size_t k = 0; k <= last; k++) {
+        roots[k] = lane_sqrt(inverses[k]);
+        parts[k] = lane_larger((nearest - v * v * inverses[k]) / 2, lane_of(UPDATE_LEAST_FALL));
+    }
+    if (stretched)
+        parts[last] =
+            lane_larger((nearest - cost - v * v * inverses[last]) / 2, lane_of(UPDATE_LEAST_FALL));
+    for (size_t k = 0; k < last + stretched; k++) {
+        lane scale, rest = lane_exp_parts(parts[k], &scale);
+        parts[k] = t->weight[k] * lane_where(parts[k] > UPDATE_LEAST_FALL, scale * rest + scale);
+    }
+    if (!stretched)
+        parts[last] = lane_of(t->weight[last]);
+    for (size_t k = 0; tail && k <= last; k++)
+        beyond += parts[k] * scaled_tail(lane_abs(v) * roots[k]);
+    for (size_t k = 0; k <= last; k++) {
+        parts[k] *= roots[k];
+        density += parts[k];
+        first += parts[k] * inverses[k];
+        noise += parts[k] * inverses[k] * owns[k];
     }
     *out = (evidence){r->v, nearest, lane_where(usable, density * r->valued),
                       lane_where(usable, beyond)};
@@ -219,9 +230,9 @@ static bool update_diffuse(gaussian_sum_work *w, size_t n, lane *group, const re
     return true;
 }
 
-/* Scores the reading under the whole mixture, and with `apply` moves the weights. nis is the
+/* Scores the reading under the whole mixture, and in an update moves the weights. nis is the
  * chi-square value of the nearer tail's probability, so it has that law whatever the mixture. */
-LANE_INLINE void update_weights(gaussian_sum_work *w, size_t n, mixture *mix, bool apply,
+LANE_INLINE void update_weights(gaussian_sum_work *w, size_t n, mixture *mix, read_mode mode,
                                 reading_score *score)
 {
     size_t groups = groups_for(mix->count), size = group_size(n);
@@ -233,7 +244,7 @@ LANE_INLINE void update_weights(gaussian_sum_work *w, size_t n, mixture *mix, bo
             return;
         }
         score->loglik = log(of->density[0] / sqrt(2 * M_PI)) - nearest / 2;
-        score->nis = w->eq->read_tails.count == 1
+        score->nis = w->eq->read_tails.count == 1 || mode == READ_LOGLIK
                          ? nearest
                          : tails_chi_square(nearest - 2 * log(2 * of->tail[0]));
         return;
@@ -264,19 +275,23 @@ LANE_INLINE void update_weights(gaussian_sum_work *w, size_t n, mixture *mix, bo
         of[g].density *= scaled;
         total += of[g].density;
     }
-    double sum = lane_sum(total), high = lane_sum(above), low = lane_sum(below);
+    double sum = lane_sum(total);
+    for (size_t g = 0; mode >= READ_UPDATE && g < groups; g++) {
+        lane weight = of[g].density * (1 / sum);
+        mix->groups[g * size] = lane_where(weight > UPDATE_LEAST_WEIGHT, weight);
+    }
+    score->loglik = log(sum / sqrt(2 * M_PI)) - nearest / 2;
+    score->nis = nearest;
+    if (mode == READ_LOGLIK)
+        return;
+    double high = lane_sum(above), low = lane_sum(below);
     double beyond = lane_sum(tail_above - tail_below), surprise = nearest;
     if (high > 0 && low > 0) {
         beyond *= exp(-nearest / 2);
         beyond = low + beyond < high - beyond ? low + beyond : high - beyond;
         surprise = 0;
     }
-    score->loglik = log(sum / sqrt(2 * M_PI)) - nearest / 2;
     score->nis = tails_chi_square(surprise - 2 * log(2 * fabs(beyond)));
-    for (size_t g = 0; apply && g < groups; g++) {
-        lane weight = of[g].density * (1 / sum);
-        mix->groups[g * size] = lane_where(weight > UPDATE_LEAST_WEIGHT, weight);
-    }
 }
 
 LANE_INLINE void update_split(gaussian_sum_work *w, size_t n, const split_rule *rule, double share)
@@ -310,7 +325,7 @@ LANE_INLINE reading_score update(gaussian_sum_work *w, size_t n, const double *y
                                  read_mode mode)
 {
     const equation *e = w->eq->channels[j];
-    bool apply = mode == READ_UPDATE, may_split = e->split.count && mode != READ_INNOVATION;
+    bool apply = mode >= READ_UPDATE, may_split = e->split.count && mode != READ_INNOVATION;
     double share = may_split && e->noise_split ? e->share : 0;
     mixture *mix = &w->current;
     reading_score score = {READING_PREDICTED, NAN, NAN, NAN};
@@ -337,7 +352,8 @@ LANE_INLINE reading_score update(gaussian_sum_work *w, size_t n, const double *y
         if (w->law->rank && (g == 0 || seen) && update_diffuse(w, n, group, &r, apply, seen))
             score.kind = READING_DIFFUSE;
         else if (mode != READ_INNOVATION)
-            update_group(w, n, group, &r, apply, mix->count > 1 || w->eq->read_tails.count > 1,
+            update_group(w, n, group, &r, apply,
+                         mode != READ_LOGLIK && (mix->count > 1 || w->eq->read_tails.count > 1),
                          &w->evidence[g]);
         g++;
     }
@@ -350,7 +366,7 @@ LANE_INLINE reading_score update(gaussian_sum_work *w, size_t n, const double *y
     } else if (score.kind != READING_DIFFUSE) {
         score.innovation = lane_sum(innovation) / total;
         if (mode != READ_INNOVATION)
-            update_weights(w, n, mix, apply, &score);
+            update_weights(w, n, mix, mode, &score);
     }
     if (apply && mix != &w->current)
         update_merge(w, n, &e->split);
