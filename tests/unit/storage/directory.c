@@ -232,7 +232,7 @@ START_TEST(a_later_format_is_refused_and_left_alone)
     ck_assert(journal_write_at(fd, header, sizeof header, 0));
 
     outcome result = replay(&data, JOURNAL_LATEST);
-    ck_assert(result.status == JOURNAL_FAILED && strstr(result.error.message, "has format 3"));
+    ck_assert(result.status == JOURNAL_FAILED && strstr(result.error.message, "has format 4"));
     journal_audit repair = {.dir = data.dir, .mode = JOURNAL_AUDIT_REPAIR};
     ck_assert(!journal_audit_run(&repair, &result.error) && repair.problems == 0);
     close(fd);
