@@ -1,7 +1,9 @@
 #include "proto/cluster/wire.h"
 
+#define XXH_INLINE_ALL
 #include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "proto/journal/record.h"
 
@@ -84,4 +86,9 @@ void wire_require(const filterd_bytes *bytes)
         fputs("filterd: out of memory\n", stderr);
         abort();
     }
+}
+
+uint64_t wire_digest(const void *data, size_t size)
+{
+    return XXH3_64bits(data, size);
 }

@@ -2,9 +2,7 @@
  * a 32-bit size and that many bytes; a text is a blob that ends with a NUL. */
 #pragma once
 
-#define XXH_INLINE_ALL
 #include <limits.h>
-#include <xxhash.h>
 
 #include "core/base/bytes.h"
 #include "core/model/model.h"
@@ -56,10 +54,7 @@ static inline bytes_reader wire_reader(const filterd_bytes *bytes)
 }
 
 /* These three are part of the stored format: the same on every machine and in every release. */
-static inline uint64_t wire_digest(const void *data, size_t size)
-{
-    return XXH3_64bits(data, size);
-}
+uint64_t wire_digest(const void *data, size_t size);
 
 /* Given the digest of the stream's name. */
 static inline size_t wire_partition(uint64_t digest, size_t partitions)
