@@ -37,10 +37,17 @@ static int dispatch(int argc, char **argv)
     return CLI_WRONG_CALL;
 }
 
+/* Ends OpenBLAS's threads. A build that has none lacks it. */
+int blas_thread_shutdown_(void) __attribute__((weak));
+
 int main(int argc, char **argv)
 {
-    /* The matrices are too small to gain from threads, and one thread keeps results repeatable. */
+    /* The matrices are too small to gain from threads, and one thread keeps results repeatable.
+     * OpenBLAS has already started one for each core, and each would spin for a tenth of a second.
+     */
     openblas_set_num_threads(1);
+    if (blas_thread_shutdown_)
+        blas_thread_shutdown_();
 
     if (argc < 2) {
         print_commands(stderr);

@@ -35,9 +35,8 @@ static inline uint32_t admit_gap(const filterd_stream *stream, int64_t t, int64_
     return flags;
 }
 
-/* The channels of these values, into y. Returns the cause if one has no finite value. */
-static const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
-                                  const double *values, double *y)
+const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
+                           const double *values, double *y)
 {
     const filterd_model *model = engine->model;
     double *variables = engine->variables;

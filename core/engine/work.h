@@ -57,6 +57,8 @@ struct filterd_engine {
 
     double *w2_work;
     double *forecasts[FILTERD_ENGINES];
+    double *sweep_room; /* NULL until the first sweep */
+    size_t swept;       /* ticks, by the latest */
     size_t backlog_count;
     late_backlog backlogs[FILTERD_MAX_BATCH];
 };
@@ -94,6 +96,10 @@ bool admit_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estim
 /* Seats a tick that will not be committed, to forecast or draw it. The estimate needs room for the
  * channels. Returns the cause of a failure. */
 const char *admit_preview(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
+
+/* The channels of these values, into y. Returns the cause if one has no finite value. */
+const char *admit_channels(filterd_engine *engine, const filterd_stream *stream,
+                           const double *values, double *y);
 
 static inline void admit_refuse(filterd_estimate *out, filterd_status status, const char *cause)
 {

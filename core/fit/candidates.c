@@ -116,7 +116,10 @@ static double predict(const contest *c, const draft_field *field, const filterd_
                       prediction p)
 {
     likelihood data = prepare(c, field, series);
-    likelihood_visit(&data, NULL, score_tick, &p, NULL);
+    likelihood_runner *runner =
+        likelihood_runner_new(data.spec, p.residuals ? LIKELIHOOD_ESTIMATES : LIKELIHOOD_SCORES);
+    likelihood_visit(runner, &data, NULL, score_tick, &p, NULL);
+    likelihood_runner_free(runner);
     filterd_spec_release(data.spec);
     return p.scored == series->count - p.first ? p.loglik : -INFINITY;
 }

@@ -45,6 +45,7 @@ typedef struct {
     const fit_options *options;
     fit_result *out;
     arena *pool;
+    likelihood_runner *runner;
     rounding_bounds bounds;
 
     likelihood data; /* that is being searched */
@@ -96,7 +97,7 @@ static void objective(void *context, const double *points, size_t count, double 
         for (size_t i = 0; i < fit->out->size; i++)
             sets[s * width + fit->out->index[i]] = points[s * fit->out->size + i];
     }
-    likelihood_at(&fit->data, sets, count, sums);
+    likelihood_at(fit->runner, &fit->data, sets, count, sums);
     for (size_t s = 0; s < count; s++) {
         out[s] = sums[s].loglik;
         out[s] += options->log_prior ? options->log_prior(options->prior, sets + s * width) : 0;
@@ -137,7 +138,7 @@ static bool take_survey(const fit_state *fit, const likelihood *data, const doub
                         survey *out, filterd_error *error)
 {
     *out = (survey){.steps = fit->bounds.steps, .sharpest = -INFINITY};
-    return likelihood_visit(data, values, survey_tick, out, error);
+    return likelihood_visit(fit->runner, data, values, survey_tick, out, error);
 }
 
 static bool has_collapsed(const fit_state *fit, const survey *seen)
@@ -266,12 +267,12 @@ static bool start_from_sample(fit_state *fit, const likelihood *data)
     }
     double kept[FILTERD_MAX_PARAMS], *values = fit->out->values;
     likelihood_sum sum;
-    likelihood_at(&sample, values, 1, &sum);
+    likelihood_at(fit->runner, &sample, values, 1, &sum);
     if (sum.scored < SAMPLE_TICKS / 10)
         return false;
     memcpy(kept, values, fit->spec->param_count * sizeof *kept);
     search(fit, &sample, sum.scored, MAXIMISE_SCAN_ALL, SAMPLE_TOLERANCE);
-    likelihood_at(data, values, 1, &sum);
+    likelihood_at(fit->runner, data, values, 1, &sum);
     if (sum.scored >= fit->start.sum.scored && sum.loglik >= fit->start.sum.loglik)
         return true;
     memcpy(values, kept, fit->spec->param_count * sizeof *kept);
@@ -374,7 +375,9 @@ bool fit_model(const likelihood *data, const fit_options *options, fit_result *o
                filterd_error *error)
 {
     fit_state fit = {.spec = data->spec, .options = options, .out = out, .pool = arena_new()};
+    fit.runner = likelihood_runner_new(data->spec, LIKELIHOOD_SCORES);
     bool ok = fit_checked(&fit, data, error);
+    likelihood_runner_free(fit.runner);
     arena_free(fit.pool);
     return ok;
 }

@@ -1,5 +1,5 @@
-/* Each pair of a series and a set of values runs as one stream. The parameters in which the sets
- * differ become the streams' own, so that one compiled model serves them all. */
+/* Each pair of a series and a set of values runs as one stream. The fitted parameters become the
+ * streams' own, so that one compiled model serves them all. */
 #include "core/fit/likelihood.h"
 
 #include <math.h>
@@ -7,13 +7,24 @@
 #include <string.h>
 
 #include "core/base/arena.h"
-#include "core/engine/engine.h"
+#include "core/base/memory.h"
 
 /* Streams that take their ticks in turn, which fills one block of the engine. */
 #define ABREAST 32
 
 /* Larger systems have one SIMD lane, and run faster with their parameters compiled in. */
 #define MOST_STATES_ABREAST 16
+
+struct likelihood_runner {
+    const filterd_spec *spec;
+    likelihood_detail detail;
+    bool compiles_each; /* set of values, into a model of its own */
+
+    filterd_model *model; /* or NULL */
+    filterd_engine *engine;
+    size_t sweeps;  /* the most streams in a sweep, or 0 */
+    double *values; /* of the estimate that a visitor gets for a swept tick */
+};
 
 typedef struct {
     const likelihood *data;
@@ -23,6 +34,14 @@ typedef struct {
     likelihood_visitor *visit;
     void *context;
 } pass;
+
+/* Streams that run together. */
+typedef struct {
+    size_t count, longest;
+    const filterd_series *series[ABREAST];
+    filterd_stream *streams[ABREAST];
+    likelihood_sum sums[ABREAST];
+} stream_group;
 
 filterd_spec *likelihood_copy_spec(const filterd_spec *original)
 {
@@ -50,125 +69,184 @@ static double own_value(const filterd_param_table *table, const char *key, size_
     return NAN;
 }
 
-/* Row k * set_count + s is for series k under set s. */
-static filterd_param_table stream_table(const pass *run, arena *pool)
+static void drop_model(likelihood_runner *runner)
 {
-    const filterd_spec *spec = run->data->spec;
-    size_t width = spec->param_count;
-    filterd_param_table table = {.rows = run->data->count * run->set_count,
-                                 .param = arena_alloc(pool, width, sizeof *table.param)};
-    for (size_t i = 0; i < width; i++) {
-        bool varies = false;
-        for (size_t s = 1; s < run->set_count; s++)
-            varies |= run->sets[s * width + i] != run->sets[i];
-        for (size_t j = 0; j < spec->own_params.columns; j++)
-            varies |= spec->own_params.param[j] == i && !spec->params[i].fit;
-        if (varies)
-            table.param[table.columns++] = i;
-    }
-    table.keys = arena_alloc(pool, table.rows, sizeof *table.keys);
-    table.values = arena_alloc(pool, table.rows * table.columns, sizeof *table.values);
-    for (size_t row = 0; row < table.rows; row++) {
-        const char *key = run->data->series[row / run->set_count].key;
-        table.keys[row] = arena_printf(pool, "%012zu", row);
-        for (size_t j = 0; j < table.columns; j++) {
-            size_t i = table.param[j];
-            table.values[row * table.columns + j] =
-                spec->params[i].fit ? run->sets[row % run->set_count * width + i]
-                                    : own_value(&spec->own_params, key, i);
-        }
-    }
-    return table;
+    filterd_engine_free(runner->engine);
+    filterd_model_release(runner->model);
+    free(runner->values);
+    *runner = (likelihood_runner){
+        .spec = runner->spec, .detail = runner->detail, .compiles_each = runner->compiles_each};
 }
 
-/* Runs `count` rows of the model's table, from `first` on. */
-static void run_abreast(const pass *run, const filterd_model *model, filterd_engine *engine,
-                        size_t first, size_t count)
+static bool compile(likelihood_runner *runner, const double *values, filterd_error *error)
 {
-    const filterd_model_info *info = filterd_model_describe(model);
-    size_t loglik = info->layout.engine[FILTERD_REFERENCE].loglik, longest = 0;
-    const filterd_series *series[ABREAST];
-    filterd_stream *streams[ABREAST];
-    likelihood_sum sums[ABREAST] = {0};
-    for (size_t k = 0; k < count; k++) {
-        series[k] = &run->data->series[(first + k) / run->set_count];
-        streams[k] = filterd_stream_new(model, info->spec->own_params.keys[first + k]);
-        if (!streams[k])
-            abort();
-        longest = series[k]->count > longest ? series[k]->count : longest;
-    }
-    for (size_t next = 0; next < longest;) {
-        filterd_tick ticks[FILTERD_MAX_BATCH];
-        size_t stream_of[FILTERD_MAX_BATCH], tick_of[FILTERD_MAX_BATCH], size = 0;
-        for (; next < longest && size + count <= FILTERD_MAX_BATCH; next++)
-            for (size_t k = 0; k < count; k++)
-                if (next < series[k]->count) {
-                    ticks[size] = (filterd_tick){streams[k], series[k]->t[next],
-                                                 series[k]->values + next * series[k]->width};
-                    stream_of[size] = k;
-                    tick_of[size++] = next;
-                }
-        const filterd_estimate *estimate = filterd_engine_run(engine, ticks, size);
-        for (size_t i = 0; i < size; i++, estimate++) {
-            if (estimate->status == FILTERD_ACCEPTED && !isnan(estimate->values[loglik])) {
-                sums[stream_of[i]].loglik += estimate->values[loglik];
-                sums[stream_of[i]].scored++;
-            }
-            if (run->visit)
-                run->visit(run->context, series[stream_of[i]], tick_of[i], info, estimate);
-        }
-    }
-    for (size_t k = 0; k < count; k++) {
-        run->sums[(first + k) % run->set_count].loglik += sums[k].loglik;
-        run->sums[(first + k) % run->set_count].scored += sums[k].scored;
-        filterd_stream_free(streams[k]);
-    }
-}
-
-static bool run_pass(const pass *run, filterd_error *error)
-{
-    filterd_spec *spec = likelihood_copy_spec(run->data->spec);
-    spec->own_params = stream_table(run, spec->pool);
-    /* A fitted value that adapts is where streams start, so it is the best constant that is wanted.
-     */
+    const filterd_param_table *given = &runner->spec->own_params;
+    filterd_spec *spec = likelihood_copy_spec(runner->spec);
+    filterd_param_table *own = &spec->own_params;
+    *own =
+        (filterd_param_table){.param = arena_alloc(spec->pool, spec->param_count, sizeof(size_t))};
     spec->params = arena_alloc(spec->pool, spec->param_count, sizeof *spec->params);
     for (size_t i = 0; i < spec->param_count; i++) {
-        spec->params[i] = run->data->spec->params[i];
-        spec->params[i].adapt *= !spec->params[i].fit;
+        bool fit = runner->spec->params[i].fit, varies = fit && !runner->compiles_each;
+        for (size_t j = 0; j < given->columns; j++)
+            varies |= given->param[j] == i && !fit;
+        if (varies)
+            own->param[own->columns++] = i;
+        /* A fitted value that adapts is where streams start, so the best constant is wanted. */
+        spec->params[i] = runner->spec->params[i];
+        spec->params[i].adapt *= !fit;
     }
-    if (!run->visit)
+    if (runner->detail == LIKELIHOOD_SCORES)
         spec->outputs.count = spec->alarms.count = 0;
-    size_t rows = spec->own_params.rows;
-    filterd_model *model =
-        filterd_model_new(spec, &(filterd_model_options){.params = run->sets}, error);
+    drop_model(runner);
+    runner->model = filterd_model_new(spec, &(filterd_model_options){.params = values}, error);
     filterd_spec_release(spec);
-    bool ok = model && (filterd_model_describe(model)->has_reference ||
-                        filterd_fail(error, 0, "the model has no equations, and so no likelihood"));
-    if (ok) {
-        memset(run->sums, 0, run->set_count * sizeof *run->sums);
-        filterd_engine *engine = filterd_engine_new(model);
-        for (size_t first = 0; first < rows; first += ABREAST)
-            run_abreast(run, model, engine, first, rows - first < ABREAST ? rows - first : ABREAST);
-        filterd_engine_free(engine);
+    if (!runner->model)
+        return false;
+    const filterd_model_info *info = filterd_model_describe(runner->model);
+    if (!info->has_reference)
+        return filterd_fail(error, 0, "the model has no equations, and so no likelihood");
+    runner->engine = filterd_engine_new(runner->model);
+    runner->sweeps =
+        runner->detail == LIKELIHOOD_SCORES ? engine_sweep_capacity(runner->engine) : 0;
+    runner->values = memory_new(info->layout.size, sizeof *runner->values);
+    return true;
+}
+
+likelihood_runner *likelihood_runner_new(const filterd_spec *spec, likelihood_detail detail)
+{
+    likelihood_runner *runner = memory_new(1, sizeof *runner);
+    *runner = (likelihood_runner){.spec = spec, .detail = detail};
+    /* Some parts of a model can read no parameter that differs between streams. */
+    runner->compiles_each = spec->state.count > MOST_STATES_ABREAST || !compile(runner, NULL, NULL);
+    return runner;
+}
+
+void likelihood_runner_free(likelihood_runner *runner)
+{
+    drop_model(runner);
+    free(runner);
+}
+
+/* `set` may be NULL, for the spec's values. */
+static filterd_stream *start_stream(const likelihood_runner *runner, const char *key,
+                                    const double *set)
+{
+    const filterd_model_info *info = filterd_model_describe(runner->model);
+    filterd_stream *stream = filterd_stream_new(runner->model, NULL);
+    double own[FILTERD_MAX_PARAMS];
+    if (!stream)
+        abort();
+    for (size_t j = 0; j < info->own_count; j++) {
+        size_t i = info->own_param[j];
+        own[j] = !runner->spec->params[i].fit ? own_value(&runner->spec->own_params, key, i)
+                 : set                        ? set[i]
+                                              : NAN;
     }
-    filterd_model_release(model);
-    return ok;
+    stream_set_own(stream, own);
+    return stream;
 }
 
-void likelihood_at(const likelihood *data, const double *sets, size_t count, likelihood_sum *out)
+/* Runs at most `most` of each stream's ticks from `next` on. Returns the first that is left. */
+static size_t run_ticks(const likelihood_runner *runner, const pass *run, stream_group *group,
+                        size_t next, size_t most)
 {
-    const filterd_spec *spec = data->spec;
-    if (count > 1 && spec->state.count <= MOST_STATES_ABREAST &&
-        run_pass(&(pass){data, sets, count, out, NULL, NULL}, NULL))
-        return;
-    /* One set that makes no model must not take the others with it. */
-    for (size_t s = 0; s < count; s++)
-        if (!run_pass(&(pass){data, sets + s * spec->param_count, 1, out + s, NULL, NULL}, NULL))
+    const filterd_model_info *info = filterd_model_describe(runner->model);
+    size_t loglik = info->layout.engine[FILTERD_REFERENCE].loglik;
+    filterd_tick ticks[FILTERD_MAX_BATCH];
+    size_t stream_of[FILTERD_MAX_BATCH], tick_of[FILTERD_MAX_BATCH], size = 0;
+    for (; most-- && next < group->longest && size + group->count <= FILTERD_MAX_BATCH; next++)
+        for (size_t k = 0; k < group->count; k++) {
+            const filterd_series *series = group->series[k];
+            if (next >= series->count)
+                continue;
+            ticks[size] = (filterd_tick){group->streams[k], series->t[next],
+                                         series->values + next * series->width};
+            stream_of[size] = k;
+            tick_of[size++] = next;
+        }
+    const filterd_estimate *estimate = filterd_engine_run(runner->engine, ticks, size);
+    for (size_t i = 0; i < size; i++, estimate++) {
+        if (estimate->status == FILTERD_ACCEPTED && !isnan(estimate->values[loglik])) {
+            group->sums[stream_of[i]].loglik += estimate->values[loglik];
+            group->sums[stream_of[i]].scored++;
+        }
+        if (run->visit)
+            run->visit(run->context, group->series[stream_of[i]], tick_of[i], info, estimate);
+    }
+    return next;
+}
+
+/* Likewise for a group of one series: as many ticks as a sweep takes, or else one. */
+static size_t sweep_ticks_from(const likelihood_runner *runner, const pass *run,
+                               stream_group *group, size_t next)
+{
+    const filterd_model_info *info = filterd_model_describe(runner->model);
+    const filterd_series *series = group->series[0];
+    sweep_ticks ticks = {series->count - next, series->width, series->t + next,
+                         series->values + next * series->width};
+    sweep_result swept =
+        engine_sweep(runner->engine, group->streams, group->count, ticks, group->sums);
+    filterd_estimate estimate = {.status = FILTERD_ACCEPTED, .values = runner->values};
+    for (size_t i = 0; run->visit && i < swept.count; i++) {
+        for (size_t j = 0; j < info->channels; j++)
+            runner->values[j] = swept.y[i * info->channels + j];
+        runner->values[info->layout.engine[FILTERD_REFERENCE].loglik] = swept.loglik[i];
+        run->visit(run->context, series, next + i, info, &estimate);
+    }
+    return swept.count ? next + swept.count : run_ticks(runner, run, group, next, 1);
+}
+
+/* Stream k * set_count + s is series k under set s. This runs `count` of them from `first` on. */
+static void run_group(const likelihood_runner *runner, const pass *run, size_t first, size_t count)
+{
+    stream_group group = {.count = count};
+    for (size_t k = 0; k < count; k++) {
+        const filterd_series *series = &run->data->series[(first + k) / run->set_count];
+        size_t set = (first + k) % run->set_count * runner->spec->param_count;
+        group.series[k] = series;
+        group.streams[k] = start_stream(runner, series->key, run->sets ? run->sets + set : NULL);
+        group.longest = series->count > group.longest ? series->count : group.longest;
+    }
+    for (size_t next = 0; next < group.longest;)
+        next = runner->sweeps ? sweep_ticks_from(runner, run, &group, next)
+                              : run_ticks(runner, run, &group, next, SIZE_MAX);
+    for (size_t k = 0; k < count; k++) {
+        run->sums[(first + k) % run->set_count].loglik += group.sums[k].loglik;
+        run->sums[(first + k) % run->set_count].scored += group.sums[k].scored;
+        filterd_stream_free(group.streams[k]);
+    }
+}
+
+/* With compiles_each, it has one set. */
+static bool run_pass(likelihood_runner *runner, const pass *run, filterd_error *error)
+{
+    if (runner->compiles_each && !compile(runner, run->sets, error))
+        return false;
+    memset(run->sums, 0, run->set_count * sizeof *run->sums);
+    size_t streams = run->data->count * run->set_count;
+    size_t most = runner->sweeps && runner->sweeps < ABREAST ? runner->sweeps : ABREAST;
+    for (size_t first = 0, count; first < streams; first += count) {
+        count = runner->sweeps ? run->set_count - first % run->set_count : streams - first;
+        count = count < most ? count : most;
+        run_group(runner, run, first, count);
+    }
+    return true;
+}
+
+void likelihood_at(likelihood_runner *runner, const likelihood *data, const double *sets,
+                   size_t count, likelihood_sum *out)
+{
+    size_t together = runner->compiles_each ? 1 : count;
+    for (size_t s = 0; s < count; s += together) {
+        pass run = {data, sets + s * runner->spec->param_count, together, out + s, NULL, NULL};
+        if (!run_pass(runner, &run, NULL))
             out[s] = (likelihood_sum){-INFINITY, 0};
+    }
 }
 
-bool likelihood_visit(const likelihood *data, const double *values, likelihood_visitor *visit,
-                      void *context, filterd_error *error)
+bool likelihood_visit(likelihood_runner *runner, const likelihood *data, const double *values,
+                      likelihood_visitor *visit, void *context, filterd_error *error)
 {
-    return run_pass(&(pass){data, values, 1, &(likelihood_sum){0}, visit, context}, error);
+    return run_pass(runner, &(pass){data, values, 1, &(likelihood_sum){0}, visit, context}, error);
 }

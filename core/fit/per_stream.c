@@ -160,11 +160,14 @@ stream_fit *fit_each_stream(const likelihood *data, const fit_result *shared,
             moved += p.moves[k] / (double)data->count;
     }
     /* The report compares each stream's fit with the shared values. */
+    likelihood_runner *runner = likelihood_runner_new(data->spec, LIKELIHOOD_SCORES);
     for (size_t k = 0; k < data->count; k++) {
         likelihood_sum sum;
-        likelihood_at(&(likelihood){data->spec, &data->series[k], 1}, shared->values, 1, &sum);
+        likelihood_at(runner, &(likelihood){data->spec, &data->series[k], 1}, shared->values, 1,
+                      &sum);
         p.fits[k].result.start_loglik = sum.loglik;
     }
+    likelihood_runner_free(runner);
     return p.fits;
 }
 

@@ -12,6 +12,7 @@
 
 typedef struct {
     likelihood data;
+    likelihood_runner *runner;
     double tick[FILTERD_MAX_FIELDS], values[FILTERD_MAX_PARAMS];
     double y[FILTERD_MAX_CHANNELS], noise[FILTERD_MAX_CHANNELS]; /* NaN if the tick is refused */
 } probe;
@@ -32,7 +33,7 @@ static void measure(probe *p)
 {
     for (size_t j = 0; j < FILTERD_MAX_CHANNELS; j++)
         p->y[j] = p->noise[j] = NAN;
-    likelihood_visit(&p->data, p->values, keep_result, p, NULL);
+    likelihood_visit(p->runner, &p->data, p->values, keep_result, p, NULL);
 }
 
 static double noise_with(probe *p, size_t channel, size_t param, double value)
@@ -140,6 +141,7 @@ void rounding_narrow(const likelihood *data, const double *values, rounding_boun
                           .t = data->series->t,
                           .values = p->tick};
     p->data = (likelihood){spec, &one, 1};
+    p->runner = likelihood_runner_new(spec, LIKELIHOOD_ESTIMATES);
     for (size_t i = 0; i < spec->fields.count; i++)
         p->tick[i] = bounds->fields[i].count ? bounds->fields[i].mean : NAN;
     memcpy(p->values, values, spec->param_count * sizeof *values);
@@ -162,5 +164,6 @@ void rounding_narrow(const likelihood *data, const double *values, rounding_boun
                 too_quiet = false;
             }
     }
+    likelihood_runner_free(p->runner);
     filterd_spec_release(spec);
 }

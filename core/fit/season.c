@@ -15,6 +15,7 @@
 #define LEAST_TICKS 2.2  /* in a cycle, to tell it from its aliases */
 #define OVERSAMPLING 4   /* frequencies tried within the width of a peak */
 #define MAX_FREQUENCIES 16384
+#define TURNS 16
 
 typedef struct {
     size_t count;
@@ -30,22 +31,34 @@ static double power_at(const residual_set *set, double cycles)
     return creal(sum * conj(sum)) / set->energy;
 }
 
+/* Adds e exp(i k angle) to each sum k. One turn must wait for the last, so several go together. */
+static void add_turns(double e, double angle, size_t size, double *restrict re, double *restrict im)
+{
+    double x[TURNS], y[TURNS], c = cos(TURNS * angle), s = sin(TURNS * angle);
+    double complex turn = cexp(I * angle), start = e;
+    for (size_t j = 0; j < TURNS; j++, start *= turn) {
+        x[j] = creal(start);
+        y[j] = cimag(start);
+    }
+    for (size_t k = 0; k < size; k += TURNS)
+#pragma omp simd
+        for (size_t j = 0; j < TURNS; j++) {
+            re[k + j] += x[j];
+            im[k + j] += y[j];
+            double turned = x[j] * c - y[j] * s;
+            y[j] = x[j] * s + y[j] * c;
+            x[j] = turned;
+        }
+}
+
 /* The number of cycles with most power, or 0 if noise could give as much among so many tries. */
 static double strongest(const residual_set *set)
 {
     size_t size = (size_t)fmin(set->most_cycles * OVERSAMPLING, MAX_FREQUENCIES), best = 0;
-    double *re = memory_new(2 * size + 1, sizeof *re), *im = re + size, best_power = 0;
-    for (size_t i = 0; i < set->count; i++) {
-        double angle = 2 * M_PI * set->phase[i] / OVERSAMPLING, c = cos(angle), s = sin(angle);
-        double x = set->e[i], y = 0;
-        for (size_t k = 0; k < size; k++) {
-            re[k] += x;
-            im[k] += y;
-            double turned = x * c - y * s;
-            y = x * s + y * c;
-            x = turned;
-        }
-    }
+    size_t room = memory_round_up(size, TURNS);
+    double *re = memory_new(2 * room, sizeof *re), *im = re + room, best_power = 0;
+    for (size_t i = 0; i < set->count; i++)
+        add_turns(set->e[i], 2 * M_PI * set->phase[i] / OVERSAMPLING, size, re, im);
     for (size_t k = (size_t)(LEAST_CYCLES * OVERSAMPLING); k < size; k++) {
         double power = (re[k] * re[k] + im[k] * im[k]) / set->energy;
         best = power > best_power ? k : best;

@@ -93,6 +93,15 @@ typedef struct {
     void *context;
 } filter_run;
 
+/* Consecutive ticks that every stream of a block takes, under coefficients that do not change. */
+typedef struct {
+    _Alignas(64) double loglik[FILTER_BLOCK]; /* per seat: the sum so far */
+    double scored[FILTER_BLOCK];              /* and the count of its terms */
+    size_t count, done;
+    const double *dt, *y; /* count; count x channels, with NaN where a reading is missing */
+    double *first;        /* count: gets seat 0's loglik at each, or NaN */
+} filter_sweep;
+
 /* Where a forecast goes; shapes as in filterd_forecast. */
 typedef struct {
     double *mean, *cov, *y_mean, *y_cov;
@@ -121,6 +130,11 @@ typedef struct {
     /* For the reference alone. Filters the ticks into its scratch, and may refuse, defer or gate
      * them. A refused seat may hold any numbers. */
     void (*update)(void *work, filter_block *block);
+
+    /* For the reference alone. Moves the streams' laws over the ticks, of which the first is
+     * seated, and finds only their logliks. It stops before one that `update` would not pass as it
+     * is. */
+    void (*sweep)(void *work, filter_block *block, filter_sweep *ticks);
 
     /* The laws that the tick of a block of one would meet. Returns the cause of a failure. */
     const char *(*forecast)(void *work, filter_block *block, filter_forecast out);

@@ -76,6 +76,7 @@ reference_lanes *lanes_new(const reference_system *sys, const lanes_kernel *kern
         .varying = arena_alloc(pool, sys->h0, sizeof(size_t)),
         .work = arena_alloc(pool, (4 * system_step_size(n) + 2 * packed_size(m)) * width,
                             sizeof(double)),
+        .swept = arena_alloc(pool, lanes_swept_size(sys) * capacity, sizeof(double)),
         .pool = pool,
     };
     lay_out_groups(lanes, NULL);

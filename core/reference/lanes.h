@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/cpu.h"
-#include "core/model/block_size.h"
+#include "core/model/filter.h"
 #include "core/model/system.h"
 
 /* Larger states gain more from vectors along a row than across streams. */
@@ -16,6 +16,9 @@ typedef struct {
     /* For the first `groups` groups: law <- each stream's, one step on and given y. Sets result and
      * unusual. */
     void (*filter)(reference_lanes *lanes);
+    /* The same for each tick of lanes->sweep in turn, until one is unusual. It leaves the law after
+     * the last that was not, and no result. */
+    void (*sweep)(reference_lanes *lanes);
     /* Moves `size` numbers from an array to rows[k] + at, for each of the first `count` streams. */
     void (*scatter)(const reference_lanes *lanes, size_t size, const double *array,
                     double *const *rows, size_t count, size_t at);
@@ -25,8 +28,8 @@ struct reference_lanes {
     const reference_system *sys;
     const lanes_kernel *kernel;
     size_t width, groups; /* streams in a group, and groups in use */
-    /* Stream k's law before the tick lies at from[k] + from_at, and its gap at dt[k], for all lanes
-     * of those groups. */
+    /* Stream k's law before the tick lies at from[k] + from_at, or with NULL in `law`, and its gap
+     * at dt[k], for all lanes of those groups. */
     double *const *from;
     size_t from_at;
     const double *dt;
@@ -59,6 +62,10 @@ struct reference_lanes {
     double *row_noise; /* channels x channels, of which the diagonal counts */
     double *row_v;     /* channels */
 
+    filter_sweep *sweep; /* or NULL */
+    /* For a sweep, per group: the law before the tick, and then each reading's gain and 1 / s. */
+    double *swept;
+
     double *work; /* for one group at a time */
     arena *pool;
 };
@@ -80,6 +87,11 @@ void lanes_read(const reference_lanes *lanes, const double *array, size_t k, siz
 static inline size_t lanes_innovation_at(const reference_system *sys)
 {
     return sys->states + sys->states * sys->states;
+}
+
+static inline size_t lanes_swept_size(const reference_system *sys)
+{
+    return system_law_size(sys->n) + sys->channels * (sys->n + 1);
 }
 
 static inline size_t lanes_result_size(const reference_system *sys)

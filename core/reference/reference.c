@@ -66,7 +66,7 @@ static void fill_readings(const reference_work *work, const filter_block *block)
     }
 }
 
-static void filter_in_lanes(reference_work *work, filter_block *block)
+static void fill_lanes(reference_work *work, filter_block *block)
 {
     reference_lanes *lanes = work->lanes;
     stage_run_tick(&work->stages, block,
@@ -83,7 +83,39 @@ static void filter_in_lanes(reference_work *work, filter_block *block)
     lanes->gate = sigmas * sigmas;
     lanes->from = block->data;
     lanes->dt = block->dt;
-    lanes->kernel->filter(lanes);
+}
+
+static void filter_in_lanes(reference_work *work, filter_block *block)
+{
+    fill_lanes(work, block);
+    work->lanes->kernel->filter(work->lanes);
+}
+
+static void sweep(void *scratch, filter_block *block, filter_sweep *ticks)
+{
+    reference_work *work = scratch;
+    reference_lanes *lanes = work->lanes;
+    const stream_layout *at = &work->model->stream;
+    size_t m = work->sys->channels;
+    fill_lanes(work, block);
+    if (block->refused)
+        return;
+    /* An empty lane repeats all of the one before, so that it cannot stop the others. */
+    for (size_t k = block->count; k & (lanes->width - 1); k++)
+        for (size_t i = 0; i < work->sys->size * lanes->width; i += lanes->width)
+            lanes->coefficients[lanes->place[k] + i] = lanes->coefficients[lanes->place[k - 1] + i];
+    lanes->sweep = ticks;
+    lanes->kernel->sweep(lanes);
+    lanes->sweep = NULL;
+    lanes->kernel->scatter(lanes, system_law_size(work->sys->n), lanes->law, block->data,
+                           block->count, at->law);
+    for (size_t j = 0; lanes->gate > 0 && j < m; j++) {
+        size_t i = 0;
+        while (i < ticks->done && isnan(ticks->y[i * m + j]))
+            i++;
+        for (size_t k = 0; i < ticks->done && k < block->count; k++)
+            block->data[k][at->strikes + j] = 0;
+    }
 }
 
 static void report_z(const reference_lanes *lanes, filter_block *block)
@@ -178,6 +210,7 @@ filter *reference_new(filterd_model *model, filterd_error *error)
                                            .work_free = work_free,
                                            .commit = commit,
                                            .update = update,
+                                           .sweep = sweep,
                                            .forecast = careful_forecast,
                                            .draw = draw_tick,
                                            .note = smoother_note,

@@ -152,7 +152,9 @@ static bool load(fit_job *job, filterd_error *error)
     if (!dataset_read(input_open(&job->input, &wanted, error), &job->dataset, error))
         return false;
     job->data = (likelihood){job->spec, job->dataset.series, job->dataset.count};
-    likelihood_visit(&job->data, NULL, name_refusal, job, NULL);
+    likelihood_runner *runner = likelihood_runner_new(job->spec, LIKELIHOOD_SCORES);
+    likelihood_visit(runner, &job->data, NULL, name_refusal, job, NULL);
+    likelihood_runner_free(runner);
     return true;
 }
 

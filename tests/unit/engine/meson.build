@@ -4,4 +4,5 @@ unit_tests += {
   'formulas': files('test_formulas.c'),
   'gaussian': files('test_gaussian.c'),
   'streams': files('support.c', 'test_streams.c'),
+  'sweeps': files('eight_wide.c', 'support.c', 'test_sweeps.c'),
 }
