@@ -21,7 +21,8 @@
 #define FAR_GAIN 2.0       /* nats a tick that show a start to be in the wrong units */
 #define STILL_RISING 0.5   /* nats in the last round, where the search has run out of rounds */
 #define SAMPLE_TICKS ((size_t)4000) /* are searched first, where a recording has many more */
-#define SAMPLE_STREAMS 16           /* share them */
+#define CHANCE_GAIN 3.0   /* nats a parameter that a sample's maximum may gain on true values */
+#define SAMPLE_STREAMS 16 /* share them */
 
 /* A variance has collapsed once a reading is predicted to this share of its step or, where it has
  * none, of its size. */
@@ -254,7 +255,7 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
 }
 
 /* Searches the first ticks of a long recording, and keeps their maximum as the start if it suits
- * all the ticks better. */
+ * all the ticks better. Returns whether the start is then near the maximum. */
 static bool start_from_sample(fit_state *fit, const likelihood *data)
 {
     filterd_series first[SAMPLE_STREAMS];
@@ -272,11 +273,12 @@ static bool start_from_sample(fit_state *fit, const likelihood *data)
         return false;
     memcpy(kept, values, fit->spec->param_count * sizeof *kept);
     search(fit, &sample, sum.scored, MAXIMISE_SCAN_ALL, SAMPLE_TOLERANCE);
+    bool was_near = fit->best - sum.loglik < CHANCE_GAIN * (double)fit->out->size;
     likelihood_at(fit->runner, data, values, 1, &sum);
     if (sum.scored >= fit->start.sum.scored && sum.loglik >= fit->start.sum.loglik)
         return true;
     memcpy(values, kept, fit->spec->param_count * sizeof *kept);
-    return false;
+    return was_near;
 }
 
 static bool fail_collapsed(const fit_state *fit, const survey *end, filterd_error *error)

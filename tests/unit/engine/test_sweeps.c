@@ -6,6 +6,7 @@
 #include "core/base/memory.h"
 #include "core/base/rng.h"
 #include "core/engine/sweep.h"
+#include "core/fit/likelihood.h"
 #include "core/reference/work.h"
 #include "tests/unit/engine/support.h"
 #include "tests/unit/harness.h"
@@ -18,8 +19,18 @@ enum {
 
 extern const lanes_kernel lanes_eight_wide;
 
-/* Naming a `resolution` for a field that no channel reads makes q each stream's own. */
-#define HEAD "{format: 1, fields: [a, b, c], params: {q: 1}, resolution: {c: q}, "
+#define HEAD "{format: 1, fields: [a, b], params: {q: 1}, "
+
+/* Makes q each stream's own. The result borrows from the model. */
+static filterd_model *with_own_q(const filterd_model *model)
+{
+    filterd_spec *spec = likelihood_copy_spec(model->info.spec);
+    spec->own_params.param = arena_alloc(spec->pool, 1, sizeof(size_t));
+    spec->own_params.columns = 1;
+    filterd_model *own = filterd_model_new(spec, NULL, NULL);
+    filterd_spec_release(spec);
+    return own;
+}
 
 static const char *const models[] = {
     HEAD "observe: {a: a}, state: [x, v], prior: diffuse, max_gap: 20s,"
@@ -37,7 +48,7 @@ static const char *const models[] = {
 };
 
 /* Mostly a second apart and whole, so that covariances settle between the odd ones. */
-static void make_ticks(int64_t *t, double (*values)[WIDTH + 1])
+static void make_ticks(int64_t *t, double (*values)[WIDTH])
 {
     rng random = rng_new(3, 0);
     const double odd[] = {NAN, NAN, INFINITY, 9, 30, 1e3, -4};
@@ -51,7 +62,6 @@ static void make_ticks(int64_t *t, double (*values)[WIDTH + 1])
         }
         /* A lasting shift, which a gate must take. */
         values[i][0] += i > 1000 && i < 1010 ? 20 : 0;
-        values[i][WIDTH] = 0;
     }
 }
 
@@ -76,7 +86,7 @@ static double run_one(filterd_engine *engine, filterd_stream **streams, int64_t 
 static void check_sweeps(filterd_model *model, const lanes_kernel *kernel)
 {
     static int64_t t[TICKS];
-    static double values[TICKS][WIDTH + 1], each[TICKS];
+    static double values[TICKS][WIDTH], each[TICKS];
     make_ticks(t, values);
     reference_use_kernel(model, kernel);
     filterd_engine *engine = filterd_engine_new(model);
@@ -93,8 +103,8 @@ static void check_sweeps(filterd_model *model, const lanes_kernel *kernel)
         each[i] = run_one(engine, plain, t[i], values[i], wanted);
 
     for (size_t i = 0; i < TICKS;) {
-        sweep_result result = engine_sweep(
-            engine, fast, STREAMS, (sweep_ticks){TICKS - i, WIDTH + 1, t + i, values[i]}, sums);
+        sweep_result result = engine_sweep(engine, fast, STREAMS,
+                                           (sweep_ticks){TICKS - i, WIDTH, t + i, values[i]}, sums);
         support_assert_close(result.count, result.loglik, each + i, 1e-10);
         if (!result.count)
             run_one(engine, fast, t[i], values[i], sums);
@@ -115,11 +125,12 @@ static void check_sweeps(filterd_model *model, const lanes_kernel *kernel)
 START_TEST(sweeps_score_as_single_ticks_do)
 {
     for (size_t i = 0; i < COUNT_OF(models); i++) {
-        filterd_model *model = support_model(models[i]);
+        filterd_model *plain = support_model(models[i]), *model = with_own_q(plain);
         check_sweeps(model, &lanes_single_portable);
         check_sweeps(model, lanes_kernel_for(&model->system, cpu_best()));
         check_sweeps(model, &lanes_eight_wide);
         filterd_model_release(model);
+        filterd_model_release(plain);
     }
 }
 END_TEST
@@ -129,7 +140,7 @@ START_TEST(a_model_that_looks_back_is_never_swept)
 #define LEVEL HEAD "state: [x], prior: diffuse, "
     static const char *const others[] = {
         LEVEL "observe: {a: a}, signal: {b1: 1}, samples: {H: b, R: 1}}",
-        LEVEL "observe: {a: a}, signal: {b1: 1}, samples: {H: 1, R: 1 + dt}}",
+        LEVEL "observe: {a: a}, signal: {b1: 1}, samples: {H: 1, R: 1 + t}}",
         LEVEL "observe: {a: a * q}, signal: {b1: 1}, samples: {H: 1, R: 1}}",
         LEVEL "observe: {a: a}, signal: {b1: abs(a)}, samples: {H: 1, R: 1}}",
         LEVEL "observe: {a: a}, signal: {b1: 1}, samples: {H: 1, R: 1}, late: 1s}",
@@ -137,11 +148,12 @@ START_TEST(a_model_that_looks_back_is_never_swept)
         LEVEL "observe: {a: a + b}, hold: [b], signal: {b1: 1}, samples: {H: 1, R: 1}}",
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {
-        filterd_model *model = support_model(others[i]);
+        filterd_model *plain = support_model(others[i]), *model = with_own_q(plain);
         filterd_engine *engine = filterd_engine_new(model);
         ck_assert_msg(!engine_sweep_capacity(engine), "%s", others[i]);
         filterd_engine_free(engine);
         filterd_model_release(model);
+        filterd_model_release(plain);
     }
 }
 END_TEST
