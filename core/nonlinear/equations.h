@@ -62,5 +62,8 @@ void equations_bind(equations *eq, const double *coefficients, const double *mov
 /* The nearest to 0 of x + k period. A period of 0 is none. */
 static inline double equations_wrap(double x, double period)
 {
-    return period > 0 && fabs(x) > period / 2 ? remainder(x, period) : x;
+    if (!(period > 0 && fabs(x) > period / 2))
+        return x;
+    /* Taking off one turn is exact, and many times faster. */
+    return fabs(x) < 1.5 * period ? x - copysign(period, x) : remainder(x, period);
 }

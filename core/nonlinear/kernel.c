@@ -6,14 +6,16 @@
 #include "core/nonlinear/link.h"
 #include "core/nonlinear/update.h"
 
-/* Small systems get code of their own, with its loops unrolled. */
+/* The commonest sizes get code of their own, with its loops unrolled: a level, a level and its
+ * slope, and a target in the plane. */
 #ifndef SIZES_UNROLLED
-#define SIZES_UNROLLED (LANES > 2 ? 2 : 0)
+#define SIZES_UNROLLED (LANES > 2)
 #endif
 #define FOR_SIZE(w, call)                                                                          \
-    ((w)->eq->sys->n == 1 && SIZES_UNROLLED >= 1   ? call(1)                                       \
-     : (w)->eq->sys->n == 2 && SIZES_UNROLLED >= 2 ? call(2)                                       \
-                                                   : call((w)->eq->sys->n))
+    ((w)->eq->sys->n == 1 && SIZES_UNROLLED   ? call(1)                                            \
+     : (w)->eq->sys->n == 2 && SIZES_UNROLLED ? call(2)                                            \
+     : (w)->eq->sys->n == 4 && SIZES_UNROLLED ? call(4)                                            \
+                                              : call((w)->eq->sys->n))
 
 static size_t larger(size_t a, size_t b)
 {
