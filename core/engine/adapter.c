@@ -4,6 +4,7 @@
 
 #include "core/engine/adapter.h"
 
+#include "core/engine/rates.h"
 #include "core/engine/scoring.h"
 #include "core/linalg/transpose.h"
 
@@ -44,6 +45,8 @@ typedef struct {
     double *from[FILTER_BLOCK]; /* each stream's data. An idle seat repeats another's */
     double *to[FILTER_BLOCK];   /* the same, but `nowhere` for an idle seat */
     double *nowhere;
+    rates *rates;   /* or NULL */
+    double *slower; /* see rates_check */
     shadow_runner *runner;
     shadow_set *sets; /* per parameter, and then the one that is not nudged */
     lesson lessons[FILTER_BLOCK / LANES];
@@ -198,7 +201,7 @@ static void probe(adapter *base, const filter_block *block)
         self->from[k] = block->data[live ? k : (size_t)__builtin_ctz(self->live)];
         self->to[k] = live ? block->data[k] : self->nowhere;
     }
-    seat_set shadowed = self->based = 0;
+    seat_set shadowed = self->based = 0, young = 0;
     for (size_t g = 0; g < self->groups; g++) {
         lesson *of = &self->lessons[g];
         double *const *from = self->from + g * LANES;
@@ -217,7 +220,11 @@ static void probe(adapter *base, const filter_block *block)
             cast(self, g, KEPT(of, slopes), lane_of(0), &self->sets[p]);
         shadowed |= seats_of(of->shadowed, g);
         self->based |= seats_of(of->based, g);
+        if (self->rates)
+            young |= seats_of(*KEPT(of, lessons) < FIRST_LESSONS, g);
     }
+    if (self->rates)
+        rates_check(self->rates, block, young & shadowed, self->slower);
     for (size_t i = 0; i <= p; i++)
         self->sets[i].seats = i < p ? shadowed : self->based;
     shadows_run(self->runner, block, self->rank, self->y, self->sets, p + 1);
@@ -313,6 +320,8 @@ static adapter *create(const filterd_model *model, size_t capacity, shadow_runne
     *self = (learner){.base = {begin, probe, learn},
                       .model = model,
                       .nowhere = arena_alloc(pool, model->stream.filters, sizeof(double)),
+                      .rates = rates_new(model, pool),
+                      .slower = arena_alloc(pool, p * FILTER_BLOCK, sizeof(double)),
                       .runner = runner,
                       .sets = arena_alloc(pool, p + 1, sizeof *self->sets),
                       .law = lanes_of(pool, size),
@@ -326,6 +335,9 @@ static adapter *create(const filterd_model *model, size_t capacity, shadow_runne
     }
     for (size_t k = 0; k < FILTER_BLOCK; k++)
         self->y[k] = arena_alloc(pool, m, sizeof(double));
+    uint64_t scales = 0;
+    for (size_t i = 0; i < p; i++)
+        scales |= (uint64_t)(model->adapted[i].logarithmic && !rates_has(self->rates, i)) << i;
     for (size_t g = 0; g * LANES < capacity; g++) {
         lesson *of = &self->lessons[g];
         *of = (lesson){.kept = lanes_of(pool, model->stream.filters - model->stream.starts),
@@ -333,10 +345,12 @@ static adapter *create(const filterd_model *model, size_t capacity, shadow_runne
                        .nudges = lanes_of(pool, p)};
         self->steps[g] = (scoring){.params = model->adapted,
                                    .count = p,
+                                   .scales = scales,
                                    .values = of->values,
                                    .information = KEPT(of, information),
                                    .lessons = KEPT(of, lessons),
                                    .starts = KEPT(of, starts),
+                                   .slower = (const lane *)self->slower + g,
                                    .gradient = lanes_of(pool, p),
                                    .counted = lanes_of(pool, p),
                                    .diagonal = lanes_of(pool, p),

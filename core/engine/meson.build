@@ -1,5 +1,5 @@
 core_sources += files('adapt.c', 'admit.c', 'block.c', 'commit.c', 'engine.c', 'features.c',
-                      'forecast.c', 'history.c', 'late.c', 'migrate.c', 'outputs.c', 'rollback.c',
+                      'forecast.c', 'history.c', 'late.c', 'migrate.c', 'outputs.c', 'rates.c', 'rollback.c',
                       'rounding.c', 'shadows.c', 'smooth.c', 'stream.c', 'sweep.c', 'variables.c')
 
 adapter_args = ['-ffp-contract=off', '-g1']

@@ -38,7 +38,7 @@
 #define LEAN 0.2
 #define AGILE 50
 
-/* During the first lessons, a logarithm with less information a tick than this has been left behind
+/* During the first lessons, a scale with less information a tick than this has been left behind
  * by the others, or has run away, to where the data no longer say which way to go. It is drawn, by
  * this much a tick, to where it would be had it grown as they have. */
 #define FIRST_LESSONS 200
@@ -48,6 +48,7 @@
 typedef struct {
     const model_adapted *params;
     size_t count;
+    uint64_t scales; /* bit i: parameter i moves by factors, and is no rate */
 
     /* The streams' own, as stream_layout describes them. */
     lane *values, *information, *lessons;
@@ -57,6 +58,7 @@ typedef struct {
     lane *gradient;
     lane nis, readings;
     lane_mask teaches;
+    const lane *slower; /* per parameter, FILTER_BLOCK doubles apart: see rates.h */
 
     lane *counted, *diagonal, *step; /* scratch, per parameter */
     lane *factor;                    /* scratch, packed */
@@ -179,13 +181,13 @@ LANE_INLINE void scoring_draw_strays(const scoring *self)
 {
     lane_mask any = {0};
     for (size_t i = 0; i < self->count; i++)
-        if (self->params[i].logarithmic)
+        if (self->scales >> i & 1)
             any |= scoring_strays(self, i);
     if (!lane_any(any))
         return;
     lane *growth = self->factor, sum = {0}, others = {0};
     for (size_t i = 0; i < self->count; i++) {
-        if (!self->params[i].logarithmic)
+        if (!(self->scales >> i & 1))
             continue;
         lane_mask grows = self->starts[i] > 0, counts = grows & lane_not(scoring_strays(self, i));
         growth[i] = lane_select(grows, lane_log(self->values[i] / self->starts[i], lane_of(0)),
@@ -194,12 +196,24 @@ LANE_INLINE void scoring_draw_strays(const scoring *self)
         others += lane_where(counts, lane_of(1));
     }
     for (size_t i = 0; i < self->count; i++) {
-        if (!self->params[i].logarithmic)
+        if (!(self->scales >> i & 1))
             continue;
         lane behind = sum / others - growth[i];
         lane drawn = self->step[i] + lane_select(behind > 0, lane_of(DRAW), lane_of(-DRAW));
         self->step[i] =
             lane_select(scoring_strays(self, i) & (lane_abs(behind) > 1), drawn, self->step[i]);
+    }
+}
+
+/* A rate that is too fast to learn from is drawn down, whatever its gradient says. Only
+ * lessons do that, so it ends even where the rate is truly so fast. */
+LANE_INLINE void scoring_draw_rates(const scoring *self)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        lane way = lane_where(self->nis > LEAST_USUAL * self->readings,
+                              self->slower[i * (FILTER_BLOCK / LANES)]);
+        self->step[i] =
+            lane_select((way != 0) & (way * self->step[i] < DRAW), way * DRAW, self->step[i]);
     }
 }
 
@@ -244,6 +258,7 @@ LANE_INLINE void scoring_step(const scoring *groups, size_t count)
         if (scoring_hold_at_bounds(self))
             scoring_find_step(self);
         scoring_draw_strays(self);
+        scoring_draw_rates(self);
     }
     for (const scoring *self = groups; self < end; self++)
         scoring_move(self);

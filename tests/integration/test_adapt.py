@@ -51,12 +51,13 @@ def walks(seed, ticks, q, r):
     return np.cumsum(steps * np.sqrt(q), axis=0) + noise * np.sqrt(r)
 
 
-def known_loglik(y, q, r):
+def known_loglik(y, q, r, kept=1):
     mean, variance, loglik = y[0], r, np.zeros_like(y)
     for t in range(1, len(y)):
-        total, v = variance + q + r, y[t] - mean
+        mean, variance = kept * mean, kept**2 * variance + q
+        total, v = variance + r, y[t] - mean
         loglik[t] = -(np.log(2 * np.pi * total) + v * v / total) / 2
-        mean, variance = mean + (variance + q) / total * v, (variance + q) * r / total
+        mean, variance = mean + variance / total * v, variance * r / total
     return loglik
 
 
@@ -68,6 +69,31 @@ def test_sensors_of_any_scale_calibrate_themselves(run, gate, sensors):
     y = walks(1, 800, q, r)
     lost = (known_loglik(y, q, r) - run(MODEL + gate, y)("loglik"))[300:].mean(axis=0)
     assert np.median(lost) < 0.01 and lost.max() < 0.1
+
+
+@pytest.mark.parametrize("motion", ["signal: {a1: -pull, b1: sqrt(q)}",
+                                    "steps: {F: exp(-dt / pull), Q: q}"], ids=["rate", "life"])
+def test_a_state_that_reverts_is_not_taken_for_noise(run, motion):
+    rng = np.random.default_rng(7)
+    r = np.logspace(-3, 3, 60)**2
+    kept = np.exp(-10**rng.uniform(-2.3, -0.5, len(r)))
+    q = r * 10**rng.uniform(-0.6, 2, len(r)) * (1 - kept**2)
+    x = rng.normal(size=(800, len(r))) * np.sqrt(q)
+    for t in range(1, len(x)):
+        x[t] += kept * x[t - 1]
+    y = x + rng.normal(size=x.shape) * np.sqrt(r)
+    model = MODEL.replace("signal: {b1: sqrt(q)}",
+                          "  pull: {value: 1, min: 0, adapt: 2000}\n" + motion)
+    lost = (known_loglik(y, q, r, kept) - run(model, y)("loglik"))[300:].mean(axis=0)
+    assert np.median(lost) < 0.01 and lost.max() < 0.1
+
+
+def test_a_rate_far_above_the_tick_rate_is_still_learned(run):
+    """The state's variance is q / (2 pull), and only the rate can make it this small."""
+    y = np.random.default_rng(8).normal(size=1500) * np.sqrt(1 / 2000 + 1e-6)
+    model = ("format: 1\nfields: [y]\nstate: [x]\nparams: {pull: {value: 1, min: 0, adapt: 2000}}\n"
+             "signal: {a1: -pull, b1: 1}\nsamples: {H: 1, R: 1e-6}\nprior: stationary\n")
+    assert run(model, y)("pull")[-1] == pytest.approx(1000, rel=0.2)
 
 
 def test_units_do_not_matter(run):
