@@ -48,10 +48,10 @@ typedef struct {
     rates *rates;   /* or NULL */
     double *slower; /* see rates_check */
     shadow_runner *runner;
-    shadow_set *sets; /* per parameter, and then the one that is not nudged */
+    shadow_set *sets;  /* per parameter, and then the one that is not nudged */
+    lane *law, *moved; /* scratch for one group */
     lesson lessons[FILTER_BLOCK / LANES];
     scoring steps[FILTER_BLOCK / LANES];
-    lane *law, *moved; /* scratch for one group */
 } learner;
 
 #define KEPT(of, part) ((of)->kept + (model->stream.part - model->stream.starts))

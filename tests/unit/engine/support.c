@@ -38,8 +38,10 @@ const char *const support_models[] = {
     "1]}}}",
 
     "{format: 1, fields: [a, b], observe: {v: b, u: a + b}, state: [x], prior: diffuse,"
-    " params: {q: {value: 9, min: 0, adapt: 50}, r: {value: 0.1, adapt: 20}},"
-    " signal: {b1: q}, samples: {H: [1, 1], R: {diag: [r, 1]}}, gate: {sigmas: 2, recover: 1},"
+    " params: {q: {value: 9, min: 0, adapt: 50}, r: {value: 0.1, adapt: 20},"
+    "  pull: {value: 99, min: 0, adapt: 50}},"
+    " signal: {a1: -pull, b1: q}, samples: {H: [1, 1], R: {diag: [r, 1]}}, gate: {sigmas: 2, "
+    "recover: 1},"
     " resolution: {b: 0.5}, range: {a: [-102, 3]}, outputs: {m: moves},"
     " features: {z: {innovation: u, ticks: 3}, moves: {variance: x, tau: 1}},"
     " alarms: {off: {when: z > 0, until: z < -0.3, for: 0.1}}}",
