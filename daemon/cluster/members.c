@@ -36,7 +36,8 @@ static uint64_t beat_ms(const members *self)
 static void beat(members *self, heartbeat_kind kind)
 {
     heartbeat_claim *claims = memory_new(self->node->store.partitions, sizeof *claims);
-    heartbeat own = {self->node->session, kind, self->all->name, claims, 0, self->all->rate};
+    heartbeat own = {self->node->session, kind,           self->all->name, claims, 0,
+                     self->all->rate,     WIRE_LOG_FORMAT};
     for (size_t i = 0; i < self->node->store.partitions; i++)
         if (self->slots[i].held.owner == self->all)
             claims[own.claim_count++] = self->slots[i].held.claim;
@@ -134,6 +135,7 @@ static void take_beat(members *self, const heartbeat *heard)
         beat(self, HEARTBEAT_EXTRA);
     }
     sender->rate = heard->rate;
+    sender->format = heard->format;
     sender->missed = 0;
     drop_claims(self, sender);
     for (const heartbeat_claim *at = heard->claims; at < heard->claims + heard->claim_count; at++)
@@ -215,6 +217,12 @@ size_t members_count(const members *self)
 bool members_has(const members *self, uint64_t session)
 {
     return find(self, session) != NULL;
+}
+
+uint64_t members_format_for(const members *self, uint64_t session)
+{
+    const member *found = find(self, session);
+    return found && found->format == 2 ? 2 : WIRE_LOG_FORMAT;
 }
 
 bool members_should_own(const members *self, size_t partition)

@@ -13,6 +13,7 @@ typedef struct member {
     uint64_t session;
     char *name;
     uint64_t rate;   /* ticks a second that it took, between its last two heartbeats */
+    uint64_t format; /* the latest of reports that it reads */
     unsigned missed; /* how many of this daemon's heartbeats have come back since its last */
     size_t load;     /* partitions that it should own */
     struct member *prev, *next;
@@ -37,6 +38,9 @@ void members_free(members *self);
 const member *members_list(const members *self);
 size_t members_count(const members *self);
 bool members_has(const members *self, uint64_t session);
+
+/* The format in which to report to it. */
+uint64_t members_format_for(const members *self, uint64_t session);
 
 bool members_should_own(const members *self, size_t partition);
 

@@ -9,7 +9,7 @@ if nats.found()
     'gateway/model_log.c', 'gateway/patterns.c', 'gateway/queries.c', 'gateway/router.c',
     'partition/alarm_log.c',
     'partition/checkpoints.c', 'partition/reporter.c', 'partition/owner.c', 'partition/sessions.c',
-    'partition/snapshot.c', 'partition/state.c',
+    'partition/rereader.c', 'partition/snapshot.c', 'partition/state.c', 'partition/walks.c',
     'election.c', 'members.c', 'recovery.c', 'replays.c', 'service.c', 'status.c',
   )
 else

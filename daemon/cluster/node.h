@@ -46,6 +46,18 @@ static inline size_t cluster_partition_of(const cluster *node, const char *strea
     return wire_partition(wire_digest(stream, size), node->store.partitions);
 }
 
+typedef struct {
+    size_t first, end;
+} cluster_range;
+
+/* The partitions in which a stream may match the pattern. */
+static inline cluster_range cluster_partitions_of(const cluster *node, const char *pattern)
+{
+    size_t only = cluster_partition_of(node, pattern, strlen(pattern));
+    return strpbrk(pattern, "*>") ? (cluster_range){0, node->store.partitions}
+                                  : (cluster_range){only, only + 1};
+}
+
 /* The loop's time in milliseconds. */
 static inline uint64_t cluster_now(const cluster *node)
 {

@@ -1,6 +1,6 @@
-/* `subscribe` with `from` in a cluster. The subscriber's daemon filters the matching streams again,
- * a partition at a time, from a checkpoint and the log. Where it meets the partition's last report,
- * the live estimates take over. */
+/* `subscribe` with `from`, and the spans of `history`, in a cluster. The daemon that is asked
+ * filters the matching streams again, a partition at a time. Where it meets the partition's last
+ * report, a subscriber's live estimates take over. */
 #pragma once
 
 #include "daemon/cluster/node.h"
@@ -13,8 +13,10 @@ cluster_replays *cluster_replays_new(cluster *node);
 void cluster_replays_free(cluster_replays *self);
 
 /* As `replay` of the back end. The owners must be sending the pattern's estimates already. */
-rpc_code cluster_replays_begin(cluster_replays *self, pubsub_subscription *subscription,
-                               uint64_t from, filterd_error *error);
+void cluster_replays_begin(cluster_replays *self, pubsub_subscription *subscription, uint64_t from);
+
+/* As `read_span` of the back end. */
+void cluster_replays_read(cluster_replays *self, backend_span *span);
 
 /* True if there is more to do at once. */
 bool cluster_replays_turn(cluster_replays *self);

@@ -27,7 +27,6 @@
 
 #define POLL_MS 50
 #define MIN_LEASE_MS 250
-#define TURN_TIME (DURATION_SECOND / 200) /* of filtering, before clients and beats get theirs */
 
 /* A stopping daemon waits so long for its last ticks to be stored, and for their answers. */
 #define FAREWELL_MS 5000
@@ -45,12 +44,12 @@ static void on_wakeup(uv_timer_t *timer)
     (void)timer; /* it only ends the loop's sleep */
 }
 
-/* A batch of each partition in turn. True if there is more to do. */
+/* Reports, and then a slice of each partition in turn. True if there is more to do. */
 static bool work(service *self)
 {
     cluster *node = &self->cluster;
     size_t count = node->store.partitions;
-    int64_t deadline = clock_steady() + TURN_TIME;
+    int64_t deadline = clock_steady() + SERVER_SLICE;
     while (delivery_step(node->delivery))
         if (clock_steady() > deadline)
             return true;
@@ -71,7 +70,7 @@ static void on_turn(void *context)
     cluster *node = &self->cluster;
     recovery_turn(node->recovery);
     bool busy = work(self);
-    patterns_turn(node->patterns);
+    busy |= patterns_turn(node->patterns, clock_steady() + SERVER_SLICE / 4);
     uint64_t linger = router_turn(node->router);
     busy |= node->replays && cluster_replays_turn(node->replays);
     reporter_turn(node->reporter);
@@ -164,7 +163,14 @@ static void sync_all(backend *self, backend_synced *done, void *context)
 static rpc_code replay(backend *self, pubsub_subscription *subscription, uint64_t cursor,
                        filterd_error *error)
 {
-    return cluster_replays_begin(node_of(self)->replays, subscription, cursor, error);
+    (void)error;
+    cluster_replays_begin(node_of(self)->replays, subscription, cursor);
+    return RPC_OK;
+}
+
+static void read_span(backend *self, backend_span *span)
+{
+    cluster_replays_read(node_of(self)->replays, span);
 }
 
 static void ask(backend *self, const char *method, msgpack_object_array params,
@@ -306,6 +312,7 @@ static void assemble(service *self)
         node->cursors = cursors_new(node);
         node->replays = cluster_replays_new(node);
         host->backend.replay = replay;
+        host->backend.read_span = read_span;
     }
     if (host->config->data)
         tell_of_directory(host->config->data);

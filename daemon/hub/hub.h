@@ -73,8 +73,8 @@ rpc_code hub_model_of(hub *self, const char *stream, size_t size, hub_model **ou
                       filterd_error *error);
 
 /* Flushes, then serves this version, unless its hash is in force. Takes over the reference to it,
- * and the source, which it leaves empty. Many streams would take long to switch, so outside a
- * cluster each does so when it is next found, walked to or swept. */
+ * and the source, which it leaves empty. Many streams would take long to switch, so each does so
+ * when it is next found, walked to or swept. */
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,
                        filterd_source *source);
 

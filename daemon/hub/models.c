@@ -72,13 +72,6 @@ static void set_version(hub *self, hub_model *model, const filterd_model *versio
     hub_review_costs(self);
     if (self->life.journal.model)
         self->life.journal.model(self->life.journal.context, model);
-    /* In a cluster, what a stream goes through must not depend on who looks at it. */
-    for (hub_stream *stream = self->config->nats ? hub_first(model) : NULL, *next; stream;
-         stream = next) {
-        next = hub_next(stream);
-        hub_switched(self, stream);
-    }
-    model->switching &= !self->config->nats;
 }
 
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,

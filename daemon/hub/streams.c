@@ -124,7 +124,8 @@ bool hub_sweep_until(hub *self, int64_t deadline)
     hub_review_costs(self);
     hub_clock_advance(&self->life.clock, !self->failure);
     for (hub_model *model = self->models; model; model = model->hh.next)
-        if (model->model && (model->sweep.list || self->life.clock.running >= model->next_sweep) &&
+        if (model->model && (model->switching || !self->life.mirrors) &&
+            (model->sweep.list || self->life.clock.running >= model->next_sweep) &&
             !sweep_model(self, model, deadline))
             return false;
     return true;

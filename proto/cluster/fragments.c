@@ -11,13 +11,14 @@ typedef struct fragments_parcel {
     struct fragments_parcel *prev, *next;
 } partial;
 
-filterd_bytes fragments_cut(uint64_t sender, uint64_t number, bytes_reader parcel, size_t offset)
+filterd_bytes fragments_cut(fragment_head *head, bytes_reader parcel)
 {
-    fragment_head head = {WIRE_LOG_FORMAT, sender, number, offset, parcel.size};
-    size_t size = parcel.size - offset < FRAGMENT_SIZE ? parcel.size - offset : FRAGMENT_SIZE;
+    size_t left = parcel.size - head->offset, size = left < FRAGMENT_SIZE ? left : FRAGMENT_SIZE;
+    head->size = parcel.size;
     filterd_bytes message = {0};
-    uint8_t *room = wire_add(&message, sizeof head + size);
-    memcpy(mempcpy(room, &head, sizeof head), parcel.data + offset, size);
+    uint8_t *room = wire_add(&message, sizeof *head + size);
+    memcpy(mempcpy(room, head, sizeof *head), parcel.data + head->offset, size);
+    head->offset += size;
     return message;
 }
 
@@ -59,6 +60,7 @@ bool fragments_add(fragments *self, bytes_reader message, uint64_t position, byt
     bytes_read(&message, &head, sizeof head);
     if (!head.format || head.format > WIRE_LOG_FORMAT)
         return false;
+    self->format = head.format;
     if (message.size == head.size) {
         *parcel = message;
         return true;
@@ -71,6 +73,16 @@ bool fragments_add(fragments *self, bytes_reader message, uint64_t position, byt
         *parcel = wire_reader(&whole->bytes);
     }
     return true;
+}
+
+filterd_bytes fragments_take(fragments *self)
+{
+    filterd_bytes taken = {0};
+    if (self->finished) {
+        taken = self->finished->bytes;
+        self->finished->bytes = (filterd_bytes){0};
+    }
+    return taken;
 }
 
 uint64_t fragments_clear(fragments *self)

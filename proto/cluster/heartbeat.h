@@ -19,7 +19,8 @@ typedef struct {
     const char *name;
     const heartbeat_claim *claims;
     size_t claim_count;
-    uint64_t rate; /* ticks a second that it has lately taken */
+    uint64_t rate;   /* ticks a second that it has lately taken */
+    uint64_t format; /* the latest of batches and reports that it reads */
 } heartbeat;
 
 void heartbeat_encode(const heartbeat *beat, filterd_bytes *out);

@@ -11,7 +11,8 @@ enum {
 static const uint8_t parts[] = {[RECORD_QUERY] = NUMBER | TEXT | BLOB,
                                 [RECORD_PATTERNS] = BLOB,
                                 [RECORD_FORGET] = NUMBER,
-                                [RECORD_SURVEY] = TEXT};
+                                [RECORD_SURVEY] = TEXT,
+                                [RECORD_DUE] = TEXT};
 
 void log_batch_begin(log_batch_writer *self)
 {
@@ -60,6 +61,7 @@ void log_batch_add_tick(log_batch_writer *self, const wire_tick *tick, uint64_t 
 void log_batch_add(log_batch_writer *self, const wire_record *record)
 {
     log_batch_begin(self);
+    self->names_due |= record->kind == RECORD_DUE;
     wire_put_byte(&self->records, record->kind);
     if (parts[record->kind] & NUMBER)
         filterd_bytes_u64(&self->records, record->number);
@@ -79,7 +81,7 @@ filterd_bytes log_batch_finish(log_batch_writer *self, log_batch_head head)
 {
     log_batch_begin(self);
     filterd_bytes message = self->records;
-    head.format = WIRE_LOG_FORMAT;
+    head.format = self->names_due ? 3 : 2;
     head.records_size = (uint32_t)(message.size - sizeof head);
     memcpy(message.data, &head, sizeof head);
     wire_require(&self->models);
@@ -87,6 +89,7 @@ filterd_bytes log_batch_finish(log_batch_writer *self, log_batch_head head)
     wire_require(&message);
     self->records = (filterd_bytes){0};
     self->last_size = message.size;
+    self->names_due = false;
     self->models.size = self->name_count = 0;
     return message;
 }

@@ -22,9 +22,10 @@ typedef enum {
     RECORD_QUERY,      /* a number, the method as text, the params as a blob */
     RECORD_PATTERNS,   /* a blob of patterns, each terminated, which replace the session's */
     RECORD_FORGET,     /* the number of a session that has long been silent: drop its patterns */
-    RECORD_SWEEP,      /* raise `silent` alarms and expire streams */
+    RECORD_SWEEP,      /* sweep every stream; it is only read */
     RECORD_SHORT_TICK, /* format 2: wire_short_head, then as a tick after its name */
-    RECORD_SURVEY      /* format 2: a pattern as text, for whose streams the status is wanted */
+    RECORD_SURVEY,     /* format 2: a pattern as text, for whose streams the status is wanted */
+    RECORD_DUE /* format 3: a stream as text, to switch, call silent or expire if it is time */
 } wire_record_kind;
 
 enum {
@@ -71,6 +72,7 @@ typedef struct {
 typedef struct {
     filterd_bytes records, models; /* the first is empty until the batch is begun */
     size_t last_size;              /* the best guess at this batch's */
+    bool names_due;
     size_t name_count;
     uint32_t starts[WIRE_MAX_NAMES];     /* of the full ticks, in `records` */
     uint16_t places[4 * WIRE_MAX_NAMES]; /* by digest: a guess at a name's place in `starts` */

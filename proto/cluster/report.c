@@ -10,6 +10,7 @@ static const struct {
                [REPORT_EVENT] = {sizeof(report_event), .stream = true, .text = true},
                [REPORT_ANSWER] = {sizeof(report_answer), .blob = true},
                [REPORT_GAP] = {.size = 1},
+               [REPORT_BARE_STATUS] = {offsetof(report_status, health.gated), true, .blob = true},
                [REPORT_STATUS] = {sizeof(report_status), .stream = true, .blob = true}};
 
 void report_begin(report_writer *self)
@@ -134,14 +135,17 @@ static bool read_item(report_reader *self, report_item *out)
         return read_short_estimate(self, out);
     if (!kind || kind >= COUNT_OF(layouts))
         return false;
+    if (kind == REPORT_BARE_STATUS)
+        out->status.health = (report_health){0};
     bytes_read(in, out, layouts[kind].size);
+    out->kind = kind == REPORT_BARE_STATUS ? REPORT_STATUS : kind;
     if (layouts[kind].stream)
         out->stream = wire_text(in);
     if (layouts[kind].text)
         out->text = wire_text(in);
     if (layouts[kind].blob)
         out->data = wire_blob(in);
-    return !in->failed && (kind != REPORT_STATUS || out->status.model < self->model_count);
+    return !in->failed && (out->kind != REPORT_STATUS || out->status.model < self->model_count);
 }
 
 bool report_next(report_reader *self, report_item *out)

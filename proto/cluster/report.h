@@ -1,5 +1,6 @@
 /* A report: what one position of a partition's log gave, for one daemon. It is a report_head,
- * items, and then the models that its estimates are of. */
+ * items, and then the models that its estimates are of. One whose position is 0 is of no batch: it
+ * has a slow query's answer, or some of a survey's statuses. */
 #pragma once
 
 #include "proto/cluster/wire.h"
@@ -21,7 +22,8 @@ typedef enum {
     REPORT_ANSWER,         /* a query's result, or with a code the cause, as a blob */
     REPORT_GAP,            /* estimates before this one may be missing or wrong */
     REPORT_SHORT_ESTIMATE, /* format 2: the values */
-    REPORT_STATUS          /* format 2: the stream as text, its last values, if any, as a blob */
+    REPORT_BARE_STATUS,    /* format 2: a status that ends after `w2`; it is only read */
+    REPORT_STATUS          /* format 3: the stream as text, its last values, if any, as a blob */
 } report_kind;
 
 typedef struct WIRE_PACKED {
@@ -57,16 +59,40 @@ typedef struct WIRE_PACKED {
     uint64_t query, code;
 } report_answer;
 
+/* A report of nothing but an answer, up to the bytes of its blob. */
+typedef struct WIRE_PACKED {
+    report_head head;
+    report_answer answer;
+    uint32_t size;
+} report_answer_head;
+
+static inline report_answer_head report_head_of_answer(size_t from, report_answer answer,
+                                                       size_t size)
+{
+    size_t items_size = sizeof(report_answer_head) - sizeof(report_head) + size;
+    return (report_answer_head){
+        {.partition = (uint32_t)from, .items_size = items_size}, answer, (uint32_t)size};
+}
+
+/* The daemon's stream_health. Checkpoints store it too. */
+typedef struct WIRE_PACKED {
+    float nis, w2, gated, pace;
+    uint8_t scored, compared, blank, refused;
+    int64_t older, newer;
+    uint32_t since_older, since_newer;
+} report_health;
+
 typedef struct WIRE_PACKED {
     uint8_t kind, engines, silent;
     uint16_t model;
     uint32_t flags;
     uint64_t seq, alarms;
     int64_t t, seen;
-    float nis, w2;
+    report_health health;
 } report_status;
 
-/* Only the members that its kind has are set. A short estimate is read as a REPORT_ESTIMATE. */
+/* Only the members that its kind has are set. A short estimate is read as a REPORT_ESTIMATE,
+ * and a bare status as a REPORT_STATUS. */
 typedef struct {
     union {
         uint8_t kind;

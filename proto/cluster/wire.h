@@ -10,8 +10,9 @@
 /* Of checkpoints, objects, cursors, model changes and heartbeats. */
 #define WIRE_FORMAT 1
 
-/* Of batches and reports. Format 1 is the same without the kinds that are marked "format 2". */
-#define WIRE_LOG_FORMAT 2
+/* Of batches and reports. An earlier format is the same without the kinds that are marked with a
+ * later one. A message is given the earliest from 2 on that can hold it. */
+#define WIRE_LOG_FORMAT 3
 
 /* A later tick or estimate may name its stream by its place among the first so many full ones. */
 #define WIRE_MAX_NAMES 1024

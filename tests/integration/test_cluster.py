@@ -202,7 +202,9 @@ def test_subscribers_and_counts_across_reloads_are_a_lone_daemons(tmp_path):
             watcher.client.call("streams", "none.>")
             counts.append([watcher.client.call("stats")[key] for key in ("streams", "alarms")])
         later = [item for item in reader.drain() if item[0] == "estimate"]
-        return seen, by_stream(extra.drain()), by_stream(later), counts
+        told = [(name, [{**item, "t": None} if name == "event" else item])  # some have the clock's
+                for name, [item] in extra.drain()]
+        return seen, by_stream(told), by_stream(later), counts
 
     with Daemon(models_from(tmp_path, **MODELS)) as lone:
         lone.models, lone.client = tmp_path / "models", lone.connect()

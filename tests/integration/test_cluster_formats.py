@@ -152,7 +152,7 @@ def test_a_later_format_stops_its_partition_with_the_cause(tmp_path):
             contextlib.closing(Plain(cluster.servers[0])) as plain:
         daemon = cluster.add(MODELS)
         send(daemon.client, [0])
-        plain.request("filterd.log.0", struct.pack("<II32x", 3, 0))
+        plain.request("filterd.log.0", struct.pack("<II32x", 4, 0))
         daemon.wait_for_log("upgrade this daemon")
         daemon.kill()
 

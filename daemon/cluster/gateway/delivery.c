@@ -90,6 +90,14 @@ static void take_refusal(delivery *self, const report_item *item)
                                    .id = refusal->has_id ? &id : NULL});
 }
 
+/* One that ends a parcel may be large, so it keeps the parcel's memory. */
+static void take_answer(delivery *self, const report_item *item)
+{
+    bool last = item->data.data + item->data.size == self->parcel.data + self->parcel.size;
+    queries_take(self->node->queries, self->report.head.partition, item,
+                 last ? fragments_take(&self->pieces) : (filterd_bytes){0});
+}
+
 static void take_other(delivery *self, const report_item *item)
 {
     hub *front = self->node->host->hub;
@@ -112,9 +120,7 @@ static void take_other(delivery *self, const report_item *item)
         mirror_announce(front, item);
         break;
     case REPORT_ANSWER:
-        if (item->answer.code < RPC_CODES)
-            queries_take(self->node->queries, item->answer.query, (rpc_code)item->answer.code,
-                         item->data);
+        take_answer(self, item);
         break;
     default:
         tell_of_gap(self, self->report.head.partition);
@@ -161,16 +167,16 @@ static bool take_report(delivery *self)
 {
     const report_head *head = &self->report.head;
     uint64_t *last = &self->positions[head->partition];
-    if (!head->position) { /* a slow query's answer */
-        take_items(self);
-        return true;
-    }
-    if (head->position <= *last) {
+    if (head->position && head->position <= *last) {
         self->node->repeats++;
         return true;
     }
     if (!resolve_models(self))
         return false;
+    if (!head->position) {
+        take_items(self);
+        return true;
+    }
     if (head->previous > *last && consumer_may_reread(&self->rereads, self->read)) {
         reread(self, self->marks[head->partition]);
         return false;
@@ -191,13 +197,13 @@ static bool take_report(delivery *self)
 
 bool delivery_step(delivery *self)
 {
-    bytes_reader message;
-    uint64_t position;
-    if (!consumer_peek(self->reports, &message, &position))
+    consumer_message next;
+    if (!consumer_peek(self->reports, &next, 1))
         return false;
-    if (!self->parcel.size && !fragments_add(&self->pieces, message, position, &self->parcel))
+    if (!self->parcel.size &&
+        !fragments_add(&self->pieces, next.bytes, next.position, &self->parcel))
         log_limited("cluster: a report is in a format that this release does not know");
-    while (self->parcel.size) {
+    if (self->parcel.size) {
         bytes_reader rest = self->parcel;
         if (!report_open(&self->report, &rest) ||
             self->report.head.partition >= self->node->store.partitions) {
@@ -208,8 +214,10 @@ bool delivery_step(delivery *self)
         }
         self->parcel = rest;
     }
-    self->read = position;
-    consumer_advance(self->reports);
+    if (!self->parcel.size) {
+        self->read = next.position;
+        consumer_advance(self->reports);
+    }
     return true;
 }
 

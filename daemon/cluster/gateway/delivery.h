@@ -17,5 +17,5 @@ const uint64_t *delivery_positions(const delivery *self);
 consumer_place delivery_last_received(const delivery *self);
 void delivery_start_over(delivery *self);
 
-/* Handles one message. False if there is none, or it has to wait for a model. */
+/* Handles one report. False if there is none, or it has to wait for a model. */
 bool delivery_step(delivery *self);

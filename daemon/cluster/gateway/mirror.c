@@ -1,6 +1,7 @@
 #include "daemon/cluster/gateway/mirror.h"
 
 #include "daemon/base/log.h"
+#include "daemon/cluster/health.h"
 
 static hub_stream *mirror_of(hub *front, hub_model *model, const char *name)
 {
@@ -89,12 +90,25 @@ void mirror_set_status(hub *front, const mirror_model *model, const report_item 
     if (item->data.size == filterd_model_describe(model->version)->width * sizeof(double))
         last.values = align_values(model, item->data, scratch);
     mirror->named.seen = status->seen;
-    mirror->health.nis = status->nis;
-    mirror->health.w2 = status->w2;
-    uint8_t ticks = status->seq < HEALTH_STREAM_SPAN ? (uint8_t)status->seq : HEALTH_STREAM_SPAN;
-    mirror->health.scored = isnan(status->nis) ? 0 : ticks;
-    mirror->health.compared = isnan(status->w2) ? 0 : ticks;
+    uint8_t refused = mirror->health.refused; /* which the owner may never have been sent */
+    mirror->health = health_from_wire(&status->health);
+    while (mirror->health.refused < refused)
+        health_count_refusal(&mirror->health);
     show(mirror, model, last, status->silent);
+}
+
+/* No estimate tells of `silent`, or of an alarm that a reload has turned. */
+static void turn_alarm(hub_stream *mirror, const char *name, bool on)
+{
+    const filterd_pairs *alarms = &mirror->model->info->spec->alarms;
+    uint64_t bits = mirror->alarms;
+    for (size_t i = 0; i < mirror->model->info->alarms; i++) {
+        if (!strcmp(alarms->items[i].name.text, name)) {
+            filterd_stream_turn_alarm(mirror->named.state, i, on);
+            bits = (bits & ~(UINT64_C(1) << i)) | (uint64_t)on << i;
+        }
+    }
+    hub_set_alarms(mirror, bits, strcmp(name, "silent") ? mirror->silent : on);
 }
 
 void mirror_announce(hub *front, const report_item *item)
@@ -111,8 +125,8 @@ void mirror_announce(hub *front, const report_item *item)
         return;
     if (!mirror->named.seen)
         mirror->named.seen = event.t;
-    if (event.kind == PUBSUB_ALARM && !strcmp(event.alarm, "silent"))
-        hub_set_alarms(mirror, mirror->alarms, event.on);
+    if (event.kind == PUBSUB_ALARM)
+        turn_alarm(mirror, event.alarm, event.on);
     pubsub_announce(hub_pubsub(front), mirror, event);
     if (event.kind == PUBSUB_EXPIRED)
         hub_remove(front, mirror);

@@ -12,11 +12,12 @@ void patterns_free(patterns *self);
 /* As `watch` of the back end. The list is queued before it returns. */
 void patterns_watch(patterns *self, const char *text, bool survey);
 
-/* Follows the hub's subscriptions. New ones count at once; ended ones within half a minute. */
-void patterns_turn(patterns *self);
+/* Follows the hub's subscriptions. New ones count at once; ended ones within half a minute, and
+ * their mirrors are then dropped. True if that was still under way at the deadline. */
+bool patterns_turn(patterns *self, int64_t deadline);
 
-/* Sends the list as it is, to one partition or ROUTER_ALL. */
+/* Sends a partition's list as it is. */
 void patterns_send(patterns *self, size_t partition);
 
-/* Sends an empty list, and no other after it. */
+/* Sends empty lists, and no others after them. */
 void patterns_withdraw(patterns *self);

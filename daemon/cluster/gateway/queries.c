@@ -4,18 +4,29 @@
 #include "daemon/cluster/gateway/router.h"
 #include "proto/rpc/pack.h"
 
+#define WORTH_A_THREAD (64 << 10) /* bytes of answers to put together */
+
+/* One partition's answer. */
 typedef struct {
+    filterd_bytes memory;
+    bytes_reader answer; /* within that; its data is NULL until it has come */
+} part;
+
+typedef struct {
+    uv_work_t work; /* first, so that it can be cast back */
     queries *all;
     uint64_t number;
     backend_answered *done;
     void *context;
     bool merges;   /* it is `streams`, which every partition answers */
-    bool answered; /* a slow one waits for this, and may be answered by two owners */
+    bool answered; /* in full */
+    size_t count, missing, size;
     int64_t limit;
-    filterd_bytes results;
+    filterd_bytes result;
     rpc_code code;
     filterd_error error;
     UT_hash_handle hh;
+    part parts[];
 } open_query;
 
 struct queries {
@@ -55,27 +66,46 @@ static int by_name(const void *a, const void *b)
 
 static void merge_lists(open_query *self)
 {
-    filterd_bytes rows = {0}, merged = {.failed = self->results.failed};
+    filterd_bytes rows = {0}, *merged = &self->result;
     msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
     msgpack_object list;
-    for (size_t at = 0; zone && !merged.failed && at < self->results.size;) {
-        merged.failed = msgpack_unpack((const char *)self->results.data, self->results.size, &at,
-                                       zone, &list) <= 0;
-        if (!merged.failed)
+    for (const part *at = self->parts; at < self->parts + self->count; at++) {
+        if (zone && msgpack_unpack((const char *)at->answer.data, at->answer.size, NULL, zone,
+                                   &list) == MSGPACK_UNPACK_SUCCESS)
             filterd_bytes_append(&rows, list.via.array.ptr, list.via.array.size * sizeof list);
+        else
+            rows.failed = true;
     }
     size_t count = rows.size / sizeof list;
     if (count)
         qsort(rows.data, count, sizeof list, by_name);
     count = count < (uint64_t)self->limit ? count : (size_t)self->limit;
-    pack_array(&merged, count);
+    pack_array(merged, count);
     for (size_t i = 0; i < count; i++)
-        pack_object(&merged, ((const msgpack_object *)rows.data)[i]);
-    merged.failed |= rows.failed || !zone;
+        pack_object(merged, ((const msgpack_object *)rows.data)[i]);
+    merged->failed |= rows.failed;
     msgpack_zone_free(zone);
     filterd_bytes_free(&rows);
-    filterd_bytes_free(&self->results);
-    self->results = merged;
+}
+
+static void put_together(uv_work_t *work)
+{
+    open_query *self = (open_query *)work;
+    if (!self->code && self->merges)
+        merge_lists(self);
+    else if (!self->code)
+        filterd_bytes_append(&self->result, self->parts->answer.data, self->parts->answer.size);
+    for (size_t i = 0; i < self->count; i++)
+        filterd_bytes_free(&self->parts[i].memory);
+}
+
+static void finish(uv_work_t *work, int status)
+{
+    (void)status;
+    open_query *self = (open_query *)work;
+    self->done(self->context, self->code, self->code ? self->error.message : NULL, &self->result);
+    filterd_bytes_free(&self->result);
+    free(self);
 }
 
 static void on_answered(void *context, rpc_code code, const char *cause, uint64_t cursor)
@@ -83,15 +113,14 @@ static void on_answered(void *context, rpc_code code, const char *cause, uint64_
     (void)cursor;
     open_query *self = context;
     HASH_DELETE(hh, self->all->open, self);
-    if (!code && self->code) {
-        code = self->code;
-        cause = self->error.message;
+    if (code)
+        self->code = rpc_fail(&self->error, code, "%s", cause);
+    if (self->size > WORTH_A_THREAD) {
+        uv_queue_work(self->all->node->host->loop, &self->work, put_together, finish);
+    } else {
+        put_together(&self->work);
+        finish(&self->work, 0);
     }
-    if (!code && self->merges)
-        merge_lists(self);
-    self->done(self->context, code, cause, &self->results);
-    filterd_bytes_free(&self->results);
-    free(self);
 }
 
 void queries_ask(queries *self, const char *method, msgpack_object_array params,
@@ -104,13 +133,17 @@ void queries_ask(queries *self, const char *method, msgpack_object_array params,
         done(context, RPC_LIMIT, "in a cluster, params take at most 64 KiB", NULL);
         return;
     }
-    bool slow = !strcmp(method, "forecast") || !strcmp(method, "smooth");
-    open_query *asked = memory_new(1, sizeof *asked);
+    bool merges = !strcmp(method, "streams");
+    bool slow = merges || !strcmp(method, "forecast") || !strcmp(method, "smooth");
+    size_t count = merges ? self->node->store.partitions : 1;
+    open_query *asked = memory_new(1, sizeof *asked + count * sizeof(part));
     *asked = (open_query){.all = self,
                           .number = ++self->asked | (slow ? QUERY_SLOW : 0),
                           .done = done,
                           .context = context,
-                          .merges = !strcmp(method, "streams"),
+                          .merges = merges,
+                          .count = count,
+                          .missing = count,
                           .limit = INT64_MAX};
     HASH_ADD(hh, self->open, number, sizeof asked->number, asked);
     size_t partition = ROUTER_ALL;
@@ -131,16 +164,24 @@ void queries_ask(queries *self, const char *method, msgpack_object_array params,
                     asked);
 }
 
-void queries_take(queries *self, uint64_t number, rpc_code code, bytes_reader answer)
+void queries_take(queries *self, size_t partition, const report_item *item, filterd_bytes memory)
 {
     open_query *asked;
+    uint64_t number = item->answer.query, code = item->answer.code;
     HASH_FIND(hh, self->open, &number, sizeof number, asked);
-    if (!asked || (asked->answered && !asked->merges))
+    part *given = asked ? &asked->parts[asked->merges ? partition : 0] : NULL;
+    if (!given || given->answer.data || code >= RPC_CODES) { /* two owners may answer */
+        server_free_bytes(self->node->host, &memory);
         return;
-    asked->answered = true;
-    router_recheck(self->node->router);
+    }
+    *given = (part){memory, item->data};
+    if (!memory.data)
+        given->answer.data =
+            memcpy(wire_add(&given->memory, item->data.size), item->data.data, item->data.size);
     if (code)
-        asked->code = rpc_fail(&asked->error, code, "%.*s", (int)answer.size, answer.data);
-    else
-        filterd_bytes_append(&asked->results, answer.data, answer.size);
+        asked->code =
+            rpc_fail(&asked->error, (rpc_code)code, "%.*s", (int)item->data.size, item->data.data);
+    asked->size += item->data.size;
+    asked->answered = !--asked->missing;
+    router_recheck(self->node->router);
 }

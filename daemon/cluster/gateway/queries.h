@@ -1,9 +1,9 @@
 /* get, forecast, smooth, reset and streams. They go through the log like ticks, so each sees what
- * came before it, and is answered even if the owner changes meanwhile. Forecasts and smoothings are
- * computed off the owner's loop, and time out if it dies after a later checkpoint. */
+ * came before it, and is answered even if the owner changes meanwhile. */
 #pragma once
 
 #include "daemon/cluster/node.h"
+#include "proto/cluster/report.h"
 
 typedef struct queries queries;
 
@@ -14,5 +14,6 @@ queries *queries_new(cluster *node);
 void queries_ask(queries *self, const char *method, msgpack_object_array params,
                  backend_answered *done, void *context);
 
-/* One partition's answer: the result, or with a code the cause. */
-void queries_take(queries *self, uint64_t number, rpc_code code, bytes_reader answer);
+/* One partition's REPORT_ANSWER. It takes over the memory, which is empty or has the item's data.
+ */
+void queries_take(queries *self, size_t partition, const report_item *item, filterd_bytes memory);

@@ -18,6 +18,10 @@
 #define LINGER_MS 2
 #define MAX_LINGER_MS 12
 
+/* A batch is also full at so many doubles of estimates. That keeps its reports small and, since
+ * large estimates are slow to make, its turn short. */
+#define MAX_VALUES (32 << 10)
+
 /* Whom to tell how a tick ended. */
 typedef struct {
     hub_sender *sender; /* NULL once it has gone */
@@ -45,6 +49,7 @@ typedef struct {
     sent_batch *unsent; /* the first of those that the publisher has yet to be given; or NULL */
     publisher *log;
     filterd_bytes receipts; /* of the open batch */
+    size_t values;          /* in its estimates */
     log_batch_writer open;
 } route;
 
@@ -82,6 +87,11 @@ struct router {
 static bool is_open(const route *to)
 {
     return to->open.records.size > 0;
+}
+
+static bool is_full(const route *to)
+{
+    return log_batch_is_full(&to->open) || to->values >= MAX_VALUES;
 }
 
 static receipt *receipts_end(const filterd_bytes *receipts)
@@ -159,6 +169,7 @@ static void seal(router *self, route *to)
     sent_batch *sent = memory_new(1, sizeof *sent);
     *sent = (sent_batch){head.number, message, clock_steady(), .receipts = to->receipts};
     to->receipts = (filterd_bytes){0};
+    to->values = 0;
     if (!to->unanswered)
         to->heard = to->probed = cluster_now(self->node);
     DL_APPEND(to->unanswered, sent);
@@ -176,7 +187,7 @@ static void seal(router *self, route *to)
 static log_batch_writer *make_room(router *self, size_t partition)
 {
     route *to = &self->routes[partition];
-    if (log_batch_is_full(&to->open))
+    if (is_full(to))
         seal(self, to);
     return &to->open;
 }
@@ -227,7 +238,7 @@ static void add_tick(router *self, routed_model *version, hub_model *model, cons
     uint64_t digest = wire_digest(tick->stream, tick->stream_size);
     size_t partition = wire_partition(digest, self->count);
     route *to = &self->routes[partition];
-    if (log_batch_is_full(&to->open) || version->named[partition] <= to->sealed)
+    if (is_full(to) || version->named[partition] <= to->sealed)
         name_model(self, partition, version);
     wire_tick added = {.stream = tick->stream,
                        .stream_size = tick->stream_size,
@@ -241,6 +252,7 @@ static void add_tick(router *self, routed_model *version, hub_model *model, cons
         added.source_size = tick->id->source_size;
         added.id = tick->id->number;
     }
+    to->values += model->info->layout.size;
     log_batch_add_tick(&to->open, &added, digest);
     *(receipt *)wire_add(&to->receipts, sizeof(receipt)) =
         (receipt){tick->sender, model, tick->tag};

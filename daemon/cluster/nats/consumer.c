@@ -135,9 +135,14 @@ consumer *consumer_new(nats_client *client, const char *stream, const char *subj
     return self;
 }
 
-void consumer_free(consumer *self)
+void consumer_stop(consumer *self)
 {
     nats_client_unsubscribe(self->client, &self->subscription);
+}
+
+void consumer_free(consumer *self)
+{
+    consumer_stop(self);
     while (self->queue)
         consumer_advance(self);
     free(self);
@@ -157,17 +162,17 @@ void consumer_rewind(consumer *self, uint64_t after)
     start_consumer(self);
 }
 
-bool consumer_peek(consumer *self, bytes_reader *message, uint64_t *position)
+size_t consumer_peek(consumer *self, consumer_message *out, size_t most)
 {
     while (self->queue && !self->queue->position) {
         nats_client_publish(self->client, natsMsg_GetReply(self->queue->message), NULL, NULL, 0);
         consumer_advance(self);
     }
-    if (!self->queue)
-        return false;
-    *message = nats_client_payload(self->queue->message);
-    *position = self->queue->position;
-    return true;
+    size_t count = 0;
+    for (const arrival *at = self->queue; at && count < most; at = at->next)
+        if (at->position)
+            out[count++] = (consumer_message){nats_client_payload(at->message), at->position};
+    return count;
 }
 
 void consumer_advance(consumer *self)

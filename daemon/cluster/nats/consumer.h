@@ -14,9 +14,19 @@ consumer *consumer_new(nats_client *client, const char *stream, const char *subj
                        uint64_t after);
 void consumer_free(consumer *self);
 
-/* The next message and its place in the stream, valid until consumer_advance. False if none has
- * come. */
-bool consumer_peek(consumer *self, bytes_reader *message, uint64_t *position);
+/* Takes no more, and no longer needs the client. */
+void consumer_stop(consumer *self);
+
+typedef struct {
+    bytes_reader bytes;
+    uint64_t position;
+} consumer_message;
+
+/* Gives the next messages that have come, up to `most`, and returns how many. Each is valid, on any
+ * thread, until it is passed. */
+size_t consumer_peek(consumer *self, consumer_message *out, size_t most);
+
+/* Passes the first that the last peek gave. */
 void consumer_advance(consumer *self);
 
 /* The last message that has come. With its time it can be told from a later one in its place. */

@@ -117,7 +117,17 @@ static void history_free(history *self)
     free(self->bases);
 }
 
-bool checkpoints_get_base(const jetstream *store, size_t partition, uint64_t position, bool oldest,
+static bool is_before(const history *self, size_t base, int64_t time)
+{
+    natsMsg *batch = NULL;
+    if (self->state.FirstTime < time)
+        jetstream_get(self->store, self->log, self->bases[base], &batch, NULL);
+    bool before = batch && natsMsg_GetTime(batch) < time;
+    natsMsg_Destroy(batch);
+    return before;
+}
+
+bool checkpoints_get_base(const jetstream *store, size_t partition, uint64_t position, int64_t time,
                           filterd_bytes *out, bool *gone, filterd_error *error)
 {
     history kept = history_of(store, partition);
@@ -127,8 +137,10 @@ bool checkpoints_get_base(const jetstream *store, size_t partition, uint64_t pos
         ok = filterd_fail(error, 0,
                           "the log no longer reaches back to that cursor; cursor 0 starts at the "
                           "oldest tick that is kept");
+    while (ok && kept.count > 1 && time != INT64_MAX && !is_before(&kept, kept.count - 1, time))
+        kept.count--;
     if (ok && out)
-        ok = load(store, &kept.heads, kept.bases[oldest ? 0 : kept.count - 1], out, error);
+        ok = load(store, &kept.heads, kept.bases[kept.count - 1], out, error);
     history_free(&kept);
     return ok;
 }
@@ -152,18 +164,6 @@ static void remove_base(history *self, size_t i)
     memmove(self->bases + i, self->bases + i + 1, (--self->count - i) * sizeof *self->bases);
 }
 
-/* Whether all before the second base is past retain_age. */
-static bool has_aged(const history *self)
-{
-    int64_t limit = clock_wall() - self->store->retention.age;
-    natsMsg *batch = NULL;
-    if (self->state.FirstTime < limit)
-        jetstream_get(self->store, self->log, self->bases[1], &batch, NULL);
-    bool aged = batch && natsMsg_GetTime(batch) < limit;
-    natsMsg_Destroy(batch);
-    return aged;
-}
-
 /* Drops the oldest history while it is past a limit, down to two bases, so that a recent cursor
  * always works. Then it thins them out where they lie closest. */
 static bool retain(history *self, size_t state_size, filterd_error *error)
@@ -173,7 +173,7 @@ static bool retain(history *self, size_t state_size, filterd_error *error)
     most = most < FEWEST_KEPT ? FEWEST_KEPT : most > MOST_KEPT ? MOST_KEPT : most;
     while (self->count > 2 &&
            (self->state.Bytes + (self->count < most ? self->count : most) * state_size > room ||
-            has_aged(self))) {
+            is_before(self, 1, clock_wall() - self->store->retention.age))) {
         remove_base(self, 0);
         if (!trim_log(self, self->bases[0], error) ||
             !jetstream_state(self->store, self->log, &self->state, error))

@@ -13,7 +13,8 @@ bool checkpoints_put(const jetstream *store, size_t partition, uint64_t position
 bool checkpoints_get_newest(const jetstream *store, size_t partition, filterd_bytes *out,
                             filterd_error *error);
 
-/* The last, or the oldest, that lies up to that position and from which the log goes on. With `out`
- * NULL it only looks. It sets `gone` if the cause of a failure is that there is none. */
-bool checkpoints_get_base(const jetstream *store, size_t partition, uint64_t position, bool oldest,
+/* Of those that lie up to that position and from which the log goes on: the last whose batch was
+ * stored before the time, or else the oldest. With `out` NULL it only looks. It sets `gone` if the
+ * cause of a failure is that there is none. */
+bool checkpoints_get_base(const jetstream *store, size_t partition, uint64_t position, int64_t time,
                           filterd_bytes *out, bool *gone, filterd_error *error);

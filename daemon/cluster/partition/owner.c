@@ -14,8 +14,13 @@
 #include "proto/text/json.h"
 
 #define RELOAD_MS 500
-#define RELOADS 4 /* in search of a checkpoint from which the log goes on */
-#define SWEEP_MS 500
+#define RELOADS 4    /* in search of a checkpoint from which the log goes on */
+#define CLOCK_MS 500 /* between the batches that keep a quiet partition's clock running */
+
+/* A partition's turn, in nanoseconds. A tick may have to wait for that of each of the others. */
+#define SLICE (SERVER_SLICE / 8)
+
+#define MOST_DUE 256 /* streams that a sweep has named, and the log has yet to bring back */
 
 /* A checkpoint is due when a successor would have this much to filter or to read again, or at this
  * age; but saving gets at most a tenth of the time and half of the bytes. */
@@ -26,24 +31,28 @@
 /* Estimates are kept coming for a silent daemon so long, should it only be frozen or cut off. */
 #define FORGET_MS 120000
 
-/* Loads a checkpoint or stores one. */
+/* Fetches a checkpoint, loads it or stores one. It owns what it has. */
 typedef struct {
     jetstream_task task;
     size_t partition;
     uint64_t position;
-    filterd_bytes saved;
+    snapshot saved;
+    partition_state *state;
 } transfer;
 
 struct partition {
     cluster *node;
     size_t number;
-    partition_state *state; /* NULL until the checkpoint has come */
-    consumer *log;          /* NULL until it is restored */
+    partition_state *state; /* NULL until the checkpoint has come, and while it is loaded */
+    consumer *log;          /* NULL until it has been */
     transfer *transfer;
-    filterd_bytes saved; /* a checkpoint that waits for its models, or for its reports */
-    bool broken;         /* it is to start over at the next poll */
+    snapshot saved; /* one that waits for its models or its reports, or is being saved */
+    bool saving;
+    bool has_chores, chores_first; /* see do_chore */
+    uint64_t named;                /* the state's `swept`, once all that were due have come back */
+    bool broken;                   /* it is to start over at the next poll */
     consumer_rereads rereads;
-    uint64_t next_load, next_sweep;
+    uint64_t next_load, next_beat;
     uint64_t losses;  /* the node's, at the last checkpoint */
     unsigned reloads; /* since it last applied a batch */
 
@@ -70,9 +79,9 @@ static void unload(partition *self)
         consumer_free(self->log);
     if (self->state && self->published)
         pubsub_unsubscribe(hub_pubsub(self->state->hub), self->published);
+    snapshot_free(&self->saved);
     if (self->state)
         state_free(self->state);
-    filterd_bytes_free(&self->saved);
     filterd_bytes_free(&self->subject);
     filterd_bytes_free(&self->json);
     *self = (partition){.node = self->node,
@@ -125,17 +134,18 @@ static void claim(const partition *self)
                                      self->state->stats.streams});
 }
 
-static void restore(partition *self)
+static bool name_due(void *context, const char *stream)
+{
+    partition *self = context;
+    router_add(self->node->router, self->number,
+               &(wire_record){.kind = RECORD_DUE, .text = stream});
+    self->named = (self->named > self->state->swept ? self->named : self->state->swept) + 1;
+    return self->named < self->state->swept + MOST_DUE;
+}
+
+static void follow_log(partition *self)
 {
     cluster *node = self->node;
-    filterd_error error;
-    state_result result = snapshot_load(self->state, wire_reader(&self->saved), &error);
-    if (result == STATE_FAILED)
-        start_over(self, error.message);
-    if (result != STATE_DONE)
-        return;
-    self->save_size = self->saved.size;
-    filterd_bytes_free(&self->saved);
     self->saved_position = self->state->position;
     self->saved_at = cluster_now(node);
     self->losses = node->losses;
@@ -149,70 +159,94 @@ static void restore(partition *self)
             &(pubsub_subscriber){.pattern = ">", .context = self, .estimate = publish_estimate},
             NULL);
     pubsub_on_alarm(hub_pubsub(self->state->hub), on_alarm, self);
+    hub_defer_sweeps(self->state->hub, name_due, self);
     self->log = state_read_log(self->state);
     claim(self);
     log_debug("partition %zu: owned, from position %" PRIu64, self->number, self->saved_position);
 }
 
+static bool run_fetch(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    return checkpoints_get_newest(&task->store, job->partition, &job->saved.body, &task->error);
+}
+
 static bool run_load(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
-    return checkpoints_get_newest(&task->store, job->partition, &job->saved, &task->error);
-}
-
-static void on_loaded(jetstream_task *task)
-{
-    transfer *job = (transfer *)task;
-    partition *self = task->owner;
-    if (self) {
-        self->transfer = NULL;
-        self->saved = job->saved;
-        if (task->ok) {
-            self->state = state_new(self->node, self->number, NULL);
-            restore(self);
-        } else {
-            start_over(self, task->error.message);
-        }
-    } else {
-        filterd_bytes_free(&job->saved);
-    }
-    free(job);
+    bool ok = snapshot_load(job->state, wire_reader(&job->saved.body), &task->error);
+    snapshot_free(&job->saved);
+    return ok;
 }
 
 static bool run_store(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
-    return schema_read_retention(&task->store, &task->error) &&
-           checkpoints_put(&task->store, job->partition, job->position, &job->saved, &task->error);
+    snapshot_join(&job->saved);
+    bool ok = schema_read_retention(&task->store, &task->error) &&
+              checkpoints_put(&task->store, job->partition, job->position, &job->saved.body,
+                              &task->error);
+    snapshot_free(&job->saved);
+    return ok;
 }
 
-static void on_stored(jetstream_task *task)
+static void load(partition *self);
+
+static void take_transfer(partition *self, transfer *job)
 {
-    transfer *job = (transfer *)task;
-    partition *self = task->owner;
-    if (self) {
-        self->transfer = NULL;
+    const jetstream_task *task = &job->task;
+    self->transfer = NULL;
+    if (task->run == run_store) {
         self->node->checkpoints += task->ok;
         if (!task->ok) {
             log_limited("partition %zu: no checkpoint: %s", self->number, task->error.message);
             self->saved_position = 0;
             nats_client_doubt(self->node->client);
         }
+    } else if (!task->ok) {
+        start_over(self, task->error.message);
+    } else if (task->run == run_fetch) {
+        self->saved = job->saved;
+        job->saved = (snapshot){0};
+        self->save_size = self->saved.body.size;
+        self->state = state_new(self->node, self->number, NULL);
+        load(self);
+    } else {
+        self->state = job->state;
+        job->state = NULL;
+        follow_log(self);
     }
-    filterd_bytes_free(&job->saved);
+}
+
+static void on_transferred(jetstream_task *task)
+{
+    transfer *job = (transfer *)task;
+    if (task->owner)
+        take_transfer(task->owner, job);
+    if (job->state)
+        state_free(job->state);
+    snapshot_free(&job->saved);
     free(job);
 }
 
-static void start_transfer(partition *self, bool (*run)(jetstream_task *),
-                           void (*done)(jetstream_task *))
+static void start_transfer(partition *self, bool (*run)(jetstream_task *), partition_state *state)
 {
     self->transfer = memory_new(1, sizeof *self->transfer);
-    *self->transfer = (transfer){.task = {.owner = self, .run = run, .done = done},
+    *self->transfer = (transfer){.task = {.owner = self, .run = run, .done = on_transferred},
                                  .partition = self->number,
                                  .position = self->saved_position,
-                                 .saved = self->saved};
-    self->saved = (filterd_bytes){0};
+                                 .saved = self->saved,
+                                 .state = state};
+    self->saved = (snapshot){0};
     jetstream_start_task(&self->node->store, self->node->client, &self->transfer->task);
+}
+
+static void load(partition *self)
+{
+    if (!snapshot_fetch_models(self->state, wire_reader(&self->saved.body)))
+        return;
+    start_transfer(self, run_load, self->state);
+    self->state = NULL;
 }
 
 static bool is_checkpoint_due(const partition *self, uint64_t now)
@@ -228,38 +262,77 @@ static bool is_checkpoint_due(const partition *self, uint64_t now)
            (self->read > REPLAY_SIZE && self->read > self->save_size);
 }
 
-/* A successor reports only what follows the checkpoint, so all before must be stored first. */
-static void checkpoint(partition *self, uint64_t now)
+static bool may_checkpoint(const partition *self)
 {
-    if (!self->saved.size && is_checkpoint_due(self, now)) {
-        int64_t began = clock_steady();
-        snapshot_save(self->state, &self->saved);
-        self->saved_position = self->state->position;
-        self->saved_at = now;
-        self->saved_reports = reporter_count(self->node->reporter);
-        self->save_work = clock_steady() - began;
-        self->save_size = self->saved.size;
-        self->losses = self->node->losses;
-        self->work = 0;
-        self->read = 0;
+    return !self->transfer && nats_client_connection(self->node->client) &&
+           !router_held_since(self->node->router, self->number);
+}
+
+static void begin_checkpoint(partition *self)
+{
+    snapshot_begin(&self->saved, self->state);
+    self->saving = true;
+    self->saved_position = self->state->position;
+    self->saved_at = cluster_now(self->node);
+    self->saved_reports = reporter_count(self->node->reporter);
+    self->losses = self->node->losses;
+    self->work = self->save_work = 0;
+    self->read = 0;
+}
+
+static void save_slice(partition *self, int64_t began)
+{
+    state_result result = snapshot_step(&self->saved, began + SLICE);
+    self->save_work += clock_steady() - began;
+    self->saving = result == STATE_WAITING;
+    self->save_size = self->saved.body.size;
+    if (result == STATE_FAILED) {
+        log_debug("partition %zu: a checkpoint is given up", self->number);
+        snapshot_free(&self->saved);
+        self->losses--; /* which makes another due */
+        self->has_chores = false;
     }
-    if (self->saved.failed) {
-        log_limited("partition %zu: no checkpoint: out of memory", self->number);
-        filterd_bytes_free(&self->saved);
-        self->saved.failed = false;
-    }
-    if (self->saved.size && reporter_has_stored(self->node->reporter, self->saved_reports) &&
+}
+
+/* A successor reports only what follows the checkpoint, so all before must be stored first. */
+static void store_checkpoint(partition *self)
+{
+    if (self->saved.body.size && !self->saving && may_checkpoint(self) &&
+        reporter_has_stored(self->node->reporter, self->saved_reports) &&
         alarm_log_has_stored(self->node->alarm_log, self->number, self->saved_position))
-        start_transfer(self, run_store, on_stored);
+        start_transfer(self, run_store, NULL);
+}
+
+/* What takes turns with the batches: listings and surveys, a checkpoint, and the search for streams
+ * that are due. The last two exclude each other, since a stream that goes spoils a checkpoint.
+ * False if there is none to do. */
+static bool do_chore(partition *self)
+{
+    partition_state *state = self->state;
+    int64_t began = clock_steady();
+    bool switching = state_is_switching(state);
+    bool more = !switching && walks_step(&state->walks, began + SLICE / 2);
+    bool is_swept = self->named <= state->swept;
+    if (!self->saved.body.size && !switching && is_swept && may_checkpoint(self) &&
+        is_checkpoint_due(self, cluster_now(self->node)))
+        begin_checkpoint(self);
+    self->has_chores = true;
+    if (self->saving)
+        save_slice(self, clock_steady());
+    else
+        self->has_chores = is_swept && !hub_sweep_until(state->hub, began + SLICE);
+    return self->has_chores |= more;
 }
 
 /* What depends on a clock goes through the log, so that a successor repeats it. */
 static void keep_time(partition *self)
 {
     cluster *node = self->node;
-    if (consumer_lag(self->log) < 2 && !node->host->backend.trouble &&
-        state_needs_sweeps(self->state))
-        router_add(node->router, self->number, &(wire_record){.kind = RECORD_SWEEP});
+    if (consumer_lag(self->log) < 2 && !node->host->backend.trouble) {
+        self->named = 0; /* should JetStream have lost some */
+        if (state_needs_clock(self->state))
+            router_add(node->router, self->number, NULL);
+    }
     uint64_t clock = members_clock(node->members);
     for (session *at = self->state->sessions.list; at; at = at->next) {
         if (!at->patterns.size || !at->missing_since || members_has(node->members, at->id)) {
@@ -279,18 +352,18 @@ void partition_poll(partition *self)
         start_over(self, NULL);
     } else if (!self->state) {
         if (!self->transfer && now >= self->next_load && nats_client_connection(self->node->client))
-            start_transfer(self, run_load, on_loaded);
+            start_transfer(self, run_fetch, NULL);
     } else if (!self->log) {
-        restore(self);
+        load(self);
     } else {
         claim(self); /* its lag grows even while it cannot step */
         /* If the log comes back shorter, senders must know where this owner will read on. */
-        if (!nats_client_connection(self->node->client))
+        if (!nats_client_connection(self->node->client) && !self->state->origin)
             consumer_rewind(self->log, self->state->position);
-        else if (!self->transfer && !router_held_since(self->node->router, self->number))
-            checkpoint(self, now);
-        if (now >= self->next_sweep) {
-            self->next_sweep = now + SWEEP_MS;
+        store_checkpoint(self);
+        self->has_chores = true;
+        if (now >= self->next_beat) {
+            self->next_beat = now + CLOCK_MS;
             keep_time(self);
         }
     }
@@ -333,18 +406,19 @@ static bool cross_gap(partition *self, uint64_t position)
     return true;
 }
 
-bool partition_step(partition *self)
+static bool begin_batch(partition *self)
 {
-    bytes_reader batch;
-    uint64_t position;
-    if (!self->log || self->broken || reporter_is_full(self->node->reporter) ||
-        !consumer_peek(self->log, &batch, &position))
+    consumer_message next;
+    if (!consumer_peek(self->log, &next, 1) ||
+        reporter_backlog(self->node->reporter) > REPORTER_ROOM ||
+        (next.position != self->state->position + 1 && !cross_gap(self, next.position)))
         return false;
-    if (position != self->state->position + 1 && !cross_gap(self, position))
-        return false;
-    int64_t began = clock_steady();
+    bytes_reader batch = next.bytes;
+    uint64_t position = next.position;
     uint64_t lost = self->state->lost;
-    state_result result = state_apply(self->state, batch);
+    state_result result = state_begin(self->state, batch);
+    if (result == STATE_WAITING && state_fetch_models(self->state, self->state->batch.models))
+        result = state_begin(self->state, batch);
     if (self->state->lost > lost)
         log_error("partition %zu: going on without the batches at %" PRIu64 " to %" PRIu64
                   "; the ticks in them are lost, unless their daemon still awaits the answer",
@@ -356,13 +430,31 @@ bool partition_step(partition *self)
     }
     if (result == STATE_HOLE)
         meet_hole(self, position);
-    if (result != STATE_DONE)
+    self->read += result == STATE_DONE ? batch.size : 0;
+    return result == STATE_DONE;
+}
+
+bool partition_step(partition *self)
+{
+    if (!self->log || self->broken)
         return false;
+    if (!self->state->origin) {
+        bool chores_first = self->chores_first;
+        self->chores_first = false;
+        if (chores_first && do_chore(self))
+            return true;
+        if (!begin_batch(self))
+            return self->log && (self->has_chores || self->state->walks) && do_chore(self);
+    }
+    int64_t began = clock_steady();
+    bool ended = state_work(self->state, began + SLICE);
     self->work += clock_steady() - began;
-    self->read += batch.size;
-    self->reloads = 0;
-    consumer_advance(self->log);
-    claim(self);
+    if (ended) {
+        self->reloads = 0;
+        self->chores_first = true;
+        consumer_advance(self->log);
+        claim(self);
+    }
     return true;
 }
 

@@ -9,8 +9,8 @@ typedef struct partition partition;
 partition *partition_new(cluster *node, size_t number);
 void partition_free(partition *self);
 
-/* Applies one batch. False if there is none, or it has to wait. */
+/* Applies a slice of a batch, or of other work. False if there is none, or it has to wait. */
 bool partition_step(partition *self);
 
-/* Does what is due by the clock: loading, checkpoints and sweeps. */
+/* Does what is due by the clock: loading, storing checkpoints, and keeping time. */
 void partition_poll(partition *self);

@@ -8,30 +8,34 @@
 #include "daemon/cluster/nats/publisher.h"
 #include "proto/cluster/fragments.h"
 
-#define MAX_BACKLOG (2 * WIRE_MESSAGE_SIZE) /* for a session: the next message is always ready */
+typedef struct parcel {
+    filterd_bytes bytes;
+    fragment_head head; /* of its next piece */
+    uint64_t first;     /* the lowest count among its reports */
+    struct parcel *prev, *next;
+} parcel;
 
 typedef struct queue {
-    report_writer writer; /* first, so that it can be cast back */
-    uint64_t first;       /* the count of the parcel's first report */
-    uint64_t session, sender, parcels;
+    uint64_t session, sender, count;
+    bool answers;
+    parcel *parcels;
+    size_t backlog; /* bytes that the publisher has yet to be given */
     publisher *out;
     struct queue *next;
 } queue;
 
-typedef struct slow_answer {
+typedef struct expected_answer {
     reporter *all; /* NULL once that is freed */
-    uint64_t session, query;
-    bool ready;
-    report_item item;
-    filterd_bytes data; /* of the item */
-    struct slow_answer *next;
-} slow_answer;
+    uint64_t session, query, count;
+    size_t partition;
+    struct expected_answer *prev, *next;
+} expected_answer;
 
 struct reporter {
-    slow_answer *answers;
     cluster *node;
     queue *queues;
-    uint64_t reports;
+    expected_answer *expected;
+    uint64_t count;
 };
 
 reporter *reporter_new(cluster *node)
@@ -41,71 +45,68 @@ reporter *reporter_new(cluster *node)
     return self;
 }
 
-static void drop(queue **link)
+static void drop_parcel(reporter *self, queue *from)
+{
+    parcel *first = from->parcels;
+    DL_DELETE(from->parcels, first);
+    server_free_bytes(self->node->host, &first->bytes);
+    free(first);
+}
+
+static void drop_queue(reporter *self, queue **link)
 {
     queue *gone = *link;
     *link = gone->next;
     publisher_free(gone->out);
-    filterd_bytes_free(&gone->writer.parcel);
-    free(gone);
-}
-
-static void free_answer(slow_answer *gone)
-{
-    filterd_bytes_free(&gone->data);
+    while (gone->parcels)
+        drop_parcel(self, gone);
     free(gone);
 }
 
 void reporter_free(reporter *self)
 {
-    for (slow_answer *at = self->answers, *next; at; at = next) {
-        next = at->next;
+    for (expected_answer *at = self->expected; at; at = at->next)
         at->all = NULL;
-        if (at->ready)
-            free_answer(at);
-    }
     while (self->queues)
-        drop(&self->queues);
+        drop_queue(self, &self->queues);
     free(self);
 }
 
-report_writer *reporter_begin(reporter *self, uint64_t session)
+static queue *queue_of(reporter *self, uint64_t session, bool answers)
 {
-    queue *to;
-    LL_SEARCH_SCALAR(self->queues, to, session, session);
-    if (!to) {
-        char subject[NATS_SUBJECT_SIZE];
-        jetstream_subject(&self->node->store, subject, "report.%" PRIx64, session);
-        to = memory_new(1, sizeof *to);
-        to->session = session;
-        to->sender = nats_client_random();
-        to->out = publisher_new(self->node->client, subject, NULL, NULL);
-        LL_PREPEND(self->queues, to);
+    for (queue *at = self->queues; at; at = at->next)
+        if (at->session == session && at->answers == answers)
+            return at;
+    char subject[NATS_SUBJECT_SIZE];
+    jetstream_subject(&self->node->store, subject, "report.%" PRIx64, session);
+    queue *added = memory_new(1, sizeof *added);
+    *added = (queue){.session = session,
+                     .sender = nats_client_random(),
+                     .answers = answers,
+                     .out = publisher_new(self->node->client, subject, NULL, NULL)};
+    LL_PREPEND(self->queues, added);
+    return added;
+}
+
+/* The parcel to which the caller appends so many bytes: the last, if they fit one message. */
+static filterd_bytes *make_room(queue *to, uint64_t format, uint64_t count, size_t size)
+{
+    parcel *last = to->parcels ? to->parcels->prev : NULL;
+    if (!last || last->head.format != format || last->bytes.size + size > FRAGMENT_SIZE) {
+        last = memory_new(1, sizeof *last);
+        *last = (parcel){.head = {format, to->sender, ++to->count}, .first = count};
+        DL_APPEND(to->parcels, last);
     }
-    self->reports++;
-    if (!to->writer.parcel.size)
-        to->first = self->reports;
-    report_begin(&to->writer);
-    return &to->writer;
+    last->first = count < last->first ? count : last->first;
+    to->backlog += size;
+    return &last->bytes;
 }
 
-static void send_parcel(queue *to)
+void reporter_add(reporter *self, uint64_t session, uint64_t format, bytes_reader report)
 {
-    to->parcels++;
-    for (size_t at = 0; at < to->writer.parcel.size; at += FRAGMENT_SIZE)
-        publisher_add(to->out,
-                      fragments_cut(to->sender, to->parcels, wire_reader(&to->writer.parcel), at),
-                      to->first);
-    if (to->writer.parcel.size > MAX_BACKLOG) /* a large answer's memory is not kept */
-        filterd_bytes_free(&to->writer.parcel);
-    to->writer.parcel.size = 0;
-}
-
-void reporter_end(report_writer *writer)
-{
-    if (writer->parcel.size >
-        FRAGMENT_SIZE / 2) /* another report like it might not fit the message */
-        send_parcel((queue *)writer);
+    queue *to = queue_of(self, session, false);
+    memcpy(wire_add(make_room(to, format, ++self->count, report.size), report.size), report.data,
+           report.size);
 }
 
 report_item reporter_answer_item(uint64_t query, rpc_code code, const char *cause,
@@ -120,75 +121,86 @@ report_item reporter_answer_item(uint64_t query, rpc_code code, const char *caus
                                       : wire_reader(result)};
 }
 
-void *reporter_expect_answer(reporter *self, uint64_t session, uint64_t query)
+void *reporter_expect_answer(reporter *self, uint64_t session, size_t partition, uint64_t query)
 {
-    slow_answer *added = memory_new(1, sizeof *added);
-    *added = (slow_answer){.all = self, .session = session, .query = query};
-    LL_PREPEND(self->answers, added);
+    expected_answer *added = memory_new(1, sizeof *added);
+    *added = (expected_answer){self, session, query, ++self->count, .partition = partition};
+    DL_APPEND(self->expected, added);
     return added;
 }
 
-/* It is kept until the next turn, since a report for the session may be in the making. */
-void reporter_answer(void *context, rpc_code code, const char *cause, filterd_bytes *result)
+/* A large result's own memory becomes the parcel, since fresh pages cost ten times a move. */
+static void send_answer(const expected_answer *answer, report_item item, filterd_bytes *result)
 {
-    slow_answer *answer = context;
-    if (!answer->all) {
-        free_answer(answer);
-        return;
+    size_t size = sizeof(report_answer_head) + item.data.size;
+    filterd_bytes *out = make_room(queue_of(answer->all, answer->session, true), WIRE_LOG_FORMAT,
+                                   answer->count, size);
+    if (size > FRAGMENT_SIZE) {
+        *out = *result;
+        *result = (filterd_bytes){0};
+        wire_add(out, sizeof(report_answer_head));
+        item.data.data = out->data;
+    } else {
+        wire_add(out, size);
     }
-    answer->ready = true;
-    answer->item = reporter_answer_item(answer->query, code, cause, result);
-    filterd_bytes_append(&answer->data, answer->item.data.data, answer->item.data.size);
-    wire_require(&answer->data);
-    answer->item.data = wire_reader(&answer->data);
+    report_answer_head *head = (void *)(out->data + out->size - size);
+    memmove(head + 1, item.data.data, item.data.size);
+    *head = report_head_of_answer(answer->partition, item.answer, item.data.size);
 }
 
-static void report_answers(reporter *self)
+void reporter_answer(void *context, rpc_code code, const char *cause, filterd_bytes *result)
 {
-    for (slow_answer **link = &self->answers, *at; (at = *link);) {
-        if (!at->ready) {
-            link = &at->next;
-            continue;
-        }
-        report_writer *writer = reporter_begin(self, at->session);
-        report_add(writer, &at->item);
-        report_finish(writer, (report_head){0}, (bytes_reader){0});
-        reporter_end(writer);
-        *link = at->next;
-        free_answer(at);
-    }
+    expected_answer *answer = context;
+    if (answer->all && (code || result))
+        send_answer(answer, reporter_answer_item(answer->query, code, cause, result), result);
+    if (answer->all)
+        DL_DELETE(answer->all->expected, answer);
+    free(answer);
+}
+
+static void send_piece(reporter *self, queue *to)
+{
+    parcel *first = to->parcels;
+    size_t before = first->head.offset;
+    publisher_add(to->out, fragments_cut(&first->head, wire_reader(&first->bytes)), first->first);
+    to->backlog -= first->head.offset - before;
+    if (first->head.offset == first->bytes.size)
+        drop_parcel(self, to);
 }
 
 void reporter_turn(reporter *self)
 {
-    report_answers(self);
     for (queue **link = &self->queues, *at; (at = *link);) {
-        if (at->writer.parcel.size && !publisher_backlog(at->out))
-            send_parcel(at);
+        if (at->parcels && !publisher_backlog(at->out))
+            send_piece(self, at);
         if (publisher_backlog(at->out) || members_has(self->node->members, at->session))
             link = &at->next;
         else
-            drop(link);
+            drop_queue(self, link);
     }
 }
 
-bool reporter_is_full(const reporter *self)
+size_t reporter_backlog(const reporter *self)
 {
+    size_t most = 0;
     for (const queue *at = self->queues; at; at = at->next)
-        if (publisher_backlog(at->out) > MAX_BACKLOG)
-            return true;
-    return false;
+        most = !at->answers && at->backlog > most ? at->backlog : most;
+    return most;
 }
 
 uint64_t reporter_count(const reporter *self)
 {
-    return self->reports;
+    return self->count;
 }
 
 bool reporter_has_stored(const reporter *self, uint64_t count)
 {
-    for (const queue *at = self->queues; at; at = at->next)
-        if ((at->writer.parcel.size && at->first <= count) || publisher_first_tag(at->out) <= count)
+    for (const queue *at = self->queues; at; at = at->next) {
+        if (publisher_first_tag(at->out) <= count)
             return false;
-    return true;
+        for (const parcel *waiting = at->parcels; waiting; waiting = waiting->next)
+            if (waiting->first <= count)
+                return false;
+    }
+    return !self->expected || self->expected->count > count;
 }

@@ -3,7 +3,8 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "proto/rpc/names.h"
+#include "daemon/cluster/health.h"
+#include "daemon/cluster/members.h"
 
 /* So many are kept, that a batch which is sent again after a long freeze is known for a repeat. */
 #define MAX_SESSIONS 4096
@@ -20,8 +21,23 @@ static void drop(sessions *self, session *gone)
     free(gone);
 }
 
+static void put_writer_back(session *self)
+{
+    self->report->parcel.size = 0;
+    *(void **)wire_add(&self->all->writers, sizeof(void *)) = self->report;
+    self->report = NULL;
+}
+
 void sessions_free(sessions *self)
 {
+    for (session *at = self->reporting; at; at = at->next_reporting)
+        put_writer_back(at);
+    for (size_t i = 0; i < self->writers.size / sizeof(void *); i++) {
+        report_writer *writer = ((void **)self->writers.data)[i];
+        filterd_bytes_free(&writer->parcel);
+        free(writer);
+    }
+    filterd_bytes_free(&self->writers);
     while (self->list)
         drop(self, self->list);
     for (partition_model *at = self->models, *next; at; at = next) {
@@ -60,10 +76,14 @@ session *sessions_hear(sessions *self, uint64_t id)
 
 static report_writer *begin_report(session *self)
 {
-    if (!self->report) {
-        self->report = reporter_begin(self->all->reporter, self->id);
-        LL_PREPEND2(self->all->reporting, self, next_reporting);
-    }
+    if (self->report)
+        return self->report;
+    filterd_bytes *unused = &self->all->writers;
+    self->report = unused->size ? *(void **)(unused->data + (unused->size -= sizeof(void *)))
+                                : memory_new(1, sizeof *self->report);
+    self->format = members_format_for(self->all->members, self->id);
+    report_begin(self->report);
+    LL_PREPEND2(self->all->reporting, self, next_reporting);
     return self->report;
 }
 
@@ -127,6 +147,9 @@ static void on_event(void *context, const pubsub_event *event)
          last->alarm == event->alarm && last->on == event->on))
         return;
     self->last_event = *event;
+    if (event->kind == PUBSUB_ALARM) /* so that the session knows the version that has that alarm */
+        place_model(
+            self, hub_find_model(self->all->hub, event->stream, strcspn(event->stream, "."))->form);
     report_event head = {REPORT_EVENT, (uint8_t)event->kind, event->on, event->seq, event->t};
     session_add_item(self, &(report_item){.event = head,
                                           .stream = event->stream,
@@ -138,15 +161,19 @@ static void on_event(void *context, const pubsub_event *event)
 void session_subscribe(session *self, bytes_reader patterns)
 {
     pubsub *subscribers = hub_pubsub(self->all->hub);
-    for (size_t i = 0; i < self->subscriptions.size / sizeof(void *); i++)
-        pubsub_unsubscribe(subscribers, ((void **)self->subscriptions.data)[i]);
-    self->subscriptions.size = self->patterns.size = 0;
+    size_t kept = self->patterns.size; /* a list that has only grown keeps its subscriptions */
+    if (!kept || kept > patterns.size || memcmp(self->patterns.data, patterns.data, kept) != 0) {
+        for (size_t i = 0; i < self->subscriptions.size / sizeof(void *); i++)
+            pubsub_unsubscribe(subscribers, ((void **)self->subscriptions.data)[i]);
+        kept = self->subscriptions.size = self->patterns.size = 0;
+    }
     self->last_stream = NULL;
     if (!self->all->reporter || !patterns.size || patterns.data[patterns.size - 1])
         return;
-    memcpy(wire_add(&self->patterns, patterns.size), patterns.data, patterns.size);
+    memcpy(wire_add(&self->patterns, patterns.size - kept), patterns.data + kept,
+           patterns.size - kept);
     pubsub_subscriber subscriber = {.context = self, .estimate = on_estimate, .event = on_event};
-    for (size_t at = 0; at < patterns.size; at += strlen(subscriber.pattern) + 1) {
+    for (size_t at = kept; at < patterns.size; at += strlen(subscriber.pattern) + 1) {
         subscriber.pattern = (const char *)patterns.data + at;
         void *added = pubsub_subscribe(subscribers, &subscriber, NULL);
         if (added)
@@ -154,7 +181,7 @@ void session_subscribe(session *self, bytes_reader patterns)
     }
 }
 
-static void add_status(session *self, const hub_stream *stream)
+void session_add_status(session *self, const hub_stream *stream)
 {
     filterd_estimate last;
     if (!filterd_stream_last(stream->named.state, &last))
@@ -169,20 +196,9 @@ static void add_status(session *self, const hub_stream *stream)
                                                .alarms = last.alarms,
                                                .t = last.t,
                                                .seen = stream->named.seen,
-                                               .nis = stream->health.nis,
-                                               .w2 = stream->health.w2},
+                                               .health = health_to_wire(&stream->health)},
                                     .stream = stream->named.name,
                                     .data = values_of(stream->model->model, &last)});
-}
-
-void session_add_statuses(session *self, const char *pattern)
-{
-    if (!names_check_pattern(pattern, strlen(pattern), NULL))
-        return;
-    for (const partition_model *at = self->all->models; at; at = at->next)
-        for (const hub_stream *stream = hub_first(at->model); stream; stream = hub_next(stream))
-            if (at->model->serving && names_match(pattern, stream->named.name))
-                add_status(self, stream);
 }
 
 void session_add_outcome(session *self, const hub_outcome *outcome)
@@ -201,21 +217,22 @@ void session_add_outcome(session *self, const hub_outcome *outcome)
                                           .text = outcome->cause});
 }
 
-void sessions_report(sessions *self, session *origin, size_t partition, uint64_t position)
+void sessions_report(sessions *self, session *origin, uint64_t position)
 {
-    begin_report(origin);
+    if (origin)
+        begin_report(origin);
     for (session *at = self->reporting; at; at = at->next_reporting) {
         wire_require(&at->models);
-        report_head head = {.partition = (uint32_t)partition,
+        report_head head = {.partition = (uint32_t)self->partition,
                             .position = position,
                             .previous = at->reported,
                             .batch = at == origin ? origin->batch : 0};
         report_finish(at->report, head, wire_reader(&at->models));
-        reporter_end(at->report);
-        at->reported = position;
+        reporter_add(self->reporter, at->id, at->format, wire_reader(&at->report->parcel));
+        at->reported = position ? position : at->reported;
         at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;
-        at->report = NULL;
+        put_writer_back(at);
     }
     self->reporting = NULL;
 }

@@ -9,6 +9,7 @@
 typedef struct partition_model {
     wire_model named;
     hub_model *model;
+    stream_walk unsaved; /* snapshot.c's own */
     struct partition_model *next;
 } partition_model;
 
@@ -22,7 +23,8 @@ typedef struct session {
     uint64_t missing_since;      /* the owner's to use */
 
     /* The report in the making. */
-    report_writer *report;       /* or NULL */
+    report_writer *report; /* or NULL */
+    uint64_t format;
     filterd_bytes models, forms; /* those that it names, and a pointer to the form of each */
 
     /* The last estimate and event. Several of its patterns may match a stream. */
@@ -33,14 +35,17 @@ typedef struct session {
     struct session *prev, *next, *next_reporting;
 } session;
 
-/* Starts as {0}, with `hub` and `reporter` set. */
+/* Starts as {0}, with the first four set. */
 typedef struct sessions {
     hub *hub;
     reporter *reporter; /* NULL in a replay, which keeps no patterns and must add no items */
+    const struct members *members;
+    size_t partition;
     partition_model *models;
     session *list; /* the one heard last is last */
     size_t count;
     session *reporting;
+    filterd_bytes writers; /* pointers to those that are not in use */
 } sessions;
 
 void sessions_free(sessions *self);
@@ -56,7 +61,7 @@ void session_subscribe(session *self, bytes_reader patterns);
 /* These add to its report. */
 void session_add_item(session *self, const report_item *item);
 void session_add_outcome(session *self, const hub_outcome *outcome); /* the tag: a tick's place */
-void session_add_statuses(session *self, const char *pattern);
+void session_add_status(session *self, const hub_stream *stream);
 
-/* Ends every report, and hands it to the reporter. The batch's origin always gets one. */
-void sessions_report(sessions *self, session *origin, size_t partition, uint64_t position);
+/* Ends every report, and hands it to the reporter. The batch's origin, if any, gets one. */
+void sessions_report(sessions *self, session *origin, uint64_t position);

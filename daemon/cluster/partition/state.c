@@ -6,8 +6,10 @@
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
 #include "daemon/query/query.h"
-#include "proto/cluster/log_batch.h"
 #include "proto/rpc/names.h"
+#include "proto/rpc/pack.h"
+
+#define MOST_UNTIMED 256 /* ticks between two looks at the clock */
 
 static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
 {
@@ -21,23 +23,47 @@ partition_state *state_new(cluster *node, size_t partition, const char *pattern)
     partition_state *self = memory_new(1, sizeof *self);
     *self = (partition_state){.sender.done = on_outcome,
                               .node = node,
+                              .loop = node->host->loop,
                               .partition = partition,
                               .settings = *node->host->config,
                               .pattern = pattern};
     /* The daemon that took a tick has applied its limits; an owner's own must not matter. */
     self->settings.max_name = JOURNAL_MAX_NAME;
     self->settings.max_ahead = INT64_MAX;
-    self->hub = hub_new(&self->settings, &self->stats, node->host->workers);
-    self->sessions = (sessions){.hub = self->hub, .reporter = pattern ? NULL : node->reporter};
+    self->alone = pattern ? workers_new(1, NULL) : NULL;
+    self->hub = hub_new(&self->settings, &self->stats, pattern ? self->alone : node->host->workers);
+    self->sessions = (sessions){self->hub, pattern ? NULL : node->reporter, node->members,
+                                .partition = partition};
     return self;
+}
+
+static void free_state(uv_work_t *work)
+{
+    partition_state *self = work->data;
+    sessions_free(&self->sessions);
+    walks_free(&self->walks);
+    hub_free(self->hub);
+    if (self->alone)
+        workers_free(self->alone);
+    state_drop_versions(self);
+    filterd_bytes_free(&self->outdated);
+    free(self);
+}
+
+static void free_work(uv_work_t *work, int status)
+{
+    (void)status;
+    free(work);
 }
 
 void state_free(partition_state *self)
 {
-    sessions_free(&self->sessions);
-    hub_free(self->hub);
-    filterd_bytes_free(&self->outdated);
-    free(self);
+    walks_abandon(self->walks);
+    pubsub_on_alarm(hub_pubsub(self->hub), NULL, NULL);
+    hub_set_journal(self->hub, NULL);
+    uv_work_t *work = memory_new(1, sizeof *work);
+    work->data = self;
+    uv_queue_work(self->loop, work, free_state, free_work);
 }
 
 consumer *state_read_log(const partition_state *self)
@@ -69,8 +95,34 @@ static bool is_news(const partition_state *self, const wire_model *named)
     return !known || named->revision > known->named.revision;
 }
 
+const filterd_model *state_version(const partition_state *self, const char *hash)
+{
+    const filterd_model **all = (void *)self->versions.data;
+    for (size_t i = 0; i < self->versions.size / sizeof(void *); i++)
+        if (!strcmp(filterd_model_describe(all[i])->hash, hash))
+            return all[i];
+    return NULL;
+}
+
+void state_keep_version(partition_state *self, const catalog_version *version)
+{
+    if (version && !state_version(self, filterd_model_describe(version->model)->hash))
+        *(const void **)wire_add(&self->versions, sizeof(void *)) =
+            filterd_model_retain(version->model);
+}
+
+void state_drop_versions(partition_state *self)
+{
+    for (size_t i = 0; i < self->versions.size / sizeof(void *); i++)
+        filterd_model_release(((const void **)self->versions.data)[i]);
+    filterd_bytes_free(&self->versions);
+}
+
+/* The streams follow one by one, where the log next names each. */
 static void switch_model(partition_state *self, const wire_model *named)
 {
+    if (self->preserve)
+        self->preserve(self->preserve_context, NULL);
     partition_model *known = find_model(self, named->name);
     if (!known) {
         known = memory_new(1, sizeof *known);
@@ -78,7 +130,7 @@ static void switch_model(partition_state *self, const wire_model *named)
     } else if (!known->named.serving) {
         check_room(self);
     }
-    const filterd_model *version = catalog_resolve(self->node->catalog, named)->model;
+    const filterd_model *version = state_version(self, named->hash);
     known->named = *named;
     known->model =
         hub_install(self->hub, named->name, filterd_model_retain(version), &(filterd_source){0});
@@ -86,12 +138,21 @@ static void switch_model(partition_state *self, const wire_model *named)
         hub_retire(self->hub, known->model);
 }
 
-bool state_has_models(partition_state *self, bytes_reader models)
+static bool has_models(const partition_state *self, bytes_reader models)
 {
-    bool all = true;
     for (wire_model named; wire_read_model(&models, &named);)
-        all &= !is_news(self, &named) || catalog_resolve(self->node->catalog, &named);
-    return all;
+        if (is_news(self, &named) && !state_version(self, named.hash))
+            return false;
+    return true;
+}
+
+bool state_fetch_models(partition_state *self, bytes_reader models)
+{
+    wire_model named;
+    for (bytes_reader in = models; wire_read_model(&in, &named);)
+        if (is_news(self, &named))
+            state_keep_version(self, catalog_resolve(self->node->catalog, &named));
+    return has_models(self, models);
 }
 
 void state_take_models(partition_state *self, bytes_reader models)
@@ -138,7 +199,16 @@ static bool is_left_out(partition_state *self, const wire_tick *tick)
     if (matches)
         check_room(self);
     self->skipped += !matches;
-    return !matches;
+    return !matches || self->unsure;
+}
+
+/* Finds a stream that a record is about, which switches it. */
+static hub_stream *touch(partition_state *self, const char *name, size_t size)
+{
+    hub_stream *stream = hub_find(self->hub, name, size);
+    if (stream && self->preserve)
+        self->preserve(self->preserve_context, stream);
+    return stream;
 }
 
 /* Ticks on their way to the hub, which looks several streams up side by side. */
@@ -151,6 +221,8 @@ typedef struct {
 static void submit_group(partition_state *self, tick_group *group)
 {
     hub_look_up(self->hub, group->ticks, group->count);
+    for (size_t i = 0; self->preserve && i < group->count; i++)
+        touch(self, group->ticks[i].stream, group->ticks[i].stream_size);
     hub_submit(self->hub, group->ticks, group->count);
     group->count = 0;
 }
@@ -176,6 +248,7 @@ static void take_tick(partition_state *self, tick_group *group, const wire_tick 
     }
     if (is_outdated(self, read)) {
         submit_group(self, group);
+        touch(self, tick->stream, tick->stream_size);
         hub_refuse(self->hub, tick, RPC_BAD_VALUES,
                    "the model's fields changed while the tick was on its way");
     } else if (++group->count == HUB_MOST_TICKS || self->pattern) {
@@ -197,23 +270,46 @@ static void answer_now(partition_state *self, const wire_record *query, msgpack_
     filterd_bytes_free(&result);
 }
 
+static void answer(partition_state *self, const wire_record *query, msgpack_object_array params)
+{
+    bool lists = !strcmp(query->text, "streams");
+    if (!(query->number & QUERY_SLOW) || self->pattern ||
+        (!lists && strcmp(query->text, "forecast") != 0 && strcmp(query->text, "smooth") != 0)) {
+        answer_now(self, query, params);
+        return;
+    }
+    void *answer = reporter_expect_answer(self->node->reporter, self->origin->id, self->partition,
+                                          query->number);
+    if (lists)
+        walks_add_listing(&self->walks, &self->sessions, params, answer);
+    else
+        query_ask(self->node->host, self->hub, query->text, params, reporter_answer, answer);
+}
+
 static void take_query(partition_state *self, const wire_record *query)
 {
-    if (self->pattern && strcmp(query->text, "reset") != 0)
-        return;
     msgpack_unpacked value;
     msgpack_unpacked_init(&value);
     msgpack_object_array params = {0};
     if (msgpack_unpack_next(&value, (const char *)query->blob.data, query->blob.size, NULL) > 0 &&
         value.data.type == MSGPACK_OBJECT_ARRAY)
         params = value.data.via.array;
-    if (query->number & QUERY_SLOW &&
-        (!strcmp(query->text, "forecast") || !strcmp(query->text, "smooth")))
-        query_ask(self->node->host, self->hub, query->text, params, reporter_answer,
-                  reporter_expect_answer(self->node->reporter, self->origin->id, query->number));
-    else
-        answer_now(self, query, params);
+    msgpack_object_str name;
+    if (unpack_str(unpack_param(params, 0), &name))
+        touch(self, name.ptr, name.size);
+    if (!self->pattern || !strcmp(query->text, "reset"))
+        answer(self, query, params);
     msgpack_unpacked_destroy(&value);
+}
+
+static void sweep_all(partition_state *self)
+{
+    if (self->preserve)
+        self->preserve(self->preserve_context, NULL);
+    hub_walk walk;
+    hub_walk_begin(self->hub, &walk);
+    for (hub_stream *stream; (stream = hub_walk_next(&walk));)
+        hub_sweep_stream(self->hub, stream);
 }
 
 static void tell_of_gap(session *to)
@@ -235,33 +331,62 @@ static void take_other(partition_state *self, const wire_record *record)
     } else if (record->kind == RECORD_PATTERNS) {
         session_subscribe(self->origin, record->blob);
     } else if (record->kind == RECORD_SURVEY && !self->pattern) {
-        session_add_statuses(self->origin, record->text);
+        walks_add_survey(&self->walks, &self->sessions, self->origin->id, record->text);
     } else if (record->kind == RECORD_SWEEP) {
-        hub_sweep(self->hub);
-        self->swept = hub_running(self->hub);
+        sweep_all(self);
+    } else if (record->kind == RECORD_DUE) {
+        hub_sweep_stream(self->hub, touch(self, record->text, strlen(record->text)));
+        self->swept++;
     }
+}
+
+static void tell_of_stranger(const partition_state *self)
+{
+    log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",
+                self->partition, self->position);
 }
 
 /* A malformed record ends the batch, for every owner alike. */
-static void take_records(partition_state *self, log_batch_reader *batch)
+bool state_work(partition_state *self, int64_t deadline)
 {
+    if (!self->origin)
+        return true;
     tick_group group;
     group.count = 0;
-    uint32_t ticks = 0;
-    for (wire_record record; log_batch_next(batch, &record);) {
+    size_t stride = hub_ticks_in_time(self->hub), taken = 0;
+    bool more = true;
+    for (wire_record record; !self->unsure && (more = log_batch_next(&self->batch, &record));) {
         if (record.kind == RECORD_TICK) {
-            take_tick(self, &group, &record.tick, ticks++);
-        } else {
-            submit_group(self, &group);
-            take_other(self, &record);
+            if (self->ticks + 1 == self->heard_from)
+                hub_flush(self->hub);
+            take_tick(self, &group, &record.tick, self->ticks++);
+            if (++taken < stride && taken < MOST_UNTIMED)
+                continue;
         }
+        submit_group(self, &group);
+        if (record.kind != RECORD_TICK)
+            take_other(self, &record);
+        else if (taken == stride)
+            hub_flush(self->hub);
+        taken = 0;
+        if (self->batch.records.size && clock_steady() > deadline)
+            break;
     }
     submit_group(self, &group);
     hub_flush(self->hub);
+    if (more)
+        return false;
+    if (self->batch.records.failed)
+        tell_of_stranger(self);
+    if (!self->pattern)
+        sessions_report(&self->sessions, self->origin, self->position);
+    self->origin = NULL;
+    return true;
 }
 
-static void take_batch(partition_state *self, log_batch_reader *batch)
+static void begin_batch(partition_state *self, const log_batch_reader *batch)
 {
+    self->ticks = 0;
     self->origin = sessions_hear(&self->sessions, batch->head.session);
     self->origin->batch = batch->head.number;
     self->origin->interrupted = false;
@@ -273,10 +398,8 @@ static void take_batch(partition_state *self, log_batch_reader *batch)
             tell_of_gap(at);
     }
     state_take_models(self, batch->models);
+    state_drop_versions(self);
     find_outdated(self, batch->models);
-    take_records(self, batch);
-    if (!self->pattern)
-        sessions_report(&self->sessions, self->origin, self->partition, self->position);
 }
 
 void state_note_loss(partition_state *self, uint64_t position)
@@ -286,34 +409,39 @@ void state_note_loss(partition_state *self, uint64_t position)
         at->interrupted = true;
 }
 
-state_result state_apply(partition_state *self, bytes_reader message)
+state_result state_begin(partition_state *self, bytes_reader message)
 {
-    log_batch_reader batch;
-    log_batch_status status = log_batch_open(&batch, message);
+    log_batch_status status = log_batch_open(&self->batch, message);
+    const log_batch_head *head = &self->batch.head;
     if (status == LOG_BATCH_LATER_FORMAT)
         return STATE_FAILED;
-    const session *known = sessions_find(&self->sessions, batch.head.session);
-    bool fresh = status == LOG_BATCH_READABLE && (!known || batch.head.number > known->batch);
-    if (fresh && known && !known->interrupted && batch.head.number > known->batch + 1 &&
+    const session *known = sessions_find(&self->sessions, head->session);
+    bool fresh = status == LOG_BATCH_READABLE && (!known || head->number > known->batch);
+    if (fresh && known && !known->interrupted && head->number > known->batch + 1 &&
         self->position >= self->holes)
         return STATE_HOLE;
-    if (fresh && !state_has_models(self, batch.models))
+    if (fresh && !has_models(self, self->batch.models))
         return STATE_WAITING;
     self->position++;
     if (fresh)
-        take_batch(self, &batch);
-    if (status == LOG_BATCH_FILLER && batch.head.number >= self->position)
-        state_note_loss(self, batch.head.number);
-    if (status == LOG_BATCH_MALFORMED || batch.records.failed)
-        log_limited("partition %zu: the message at %" PRIu64 " is no batch, and is skipped",
-                    self->partition, self->position);
+        begin_batch(self, &self->batch);
+    if (status == LOG_BATCH_FILLER && head->number >= self->position)
+        state_note_loss(self, head->number);
+    if (status == LOG_BATCH_MALFORMED)
+        tell_of_stranger(self);
     return STATE_DONE;
 }
 
-bool state_needs_sweeps(const partition_state *self)
+bool state_is_switching(const partition_state *self)
 {
-    if (self->stats.streams && hub_running(self->hub) - self->swept > STREAM_UNDO_TIME / 5)
-        return true;
+    const partition_model *at = self->sessions.models;
+    while (at && !at->model->switching)
+        at = at->next;
+    return at != NULL;
+}
+
+bool state_needs_clock(const partition_state *self)
+{
     for (const partition_model *at = self->sessions.models; at; at = at->next) {
         const filterd_spec *spec = at->model->info->spec;
         if (hub_first(at->model) && (spec->silent || spec->expire))

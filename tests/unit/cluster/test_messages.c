@@ -142,8 +142,9 @@ START_TEST(a_batch_is_told_from_other_messages)
     filterd_bytes message = sample_batch();
     log_batch_reader reader;
     const log_batch_status expected[] = {LOG_BATCH_MALFORMED, LOG_BATCH_READABLE,
-                                         LOG_BATCH_READABLE, LOG_BATCH_LATER_FORMAT};
-    for (uint8_t format = 0; format < 4; format++) {
+                                         LOG_BATCH_READABLE, LOG_BATCH_READABLE,
+                                         LOG_BATCH_LATER_FORMAT};
+    for (uint8_t format = 0; format < 5; format++) {
         message.data[0] = format;
         ck_assert_int_eq(log_batch_open(&reader, wire_reader(&message)), expected[format]);
     }
@@ -158,7 +159,7 @@ START_TEST(a_batch_is_told_from_other_messages)
     bool failed;
     message.data[sizeof(log_batch_head) + 25 + 2] = 1; /* the short tick names no earlier one */
     ck_assert(count_records(wire_reader(&message), &failed) == 1 && failed);
-    message.data[sizeof(log_batch_head)] = RECORD_SURVEY + 1;
+    message.data[sizeof(log_batch_head)] = RECORD_DUE + 1;
     ck_assert(count_records(wire_reader(&message), &failed) == 0 && failed);
     filterd_bytes_free(&message);
 }
@@ -286,7 +287,8 @@ static bool give(fragments *pieces, uint64_t sender, uint64_t number, size_t pie
     for (size_t i = 0; i < sizeof data; i += 251)
         data[i] = (uint8_t)(i + sender + number);
     bytes_reader sent = {data, sizeof data, false}, got;
-    filterd_bytes message = fragments_cut(sender, number, sent, piece * FRAGMENT_SIZE);
+    filterd_bytes message =
+        fragments_cut(&(fragment_head){2, sender, number, piece * FRAGMENT_SIZE, 0}, sent);
     ck_assert_uint_le(message.size, WIRE_MESSAGE_SIZE);
     ck_assert(fragments_add(pieces, wire_reader(&message), 100 * sender + piece, &got));
     if (got.size)
@@ -314,7 +316,7 @@ START_TEST(parcels_are_put_together_from_mixed_and_repeated_pieces)
 
     bytes_reader got;
     ck_assert(
-        !fragments_add(&pieces, BYTES(U64("\3") U64("\0") U64("\0") U64("\0") U64("\0")), 1, &got));
+        !fragments_add(&pieces, BYTES(U64("\4") U64("\0") U64("\0") U64("\0") U64("\0")), 1, &got));
 }
 END_TEST
 
@@ -322,12 +324,13 @@ START_TEST(a_heartbeat_comes_back_whole_or_not_at_all)
 {
     const heartbeat_claim claims[] = {{1, 2, 3, 4}, {5, 6, 7, 8}};
     filterd_bytes message = {0};
-    heartbeat_encode(&(heartbeat){77, HEARTBEAT_EXTRA, "node", claims, 2, 1000}, &message);
+    heartbeat_encode(&(heartbeat){77, HEARTBEAT_EXTRA, "node", claims, 2, 1000, 3}, &message);
     heartbeat got;
     for (size_t size = 0; size < message.size; size++)
         ck_assert(!heartbeat_decode((bytes_reader){message.data, size, false}, &got));
     ck_assert(heartbeat_decode(wire_reader(&message), &got));
-    ck_assert(got.session == 77 && got.kind == HEARTBEAT_EXTRA && got.rate == 1000);
+    ck_assert(got.session == 77 && got.kind == HEARTBEAT_EXTRA && got.rate == 1000 &&
+              got.format == 3);
     ck_assert_str_eq(got.name, "node");
     ck_assert(got.claim_count == 2 && !memcmp(got.claims, claims, sizeof claims));
     message.data[0] = WIRE_FORMAT + 1;
