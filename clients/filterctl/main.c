@@ -1,6 +1,7 @@
 #include <cblas.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "clients/filterctl/cli.h"
 #include "core/base/memory.h"
@@ -48,6 +49,10 @@ int main(int argc, char **argv)
     openblas_set_num_threads(1);
     if (blas_thread_shutdown_)
         blas_thread_shutdown_();
+
+    /* A write for each 4 KB, as is usual, would be a tenth of what `run` costs. */
+    static char output[64 * 1024];
+    setvbuf(stdout, output, isatty(STDOUT_FILENO) ? _IOLBF : _IOFBF, sizeof output);
 
     if (argc < 2) {
         print_commands(stderr);

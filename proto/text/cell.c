@@ -16,7 +16,7 @@
 /* The length of the prefix if the text starts with it; else 0. */
 static size_t starts(const char *text, const char *prefix)
 {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
+    return *text == *prefix && strncmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
 }
 
 char *cell_trim(char *text)
@@ -137,7 +137,8 @@ bool cell_plain_number(const char *text, char mark, char plain[CELL_NUMBER_SIZE]
     if (sign && *text != '+')
         *out++ = '-';
     text += sign;
-    if (strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0) {
+    if (!isdigit((unsigned char)*text) &&
+        (strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0)) {
         memcpy(out, "inf", sizeof "inf");
         return true;
     }

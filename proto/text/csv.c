@@ -296,7 +296,11 @@ static bool starts_formula(const char *text)
 void csv_append_text(filterd_bytes *out, const char *text)
 {
     /* Semicolons and tabs too: a spreadsheet may be set to split at them. */
-    size_t quoted = strpbrk(text, "\",;\t\r\n") != NULL;
+    size_t plain = strcspn(text, "\",;\t\r\n"), quoted = text[plain] != 0;
+    if (!quoted && isalnum((unsigned char)*text)) {
+        filterd_bytes_append(out, text, plain);
+        return;
+    }
     filterd_bytes_append(out, "\"", quoted);
     filterd_bytes_append(out, "'", starts_formula(text));
     for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {

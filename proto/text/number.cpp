@@ -8,7 +8,7 @@ extern "C" {
 #include "proto/text/number.h"
 }
 
-size_t filterd_number_format(double value, char text[FILTERD_NUMBER_SIZE])
+static size_t shortest(double value, char text[FILTERD_NUMBER_SIZE])
 {
     /* An exponent where printf's %.17g has one, so that 100000 does not become 1e+05. */
     double size = std::fabs(value);
@@ -18,6 +18,29 @@ size_t filterd_number_format(double value, char text[FILTERD_NUMBER_SIZE])
                     .ptr;
     *end = 0;
     return (size_t)(end - text);
+}
+
+/* Finding the digits is most of what printing an estimate costs, and on regular ticks its
+ * covariance soon stops changing. So a number that has come twice of late keeps its text. */
+size_t filterd_number_format(double value, char text[FILTERD_NUMBER_SIZE])
+{
+    static thread_local struct {
+        uint64_t bits;
+        size_t length; /* 0 until it has come again */
+        char text[FILTERD_NUMBER_SIZE];
+    } recent[UINT8_MAX + 1];
+    uint64_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    auto &kept = recent[bits * UINT64_C(0x9e3779b97f4a7c15) >> 56]; /* Fibonacci hashing */
+    if (kept.bits != bits) {
+        kept.bits = bits;
+        kept.length = 0;
+        return shortest(value, text);
+    }
+    if (!kept.length)
+        kept.length = shortest(value, kept.text);
+    std::memcpy(text, kept.text, sizeof kept.text);
+    return kept.length;
 }
 
 size_t number_format_whole(uint64_t value, char text[FILTERD_NUMBER_SIZE])

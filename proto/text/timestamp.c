@@ -17,6 +17,7 @@
 #define CENTURY_PIVOT 69 /* as POSIX reads two-digit years: 69 is 1969, 68 is 2068 */
 #define MAX_PATTERN 256
 #define MAX_EXPONENT 400
+#define DAY 86400
 
 typedef struct {
     int year, month, day, hour, minute, second;
@@ -328,14 +329,20 @@ const char *timestamp_format_iso(int64_t t, char text[TIMESTAMP_SIZE])
 {
     int64_t rest = t % DURATION_SECOND;
     time_t seconds = t / DURATION_SECOND - (rest < 0);
-    struct tm parts;
-    gmtime_r(&seconds, &parts);
-    char *at = put_digits(text, (unsigned)parts.tm_year + 1900, 4, '-');
-    at = put_digits(at, (unsigned)parts.tm_mon + 1, 2, '-');
-    at = put_digits(at, (unsigned)parts.tm_mday, 2, 'T');
-    at = put_digits(at, (unsigned)parts.tm_hour, 2, ':');
-    at = put_digits(at, (unsigned)parts.tm_min, 2, ':');
-    at = put_digits(at, (unsigned)parts.tm_sec, 2, '.');
+    unsigned of_day = (unsigned)((seconds % DAY + DAY) % DAY);
+    /* Most rows are of the same day as the row before. */
+    static _Thread_local struct tm date;
+    static _Thread_local time_t midnight = 1;
+    if (midnight != seconds - of_day) {
+        midnight = seconds - of_day;
+        gmtime_r(&midnight, &date);
+    }
+    char *at = put_digits(text, (unsigned)date.tm_year + 1900, 4, '-');
+    at = put_digits(at, (unsigned)date.tm_mon + 1, 2, '-');
+    at = put_digits(at, (unsigned)date.tm_mday, 2, 'T');
+    at = put_digits(at, of_day / 3600, 2, ':');
+    at = put_digits(at, of_day / 60 % 60, 2, ':');
+    at = put_digits(at, of_day % 60, 2, '.');
     memcpy(put_fraction(at, (unsigned)(rest < 0 ? rest + DURATION_SECOND : rest)), "Z", sizeof "Z");
     return text;
 }

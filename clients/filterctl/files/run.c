@@ -123,7 +123,7 @@ static bool filter_rows(run_state *run, filterd_error *error)
         bool idle = source->ready && !source->ready(source);
         if (idle || run->count == FILTERD_MAX_BATCH)
             run_batch(run);
-        if ((idle && fflush(stdout) != 0) || ferror(stdout))
+        if ((idle && fflush(stdout) != 0) || ferror_unlocked(stdout))
             return filterd_fail(error, 0, "cannot write the output: %s", strerror(errno));
     }
     run_batch(run);
