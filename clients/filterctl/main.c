@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "clients/filterctl/cli.h"
+#include "clients/filterctl/status_line.h"
 #include "core/base/memory.h"
 
 static const struct {
@@ -49,6 +50,13 @@ int main(int argc, char **argv)
     openblas_set_num_threads(1);
     if (blas_thread_shutdown_)
         blas_thread_shutdown_();
+
+    /* Rows that are being typed must not be written over. */
+    bool typed = false;
+    for (int i = 1; i < argc; i++)
+        typed |= !strcmp(argv[i], "-") && isatty(STDIN_FILENO);
+    if (argc > 1 && !typed)
+        status_line_start(argv[1]);
 
     /* A write for each 4 KB, as is usual, would be a tenth of what `run` costs. */
     static char output[64 * 1024];

@@ -1,4 +1,4 @@
-filterctl_sources = files('cli.c', 'input.c', 'main.c')
+filterctl_sources = files('cli.c', 'input.c', 'main.c', 'status_line.c')
 filterctl_deps = [proto]
 
 foreach group : ['files', 'journal', 'learn', 'variational', 'live']

@@ -59,9 +59,8 @@ bool filterd_binding_fit(const filterd_model *model, const filterd_source *sourc
     if (ok && *all.note.message)
         filterd_bytes_printf(&notes, "%s\n", all.note.message);
 
-    const stream_fit *fits = ok && ticks->keys && !shared
-                                 ? fit_each_stream(&data, &all, &(fit_progress){0}, pool)
-                                 : NULL;
+    const stream_fit *fits =
+        ok && ticks->keys && !shared ? fit_each_stream(&data, &all, pool) : NULL;
     size_t fitted = 0;
     for (size_t k = 0; fits && k < data.count; k++) {
         fitted += fits[k].fitted;

@@ -1,2 +1,2 @@
 core_sources += files('arena.c', 'bytes.c', 'cpu.c', 'duration.c', 'error.c', 'memory.c',
-                      'parallel.c', 'rng.c', 'tensors.c')
+                      'parallel.c', 'progress.c', 'rng.c', 'tensors.c')

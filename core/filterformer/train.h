@@ -4,7 +4,6 @@
 
 #include "core/base/tensors.h"
 #include "core/fit/series.h"
-#include "core/learn/progress.h"
 #include "core/model/model.h"
 
 typedef struct {
@@ -14,7 +13,6 @@ typedef struct {
     uint64_t seed;
     double dt; /* these two, unless 0, replace the model's settings of the same names */
     size_t steps;
-    const learn_progress *progress; /* may be NULL */
 } filterformer_training;
 
 /* Weights that are further from the exact filter than this many of its deviations fail. */

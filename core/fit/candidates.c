@@ -84,7 +84,10 @@ static bool fit_field(const contest *c, draft_field *field, const filterd_series
 {
     likelihood data = prepare(c, field, series);
     fit_result fit = fit_result_new(data.spec, data.spec->pool);
-    fit_options options = {.near = true, .rough = series == &c->training ? TO_COMPARE : TO_KEEP};
+    fit_options options = {.near = true,
+                           .rough = series == &c->training ? TO_COMPARE : TO_KEEP,
+                           .task = arena_printf(data.spec->pool, "%s as %s", field->name,
+                                                draft_describe(field, data.spec->pool))};
     bool fitted = fit_model(&data, &options, &fit, NULL);
     for (size_t param = 0, i = 0; fitted && param < DRAFT_PARAMS; param++)
         if (draft_uses(field, (draft_param)param))

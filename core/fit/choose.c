@@ -1,7 +1,6 @@
 #include "core/fit/choose.h"
 
 #include <math.h>
-#include <stdatomic.h>
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
@@ -19,7 +18,6 @@ typedef struct {
     size_t count;
     chosen_column *columns[FILTERD_MAX_CHANNELS]; /* those to model */
     filterd_series readings[FILTERD_MAX_CHANNELS];
-    atomic_size_t done;
 } column_work;
 
 static int64_t choose_time_unit(const filterd_series *series)
@@ -125,8 +123,6 @@ static void choose_column(void *context, size_t i)
 {
     column_work *work = context;
     chosen_column *column = work->columns[i];
-    fit_report(&work->options->progress, "choosing a model for column %zu of %zu", ++work->done,
-               work->count);
     column->modelled = candidates_try(&work->readings[i], column->name, &work->limits,
                                       &column->candidates, &column->cause);
 }

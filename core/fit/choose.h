@@ -9,7 +9,6 @@ typedef struct {
     bool every_column; /* fail on a column that cannot be modelled, and do not leave it out */
     bool linear;       /* only constant coefficients, and no gate or alarm */
     bool for_many;     /* streams, each of which then learns the sizes of its own noises */
-    fit_progress progress;
 } choose_options;
 
 typedef struct {

@@ -2,12 +2,12 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/fit/maximise.h"
 #include "core/fit/rounding.h"
 
@@ -53,19 +53,8 @@ typedef struct {
     size_t scored;   /* of its ticks, at the start */
     double best;
     survey start; /* of all the ticks */
+    char status[PROGRESS_SIZE];
 } fit_state;
-
-void fit_report(const fit_progress *progress, const char *format, ...)
-{
-    if (!progress->report)
-        return;
-    char text[128];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    progress->report(progress->context, text);
-}
 
 double fit_round(double value, int digits)
 {
@@ -109,7 +98,9 @@ static void objective(void *context, const double *points, size_t count, double 
     }
     free(sets);
     free(sums);
-    fit_report(&options->progress, "log-likelihood %.4f over %zu ticks", fit->best, fit->scored);
+    if (options->task)
+        snprintf(fit->status, sizeof fit->status, "%s, log-likelihood %.2f", options->task,
+                 fit->best);
 }
 
 static void survey_tick(void *context, const filterd_series *series, size_t tick,
@@ -378,6 +369,10 @@ bool fit_model(const likelihood *data, const fit_options *options, fit_result *o
 {
     fit_state fit = {.spec = data->spec, .options = options, .out = out, .pool = arena_new()};
     fit.runner = likelihood_runner_new(data->spec, LIKELIHOOD_SCORES);
+    if (options->task) {
+        snprintf(fit.status, sizeof fit.status, "%s", options->task);
+        likelihood_runner_report(fit.runner, fit.status);
+    }
     bool ok = fit_checked(&fit, data, error);
     likelihood_runner_free(fit.runner);
     arena_free(fit.pool);

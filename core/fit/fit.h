@@ -4,15 +4,6 @@
 #include "core/base/arena.h"
 #include "core/fit/likelihood.h"
 
-/* Tells how far a long task has got, in words for the user. Several threads may call at once. */
-typedef struct {
-    void (*report)(void *context, const char *text); /* may be NULL */
-    void *context;
-} fit_progress;
-
-void fit_report(const fit_progress *progress, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-
 typedef struct {
     const double *start; /* a value for each parameter; NULL takes the spec's */
     bool near;           /* the start has the right orders of magnitude */
@@ -21,7 +12,7 @@ typedef struct {
     /* Added to the log-likelihood during the search; may be NULL. */
     double (*log_prior)(const void *prior, const double *values);
     const void *prior;
-    fit_progress progress;
+    const char *task; /* names the fit in reports of progress; with NULL it makes none */
 } fit_options;
 
 typedef struct {

@@ -8,6 +8,7 @@
 
 #include "core/base/arena.h"
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 
 /* Streams that take their ticks in turn, which fills one block of the engine. */
 #define ABREAST 32
@@ -19,6 +20,8 @@ struct likelihood_runner {
     const filterd_spec *spec;
     likelihood_detail detail;
     bool compiles_each; /* set of values, into a model of its own */
+    const char *task;   /* or NULL */
+    size_t tried;       /* ticks, in all its streams so far */
 
     filterd_model *model; /* or NULL */
     filterd_engine *engine;
@@ -74,8 +77,9 @@ static void drop_model(likelihood_runner *runner)
     filterd_engine_free(runner->engine);
     filterd_model_release(runner->model);
     free(runner->values);
-    *runner = (likelihood_runner){
-        .spec = runner->spec, .detail = runner->detail, .compiles_each = runner->compiles_each};
+    runner->engine = NULL;
+    runner->model = NULL;
+    runner->values = NULL;
 }
 
 static bool compile(likelihood_runner *runner, const double *values, filterd_error *error)
@@ -126,6 +130,11 @@ void likelihood_runner_free(likelihood_runner *runner)
 {
     drop_model(runner);
     free(runner);
+}
+
+void likelihood_runner_report(likelihood_runner *runner, const char *task)
+{
+    runner->task = task;
 }
 
 /* `set` may be NULL, for the spec's values. */
@@ -198,7 +207,7 @@ static size_t sweep_ticks_from(const likelihood_runner *runner, const pass *run,
 }
 
 /* Stream k * set_count + s is series k under set s. This runs `count` of them from `first` on. */
-static void run_group(const likelihood_runner *runner, const pass *run, size_t first, size_t count)
+static void run_group(likelihood_runner *runner, const pass *run, size_t first, size_t count)
 {
     stream_group group = {.count = count};
     for (size_t k = 0; k < count; k++) {
@@ -208,9 +217,13 @@ static void run_group(const likelihood_runner *runner, const pass *run, size_t f
         group.streams[k] = start_stream(runner, series->key, run->sets ? run->sets + set : NULL);
         group.longest = series->count > group.longest ? series->count : group.longest;
     }
-    for (size_t next = 0; next < group.longest;)
+    for (size_t next = 0; next < group.longest;) {
+        if (runner->task)
+            PROGRESS("%s, %zu ticks tried", runner->task, runner->tried + next * count);
         next = runner->sweeps ? sweep_ticks_from(runner, run, &group, next)
                               : run_ticks(runner, run, &group, next, SIZE_MAX);
+    }
+    runner->tried += group.longest * count;
     for (size_t k = 0; k < count; k++) {
         run->sums[(first + k) % run->set_count].loglik += group.sums[k].loglik;
         run->sums[(first + k) % run->set_count].scored += group.sums[k].scored;

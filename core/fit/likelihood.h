@@ -27,6 +27,9 @@ typedef enum {
 likelihood_runner *likelihood_runner_new(const filterd_spec *spec, likelihood_detail detail);
 void likelihood_runner_free(likelihood_runner *runner);
 
+/* Has it report its progress, after this text, which it borrows. */
+void likelihood_runner_report(likelihood_runner *runner, const char *task);
+
 /* `sets` is count x the spec's parameters. The sets run side by side in the engine's SIMD lanes, so
  * several cost little more than one. */
 void likelihood_at(likelihood_runner *runner, const likelihood *data, const double *sets,

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "core/base/parallel.h"
+#include "core/base/progress.h"
 #include "core/fit/maximise.h"
 
 #define DEGREES 4.0
@@ -22,7 +23,6 @@
 typedef struct {
     const likelihood *data;
     const fit_result *shared;
-    const fit_progress *progress;
     size_t n;          /* fitted parameters */
     double *centre;    /* n */
     double *precision; /* n x n: the inverse of the scale matrix, in its lower triangle */
@@ -130,17 +130,15 @@ static void fit_stream(void *context, size_t k)
     for (const size_t *i = fit->result.index; fit->fitted && i < fit->result.index + p->n; i++)
         p->moves[k] =
             fmax(p->moves[k], fabs(fit->result.values[*i] - start[*i]) / fit->result.params[*i].se);
-    fit_report(p->progress, "round %zu: %zu of %zu streams", p->round + 1, ++p->done,
-               p->data->count);
+    p->done++;
+    PROGRESS("round %zu, %zu of %zu streams", p->round + 1, (size_t)p->done, p->data->count);
 }
 
-stream_fit *fit_each_stream(const likelihood *data, const fit_result *shared,
-                            const fit_progress *progress, arena *pool)
+stream_fit *fit_each_stream(const likelihood *data, const fit_result *shared, arena *pool)
 {
     size_t n = shared->size;
     population p = {.data = data,
                     .shared = shared,
-                    .progress = progress,
                     .n = n,
                     .centre = arena_alloc(pool, n, sizeof(double)),
                     .precision = arena_alloc(pool, n * n, sizeof(double)),

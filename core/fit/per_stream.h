@@ -10,8 +10,7 @@ typedef struct {
 } stream_fit;
 
 /* One for each of the series, from the pool. `shared` is their fit together. */
-stream_fit *fit_each_stream(const likelihood *data, const fit_result *shared,
-                            const fit_progress *progress, arena *pool);
+stream_fit *fit_each_stream(const likelihood *data, const fit_result *shared, arena *pool);
 
 /* The fitted values laid over the spec's own_params, whose other rows and columns stay. The table
  * is from the pool, and borrows the keys. */

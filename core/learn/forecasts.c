@@ -5,6 +5,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/engine/engine.h"
 #include "core/learn/moments.h"
 #include "core/learn/replay.h"
@@ -94,6 +95,7 @@ static void score_stream(backtest *test, const reading_table *table)
     for (size_t j = 0; j < m; j++)
         last[j] = NAN;
     for (size_t i = test->skip; i < series->count; i++) {
+        PROGRESS("forecasting, %d%% of a stream", progress_percent(i, series->count));
         for (size_t older = ticks_older(table, i, (uint64_t)test->horizon); ran < older; ran++) {
             filterd_tick tick = {behind, series->t[ran], series->values + ran * series->width};
             filterd_engine_run(test->engine, &tick, 1);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/progress.h"
 #include "core/learn/replay.h"
 
 #define MOST_REGRESSORS 128 /* with many channels, the baseline sees fewer readings */
@@ -37,6 +38,8 @@ static void keep(void *context, size_t index, const filterd_estimate *estimate)
     keeper *k = context;
     scoreboard *board = k->board;
     size_t m = board->info->channels, kept = board->readings * m, fields = board->info->fields;
+    PROGRESS("scoring stream %zu, %d%%", board->streams + 1,
+             progress_percent(index, k->series->count));
     if (estimate->status != FILTERD_ACCEPTED) {
         board->refused++;
         return;

@@ -130,8 +130,7 @@ static trial_result search(const trial_data *data, const variational_settings *s
 
 bool variational_train(const variational_recording *recording, const char *const *channel_names,
                        const variational_settings *settings, uint64_t seed,
-                       const learn_progress *progress, variational_outcome *out,
-                       filterd_error *error)
+                       variational_outcome *out, filterd_error *error)
 {
     size_t held = (size_t)fmin(ceil(settings->holdout * (double)recording->count), MOST_HELD_OUT);
     *out = (variational_outcome){.trained = recording->count - held,
@@ -143,7 +142,7 @@ bool variational_train(const variational_recording *recording, const char *const
         return false;
     }
 
-    trial_data data = {.window = settings->window, .seed = seed, .progress = progress};
+    trial_data data = {.window = settings->window, .seed = seed};
     data.lead_in = part.count < LEAD_IN ? part.count : LEAD_IN;
     data.held_out = variational_recording_slice(&clean, part.count - data.lead_in,
                                                 data.lead_in + out->validated);

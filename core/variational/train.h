@@ -3,7 +3,6 @@
 
 #include <stdint.h>
 
-#include "core/learn/progress.h"
 #include "core/variational/recording.h"
 #include "core/variational/settings.h"
 
@@ -19,8 +18,7 @@ typedef struct {
 } variational_outcome;
 
 /* The same recording, settings and seed give the same models. Fails if the recording is too short
- * or lacks a channel; the names are for that error. progress may be NULL. */
+ * or lacks a channel; the names are for that error. */
 bool variational_train(const variational_recording *recording, const char *const *channel_names,
                        const variational_settings *settings, uint64_t seed,
-                       const learn_progress *progress, variational_outcome *out,
-                       filterd_error *error);
+                       variational_outcome *out, filterd_error *error);

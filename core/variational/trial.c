@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/learn/adam.h"
 #include "core/variational/objective.h"
 #include "core/variational/score.h"
@@ -103,10 +104,9 @@ static void optimise(trainer *run, const trial_plan *plan, trial_result *best)
             best->best_step = step;
         }
         if (step < plan->steps && worse < PATIENCE)
-            learn_report(data->progress, plan->stage, step, plan->steps, loss);
+            PROGRESS("%s, %d%%, loss %.4g", plan->stage, progress_percent(step, plan->steps), loss);
     }
     best->steps = step;
-    learn_report(data->progress, plan->stage, step, step, best->loss);
 }
 
 trial_result trial_run(const trial_data *data, const trial_plan *plan)

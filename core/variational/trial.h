@@ -3,7 +3,6 @@
 
 #include <stdint.h>
 
-#include "core/learn/progress.h"
 #include "core/variational/recording.h"
 
 /* What all trials on a recording share. */
@@ -15,7 +14,6 @@ typedef struct {
     size_t lead_in;                     /* its first ticks, which are not scored */
     size_t window;
     uint64_t seed;
-    const learn_progress *progress;
 } trial_data;
 
 typedef struct {

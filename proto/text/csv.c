@@ -7,10 +7,12 @@
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "proto/text/number.h"
 
 #define CHUNK 65536
@@ -28,6 +30,7 @@ struct csv_reader {
     bool holding; /* the input is kept, to be read again */
     bool dropped; /* the input no longer starts at the top */
     bool ended;
+    uint64_t file_size, unpacked; /* bytes, to tell the progress by: on disk, and read so far */
 
     struct csv_parser parser;
     json_rows *json; /* in its place; or NULL */
@@ -45,6 +48,8 @@ csv_reader *csv_reader_new(int fd)
     reader->pipe_fd = fd >= 0 && lseek(fd, 0, SEEK_CUR) < 0 ? fd : -1;
     if (fd >= 0 && reader->pipe_fd < 0 && !(reader->file = gzdopen(fd, "r")))
         abort(); /* out of memory */
+    struct stat status;
+    reader->file_size = reader->file && fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
     reader->holding = true;
     csv_init(&reader->parser, 0);
     return reader;
@@ -96,6 +101,7 @@ void csv_reader_start(csv_reader *reader, char delimiter, bool last)
 {
     if (reader->dropped) {
         gzrewind(reader->file);
+        reader->unpacked = 0;
         reader->input.size = 0;
         reader->dropped = reader->ended = false;
     }
@@ -135,6 +141,7 @@ static bool fill(csv_reader *reader, filterd_error *error)
                             status == Z_ERRNO ? strerror(errno)
                                               : "its gzip data is cut off or damaged");
     input->size += (size_t)count;
+    reader->unpacked += (uint64_t)count;
     reader->ended = count == 0;
     return true;
 }
@@ -261,6 +268,12 @@ static bool parse_row(csv_reader *reader, int *line, filterd_error *error)
         }
     }
     return true;
+}
+
+int csv_reader_percent(const csv_reader *reader)
+{
+    double parsed = 1 - (double)(reader->input.size - reader->used) / (double)reader->unpacked;
+    return progress_percent((uint64_t)(parsed * (double)gzoffset(reader->file)), reader->file_size);
 }
 
 bool csv_reader_next(csv_reader *reader, csv_row *row, filterd_error *error)

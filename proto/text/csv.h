@@ -40,6 +40,9 @@ bool csv_reader_next(csv_reader *reader, csv_row *row, filterd_error *error);
 
 bool csv_reader_is_pipe(const csv_reader *reader);
 
+/* How much of a file, which is no pipe, has been given out. */
+int csv_reader_percent(const csv_reader *reader);
+
 /* False if the next row may have to wait for a pipe's writer. */
 bool csv_reader_ready(csv_reader *reader);
 

@@ -9,6 +9,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "proto/text/layout.h"
 #include "proto/text/row_order.h"
 #include "proto/text/timeline.h"
@@ -182,6 +183,10 @@ static step parse_next(filterd_recording *recording, parsed_row *row)
         return STEP_FAILED;
     if (!cells.count)
         return STEP_END;
+    if (csv_reader_is_pipe(recording->reader))
+        PROGRESS("line %d", cells.line);
+    else
+        PROGRESS("line %d, %d%%", cells.line, csv_reader_percent(recording->reader));
     if (cells.fault)
         notes_refuse(&recording->log, cells.line, cells.fault);
     if (cells.line < layout->found.rows[0].line || !table_trim_row(&cells))
@@ -307,6 +312,7 @@ static step next_held(filterd_recording *recording)
         return STEP_FAILED;
     if (recording->held_given == held_count(recording))
         return STEP_END;
+    PROGRESS("row %zu of %zu", recording->held_given + 1, held_count(recording));
     recording->ahead_row = held_row(recording, recording->held_given++);
     return recording->ahead_row->owner ? STEP_ROW : STEP_SKIPPED;
 }

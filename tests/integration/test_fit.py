@@ -1,12 +1,14 @@
 """`filterctl fit`, against published estimates, closed forms and known systems."""
 import csv
 import json
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
 
-from conftest import EXAMPLES, ROOT
+from conftest import EXAMPLES, FILTERCTL, ROOT
 
 NILE = EXAMPLES / "data" / "nile.csv"
 REPORTS = ROOT / "tests" / "reports"
@@ -287,3 +289,27 @@ def test_short_streams_are_pulled_towards_the_shared_fit(filterctl, tmp_path, de
     covered = [(law["mean"][0] - x)**2 < 1.96**2 * law["cov"][0][0]
                for law, x in zip(laws, level.ravel())]
     assert least_coverage < np.mean(covered) < 0.975
+
+
+@pytest.mark.threads
+def test_fit_and_init_give_the_same_bytes_on_one_core_and_on_all(tmp_path):
+    cores = os.sched_getaffinity(0)
+    if len(cores) < 2:
+        pytest.skip("there is only one core")
+    rng = np.random.default_rng(4)
+    t = np.arange(240)
+    walks = rng.normal(size=(2, 240)).cumsum(axis=1) + rng.normal(size=(2, 240))
+    (tmp_path / "in.csv").write_text(
+        as_csv("t,key,y,z", t, t % 6, walks[0], walks[1] + 9 * np.sin(t / 3)))
+    (tmp_path / "sample.yaml").write_text(SAMPLE)
+
+    def results(allowed):
+        printed = [subprocess.run([FILTERCTL, *command.split()], cwd=tmp_path, check=True,
+                                  preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+                                  capture_output=True).stdout
+                   for command in ("fit sample.yaml in.csv --key key --json -o out.yaml",
+                                   "init in.csv --fields y,z --force -o all.yaml",
+                                   "init in.csv --fields z --force -o one.yaml")]
+        return printed, [(tmp_path / name).read_bytes()
+                         for name in ("out.yaml", "out.params.csv", "all.yaml", "one.yaml")]
+    assert results({min(cores)}) == results(cores)

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "clients/filterctl/files/commands.h"
-#include "clients/filterctl/files/progress.h"
 #include "clients/filterctl/input.h"
 #include "proto/model/fit_json.h"
 #include "proto/model/load.h"
@@ -79,9 +78,7 @@ static const stream_fit *fit_streams(fit_job *job)
 {
     if (job->input.journal.dir)
         keep_longest_series(job);
-    fit_progress progress = progress_start();
-    const stream_fit *fits = fit_each_stream(&job->data, &job->all, &progress, job->pool);
-    progress_end();
+    const stream_fit *fits = fit_each_stream(&job->data, &job->all, job->pool);
     size_t fitted = 0;
     for (size_t k = 0; k < job->data.count; k++) {
         const char *key = job->data.series[k].key;
@@ -153,6 +150,7 @@ static bool load(fit_job *job, filterd_error *error)
         return false;
     job->data = (likelihood){job->spec, job->dataset.series, job->dataset.count};
     likelihood_runner *runner = likelihood_runner_new(job->spec, LIKELIHOOD_SCORES);
+    likelihood_runner_report(runner, "checking");
     likelihood_visit(runner, &job->data, NULL, name_refusal, job, NULL);
     likelihood_runner_free(runner);
     return true;
@@ -163,8 +161,7 @@ static bool run_job(fit_job *job, filterd_error *error)
     if (!load(job, error))
         return false;
     job->all = fit_result_new(job->spec, job->pool);
-    bool ok = fit_model(&job->data, &(fit_options){.progress = progress_start()}, &job->all, error);
-    progress_end();
+    bool ok = fit_model(&job->data, &(fit_options){.task = "searching"}, &job->all, error);
     if (!ok) {
         filterd_error_locate(error, job->path);
         return false;

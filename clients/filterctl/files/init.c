@@ -3,7 +3,6 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "clients/filterctl/files/hint.h"
-#include "clients/filterctl/files/progress.h"
 #include "core/fit/choose.h"
 #include "proto/model/draft_yaml.h"
 #include "proto/text/cell.h"
@@ -125,11 +124,9 @@ static bool choose_and_write(init_state *init, filterd_error *error)
     const filterd_dataset *data = &init->data;
     const char *const *headers =
         init->fields ? init->wanted.names : (const char *const *)data->columns;
-    choose_options options = {
-        .every_column = init->fields, .for_many = init->file.key, .progress = progress_start()};
+    choose_options options = {.every_column = init->fields, .for_many = init->file.key};
     model_choice choice;
     bool ok = choose_model(data->series, data->count, headers, &options, &choice, error);
-    progress_end();
     if (!ok)
         filterd_error_locate(error, init->path);
     if (ok && data->count > 1)

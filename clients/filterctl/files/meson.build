@@ -1,2 +1,2 @@
 filterctl_sources += files('check.c', 'commands.c', 'fit.c', 'hint.c', 'init.c', 'printer.c',
-                           'progress.c', 'run.c', 'simulate.c')
+                           'run.c', 'simulate.c')

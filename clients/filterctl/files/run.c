@@ -7,6 +7,7 @@
 #include "clients/filterctl/journal/commands.h"
 #include "core/base/arena.h"
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/engine/engine.h"
 #include "proto/model/load.h"
 
@@ -81,8 +82,11 @@ static bool print_smoothed(run_state *run, const run_stream *each, filterd_error
         filterd_engine_smooth(run->engine, each->stream, SIZE_MAX, &count, error);
     if (!estimates)
         return filterd_fail(error, 0, "%s: %s", each->name, error->message);
-    for (size_t j = 0; j < count; j++)
+    for (size_t j = 0; j < count; j++) {
+        PROGRESS("printing stream %zu of %zu, %d%%", (size_t)(each - run->streams) + 1,
+                 run->stream_count, progress_percent(j, count));
         printer_add(&run->printer, run->info, each->name, &estimates[j]);
+    }
     free(estimates);
     return true;
 }

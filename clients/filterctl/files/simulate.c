@@ -2,6 +2,7 @@
 
 #include "clients/filterctl/files/commands.h"
 #include "core/base/duration.h"
+#include "core/base/progress.h"
 #include "core/simulate/schedule.h"
 #include "core/simulate/simulator.h"
 #include "proto/model/load.h"
@@ -61,6 +62,7 @@ static bool simulate(const filterd_model *model, const simulation *plan, filterd
     bool ok = true;
     for (uint64_t i = 0; ok && i < plan->ticks && !ferror(stdout); i++) {
         int64_t t;
+        PROGRESS("%d%%", progress_percent(i, plan->ticks));
         ok = schedule_next(&times, &t, error) &&
              simulator_next(sim, t, NULL, values, values + info->fields, error);
         if (ok)

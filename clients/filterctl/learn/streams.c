@@ -7,6 +7,7 @@
 #include "core/base/arena.h"
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/base/rng.h"
 #include "core/simulate/simulator.h"
 #include "proto/text/file_fields.h"
@@ -102,6 +103,8 @@ static bool simulate_stream(filterd_series *series, const filterd_model *model,
             series->values =
                 memory_resize(series->values, capacity, series->width * sizeof(double));
         }
+        PROGRESS("simulating, %d%%",
+                 progress_percent(recipe->ticks - most + series->count, recipe->ticks));
         double t = age * (double)info->spec->time_unit;
         double *values = series->values + series->count * series->width;
         drawn = (t < 0x1p63 || filterd_fail(error, 0, "the ticks would span over 292 years")) &&

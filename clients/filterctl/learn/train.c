@@ -1,6 +1,5 @@
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "clients/filterctl/learn/commands.h"
 #include "clients/filterctl/learn/streams.h"
@@ -12,8 +11,6 @@
 #include "proto/weights/weights.h"
 
 #define FEW_ERRORS 30 /* below this, intervals are widened by more than 4% */
-#define BAR_WIDTH 30
-#define BAR_UPDATES 200 /* in a stage */
 
 typedef struct {
     const char *model, *engine, *output, *dt;
@@ -21,22 +18,6 @@ typedef struct {
     bool labels, variational, force;
     filterd_recording_options reading;
 } request;
-
-static void draw_bar(void *context, const char *stage, size_t done, size_t total, double loss)
-{
-    size_t *shown = context, position = total ? done * BAR_UPDATES / total : BAR_UPDATES;
-    if (position == *shown)
-        return;
-    *shown = done < total ? position : SIZE_MAX;
-    fprintf(stderr, "\r%-10s [", stage);
-    for (size_t i = 0; i < BAR_WIDTH; i++)
-        fputc(i < position * BAR_WIDTH / BAR_UPDATES ? '#' : '.', stderr);
-    fprintf(stderr, "] %3zu%%", position * 100 / BAR_UPDATES);
-    if (!isnan(loss))
-        fprintf(stderr, "  loss %-10.4g", loss);
-    if (done == total)
-        fputc('\n', stderr);
-}
 
 /* Without its weights, since those are to be replaced and may well be what is wrong. */
 static filterd_model *load_untrained(const char *path, filterd_error *error)
@@ -119,18 +100,15 @@ static tensors *train_engine(const request *r, const filterd_model *model,
                              filterd_error *error)
 {
     const filterd_spec *spec = filterd_model_describe(model)->spec;
-    size_t shown = SIZE_MAX;
-    learn_progress progress = {isatty(STDERR_FILENO) ? draw_bar : NULL, &shown};
     if (r->variational)
         return variational_command_train(model, streams->series, streams->count, r->seed, r->steps,
-                                         &progress, text, fault, error);
+                                         text, fault, error);
     filterformer_training training = {.recordings = streams->series,
                                       .count = streams->count,
                                       .labels = r->labels,
                                       .seed = r->seed,
                                       .dt = streams_gap(r->dt, spec),
-                                      .steps = r->steps,
-                                      .progress = &progress};
+                                      .steps = r->steps};
     filterformer_summary summary;
     tensors *weights = filterformer_train(model, &training, &summary, error);
     if (!weights) {

@@ -6,10 +6,12 @@
 #include "clients/filterctl/live/remote.h"
 #include "clients/filterctl/live/terminal.h"
 #include "core/base/duration.h"
+#include "core/base/progress.h"
 
 typedef struct {
     bool as_table, events;
     uint64_t left; /* estimates to print */
+    size_t printed;
     estimate_table table;
     filterd_bytes line;
 } follower;
@@ -20,6 +22,8 @@ static void on_estimate(void *context, const filterd_update *update)
     if (self->left == 0)
         return;
     self->left--;
+    self->printed++;
+    PROGRESS("%zu estimates", self->printed);
     if (self->as_table) {
         terminal_print_estimate(&self->table, update);
         return;

@@ -39,12 +39,10 @@ static void check(const variational_comparison *result, filterd_error *fault)
 
 static tensors *train(const filterd_model_info *info, const variational_recording *recording,
                       const variational_settings *settings, size_t refused, uint64_t seed,
-                      const learn_progress *progress, filterd_bytes *summary, filterd_error *fault,
-                      filterd_error *error)
+                      filterd_bytes *summary, filterd_error *fault, filterd_error *error)
 {
     variational_outcome outcome;
-    if (!variational_train(recording, info->channel_names, settings, seed, progress, &outcome,
-                           error))
+    if (!variational_train(recording, info->channel_names, settings, seed, &outcome, error))
         return NULL;
     tensors *weights = variational_weights_new(outcome.model, outcome.linear, info);
     free(outcome.model);
@@ -54,9 +52,7 @@ static tensors *train(const filterd_model_info *info, const variational_recordin
     describe(&outcome, refused, summary);
     variational_recording part = variational_recording_slice(recording, 0, outcome.trained);
     filterd_error cause;
-    learn_report(progress, "fitting init's model", 0, 1, NAN);
     bool fitted = structural_fit(weights, &part, info->channel_names, &cause);
-    learn_report(progress, "fitting init's model", 1, 1, NAN);
     if (!fitted)
         filterd_bytes_printf(summary, "`filterctl init` finds no model to compare with: %s.\n",
                              cause.message);
@@ -73,8 +69,8 @@ static tensors *train(const filterd_model_info *info, const variational_recordin
 
 tensors *variational_command_train(const filterd_model *model, const filterd_series *streams,
                                    size_t count, uint64_t seed, size_t steps,
-                                   const learn_progress *progress, filterd_bytes *summary,
-                                   filterd_error *fault, filterd_error *error)
+                                   filterd_bytes *summary, filterd_error *fault,
+                                   filterd_error *error)
 {
     const filterd_model_info *info = filterd_model_describe(model);
     variational_settings settings;
@@ -86,8 +82,7 @@ tensors *variational_command_train(const filterd_model *model, const filterd_ser
     size_t refused;
     tensors *weights = NULL;
     if (variational_collect(model, streams, count, &recording, &refused, error))
-        weights =
-            train(info, &recording, &settings, refused, seed, progress, summary, fault, error);
+        weights = train(info, &recording, &settings, refused, seed, summary, fault, error);
     variational_recording_free(&recording);
     return weights;
 }

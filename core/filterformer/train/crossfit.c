@@ -31,7 +31,6 @@
 /* Arrays have an entry for each tick of each recording in turn, or one for each state of those. */
 typedef struct {
     corpus *c;
-    const learn_progress *progress;
     const filterd_series *given;
     filterd_series *taught, *validation; /* copies of those, with some labels blanked */
     size_t states, ticks, folds;
@@ -123,7 +122,7 @@ static double try_settings(const crossfit *x, const char *name, double decay)
                          .decay = decay};
     double loss = INFINITY;
     filterformer_summary unused;
-    ff_weights_free(run_training(x->c, plan, x->progress, &unused, &loss, NULL));
+    ff_weights_free(run_training(x->c, plan, &unused, &loss, NULL));
     return loss;
 }
 
@@ -172,7 +171,7 @@ static ff_weights *run_fold(const crossfit *x, size_t left, descent_plan plan,
     double loss;
     plan.name = left < x->folds ? arena_printf(x->pool, "fold %zu", left + 1) : "training";
     leave_out(x, left);
-    ff_weights *weights = run_training(x->c, plan, x->progress, summary, &loss, error);
+    ff_weights *weights = run_training(x->c, plan, summary, &loss, error);
     if (!weights)
         return NULL;
     filterd_model *model = corpus_serve(x->c, weights, error);
@@ -328,11 +327,10 @@ static ff_weights *run_folds(const crossfit *x, filterformer_summary *summary, f
     return run_fold(x, x->folds, plan, summary, error);
 }
 
-ff_weights *crossfit_train(corpus *c, const learn_progress *progress, filterformer_summary *summary,
-                           filterd_error *error)
+ff_weights *crossfit_train(corpus *c, filterformer_summary *summary, filterd_error *error)
 {
     size_t n = c->info->spec->state.count, ticks = c->taught_total;
-    crossfit x = {c, progress, c->recordings, .states = n, .ticks = ticks, .pool = arena_new()};
+    crossfit x = {c, c->recordings, .states = n, .ticks = ticks, .pool = arena_new()};
     x.fold = arena_alloc(x.pool, ticks, sizeof *x.fold);
     x.errors = arena_alloc(x.pool, ticks * n, sizeof(double));
     x.deviations = arena_alloc(x.pool, ticks * n, sizeof(double));

@@ -8,5 +8,4 @@
 #include "core/filterformer/train/corpus.h"
 
 /* The corpus must have its gap and span. Fills in the summary; NULL on failure. */
-ff_weights *crossfit_train(corpus *c, const learn_progress *progress, filterformer_summary *summary,
-                           filterd_error *error);
+ff_weights *crossfit_train(corpus *c, filterformer_summary *summary, filterd_error *error);

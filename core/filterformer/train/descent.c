@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/base/progress.h"
 #include "core/filterformer/train/backward.h"
 #include "core/filterformer/train/loss.h"
 #include "core/filterformer/train/start.h"
@@ -243,8 +244,7 @@ static bool check_average(descent *d, const examples *held_out)
     return better;
 }
 
-static void take_run(descent *d, const descent_plan *r, const example_sets *sets, rng *random,
-                     const learn_progress *progress)
+static void take_run(descent *d, const descent_plan *r, const example_sets *sets, rng *random)
 {
     const ff_network *net = d->net;
     for (size_t i = 0; i < net->layer_count; i++)
@@ -254,7 +254,7 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
     adam_settings schedule = {.warmup = r->steps / 10 < WARMUP ? r->steps / 10 : WARMUP,
                               .steps = r->steps};
     for (size_t step = 0, waited = 0; step < r->steps && waited < PATIENCE; step++, d->steps++) {
-        learn_report(progress, r->name, step, r->steps, step ? d->usual_loss : NAN);
+        PROGRESS("%s, %d%%, loss %.4g", r->name, progress_percent(step, r->steps), d->usual_loss);
         if (r->renew && step &&
             step % (d->usual->reuse * sets->taught.capacity / d->batch + 1) == 0)
             r->renew(r->context);
@@ -269,7 +269,6 @@ static void take_run(descent *d, const descent_plan *r, const example_sets *sets
         if ((r->steps - 1 - step) % (r->steps / CHECKS + 1) == 0)
             waited = check_average(d, &sets->validation) ? 0 : waited + 1;
     }
-    learn_report(progress, r->name, r->steps, r->steps, d->usual_loss);
     for (size_t i = 0; i < net->layer_count; i++)
         soap_free(d->optimisers[i]);
 }
@@ -283,7 +282,7 @@ static size_t choose_steps(const corpus *c, const descent *d, size_t count)
 }
 
 double descend(corpus *c, ff_weights *weights, const example_sets *sets, descent_plan plan,
-               const learn_progress *progress, filterformer_summary *summary)
+               filterformer_summary *summary)
 {
     descent d;
     descent_open(&d, c, weights);
@@ -291,7 +290,7 @@ double descend(corpus *c, ff_weights *weights, const example_sets *sets, descent
     if (plan.decay > 0 && plan.steps > DECAYING_STEPS)
         plan.steps = DECAYING_STEPS;
     plan.decay = fmax(plan.decay, d.usual->decay);
-    take_run(&d, &plan, sets, &c->random, progress);
+    take_run(&d, &plan, sets, &c->random);
     summary->steps = d.steps;
     if (c->labels)
         copy_parameters(&d, d.net->parameters, d.best);

@@ -14,4 +14,4 @@ typedef struct {
 /* Trains the network on whitened examples, and fills in the summary's steps. With labels
  * it keeps the weights that were best on the validation ticks, and returns their loss there. */
 double descend(corpus *c, ff_weights *weights, const example_sets *sets, descent_plan plan,
-               const learn_progress *progress, filterformer_summary *summary);
+               filterformer_summary *summary);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
+#include "core/base/progress.h"
 #include "core/filterformer/guided.h"
 #include "core/learn/quantile.h"
 
@@ -178,7 +179,7 @@ static void draw_references(collector *k, ff_encoder *e)
     }
 }
 
-static void collect_drawn(collector *k, const learn_progress *progress, examples *set)
+static void collect_drawn(collector *k, bool own_stage, examples *set)
 {
     corpus *c = k->c;
     const ff_encoder *e = k->weights->encoder;
@@ -188,18 +189,18 @@ static void collect_drawn(collector *k, const learn_progress *progress, examples
     set->count = 0;
     for (size_t barren = 0; set->count < set->capacity && barren < BARREN_PATHS;) {
         size_t before = set->count;
-        learn_report(progress, "examples", before, set->capacity, NAN);
+        if (own_stage)
+            PROGRESS("drawing examples, %d%%", progress_percent(before, set->capacity));
         draw_path(c, e, PATH_MIXED);
         collect(k, &c->path, set, fmax(kept / (double)(c->path.count + 1), least));
         barren = set->count > before ? 0 : barren + 1;
     }
-    learn_report(progress, "examples", set->capacity, set->capacity, NAN);
 }
 
 void examples_renew(corpus *c, const ff_weights *weights, examples *set)
 {
     collector k = collector_new(c, weights);
-    collect_drawn(&k, NULL, set);
+    collect_drawn(&k, false, set);
     collector_free(&k);
 }
 
@@ -282,8 +283,8 @@ static size_t wanted_examples(const corpus *c, const ff_network *net, size_t ste
     return steps && enough < wanted ? enough : wanted;
 }
 
-bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_progress *progress,
-                      example_sets *out, filterd_error *error)
+bool examples_collect(corpus *c, ff_weights *weights, size_t steps, example_sets *out,
+                      filterd_error *error)
 {
     collector k = collector_new(c, weights);
     size_t wanted = wanted_examples(c, weights->net, steps),
@@ -300,7 +301,7 @@ bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_
     if (c->labels)
         collect_labelled(&k, labelled, out);
     else
-        collect_drawn(&k, progress, &out->taught);
+        collect_drawn(&k, true, &out->taught);
     collector_free(&k);
 
     if (c->labels && (out->taught.count < FEWEST_EXAMPLES || !out->validation.count))

@@ -25,8 +25,8 @@ static inline float *example_at(const examples *set, size_t i)
 
 /* Collects as many as that many steps can use; 0 steps stands for a full training. It also draws
  * the reference paths, and sets the range of familiar inputs. */
-bool examples_collect(corpus *c, ff_weights *weights, size_t steps, const learn_progress *progress,
-                      example_sets *out, filterd_error *error);
+bool examples_collect(corpus *c, ff_weights *weights, size_t steps, example_sets *out,
+                      filterd_error *error);
 
 /* Replaces the simulated examples by new ones. */
 void examples_renew(corpus *c, const ff_weights *weights, examples *set);

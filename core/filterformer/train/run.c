@@ -20,20 +20,20 @@ static void renew(void *context)
     whiten_more(r->maps, r->set, r->weights);
 }
 
-ff_weights *run_training(corpus *c, descent_plan plan, const learn_progress *progress,
-                         filterformer_summary *summary, double *loss, filterd_error *error)
+ff_weights *run_training(corpus *c, descent_plan plan, filterformer_summary *summary, double *loss,
+                         filterd_error *error)
 {
     ff_weights *weights = survey_scales(c, error);
     if (!weights || (c->guided && weights->encoder->guide->alone))
         return weights;
     example_sets sets = {0};
-    if (examples_collect(c, weights, plan.steps, progress, &sets, error)) {
+    if (examples_collect(c, weights, plan.steps, &sets, error)) {
         float *sample = rounding_sample(weights->net, &sets.taught);
         whitening *maps = whiten_examples(&sets, weights, corpus_has_states(c));
         start_network(weights, &sets.taught, corpus_has_states(c), &c->random);
         plan.renew = c->truth && c->guided ? renew : NULL;
         plan.context = &(renewal){c, weights, maps, &sets.taught};
-        *loss = descend(c, weights, &sets, plan, progress, summary);
+        *loss = descend(c, weights, &sets, plan, summary);
         whiten_fold(maps, weights);
         if (c->settings.precision == FF_ANY_PRECISION)
             summary->rounding = rounding_try(weights->net, sample);

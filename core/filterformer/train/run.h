@@ -4,5 +4,5 @@
 #include "core/filterformer/train/descent.h"
 
 /* The corpus must have its gap and span. *loss is as descend() returns it. NULL on failure. */
-ff_weights *run_training(corpus *c, descent_plan plan, const learn_progress *progress,
-                         filterformer_summary *summary, double *loss, filterd_error *error);
+ff_weights *run_training(corpus *c, descent_plan plan, filterformer_summary *summary, double *loss,
+                         filterd_error *error);

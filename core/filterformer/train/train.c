@@ -9,13 +9,12 @@
 
 #define GOOD_ERROR 0.03 /* a window that does worse has to compete with a guide */
 
-static ff_weights *train_checked(corpus *c, const learn_progress *progress,
-                                 filterformer_summary *summary, filterd_error *error)
+static ff_weights *train_checked(corpus *c, filterformer_summary *summary, filterd_error *error)
 {
     double loss;
     descent_plan plan = {.name = c->guided ? "guided" : "training", .steps = c->settings.steps};
     summary->guided = c->guided;
-    ff_weights *weights = run_training(c, plan, progress, summary, &loss, error);
+    ff_weights *weights = run_training(c, plan, summary, &loss, error);
     if (weights && !check_weights(c, weights, summary, error)) {
         ff_weights_free(weights);
         return NULL;
@@ -25,9 +24,9 @@ static ff_weights *train_checked(corpus *c, const learn_progress *progress,
 
 /* Trains again as the corpus now says, and keeps the better. */
 static ff_weights *challenge(corpus *c, ff_weights *best, filterformer_summary *summary,
-                             filterformer_summary fresh, const learn_progress *progress)
+                             filterformer_summary fresh)
 {
-    ff_weights *rival = train_checked(c, progress, &fresh, NULL);
+    ff_weights *rival = train_checked(c, &fresh, NULL);
     bool wins = rival && !(check_decisive(&fresh)->worst >= check_decisive(summary)->worst);
     ff_weights_free(wins ? best : rival);
     if (wins)
@@ -37,23 +36,22 @@ static ff_weights *challenge(corpus *c, ff_weights *best, filterformer_summary *
 
 /* An exact model tries a window, then a frozen guide, and then, rather than fail, a guide that is
  * the reference itself. A model that names its window or horizon has chosen its mode. */
-static ff_weights *learn_equations(corpus *c, const learn_progress *progress,
-                                   filterformer_summary *summary, filterd_error *error)
+static ff_weights *learn_equations(corpus *c, filterformer_summary *summary, filterd_error *error)
 {
     const ff_settings *given = &c->settings;
     const filterformer_summary fresh = *summary;
     bool open =
         given->guide == FF_AUTOMATIC && given->horizon == 0 && (c->truth || given->window == 0);
     c->guided = given->guide == FF_YES || (open && (c->truth || c->long_memory));
-    ff_weights *weights = train_checked(c, progress, summary, error);
+    ff_weights *weights = train_checked(c, summary, error);
     if (!weights || !open || c->truth)
         return weights;
     if (!c->guided && !(check_decisive(summary)->worst <= GOOD_ERROR)) {
         c->guided = true;
-        weights = challenge(c, weights, summary, fresh, progress);
+        weights = challenge(c, weights, summary, fresh);
     }
     c->freezes = false;
-    return summary->passed ? weights : challenge(c, weights, summary, fresh, progress);
+    return summary->passed ? weights : challenge(c, weights, summary, fresh);
 }
 
 tensors *filterformer_train(const filterd_model *model, const filterformer_training *training,
@@ -75,9 +73,7 @@ tensors *filterformer_train(const filterd_model *model, const filterformer_train
         .rounding = NAN,
     };
     ff_weights *weights =
-        timed
-            ? (c.labels ? crossfit_train : learn_equations)(&c, training->progress, summary, error)
-            : NULL;
+        timed ? (c.labels ? crossfit_train : learn_equations)(&c, summary, error) : NULL;
     tensors *set = weights ? ff_weights_export(weights, c.info) : NULL;
     ff_weights_free(weights);
     corpus_close(&c);
