@@ -25,6 +25,9 @@ PYTEST_JOBS = 4 * CORES  # of a stage: each pays a second to import NumPy, SciPy
 # These train and fit for most of their time, with no daemon, so the sanitizers repeat them only
 # with --long. The Check suites and other files still run that code under the sanitizers.
 TRAINING_SUITES = ("eval", "examples", "filterformer", "fit", "init", "particles")
+# Only lane.h and the first of these have lines for one instruction set. Between them they use all of
+# that header, so other kernels are linted in their portable form alone.
+TIDY_IN_EVERY_FORM = ("core/filterformer/window_step.c", "core/model/tasks.c")
 STAGES = {
     "unit": "the Check suites",
     "integration": "the pytest suites, against real processes and sockets",
@@ -107,7 +110,13 @@ def build(folder: str) -> Result:
         return check("ninja", "-C", folder, "-j", CORES)
     targets = execute("ninja", "-C", folder, "-t", "targets", "all")[1]
     headers = re.findall(r"^(\S+\.(?:h|inc)): CUSTOM_COMMAND", targets, re.MULTILINE)
-    return check("ninja", "-C", folder, "build.ninja", *headers)
+    result = check("ninja", "-C", folder, "build.ninja", *headers)
+    commands = json.loads((ROOT / folder / "compile_commands.json").read_text())
+    (ROOT / folder / "linted").mkdir(exist_ok=True)
+    (ROOT / folder / "linted" / "compile_commands.json").write_text(json.dumps(
+        [entry for entry in commands
+         if " -mavx" not in entry["command"] or entry["file"].endswith(TIDY_IN_EVERY_FORM)]))
+    return result
 
 
 def execute_tests(folder: str, scratch: str, *command: object) -> Result:
@@ -263,7 +272,7 @@ def plan_linters(runner: Runner, stages: list[str], built: dict[str, "Future[Res
     for first in range(0, len(files), TIDY_FILES_PER_JOB):
         some = files[first:first + TIDY_FILES_PER_JOB]
         lint(f"tidy: {some[0]} to {some[-1]}", check, "clang-tidy", "--quiet", "-p",
-             "build-tidy", *some, after=[built["build-tidy"]])
+             "build-tidy/linted", *some, after=[built["build-tidy"]])
 
 
 def main() -> int:
