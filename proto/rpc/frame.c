@@ -1,5 +1,6 @@
 #include "proto/rpc/frame.h"
 
+#include <msgpack.h>
 #include <stdbool.h>
 
 /* Below this byte and from FIRST_NEGATIVE, it holds the value or count. */

@@ -2,7 +2,7 @@
  * msgpack-c allocates what its headers claim. */
 #pragma once
 
-#include <msgpack.h>
+#include <msgpack/object.h>
 #include <stdint.h>
 
 #define RPC_MAX_DEPTH 32 /* msgpack-c's own limit */

@@ -1,6 +1,7 @@
 #include "proto/rpc/json.h"
 
 #include <inttypes.h>
+#include <msgpack.h>
 
 #include "proto/text/json.h"
 

@@ -1,7 +1,7 @@
 /* MessagePack values as JSON. */
 #pragma once
 
-#include <msgpack.h>
+#include <msgpack/object.h>
 
 #include "core/base/bytes.h"
 

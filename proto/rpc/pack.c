@@ -1,6 +1,7 @@
 #include "proto/rpc/pack.h"
 
 #include <math.h>
+#include <msgpack.h>
 #include <msgpack/timestamp.h>
 
 #include "core/base/duration.h"

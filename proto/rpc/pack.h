@@ -1,7 +1,7 @@
 /* Appends MessagePack to a buffer, and reads values that msgpack-c has unpacked. */
 #pragma once
 
-#include <msgpack.h>
+#include <msgpack/object.h>
 
 #include "core/base/bytes.h"
 

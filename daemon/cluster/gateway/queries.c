@@ -1,5 +1,7 @@
 #include "daemon/cluster/gateway/queries.h"
 
+#include <msgpack.h>
+
 #include "core/base/memory.h"
 #include "daemon/cluster/gateway/router.h"
 #include "proto/rpc/pack.h"

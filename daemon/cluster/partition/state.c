@@ -1,6 +1,7 @@
 #include "daemon/cluster/partition/state.h"
 
 #include <inttypes.h>
+#include <msgpack.h>
 #include <utlist.h>
 
 #include "core/base/memory.h"

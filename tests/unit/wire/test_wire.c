@@ -1,5 +1,6 @@
 /* The frame guard against msgpack-c's own reader, and the rules for names. */
 #include <math.h>
+#include <msgpack.h>
 
 #include "core/base/memory.h"
 #include "core/base/rng.h"
