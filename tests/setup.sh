@@ -16,7 +16,7 @@ TEST_PACKAGES=(
     mypy shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
     python3-venv python3-pip python3-setuptools python3-wheel python3-mesonpy
 )
-BENCH_PACKAGES=(libeigen3-dev redis-tools)
+BENCH_PACKAGES=(libeigen3-dev redis-tools time)
 
 # Some releases lack these. Without the first there are no clusters; tests of the rest are skipped.
 OPTIONAL_BUILD_PACKAGES=(libnats-dev)
