@@ -30,8 +30,10 @@ installed() {
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
 }
 
+# Prints those of the packages that the index has. Each call of apt is slow, so ask for all at once.
 available() {
-    [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]
+    LC_ALL=C apt-cache policy "$@" 2>/dev/null |
+        awk -F: '/^[^ ]/ { name = $1 } /Candidate: [0-9]/ { print name }'
 }
 
 update_index() {
@@ -56,33 +58,42 @@ install_packages() {
 # Call it after install_packages, which fetches the index on a fresh machine.
 install_optional_packages() {
     local package wanted=()
-    for package; do
-        if ! installed "$package" && available "$package"; then wanted+=("$package"); fi
-    done
+    for package; do installed "$package" || wanted+=("$package"); done
+    [ ${#wanted[@]} = 0 ] || mapfile -t wanted < <(available "${wanted[@]}")
     [ ${#wanted[@]} = 0 ] || install_packages "${wanted[@]}"
 }
 
-# provide_server PROGRAM PACKAGE...: puts a peer's server on PATH. Its packages are only unpacked,
-# since installing them would start a service that listens on this machine from then on.
-provide_server() {
-    local program=$1 peers=$ROOT/build-peers package
-    shift
+# The packages of each peer's server. Before Debian 13, promtool comes with prometheus.
+declare -A SERVER_PACKAGES=(
+    [redis-server]="redis-server redis-tools" [nats-server]=nats-server [mosquitto]=mosquitto
+    [influxd]=influxdb [prometheus]=prometheus [promtool]=promtool
+)
+
+# provide_servers PROGRAM...: puts these on PATH. Their packages are only unpacked, since
+# installing them would start services that listen on this machine from then on.
+provide_servers() {
+    local program package wanted=() found=() peers=$ROOT/build-peers
     [[ $PATH = *"$peers"* ]] || export PATH=$PATH:/usr/sbin:$peers/usr/bin:$peers/usr/sbin
-    if command -v "$program" >/dev/null || ! command -v apt-get >/dev/null; then return; fi
-    available "$1" || update_index
+    for program; do
+        # shellcheck disable=SC2206
+        command -v "$program" >/dev/null || wanted+=(${SERVER_PACKAGES[$program]})
+    done
+    if [ ${#wanted[@]} = 0 ] || ! command -v apt-get >/dev/null; then return; fi
+    mapfile -t found < <(available "${wanted[@]}")
+    [ ${#found[@]} != 0 ] || { update_index && mapfile -t found < <(available "${wanted[@]}"); }
+    [ ${#found[@]} != 0 ] || return 0
+    echo "Unpacking ${found[*]} into build-peers/"
     mkdir -p "$peers"
-    for package; do
-        available "$package" || continue
-        echo "Unpacking $package into build-peers/"
-        (cd "$peers" && apt-get -o APT::Sandbox::User="$(id -un)" -qq download "$package" &&
-            dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb)
+    (cd "$peers" && apt-get -o APT::Sandbox::User="$(id -un)" -qq download "${found[@]}")
+    for package in "$peers"/*.deb; do
+        dpkg-deb -x "$package" "$peers"
+        rm "$package"
     done
 }
 
 # filterd refuses replicas before nats-server 2.10.27, which Debian has from 13 on. On an earlier
 # Debian that one package is unpacked from 13's index; elsewhere the tests of replicas are skipped.
-provide_nats_server() {
-    provide_server nats-server nats-server
+upgrade_nats_server() {
     local version peers=$ROOT/build-peers keys=/usr/share/keyrings/debian-archive-keyring.gpg
     PATH=$peers/usr/sbin:$PATH
     version=$(nats-server -v 2>/dev/null) || return 0
@@ -92,7 +103,7 @@ provide_nats_server() {
     echo "deb [signed-by=$keys] http://deb.debian.org/debian trixie main" >"$peers/trixie.list"
     local apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::SourceParts=-
         -o Dir::Etc::SourceList="$peers/trixie.list" -o Dir::State::Lists="$peers/apt"
-        -o Dir::Cache="$peers/apt")
+        -o Dir::Cache="$peers/apt" -o Acquire::Languages=none)
     (cd "$peers" && "${apt[@]}" update && "${apt[@]}" download nats-server/trixie &&
         dpkg-deb -x nats-server_*.deb . && rm -r nats-server_*.deb apt) ||
         echo "That failed, so the tests of replicas will be skipped." >&2
@@ -106,12 +117,8 @@ install_mosquitto_clients() {
 }
 
 provide_test_servers() {
-    provide_server redis-server redis-server redis-tools
-    provide_nats_server
-    provide_server mosquitto mosquitto
-    provide_server influxd influxdb
-    provide_server prometheus prometheus
-    provide_server promtool promtool
+    provide_servers "${!SERVER_PACKAGES[@]}"
+    upgrade_nats_server
 }
 
 install_build_packages() {
