@@ -20,10 +20,10 @@ typedef struct cli_command {
     int (*run)(const struct cli_command *self, int argc, char **argv); /* argv[0] is the name */
 } cli_command;
 
-/* Each folder's commands, ended by NULL. */
-extern const cli_command *const files_commands[];
-extern const cli_command *const learn_commands[];
-extern const cli_command *const live_commands[];
+extern const cli_command init_command, fit_command, check_command, run_command, simulate_command,
+    audit_command, train_command, eval_command;
+extern const cli_command live_feed, live_tail, live_status, live_reload, live_get, live_reset,
+    live_forecast, live_smooth, live_history, live_alarms, live_bench;
 
 /* What an option's target points to. It keeps its value if the option is not given. */
 typedef enum {

@@ -9,11 +9,15 @@
 
 static const struct {
     const char *title;
-    const cli_command *const *commands;
+    const cli_command *commands[16]; /* ends with NULL */
 } groups[] = {
-    {"Models and recordings", files_commands},
-    {"Learned engines", learn_commands},
-    {"A running daemon", live_commands},
+    {"Models and recordings",
+     {&init_command, &fit_command, &check_command, &run_command, &simulate_command,
+      &audit_command}},
+    {"Learned engines", {&train_command, &eval_command}},
+    {"A running daemon",
+     {&live_feed, &live_tail, &live_status, &live_reload, &live_get, &live_reset, &live_forecast,
+      &live_smooth, &live_history, &live_alarms, &live_bench}},
 };
 
 static void print_commands(FILE *out)

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/cli.h"
 #include "proto/model/load.h"
 
 static void print_names(const char *title, const filterd_texts *names)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/cli.h"
 #include "clients/filterctl/input.h"
 #include "proto/model/fit_json.h"
 #include "proto/model/load.h"

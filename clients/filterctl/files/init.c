@@ -1,7 +1,7 @@
 #include <math.h>
 #include <sys/stat.h>
 
-#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/cli.h"
 #include "clients/filterctl/files/hint.h"
 #include "core/fit/choose.h"
 #include "proto/model/draft_yaml.h"

@@ -1,2 +1,2 @@
-filterctl_sources += files('check.c', 'commands.c', 'fit.c', 'hint.c', 'init.c', 'printer.c',
+filterctl_sources += files('check.c', 'fit.c', 'hint.c', 'init.c', 'printer.c',
                            'run.c', 'simulate.c')

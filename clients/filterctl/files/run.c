@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/cli.h"
 #include "clients/filterctl/files/printer.h"
 #include "clients/filterctl/input.h"
 #include "clients/filterctl/journal/commands.h"

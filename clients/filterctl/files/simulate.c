@@ -1,6 +1,6 @@
 #include <time.h>
 
-#include "clients/filterctl/files/commands.h"
+#include "clients/filterctl/cli.h"
 #include "core/base/duration.h"
 #include "core/base/progress.h"
 #include "core/simulate/schedule.h"

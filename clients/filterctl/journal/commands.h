@@ -5,7 +5,5 @@
 #include "clients/filterctl/files/printer.h"
 #include "proto/journal/ticks.h"
 
-extern const cli_command audit_command;
-
 /* `run --journal` without a model: what the daemon computed, again. Returns the exit status. */
 int backtest_run(const journal_selection *options, estimate_printer *printer);

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "clients/filterctl/learn/commands.h"
+#include "clients/filterctl/cli.h"
 #include "clients/filterctl/learn/report.h"
 #include "clients/filterctl/learn/streams.h"
 #include "clients/filterctl/variational/eval.h"

@@ -1,2 +1,2 @@
-filterctl_sources += files('commands.c', 'eval.c', 'plot.c', 'report.c', 'report_extras.c',
+filterctl_sources += files('eval.c', 'plot.c', 'report.c', 'report_extras.c',
                            'streams.c', 'train.c')

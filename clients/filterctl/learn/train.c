@@ -1,7 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "clients/filterctl/learn/commands.h"
+#include "clients/filterctl/cli.h"
 #include "clients/filterctl/learn/streams.h"
 #include "clients/filterctl/variational/train.h"
 #include "core/base/duration.h"

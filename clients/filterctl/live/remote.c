@@ -12,11 +12,6 @@ enum {
     MAX_TOKEN_FILE = 1 << 20
 };
 
-const cli_command *const live_commands[] = {
-    &live_feed,     &live_tail,   &live_status,  &live_reload, &live_get,   &live_reset,
-    &live_forecast, &live_smooth, &live_history, &live_alarms, &live_bench, NULL,
-};
-
 static const char *environment(const char *name)
 {
     const char *value = getenv(name);

@@ -6,9 +6,6 @@
 #include "clients/filterctl/cli.h"
 #include "clients/lib/client.h"
 
-extern const cli_command live_feed, live_tail, live_status, live_reload, live_get, live_reset,
-    live_forecast, live_smooth, live_history, live_alarms, live_bench;
-
 typedef struct {
     filterd_client_options client;
     char token[1024];

@@ -1,3 +1,0 @@
-#include "clients/filterctl/learn/commands.h"
-
-const cli_command *const learn_commands[] = {&train_command, &eval_command, NULL};
