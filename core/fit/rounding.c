@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/base/arena.h"
+#include "core/model/lookup.h"
 
 #define FAR 1e100     /* stands for an infinite bound, and can be squared */
 #define BISECTIONS 40 /* of log |value|, from 1 / FAR to FAR, which leaves nine digits */
@@ -54,11 +55,8 @@ static void carry_steps(probe *p, rounding_bounds *bounds, size_t *coarsest)
     memset(bounds->steps, 0, sizeof bounds->steps);
     for (size_t i = 0; i < p->data.spec->fields.count; i++) {
         const filterd_spec *spec = p->data.spec;
-        bool declared = false; /* then the model adds that noise itself */
-        for (size_t k = 0; k < spec->resolution.count; k++)
-            declared |=
-                strcmp(spec->resolution.items[k].name.text, spec->fields.items[i].text) == 0;
-        if (!bounds->fields[i].step || declared)
+        /* With a `resolution`, the model adds that noise itself. */
+        if (!bounds->fields[i].step || pairs_have(&spec->resolution, spec->fields.items[i].text))
             continue;
         p->tick[i] += bounds->fields[i].step;
         measure(p);

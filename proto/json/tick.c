@@ -5,6 +5,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/model/lookup.h"
 #include "proto/rpc/names.h"
 #include "proto/text/cell.h"
 #include "proto/text/number.h"
@@ -99,14 +100,6 @@ rpc_code json_tick_of_payload(const json_leaves *leaves, const filterd_spec *spe
                            name);
 }
 
-static bool is_field(const filterd_spec *spec, const char *name)
-{
-    for (size_t i = 0; i < spec->fields.count; i++)
-        if (strcmp(spec->fields.items[i].text, name) == 0)
-            return true;
-    return false;
-}
-
 rpc_code json_tick_of_line(const json_leaves *leaves, const filterd_spec *spec, json_tick *out,
                            filterd_error *error)
 {
@@ -114,7 +107,7 @@ rpc_code json_tick_of_line(const json_leaves *leaves, const filterd_spec *spec, 
     rpc_code code = read_values(leaves, spec, &(filterd_pairs){0}, out, error);
     for (size_t i = 0; !code && i < COUNT_OF(names); i++) {
         const char *text = json_leaves_find(leaves, names[i]);
-        if (text && *text && !is_field(spec, names[i]))
+        if (text && *text && !texts_have(&spec->fields, names[i]))
             return read_time(names[i], text, 0, out, error);
     }
     return code;

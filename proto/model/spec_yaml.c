@@ -4,6 +4,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/model/lookup.h"
 #include "proto/model/document.h"
 #include "proto/mqtt/topic.h"
 
@@ -403,13 +404,9 @@ static void show_adapted(filterd_spec *spec)
     for (size_t i = 0; i < outputs->count; i++)
         all[i] = outputs->items[i];
     outputs->items = all;
-    for (const filterd_param *p = spec->params; p < spec->params + spec->param_count; p++) {
-        bool wanted = p->adapt;
-        for (size_t i = 0; wanted && i < outputs->count; i++)
-            wanted = strcmp(all[i].name.text, p->name.text) != 0;
-        if (wanted)
+    for (const filterd_param *p = spec->params; p < spec->params + spec->param_count; p++)
+        if (p->adapt && !pairs_have(outputs, p->name.text))
             all[outputs->count++] = (filterd_pair){p->name, p->name};
-    }
 }
 
 static bool read_line(document *doc, node_ref node, filterd_spec *spec)
@@ -451,11 +448,7 @@ static bool read_json(document *doc, node_ref node, filterd_spec *spec)
         return false;
     for (size_t i = 0; i < spec->json.fields.count; i++) {
         const filterd_text *name = &spec->json.fields.items[i].name;
-        size_t field = 0;
-        while (field < spec->fields.count &&
-               strcmp(spec->fields.items[field].text, name->text) != 0)
-            field++;
-        if (field == spec->fields.count)
+        if (!texts_have(&spec->fields, name->text))
             return filterd_fail(doc->error, name->line,
                                 "json.fields: '%.64s' is not in `fields`; write {FIELD: PATH}",
                                 name->text);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/duration.h"
+#include "core/model/lookup.h"
 #include "proto/text/zone.h"
 
 bool filterd_recording_options_check(const filterd_recording_options *options, filterd_error *error)
@@ -54,9 +55,6 @@ void filterd_wanted_add_fields(filterd_wanted *wanted, const filterd_spec *spec)
 {
     for (size_t i = 0; i < spec->fields.count; i++) {
         const char *name = spec->fields.items[i].text;
-        bool has_default = false;
-        for (size_t j = 0; j < spec->defaults.count; j++)
-            has_default |= strcmp(spec->defaults.items[j].name.text, name) == 0;
-        filterd_wanted_add(wanted, name, has_default);
+        filterd_wanted_add(wanted, name, pairs_have(&spec->defaults, name));
     }
 }
