@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from harness import WALK
 from test_fit import as_csv
 
 # The state is read exactly, so a forecast h ahead is 0.9^h times the last reading.
@@ -73,3 +74,13 @@ def test_alarms_against_known_faults(evaluate):
         "false_share": 2 / 13})
     assert "any alarm" in evaluate(text, "--faults", "broken").stdout
     assert "broken" in evaluate(text, "--faults", "other", status=1).stderr
+
+
+@pytest.mark.parametrize("field", ["x", "X"])
+def test_simulated_states_are_scored_beside_a_field_of_their_name(filterctl, tmp_path, field):
+    model = tmp_path / "m.yaml"
+    model.write_text(WALK.replace("[y]", f"[{field}]"))
+    ticks = filterctl("simulate", model).stdout
+    assert ticks.startswith(f"t,{field},true_x\n")
+    scores = json.loads(filterctl("eval", model, "-", "--json", stdin=ticks).stdout)
+    assert scores["reference"]["labels"]["coverage"] == pytest.approx(0.95, abs=0.03)

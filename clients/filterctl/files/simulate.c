@@ -24,10 +24,10 @@ static void print_header(filterd_bytes *line, const filterd_spec *spec)
         filterd_bytes_printf(line, ",");
         const char *name =
             (i < fields ? spec->fields.items[i] : spec->state.items[i - fields]).text;
-        /* A state may share its field's name, but a column must not. */
+        /* A state may share its field's name, but a column must not, in any letter case. */
         bool shared = false;
         for (size_t j = 0; i >= fields && j < fields; j++)
-            shared |= strcmp(name, spec->fields.items[j].text) == 0;
+            shared |= strcasecmp(name, spec->fields.items[j].text) == 0;
         char text[FILTERD_MAX_FORMULA + sizeof "true_"];
         snprintf(text, sizeof text, "%s%s", shared ? "true_" : "", name);
         csv_append_text(line, text);

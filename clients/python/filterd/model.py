@@ -169,7 +169,8 @@ class Model:
         gap = duration(dt, self._compiled.about["time_unit"])
         if not gap:
             raise ValueError(f"dt takes a length of time above 0, not {dt!r}")
-        names = [*self.fields, *("true_" * (name in self.fields) + name for name in self.state)]
+        taken = {field.lower() for field in self.fields}
+        names = [*self.fields, *("true_" * (name.lower() in taken) + name for name in self.state)]
         t, values = np.empty(count, np.int64), np.empty((count, len(names)))
         first = time_ns() if start is None else ticks.nanoseconds(start)
         plan = library.Simulation(count, seed, first, gap, regular,
