@@ -42,18 +42,11 @@ static bool parse_time(const char *text, int64_t unit, int64_t *t)
     return timestamp_parse_count(text, unit, t);
 }
 
-static const char *paired(const filterd_pairs *pairs, const char *name)
-{
-    for (size_t i = 0; i < pairs->count; i++)
-        if (strcmp(pairs->items[i].name.text, name) == 0)
-            return pairs->items[i].value.text;
-    return NULL;
-}
-
 static const char *path_of(const filterd_spec *spec, const filterd_pairs *paths, size_t field)
 {
-    const char *name = spec->fields.items[field].text, *path = paired(paths, name);
-    return path ? path : name;
+    const char *name = spec->fields.items[field].text;
+    size_t given = pairs_find(paths, name);
+    return given < paths->count ? paths->items[given].value.text : name;
 }
 
 static rpc_code read_values(const json_leaves *leaves, const filterd_spec *spec,
@@ -132,7 +125,7 @@ rpc_code json_tick_of_bare(const char *payload, size_t size, const filterd_spec 
                         names_quote(payload, size, quoted));
     for (size_t i = 0; i < spec->fields.count; i++) {
         bool takes =
-            spec->fields.count == 1 || !paired(&spec->defaults, spec->fields.items[i].text);
+            spec->fields.count == 1 || !pairs_have(&spec->defaults, spec->fields.items[i].text);
         out->values[i] = takes ? value : NAN;
         needed += takes;
     }
