@@ -8,6 +8,7 @@
 #include "daemon/inputs/rpc/service.h"
 #include "daemon/models/watcher.h"
 #include "daemon/outputs/events/service.h"
+#include "daemon/outputs/history/live.h"
 #include "daemon/outputs/history/service.h"
 #include "daemon/outputs/line/service.h"
 #include "daemon/outputs/mqtt/service.h"
@@ -35,6 +36,7 @@ static const server_service *const services[] = {
     &rpc_output,
     &events_output,
     &history_output,
+    &live_output,
 
     &rpc_input,
     &line_tcp_input,

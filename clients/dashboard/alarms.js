@@ -1,12 +1,16 @@
-// The alarms that went on or off in the past. The daemon recomputes them, so this asks only once.
-import {api} from './api.js';
+// The alarms that went on or off in the past.
+import {Refusal, api, repeat} from './api.js';
 import {badge, element, fill, select, streamName} from './dom.js';
 import {count, moment} from './format.js';
 import {setOptions, streamLink} from './route.js';
 
 const SPANS = {'Last hour': '1h', 'Last day': '1d', 'Last week': '7d', 'All': 'all'};
 const TIMEOUT_MS = 300000;
+const PERIOD_MS = 5000;
+const IDLE_FACTOR = 20; // it rests so many times as long as the daemon took to read its journal
 const AROUND_MS = 300000; // of the stream, on each side of the moment that a row links to
+const NO_DATA = 'The daemon stores no history, so it knows no past alarms. Start it with --data to ' +
+    'keep one. The list of streams has those that are on now.';
 
 function row({stream, alarm, on, t}) {
   const at = offset => new Date(t / 1e6 + offset).toISOString();
@@ -18,31 +22,50 @@ function row({stream, alarm, on, t}) {
       element('td', {}, moment(t / 1e6)));
 }
 
-export function showAlarms(view, {options}) {
-  const body = element('tbody');
-  const note = element('p', {className: 'empty'});
-  const first = options.get('span') ?? '1h';
-  const menu = select('Span', Object.entries(SPANS), first, load);
+function footer({total, alarms, missing = []}) {
+  const shown = total > alarms.length ? `The newest ${alarms.length} of ${count(total)}.` :
+      total ? '' : 'No alarm went on or off in this span.';
+  const lost = new Set(missing.map(({cause}) => `Part of the history is lost: ${cause}.`));
+  return [shown, ...lost].join(' ').trim();
+}
 
-  async function load(span) {
-    setOptions({span});
-    fill(body);
-    fill(note, 'Reading the journal…');
-    menu.disabled = true;
-    try {
-      const {total, alarms} =
-          await api('alarms', span === 'all' ? {} : {from: `-${span}`}, TIMEOUT_MS);
-      fill(body, ...alarms.map(row));
-      fill(note, `${total > alarms.length ? `The newest ${alarms.length} of ${count(total)}` :
-          `${count(total)} in this span`}. Silent alarms are not listed.`);
-    } catch (error) {
-      fill(note, error.message);
-    }
-    menu.disabled = false;
+export function showAlarms(view, {options}, signal) {
+  const body = element('tbody');
+  const head = element('thead', {}, element('tr', {},
+      ...['Stream', 'Alarm', 'Time'].map(title => element('th', {}, title))));
+  const note = element('p', {className: 'empty'});
+  let reading = null;
+
+  function show(rows, text) {
+    fill(body, ...rows);
+    fill(note, text);
+    head.hidden = !rows.length;
+    note.hidden = !text;
   }
 
+  function choose(span) {
+    setOptions({span});
+    show([], 'Reading the journal…');
+    reading?.abort();
+    reading = new AbortController();
+    const ended = AbortSignal.any([signal, reading.signal]);
+    repeat(ended, PERIOD_MS, async () => {
+      if (document.hidden) return 0;
+      const began = Date.now();
+      const answer = await api('alarms', span === 'all' ? {} : {from: `-${span}`}, TIMEOUT_MS)
+          .catch(error => error);
+      if (ended.aborted) return 0;
+      if (!(answer instanceof Error)) show(answer.alarms.map(row), footer(answer));
+      else if (answer instanceof Refusal && answer.code === 'unsupported') show([], NO_DATA);
+      else show([], `The alarms did not load: ${answer.message}. Trying again…`);
+      return IDLE_FACTOR * (Date.now() - began);
+    });
+  }
+
+  const first = options.get('span') ?? '1d';
   view.replaceChildren(
-      element('div', {className: 'row'}, element('h1', {className: 'grow'}, 'Past alarms'), menu),
-      element('div', {className: 'card list'}, element('table', {}, body), note));
-  load(first);
+      element('div', {className: 'row'}, element('h1', {className: 'grow'}, 'Past alarms'),
+          select('Span', Object.entries(SPANS), first, choose)),
+      element('div', {className: 'card list'}, element('table', {}, head, body), note));
+  choose(first);
 }

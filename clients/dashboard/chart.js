@@ -1,10 +1,12 @@
 // One panel of panels.js, drawn by dygraphs. dygraphs writes labels as HTML, so it is given none of
 // the user's names: the title and the legend are made here.
 import {element, fill, span} from './dom.js';
-import {count, duration, measured, moment, number} from './format.js';
+import {age, duration, measured, moment, number, zone} from './format.js';
 import {drawFilled, drawOutlined, drawOverlay} from './overlay.js';
 import {colour} from './theme.js';
+import {search} from './trace.js';
 
+const Z95 = 1.959964;
 const BAND_REACH = 0.6; // how far a band may stretch the scale, in ranges of the values
 const OUTLIER_REACH = 1; // likewise for an outlier
 const MARGIN = 0.08;
@@ -50,7 +52,7 @@ function valueLabel(value) {
 export class Chart {
   #graph = null;
   #frame = null;
-  #points = [];
+  #points = []; // for each line
   #outliers = [];
   #hovered = null;
   #visible = false;
@@ -59,9 +61,10 @@ export class Chart {
     Object.assign(this, {panel, onZoom, onPress});
     this.hidden = new Set();
     this.when = span('hint', '');
-    this.keys = panel.series.map(series => this.#key(series));
+    this.keys = panel.lines.map(line => this.#key(line));
     this.canvas = element('div');
-    this.plot = element('div', {className: 'plot'}, this.canvas);
+    this.zone = span('zone', '');
+    this.plot = element('div', {className: 'plot'}, this.canvas, this.zone);
     const title = element('h2', {className: 'grow'}, panel.title, element('small', {}, panel.note));
     const size = panel.major ? 'major' : panel.alone ? 'alone' : '';
     this.node = element('section', {className: `card panel ${size}`},
@@ -80,80 +83,95 @@ export class Chart {
     this.#graph?.destroy();
   }
 
-  // frame: {points, forecast, marks, range}
+  // frame: {points(key), forecast, marks, range, newest}. `newest` is the time of the last tick, if
+  // the view is live.
   draw(frame) {
     this.#frame = frame;
     this.#render();
   }
 
-  #key(series) {
+  #key(line) {
     const key = element('button', {
-      type: 'button', className: `key ${series.tone} ${series.dots ? 'dots' : ''}`,
-      ariaPressed: 'true', title: 'Show or hide',
+      type: 'button', className: `key ${line.tone} ${line.dots ? 'dots' : ''}`,
+      ariaPressed: 'true', title: 'Show or hide', hidden: Boolean(line.pick),
       onclick: () => {
-        if (!this.hidden.delete(series)) this.hidden.add(series);
-        key.ariaPressed = String(!this.hidden.has(series));
+        if (!this.hidden.delete(line)) this.hidden.add(line);
+        key.ariaPressed = String(!this.hidden.has(line));
         this.#render();
       },
-    }, span('', series.label), element('b'));
+    }, span('', line.label), element('b'));
     return key;
   }
 
+  // The point that a line's key tells of: the one at or before the pointer, or else its last.
+  #told(line, points) {
+    if (this.#hovered === null) {
+      return points.findLast(({x, value}) => value !== null && (line.pick || x <= this.#frame.range[1]));
+    }
+    const inForecast = this.#hovered > this.#frame.forecast[0]?.t / 1e6;
+    return inForecast === Boolean(line.pick) ? points[search(points, this.#hovered + 1e-3) - 1] : null;
+  }
+
   #legend() {
-    const hovered = this.#hovered === null ? null :
-        this.#points.findLast(point => point.x === this.#hovered);
-    fill(this.when, hovered ? moment(hovered.x) : '');
-    const newest = this.#frame.points.at(-1);
-    this.panel.series.forEach((series, i) => {
-      const point = hovered ?? this.#points.findLast(p => this.#read(series, p));
-      const value = point && this.#read(series, point);
-      const text = !value ? '' : this.panel.floor === 0 ? number(value[0]) : measured(...value);
-      const missed = value && !hovered && !series.ahead ? newest.seq - point.seq : 0;
-      const when = value && series.ahead ? ` in ${duration(point.horizon)}` :
-          value && !hovered && point.isStored && !newest.isStored ? ', earlier' :
-          missed > 0 ? `, ${count(missed)} ${missed === 1 ? 'tick' : 'ticks'} ago` : '';
+    fill(this.when, this.#hovered === null ? '' : moment(this.#hovered));
+    this.panel.lines.forEach((line, i) => {
+      const point = this.#told(line, this.#points[i]);
+      const text = !point ? '' :
+          this.panel.floor === 0 ? number(point.value) : measured(point.value, Z95 * point.sd);
+      const old = line.pick ? 0 : ((this.#hovered ?? this.#frame.newest) - point?.x) / 1000;
+      const when = point && line.pick ? ` in ${duration(point.horizon)}` :
+          old > 0 ? `, ${old < 1 ? duration(old) : age(old)} earlier` : '';
       fill(this.keys[i].lastChild, text + when);
-      this.keys[i].lastChild.className = missed > 0 ? 'old' : '';
-      if (series.ahead) this.keys[i].hidden = !this.#frame.forecast.length;
+      this.keys[i].lastChild.className = old > 0 && this.#hovered === null ? 'old' : '';
+      this.keys[i].hidden = Boolean(line.pick) && !this.#frame.forecast.some(line.pick);
     });
   }
 
-  #read(series, point) {
-    const applies = !this.hidden.has(series) && Boolean(series.ahead) === Boolean(point.isForecast);
-    return applies ? series.read(point) : null;
+  #pointsOf(line) {
+    const {pick, index: i} = line;
+    if (this.hidden.has(line)) return [];
+    if (!pick) return this.#frame.points(line.key);
+    return this.#frame.forecast.filter(laws => Number.isFinite(pick(laws)?.mean?.[i])).map(laws => ({
+      x: laws.t / 1e6, horizon: laws.horizon, value: pick(laws).mean[i],
+      sd: Math.sqrt(pick(laws).cov[i][i]),
+    }));
   }
 
+  // Lines are thinned one by one, so a row may have only some of them.
   #rows() {
-    const rows = [];
+    const {range, marks} = this.#frame;
+    const row = (x, cell) => [x, ...this.panel.lines.map(line => line.pick ? null : cell)];
+    const rows = [row(range[0], null), ...marks.filter(mark => mark.from < mark.x)
+        .map(({from, x}) => row((Math.max(from, range[0]) + Math.min(x, range[1])) / 2, GAP))];
+    const latest = new Map(); // the rows of each time, which several ticks may share
     const scaled = [];
     this.#outliers = [];
-    for (const point of this.#points) {
-      if (point.afterGap) rows.push([point.x, ...this.panel.series.map(() => GAP)]);
-      rows.push([point.x, ...this.panel.series.map(series => {
-        const [value, margin = 0] = this.#read(series, point) ?? [];
-        if (value === undefined) return null;
-        const cell = [value - margin, value, value + margin];
-        if (series.isOutlier?.(point)) this.#outliers.push([point.x, value]);
-        else scaled.push(cell);
-        return cell;
-      })]);
-    }
-    return {file: rows, valueRange: scale(scaled, this.#outliers, this.panel)};
+    this.#points.forEach((points, i) => points.forEach(({x, value, sd, outlier}) => {
+      if (!latest.has(x)) latest.set(x, []);
+      let found = latest.get(x).find(cells => !cells[i + 1]);
+      if (!found) latest.get(x).push(found = row(x, null));
+      const margin = Z95 * sd || 0;
+      found[i + 1] = value === null ? GAP : [value - margin, value, value + margin];
+      if (outlier) this.#outliers.push([x, value]);
+      else if (value !== null && x >= range[0] && x <= range[1]) scaled.push(found[i + 1]);
+    }));
+    return {file: rows.concat(...latest.values()).sort((a, b) => a[0] - b[0]),
+            valueRange: scale(scaled, this.#outliers, this.panel)};
   }
 
   #style() {
     // Bands that overlap would mix to grey, so only the one in front is filled.
-    const filled = this.panel.series.findLast(s => s.band && !s.ahead && !this.hidden.has(s));
-    const style = ({tone, dots, ahead, band}, isFilled) => ({
-      plotter: ahead || isFilled ? drawFilled : band ? drawOutlined : Dygraph.Plotters.linePlotter,
+    const filled = this.panel.lines.findLast(l => l.band && !l.pick && !this.hidden.has(l));
+    const style = ({tone, dots, pick, band}, isFilled, points) => ({
+      plotter: pick || isFilled ? drawFilled : band ? drawOutlined : Dygraph.Plotters.linePlotter,
       color: colour(tone), strokeWidth: dots ? 0 : tone === 'reading' ? 1.2 : 1.6,
-      drawPoints: Boolean(dots) || this.#frame.points.length === 1, pointSize: 1.4,
-      strokePattern: ahead ? [4, 3] : null,
+      drawPoints: Boolean(dots) || points.length === 1, pointSize: 1.4,
+      strokePattern: pick ? [4, 3] : null,
     });
     return {
       gridLineColor: colour('line'), axisLineColor: colour('line'),
-      series: Object.fromEntries(
-          this.panel.series.map((series, i) => [`s${i}`, style(series, series === filled)])),
+      series: Object.fromEntries(this.panel.lines.map(
+          (line, i) => [`s${i}`, style(line, line === filled, this.#points[i])])),
     };
   }
 
@@ -165,7 +183,7 @@ export class Chart {
     // Without dygraphs' touch handlers, a finger scrolls the page.
     const {mousedown, willDestroyContextMyself} = Dygraph.defaultInteractionModel;
     return {
-      labels: ['t', ...this.panel.series.map((_, i) => `s${i}`)],
+      labels: ['t', ...this.panel.lines.map((_, i) => `s${i}`)],
       customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true, drawGapEdgePoints: true,
       resizable: 'passive', gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
       axes: {
@@ -191,8 +209,9 @@ export class Chart {
 
   #render() {
     const frame = this.#frame;
-    if (!this.#visible || !frame?.points.length) return;
-    this.#points = [...frame.points, ...frame.forecast].sort((a, b) => a.x - b.x);
+    if (!this.#visible || !frame) return;
+    this.#points = this.panel.lines.map(line => this.#pointsOf(line));
+    fill(this.zone, zone(frame.range[1]));
     const {file, ...options} = {...this.#rows(), ...this.#style(), dateWindow: frame.range};
     if (this.#graph) this.#graph.updateOptions({file, ...options});
     else this.#graph = new Dygraph(this.canvas, file, {...this.#fixedOptions(), ...options});

@@ -46,3 +46,8 @@ export const moment = ms => new Date(ms).toLocaleString(undefined, {
   year: 'numeric', month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit',
   second: '2-digit', fractionalSecondDigits: 3, hourCycle: 'h23', timeZoneName: 'short',
 });
+
+export const clock = ms => new Date(ms).toLocaleTimeString('en-GB');
+
+const zoned = new Intl.DateTimeFormat(undefined, {timeZoneName: 'short'});
+export const zone = ms => zoned.formatToParts(ms).find(part => part.type === 'timeZoneName').value;

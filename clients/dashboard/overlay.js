@@ -2,8 +2,7 @@
 import {number} from './format.js';
 import {colour} from './theme.js';
 
-const MARK_TONES =
-    {reload: 'good', restart: 'muted', reset: 'warn', shift: 'warn', alarm: 'bad', cleared: 'good'};
+const MARK_TONES = {reload: 'good', restart: 'muted', alarm: 'bad', cleared: 'good'};
 const LABEL_ROWS = 3;
 const LABEL_HEIGHT = 13;
 
@@ -36,7 +35,7 @@ function drawMarks(context, area, graph, marks) {
     }
     const x = Math.round(graph.toDomXCoord(mark.x)) + 0.5;
     if (x < area.x || x > area.x + area.w + 1) continue;
-    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind]);
+    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind] ?? 'warn');
     line(context, x, area.y, x, area.y + area.h);
     const width = context.measureText(mark.label).width + 8;
     const left = x + width > area.x + area.w ? x - width : x;

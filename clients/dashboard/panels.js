@@ -1,107 +1,122 @@
-// Which charts a model gets, and what each of them shows.
+// Which charts a stream's series get, and what each of them shows.
 //
-// A series has a label, a tone (its colour) and read(point), which gives [value, margin] or null.
-// The margin, if any, is half of the 95% band. A point is an estimate or a forecast.
+// A line has a label and a tone, which is its colour. It has the `key` of a series, or for a
+// forecast `pick`, which finds the law in it, and the `index` in that law.
+import {keyOf} from './trace.js';
 
-const Z95 = 1.959964;
+const ENGINES = ['variational', 'filterformer', 'reference']; // the last is drawn in front
 
-const plain = value => Number.isFinite(value) ? [value] : null;
-
-function law(label, tone, pick, i) {
-  const read = point => {
-    const found = pick(point);
-    return Number.isFinite(found?.mean?.[i]) ? [found.mean[i], Z95 * (found.sd?.[i] ?? 0)] : null;
-  };
-  return {label, tone, read, band: true};
+function line(series, label = series.engine) {
+  const dots = ['reading', 'nis'].includes(series.kind);
+  const tone = series.kind === 'reading' ? 'reading' : series.engine ?? 'reference';
+  return {label, tone, key: keyOf(series), dots, band: !dots};
 }
 
-const estimated = (engine, i) => law(engine, engine, point => point[engine], i);
-const forecast = (pick, i) => ({...law('forecast', 'forecast', pick, i), ahead: true});
-// The flag is the whole tick's. The reading that the gate dropped is the one without an innovation.
-const readings = j => ({
-  label: 'reading', tone: 'reading', dots: true, read: point => plain(point.y[j]),
-  isOutlier: ({flags, y, reference}) =>
-    flags.includes('outlier') && (y.length === 1 || reference?.innovation?.[j] === null),
-});
-const denoised = j => law('variational', 'variational', point => point.variational?.denoised, j);
+const forecast = (pick, index) =>
+  index < 0 ? [] : [{label: 'forecast', tone: 'forecast', band: true, pick, index}];
 
-// The readings share a state's chart only where they measure that state as it is.
-function statePanels(model, has) {
-  if (!has('reference') && !has('filterformer')) return [];
-  return model.state.map((name, i) => {
-    const channels = model.channels.flatMap((_, j) => model.measures[j] === name ? [j] : []);
-    const series = [
-      ...channels.map(j => ({...readings(j), label: model.channels[j]})),
-      ...has('variational') ? channels.slice(0, 1).map(denoised) : [],
-      ...['filterformer', 'reference'].filter(has).map(engine => estimated(engine, i)),
-      ...has('reference') ? [forecast(point => point.reference, i)] : [],
-    ];
-    return {title: name, note: 'state', major: true, measured: channels.length > 0, series};
-  });
-}
+// `model` is as api/models and api/charts describe it, and may lack anything if it is gone.
+class Layout {
+  constructor(series, model) {
+    this.series = series;
+    this.model = {state: [], channels: [], outputs: [], measures: [], adapted: [], ...model};
+  }
 
-function channelPanels(model, has) {
-  return model.channels.flatMap((name, j) => {
-    if (model.measures[j]) return [];
-    const series = [{...readings(j), dots: model.kind !== 'path'}];
-    if (has('variational')) series.push(denoised(j));
-    if (has('reference') || has('variational')) {
-      series.push(forecast(point => (point.reference ?? point.variational)?.y, j));
-    }
-    return [{title: name, note: 'channel', major: true, measured: true, series}];
-  });
-}
+  find(kind, name) {
+    return this.series.filter(series => series.kind === kind && series.name === name)
+        .sort((a, b) => ENGINES.indexOf(a.engine) - ENGINES.indexOf(b.engine));
+  }
 
-function outputPanels(model) {
-  return model.outputs.map(name => ({
-    title: name, note: 'output',
-    series: [{label: 'value', tone: 'reference', read: point => plain(point.out?.[name])}],
-  }));
-}
+  // In the model's order. Names that it no longer has come last.
+  names(kind, current, test = () => true) {
+    const found = new Set(this.series.filter(s => s.kind === kind && test(s)).map(s => s.name));
+    return [...new Set([...current.filter(name => found.has(name)), ...found])];
+  }
 
-function qualityPanels(model, has) {
-  const panels = [];
-  const scored = ['reference', 'variational'].filter(has);
-  if (scored.length) {
-    panels.push({
-      title: 'nis', note: `averages ${model.channels.length} when the model is right`,
-      floor: 0, guide: model.channels.length,
-      series: scored.map(engine => ({
-        label: engine, tone: engine, dots: true, read: point => plain(point[engine]?.nis),
-        isOutlier: point => point.flags.includes('outlier'),
-      })),
+  note(word, current, name) {
+    return this.model.hash && !current.includes(name) ? `${word} of an earlier model` : word;
+  }
+
+  measured(channel) {
+    const state = this.model.measures[this.model.channels.indexOf(channel)];
+    return this.find('state', state).length ? state : null;
+  }
+
+  // The readings share a state's chart only where they measure that state as it is.
+  states() {
+    const {state, channels} = this.model;
+    return this.names('state', state, s => s.engine !== 'variational').map(name => {
+      const own = channels.filter(channel => this.measured(channel) === name);
+      const estimates = this.find('state', name).filter(s => s.engine !== 'variational');
+      const lines = [
+        ...own.flatMap(channel => this.find('reading', channel)).map(s => line(s, s.name)),
+        ...this.find('denoised', own[0]).map(s => line(s)),
+        ...estimates.map(s => line(s)),
+        ...forecast(laws => laws.reference, state.indexOf(name)),
+      ];
+      return {title: name, note: this.note('state', state, name), measured: own.length > 0, lines};
     });
   }
-  if (model.hasW2) {
-    panels.push({
-      title: 'W2', note: 'distance between the engines', floor: 0,
-      series: [{label: 'filterformer', tone: 'filterformer', read: p => plain(p.filterformer?.w2)}],
-    });
+
+  channels() {
+    const {channels, kind} = this.model;
+    return this.names('reading', channels).filter(name => !this.measured(name)).map(name => ({
+      title: name, note: this.note('channel', channels, name), measured: true,
+      lines: [
+        ...this.find('reading', name).map(s => ({...line(s, 'reading'), dots: kind !== 'path'})),
+        ...this.find('denoised', name).map(s => line(s)),
+        ...forecast(laws => (laws.reference ?? laws.variational)?.y, channels.indexOf(name)),
+      ],
+    }));
   }
-  return panels;
+
+  // Each adapted parameter is an output too.
+  outputs(areAdapted) {
+    const {outputs, adapted} = this.model;
+    return this.names('output', outputs, s => adapted.includes(s.name) === areAdapted).map(name => ({
+      title: name, note: areAdapted ? 'adapted parameter' : this.note('output', outputs, name),
+      lines: this.find('output', name).map(s => line(s, 'value')),
+    }));
+  }
+
+  scores() {
+    const guide = this.model.channels.length || this.names('reading', []).length;
+    return [
+      {title: 'nis', note: `averages ${guide} when the model is right`, floor: 0, guide,
+       lines: this.find('nis', '').map(s => line(s))},
+      {title: 'W2', note: 'distance between the engines', floor: 0,
+       lines: this.find('w2', '').map(s => line(s))},
+    ].filter(panel => panel.lines.length);
+  }
+
+  // The variational engine learns its own coordinates, which match none of the model's states.
+  latents() {
+    return this.series.filter(s => s.kind === 'state' && s.engine === 'variational').map((s, i) => ({
+      title: s.name, note: 'learned state',
+      lines: [line(s), ...forecast(laws => laws.variational, i)],
+    }));
+  }
 }
 
-// The variational engine learns its own coordinates, which match none of the model's states.
-function latentPanels(count) {
-  return Array.from({length: count}, (_, i) => ({
-    title: `z${i + 1}`, note: 'learned state',
-    series: [estimated('variational', i), forecast(point => point.variational, i)],
-  }));
+function isCurrent({kind, engine, name}, model) {
+  const names = {reading: model.channels, denoised: model.channels, output: model.outputs,
+                 state: engine === 'variational' ? null : model.state}[kind];
+  return (!names || names.includes(name)) && (!engine || model.engines.includes(engine));
 }
 
-export function panelsOf(model, latentStates) {
-  const has = engine => model.engines.includes(engine);
-  const major = [...statePanels(model, has), ...channelPanels(model, has)];
-  major.sort((a, b) => b.measured - a.measured);
-  const outputs = outputPanels(model);
-  // Where channels are formulas of the fields, it is an output that has the user's units.
-  if (outputs.length && !model.fields.includes(model.channels[0])) {
-    major.unshift({...outputs.shift(), major: true});
-  }
-  // Beside charts of readings, many hidden states go two to a row.
-  if (major.length > 2) major.slice(1).forEach(panel => panel.major = false);
-  const panels =
-      [...major, ...outputs, ...qualityPanels(model, has), ...latentPanels(latentStates)];
-  panels.at(-1).alone = panels.filter(panel => !panel.major).length % 2 === 1;
+// What the model no longer has is left out, unless it has points from the time `since` on.
+export function panelsOf(series, model, since) {
+  const layout = new Layout(
+      series.filter(s => !model?.hash || isCurrent(s, model) || s.until >= since), model);
+  const signals = [...layout.states(), ...layout.channels()];
+  signals.sort((a, b) => b.measured - a.measured);
+  const outputs = layout.outputs(false);
+  // Where channels are formulas of the fields, it is the outputs that have the user's units.
+  const lead = model?.hash && outputs.length && !model.fields.includes(model.channels[0]);
+  const panels = [...lead ? [...outputs, ...signals] : [...signals, ...outputs],
+                  ...layout.outputs(true), ...layout.scores(), ...layout.latents()];
+  // Many charts go two to a row.
+  for (const panel of panels.slice(0, !lead && signals.length === 2 ? 2 : 1)) panel.major = true;
+  if (panels.length) panels.at(-1).alone = panels.filter(panel => !panel.major).length % 2 === 1;
   return panels;
 }

@@ -14,7 +14,7 @@ let clusterRates = [];
 let refusedToken = null;
 
 // Feeds flush in bursts, so the rate runs from one rise to another, and fades once one is overdue.
-function tickRate({ticks, cluster}, now) {
+export function tickRate({ticks, cluster}, now) {
   if (cluster) {
     const sum = numbers => numbers.reduce((a, b) => a + b, 0);
     clusterRates =

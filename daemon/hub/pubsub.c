@@ -320,6 +320,9 @@ void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
     }
     event.stream = stream->named.name;
     event.info = filterd_model_describe(filterd_stream_model(stream->named.state));
+    if (stream->recent && event.kind == PUBSUB_ALARM &&
+        (!event.estimate || !strcmp(event.alarm, "silent")))
+        recent_add_turn(stream->recent, event.alarm, event.on, event.t, event.seq);
     filterd_estimate last;
     if (!event.estimate && filterd_stream_last(stream->named.state, &last))
         event.estimate = &last;

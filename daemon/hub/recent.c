@@ -5,31 +5,32 @@
 #include <utlist.h>
 
 #include "core/base/memory.h"
-#include "core/streams/stream.h"
 
 #define MOST_RECORDS 500 /* what the dashboard shows at first */
 #define MOST_BYTES ((size_t)128 * 1024)
+#define MOST_VERSIONS 8
+#define MOST_TURNS 32
 
 typedef struct {
+    const filterd_model *model;
     uint64_t seq;
     int64_t t;
     uint64_t alarms, alarms_changed;
-    uint16_t flags;
-    uint8_t engines;
-    char hash[FILTERD_HASH_SIZE];
+    uint32_t flags, engines;
     double values[];
 } record;
 
-_Static_assert(FILTERD_FLAG_COUNT <= 16, "a record's flags need a wider type");
-
 struct recent {
     const filterd_model *model; /* of the newest record */
-    const filterd_model_info *info;
-    char *records; /* a ring */
+    char *records;              /* a ring */
     size_t record_size, capacity, count, head;
-    uint64_t alarms; /* of the newest record */
     recent **slot;
     recent *prev, *next;
+
+    /* The oldest first, in both. */
+    size_t version_count, turn_count;
+    const filterd_model *versions[MOST_VERSIONS]; /* that the records borrow */
+    recent_turn turns[MOST_TURNS];
 };
 
 void recent_drop(recent_set *set, recent **slot)
@@ -38,8 +39,10 @@ void recent_drop(recent_set *set, recent **slot)
     if (!self)
         return;
     DL_DELETE(set->all, self);
-    if (self->model)
-        filterd_model_release(self->model);
+    for (size_t i = 0; i < self->version_count; i++)
+        filterd_model_release(self->versions[i]);
+    for (size_t i = 0; i < self->turn_count; i++)
+        free(self->turns[i].alarm);
     free(self->records);
     free(self);
     *slot = NULL;
@@ -60,44 +63,38 @@ void recent_want(recent_set *set, recent **slot)
     DL_APPEND(set->all, *slot);
 }
 
-/* The bits of the same names in another version. */
-static uint64_t renumber(uint64_t alarms, const filterd_spec *from, const filterd_spec *to)
-{
-    uint64_t found = 0;
-    for (; alarms; alarms &= alarms - 1) {
-        const char *name = from->alarms.items[__builtin_ctzll(alarms)].name.text;
-        for (size_t i = 0; i < to->alarms.count; i++)
-            found |= (uint64_t)(strcmp(to->alarms.items[i].name.text, name) == 0) << i;
-    }
-    return found;
-}
-
 static record *record_at(const recent *self, size_t i)
 {
     size_t place = (self->head + self->capacity - self->count + i) % self->capacity;
     return (record *)(self->records + place * self->record_size);
 }
 
+static void drop_version(recent *self)
+{
+    while (self->count && record_at(self, 0)->model == self->versions[0])
+        self->count--;
+    filterd_model_release(self->versions[0]);
+    self->version_count--;
+    for (size_t i = 0; i < self->version_count; i++)
+        self->versions[i] = self->versions[i + 1];
+}
+
 static void switch_model(recent *self, const filterd_model *model, bool restarts)
 {
-    const filterd_model_info *info = filterd_model_describe(model);
-    if (!self->model || restarts ||
-        memcmp(&info->layout, &self->info->layout, sizeof info->layout) != 0) {
-        self->record_size = sizeof(record) + info->layout.size * sizeof(double);
-        size_t fit = MOST_BYTES / self->record_size + 1;
+    size_t size = sizeof(record) + filterd_model_describe(model)->layout.size * sizeof(double);
+    if (restarts || size != self->record_size) {
+        size_t fit = MOST_BYTES / size + 1;
+        self->record_size = size;
         self->capacity = fit < MOST_RECORDS ? fit : MOST_RECORDS;
-        self->records = memory_resize(self->records, self->capacity, self->record_size);
+        self->records = memory_resize(self->records, self->capacity, size);
         self->count = self->head = 0;
     }
-    for (size_t i = 0; i < self->count; i++) {
-        record *old = record_at(self, i);
-        self->alarms = old->alarms = renumber(old->alarms, self->info->spec, info->spec);
-        old->alarms_changed = renumber(old->alarms_changed, self->info->spec, info->spec);
-    }
-    if (self->model)
-        filterd_model_release(self->model);
-    self->model = filterd_model_retain(model);
-    self->info = info;
+    /* A version may hold large weights, so it goes as soon as no record needs it. */
+    while (
+        self->version_count == MOST_VERSIONS ||
+        (self->version_count && (!self->count || record_at(self, 0)->model != self->versions[0])))
+        drop_version(self);
+    self->model = self->versions[self->version_count++] = filterd_model_retain(model);
 }
 
 void recent_add(recent_set *set, recent **slot, const filterd_model *model,
@@ -109,15 +106,9 @@ void recent_add(recent_set *set, recent **slot, const filterd_model *model,
     if (model != self->model)
         switch_model(self, model, estimate->flags & FILTERD_FLAG_RESET);
     record *newest = (record *)(self->records + self->head * self->record_size);
-    newest->seq = estimate->seq;
-    newest->t = estimate->t;
-    /* A cluster's reports say only which alarms are on. */
-    newest->alarms_changed =
-        self->count ? estimate->alarms ^ self->alarms : estimate->alarms_changed;
-    newest->alarms = self->alarms = estimate->alarms;
-    newest->flags = (uint16_t)estimate->flags;
-    newest->engines = (uint8_t)estimate->engines;
-    memcpy(newest->hash, self->info->hash, sizeof newest->hash);
+    *newest = (record){
+        model,           estimate->seq,    estimate->t, estimate->alarms, estimate->alarms_changed,
+        estimate->flags, estimate->engines};
     memcpy(newest->values, estimate->values, self->record_size - sizeof(record));
     self->head = self->head + 1 < self->capacity ? self->head + 1 : 0;
     /* With many streams taking turns, the ring is out of the cache by the next tick. */
@@ -126,10 +117,19 @@ void recent_add(recent_set *set, recent **slot, const filterd_model *model,
     self->count += self->count < self->capacity;
 }
 
-void recent_keep_agreeing(recent *self, const filterd_model_info *info)
+void recent_add_turn(recent *self, const char *alarm, bool on, int64_t t, uint64_t seq)
 {
-    if (self->count && !stream_models_agree(self->info, info))
-        self->count = 0;
+    if (self->turn_count == MOST_TURNS) {
+        free(self->turns[0].alarm);
+        memmove(self->turns, self->turns + 1, --self->turn_count * sizeof *self->turns);
+    }
+    self->turns[self->turn_count++] = (recent_turn){memory_strdup(alarm), on, t, seq};
+}
+
+size_t recent_turns(const recent *self, const recent_turn **out)
+{
+    *out = self->turns;
+    return self->turn_count;
 }
 
 size_t recent_count(const recent *self)
@@ -137,11 +137,9 @@ size_t recent_count(const recent *self)
     return self->count;
 }
 
-void recent_get(const recent *self, size_t i, filterd_model_info *info, filterd_estimate *out)
+const filterd_model *recent_get(const recent *self, size_t i, filterd_estimate *out)
 {
     record *found = record_at(self, i);
-    *info = *self->info;
-    memcpy(info->hash, found->hash, sizeof info->hash);
     *out = (filterd_estimate){.seq = found->seq,
                               .t = found->t,
                               .flags = found->flags,
@@ -149,4 +147,5 @@ void recent_get(const recent *self, size_t i, filterd_model_info *info, filterd_
                               .alarms = found->alarms,
                               .alarms_changed = found->alarms_changed,
                               .values = found->values};
+    return found->model;
 }

@@ -21,16 +21,26 @@ void recent_want(recent_set *set, recent **slot);
 /* The slot may be empty. */
 void recent_drop(recent_set *set, recent **slot);
 
-/* Fills an empty slot first. The earlier estimates go if the model lays out its estimates
- * otherwise, or has started the stream again. */
+/* Fills an empty slot first. The earlier estimates go if the model's are of another size, or it
+ * has started the stream again. */
 void recent_add(recent_set *set, recent **slot, const filterd_model *model,
                 const filterd_estimate *estimate);
 
-/* Forgets estimates whose states or channels this version of the model does not have. */
-void recent_keep_agreeing(recent *self, const filterd_model_info *info);
-
 size_t recent_count(const recent *self);
 
-/* Estimate i from the oldest, with the hash that it had in `info`, whose alarms its bits stand for.
- * Valid until the next add. */
-void recent_get(const recent *self, size_t i, filterd_model_info *info, filterd_estimate *out);
+/* Estimate i from the oldest. Returns the model that gave it. Both are valid until the next add. */
+const filterd_model *recent_get(const recent *self, size_t i, filterd_estimate *out);
+
+/* A turn of an alarm that the estimates do not tell of, such as `silent`. The last few are kept. */
+typedef struct {
+    char *alarm;
+    bool on;
+    int64_t t;
+    uint64_t seq; /* of the estimate before it */
+} recent_turn;
+
+/* Copies the name. */
+void recent_add_turn(recent *self, const char *alarm, bool on, int64_t t, uint64_t seq);
+
+/* Gives them, the oldest first, and returns how many. */
+size_t recent_turns(const recent *self, const recent_turn **out);

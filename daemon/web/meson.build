@@ -15,7 +15,7 @@ foreach name : [
   'index.html', 'icon.svg', 'theme.css', 'page.css', 'tables.css', 'charts.css',
   'main.js', 'api.js', 'dom.js', 'format.js', 'route.js', 'status.js', 'theme.js',
   'streams.js', 'models.js', 'alarms.js', 'health.js', 'refusals.js',
-  'stream.js', 'history.js', 'stored.js', 'panels.js', 'chart.js', 'overlay.js',
+  'stream.js', 'timeline.js', 'trace.js', 'panels.js', 'chart.js', 'overlay.js',
 ]
   dashboard_files += files(dashboard / name)
 endforeach

@@ -243,24 +243,7 @@ static const hub_stream *watched_stream(http_request *request)
         return NULL;
     }
     recent_want(hub_recent(streams), &stream->recent);
-    recent_keep_agreeing(stream->recent, stream->model->info);
     return stream;
-}
-
-/* Adds `turned` to the estimate just written, if its tick turned alarms on or off. */
-static void add_turned(filterd_bytes *out, const filterd_spec *spec,
-                       const filterd_estimate *estimate)
-{
-    if (!estimate->alarms_changed || out->failed)
-        return;
-    out->size--; /* the closing brace */
-    for (uint64_t left = estimate->alarms_changed; left; left &= left - 1) {
-        int alarm = __builtin_ctzll(left);
-        filterd_json_raw(out, left == estimate->alarms_changed ? ",\"turned\":{" : ",");
-        filterd_json_string(out, spec->alarms.items[alarm].name.text);
-        filterd_json_raw(out, estimate->alarms >> alarm & 1 ? ":true" : ":false");
-    }
-    filterd_json_raw(out, "}}");
 }
 
 void overview_recent(http_request *request)
@@ -276,12 +259,11 @@ void overview_recent(http_request *request)
     filterd_estimate estimate;
     filterd_json_raw(&body, "[");
     for (size_t i = 0; i < recent_count(stream->recent); i++) {
-        recent_get(stream->recent, i, &info, &estimate);
+        const filterd_model *model = recent_get(stream->recent, i, &estimate);
         if (estimate.seq <= (uint64_t)after)
             continue;
         filterd_json_raw(&body, body.size > 1 ? "," : "");
-        filterd_json_estimate(&body, &info, stream->named.name, &estimate);
-        add_turned(&body, info.spec, &estimate);
+        filterd_json_estimate(&body, filterd_model_describe(model), stream->named.name, &estimate);
     }
     if (recent_count(stream->recent) == 0 && filterd_stream_last(stream->named.state, &estimate) &&
         estimate.seq > (uint64_t)after) {
@@ -294,19 +276,33 @@ void overview_recent(http_request *request)
 
 void overview_charts(http_request *request)
 {
-    const hub_stream *stream = watched_stream(request);
-    if (!stream)
+    const char *name = http_argument(request, "model");
+    const hub_stream *stream = name ? NULL : watched_stream(request);
+    const hub_model *model = name     ? hub_find_model(request->host->hub, name, strlen(name))
+                             : stream ? stream->model
+                                      : NULL;
+    if (name && !(model && model->serving))
+        http_fail(request, 0, RPC_UNKNOWN_MODEL, "there is no model '%.100s'", name);
+    if (!model || !model->serving)
         return;
-    const filterd_model_info *info = stream->model->info;
+    const filterd_model_info *info = model->info;
     filterd_bytes body = {0};
-    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"has_w2\":%s,\"measures\":[", info->hash,
-                         info->layout.engine[FILTERD_FILTERFORMER].w2 ? "true" : "false");
+    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"measures\":[", info->hash);
     for (size_t j = 0; j < info->channels; j++) {
         filterd_json_raw(&body, j ? "," : "");
         filterd_json_string(&body, measured_state(info->spec, j));
     }
+    filterd_json_raw(&body, "],\"adapted\":[");
+    for (size_t i = 0, count = 0; i < info->spec->param_count; i++)
+        if (info->spec->params[i].adapt) {
+            filterd_json_raw(&body, count++ ? "," : "");
+            filterd_json_string(&body, info->spec->params[i].name.text);
+        }
     filterd_json_raw(&body, "],\"stream\":");
-    write_stream(&body, stream, clock_wall());
+    if (stream)
+        write_stream(&body, stream, clock_wall());
+    else
+        filterd_json_raw(&body, "null");
     filterd_json_raw(&body, "}");
     http_reply_json(request, MHD_HTTP_OK, &body);
 }

@@ -72,12 +72,15 @@ async def request(port: int, path: str, period: float) -> None:
     """Asks again and again."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     share = page_constant("streams.js", "CPU_SHARE")
+    cursor = ""
     try:
         while True:
-            writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            writer.write(f"GET {path}{cursor} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             head = await reader.readuntil(b"\r\n\r\n")
             assert head.startswith(b"HTTP/1.1 200"), head
             body = await reader.readexactly(int(re.findall(rb"Length: (\d+)", head)[0]))
+            if "live" in path:
+                cursor = "&cursor=" + re.findall(r'"cursor":(\d+)', body[-64:].decode())[0]
             cost = json.loads(body)["cpu_seconds"] if "overview" in path else 0
             await asyncio.sleep(max(period, cost / share))
     finally:
@@ -91,9 +94,9 @@ def page(port: int, stream: str | None) -> list[Coroutine[Any, Any, None]]:
     status = [poll(path, "status.js", "PERIOD_MS") for path in ("stats", "models")]
     if not stream:
         return [*status, poll("overview?sort=-alarms&limit=50", "streams.js", "PERIOD_MS")]
-    return [*status, poll(f"charts?stream={stream}", "stream.js", "FACTS_MS"),
+    return [*status, poll(f"charts?stream={stream}", "status.js", "PERIOD_MS"),
             poll(f"forecast?stream={stream}&seconds=0,1,2,3,4,5,6,7,8", "stream.js", "FORECAST_MS"),
-            poll(f"recent?stream={stream}", "stream.js", "SAMPLES_MS")]
+            poll(f"live?stream={stream}", "stream.js", "LIVE_MS")]
 
 
 async def watched_rate(daemon: Daemon, streams: list[str | None], message: bytes) -> float:

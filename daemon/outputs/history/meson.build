@@ -1,2 +1,2 @@
-daemon_sources += files('past_alarms.c', 'request.c', 'series.c', 'service.c',
+daemon_sources += files('live.c', 'past_alarms.c', 'request.c', 'series.c', 'service.c',
                         'summary.c', 'thinning.c')
