@@ -25,8 +25,8 @@ PYTEST_JOBS = 4 * CORES  # of a stage: each pays a second to import NumPy, SciPy
 # These train and fit for most of their time, with no daemon, so the sanitizers repeat them only
 # with --long. The Check suites and other files still run that code under the sanitizers.
 TRAINING_SUITES = ("eval", "examples", "filterformer", "fit", "init", "particles")
-# Only lane.h and the first of these have lines for one instruction set. Between them they use all of
-# that header, so other kernels are linted in their portable form alone.
+# Only lane.h and the first of these have lines for one instruction set. Both include that
+# header, so other kernels are linted in their portable form alone.
 TIDY_IN_EVERY_FORM = ("core/filterformer/window_step.c", "core/model/tasks.c")
 STAGES = {
     "unit": "the Check suites",

@@ -22,7 +22,7 @@ typedef struct {
     unsigned unchanged;           /* scans in a row that found the same stats */
     unsigned parts;               /* a bit for each of its files that existed when last read */
 
-    /* News of the last scan, for the caller to take: a model with its source, or an error. */
+    /* What the last scan found, which the caller takes over: a new model or an error. */
     const filterd_model *model;
     filterd_source source;
     char *error;

@@ -19,7 +19,7 @@ struct watcher {
     bool scanning, stopping;
     filterd_error failure; /* what the server's models_failure points into */
 
-    /* The worker's while it scans. */
+    /* During a scan, only the worker thread may touch these. */
     uv_work_t work;
     scan_entry *entries;
     waiter *served;
@@ -27,7 +27,7 @@ struct watcher {
     filterd_error error;
 };
 
-/* With NULL, for a model whose file has gone. */
+/* Hands the entry's model to the back end. A NULL entry withdraws one whose file has gone. */
 static void offer(watcher *self, const char *name, scan_entry *entry)
 {
     backend *store = &self->host->backend;

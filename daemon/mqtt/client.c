@@ -60,7 +60,7 @@ static void set_cause(mqtt_client *self, const char *cause)
         self->cause[size - 1] = '\0';
 }
 
-/* Only here does the library say what is wrong with a certificate. */
+/* libmosquitto says what is wrong with a certificate only in its log. */
 static void on_log(struct mosquitto *handle, void *context, int level, const char *text)
 {
     (void)handle;
@@ -126,7 +126,7 @@ static void hang_up(mqtt_client *self)
     self->events = 0;
 }
 
-/* Call it straight after the library, since the status may point to errno. */
+/* Call it straight after libmosquitto fails, since MOSQ_ERR_ERRNO's cause is in errno. */
 static void fail(mqtt_client *self, int status)
 {
     set_cause(self, mosquitto_strerror(status));
@@ -169,7 +169,8 @@ static void on_poll(uv_poll_t *poll, int poll_status, int events)
         fail(self, status ? status : MOSQ_ERR_CONN_LOST);
 }
 
-/* The blocking call, since the other does not go on to a name's second address. */
+/* Runs in a thread. mosquitto_connect_async would not block, but tries only a host's first address.
+ */
 static void *dial(void *context)
 {
     mqtt_client *self = context;
@@ -250,7 +251,7 @@ void mqtt_client_update(mqtt_client *self, bool wanted, bool reading)
     self->reading = reading;
     if (!self->poll)
         return;
-    /* While TLS shakes hands, CONNECT waits to be written, but for the broker and not for room. */
+    /* During the TLS handshake CONNECT is queued but cannot go, so polling to write would spin. */
     bool writing = self->phase == CLIENT_CONNECTED && mosquitto_want_write(self->handle);
     int events = (reading ? UV_READABLE : 0) | (writing ? UV_WRITABLE : 0);
     if (events != self->events)
@@ -273,7 +274,8 @@ static const char *url_part(mqtt_client *self, CURLU *url, CURLUPart which)
     return copy;
 }
 
-/* A name that outlasts the process, where its streams do; else NULL. */
+/* A client id that is the same after a restart, so that the broker keeps the session. NULL if the
+ * streams would not survive one either. */
 static const char *lasting_name(mqtt_client *self, const config *settings)
 {
     if (settings->mqtt_client || (!settings->nats && !settings->data))

@@ -47,7 +47,8 @@ static void gather(const alarm_notice *notice, named_values *out)
         add_value(out, info->spec->outputs.items[i].name.text, values[info->layout.out + i]);
 }
 
-/* The time is the estimate's, since `silent` is raised again after a restart, at another time. */
+/* It hashes the estimate's time and not the notice's, so that a `silent` which is raised again
+ * after a restart keeps its id. */
 const char *alarm_id(const alarm_notice *notice, char id[ALARM_ID_SIZE])
 {
     uint64_t parts[] = {XXH3_64bits(notice->stream, strlen(notice->stream)),

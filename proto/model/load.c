@@ -137,8 +137,7 @@ static bool engines_attach(filterd_model *model, const filterd_source *source,
                        error);
 }
 
-/* A key or a formula that looks right and is refused may hold a character that only looks
- * right. */
+/* A refused line may hold a pasted look-alike, such as a typographic minus. If so, say that. */
 static void blame_typos(const filterd_bytes *yaml, filterd_error *error)
 {
     if (error)

@@ -167,7 +167,7 @@ static void on_turn(void *context)
                                 : server_leads(self->host);
     set_subscribed(self, wanted && !self->stop_at);
     mqtt_client_update(self->client, wanted, true);
-    while (!wanted && self->queue) { /* sent later, they would undo a successor's news */
+    while (!wanted && self->queue) { /* sent late, they would overwrite newer alarms */
         self->dropped++;
         drop_first(self);
     }

@@ -375,7 +375,7 @@ static rpc_code remove_one(connection *client, msgpack_object_array params, filt
     return RPC_OK;
 }
 
-/* Ticks that the client sent before the request count as before it. */
+/* The client's earlier ticks are filtered first, so that they precede this request. */
 static bool answer_once_settled(connection *client, const rpc_message *message,
                                 rpc_code (*run)(connection *, msgpack_object_array, filterd_bytes *,
                                                 filterd_error *))

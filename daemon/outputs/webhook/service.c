@@ -25,7 +25,7 @@ typedef struct {
     unsigned rejections;
     uint64_t delivered, failures;
 
-    /* The worker's from when `body` is set until `posted` is. */
+    /* Only the worker thread may touch these, from when `body` is set until `posted` is. */
     webhook_poster poster;
     uv_work_t work;
     char *body;
@@ -88,7 +88,7 @@ static bool take_next(webhook *self)
     return next;
 }
 
-/* The daemon's sweep turns the loop often enough for the retries. */
+/* Retries need no timer, since the hub's sweep for silent streams wakes the loop often. */
 static void on_turn(void *context)
 {
     webhook *self = context;

@@ -27,7 +27,7 @@ struct webhook_store {
     journal_path path;
     uint64_t saved_changes, saved_ticks, saved_at;
 
-    /* The worker's, while `working`. */
+    /* Only the worker thread may touch these while `working`. */
     bool working, written;
     uv_work_t work;
     filterd_bytes text;
@@ -123,7 +123,8 @@ static bool parse(webhook_store *self, const filterd_bytes *text, uint64_t *posi
     if (text->size > size)
         format_head(head, start + size, text->size - size);
     if (text->size <= size || memcmp(start, head, size) != 0) {
-        /* It holds no stream's state, so it is not worth keeping the daemon down for. */
+        /* A damaged file loses only waiting alarms, so it does not stop the daemon from starting.
+         */
         log_error("webhook: %s is damaged; the alarms that waited there are lost", path);
         return true;
     }
