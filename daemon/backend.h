@@ -38,6 +38,9 @@ typedef struct {
     void (*missing)(void *context, int64_t from, int64_t to, const char *cause);
     atomic_bool cancelled; /* the caller may set it, so that `done` comes soon */
     void (*done)(void *context, rpc_code code, const char *cause); /* on the loop */
+    /* The back end may set it: when the stream's last tick arrived, or 0 if there is no such
+     * stream. Only then is an outage that has not ended listed. */
+    int64_t seen;
 } backend_span;
 
 typedef struct backend backend;

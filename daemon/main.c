@@ -129,7 +129,7 @@ static void open_handles(process *self)
         uv_timer_init(&self->loop, timers[i]);
         adopt(self, timers[i]);
     }
-    uv_timer_start(&self->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
+    uv_timer_start(&self->sweep, on_sweep, 0, SWEEP_MS); /* `silent` is back before any tick */
     uint64_t microseconds;
     if (sd_watchdog_enabled(0, &microseconds) > 0)
         uv_timer_start(&self->watchdog, on_watchdog, 0, microseconds / 1000 / 3 + 1);

@@ -214,6 +214,18 @@ static void tell_turns(const stream_replay *self, const entry *item, uint64_t ch
     }
 }
 
+void stream_replay_tell_alarms(stream_replay *self)
+{
+    self->quiet = self->has_alarms = false;
+    for (named_stream *at = self->streams.first; at; at = at->next) {
+        stream_record turn = {STREAM_ALARM, .at = STREAM_LONG_AGO, .alarm = "silent", .on = true};
+        const entry *item = entry_of(at);
+        tell_turns(self, item, alarms_of(item), UINT64_MAX, turn);
+        if (!named_stream_time_left(at, item->version->info->spec->silent, 0))
+            tell(self, item, turn);
+    }
+}
+
 static stream_record turn_between_ticks(const entry *item, int64_t at)
 {
     return (stream_record){.at = at, .seq = filterd_stream_seq(item->named.state)};
@@ -235,6 +247,9 @@ static bool run_pending(stream_replay *self, filterd_error *error)
             continue;
         if (stream_tick_has_reading(under->info, self->ticks[i].values, &estimates[i]))
             self->owners[i]->named.heard = 0;
+        if (estimates[i].flags & FILTERD_FLAG_LATE)
+            tell(self, self->owners[i],
+                 (stream_record){.kind = STREAM_TICK, .t = self->ticks[i].t});
         if (self->listener.estimate && !self->quiet)
             self->listener.estimate(self->listener.context, self->owners[i]->named.name,
                                     under->model, &estimates[i]);

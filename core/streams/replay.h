@@ -39,7 +39,7 @@ typedef struct {
                      const filterd_estimate *estimate);
     void *context;
     /* All else that happens to a stream, in order with its estimates. STREAM_NAMED is a switch to
-     * another model. */
+     * another model. A late tick, whose estimate has a later time, comes just before that. */
     void (*change)(void *context, const char *name, const stream_record *record);
 } stream_listener;
 
@@ -69,6 +69,10 @@ void stream_replay_begin_block(stream_replay *self, uint64_t position, int64_t t
                                bool has_alarms);
 bool stream_replay_apply(stream_replay *self, const stream_record *record, filterd_error *error);
 bool stream_replay_end_block(stream_replay *self, filterd_error *error);
+
+/* Tells the listener of the alarms that are on, as turns at STREAM_LONG_AGO. */
+#define STREAM_LONG_AGO INT64_MIN
+void stream_replay_tell_alarms(stream_replay *self);
 
 /* The oldest stream; the rest follow through `next`. */
 named_stream *stream_replay_streams(stream_replay *self);

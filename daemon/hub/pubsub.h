@@ -44,7 +44,6 @@ typedef struct pubsub_subscriber {
     /* Only where a replay comes first. */
     bool (*has_room)(void *context);                  /* false: the replay should wait */
     void (*failed)(void *context, const char *cause); /* the replay cannot go on */
-    int64_t since; /* if positive, a replay from cursor 0 may leave out ticks dated before it */
 } pubsub_subscriber;
 
 /* NULL for a bad pattern. Flush first, or it also gets the ticks that are queued. */

@@ -1,2 +1,2 @@
-daemon_sources += files('checkpoints.c', 'recorder.c', 'recovery.c', 'replays.c', 'retention.c',
-                        'service.c', 'stored_models.c', 'writer.c')
+daemon_sources += files('checkpoints.c', 'indexer.c', 'recorder.c', 'recovery.c', 'replays.c',
+                        'retention.c', 'service.c', 'spans.c', 'stored_models.c', 'writer.c')

@@ -42,8 +42,7 @@ typedef struct replay {
     uv_work_t work;
     char *pattern;
     uint64_t from, mark;
-    int64_t unwanted_until; /* if positive, nothing that was written before this time is wanted */
-    uint64_t made, sent;    /* estimates after `from`: by this history, and to the subscriber */
+    uint64_t made, sent; /* estimates after `from`: by this history, and to the subscriber */
     journal_history *history;
     spool replayed;
     journal_status status;
@@ -141,14 +140,11 @@ static void work(uv_work_t *request)
 {
     replay *self = request->data;
     if (!self->history) {
-        const char *dir = self->owner->host->config->data;
-        if (!self->from && self->unwanted_until > 0)
-            self->from = journal_position_before(dir, self->unwanted_until);
-        journal_history_options options = {.dir = dir,
+        journal_history_options options = {.dir = self->owner->host->config->data,
                                            .only =
                                                strpbrk(self->pattern, "*>") ? NULL : self->pattern,
                                            .from = self->from,
-                                           .listener = {wants, on_replayed, self, NULL},
+                                           .listener = {wants, on_replayed, .context = self},
                                            .notice = on_notice};
         self->history = journal_history_open(&options, &self->error);
         self->made = 0;
@@ -330,8 +326,6 @@ rpc_code replays_begin(replay_set *all, pubsub_subscription *subscription, uint6
     self->subscription = subscription;
     self->pattern = memory_strdup(pubsub_subscriber_of(subscription)->pattern);
     self->from = cursor;
-    int64_t since = pubsub_subscriber_of(subscription)->since;
-    self->unwanted_until = since > 0 ? since - all->host->config->max_ahead : 0;
     self->mark = UINT64_MAX;
     uv_timer_init(all->host->loop, &self->timer);
     self->timer.data = self->work.data = self;

@@ -29,7 +29,7 @@ struct retention {
     /* The worker's, while it runs. */
     uv_work_t work;
     uint64_t until; /* of the audit */
-    uint64_t oldest, disk_bytes, limit, problems;
+    uint64_t oldest, disk_bytes, limit, problems, indexes_dropped;
     bool ok;
     filterd_error error;
 };
@@ -124,10 +124,14 @@ static bool oldest_may_go(const retention *self, const file_list *segments,
     return checkpoints->count > 1 && end <= last[-1].position;
 }
 
-static bool drop_oldest(retention *self, file_list *segments, file_list *checkpoints)
+static bool drop_oldest(retention *self, file_list *segments, file_list *checkpoints,
+                        file_list *indexes)
 {
     while (segments->count) {
         self->oldest = segments->files[0].position;
+        while (indexes->count && indexes->files[0].position < self->oldest)
+            if (!delete_file(self, indexes, 0))
+                return false;
         bool stranded = checkpoints->count > 1 && checkpoints->files[0].position < self->oldest;
         if (!stranded && !oldest_may_go(self, segments, checkpoints))
             break;
@@ -137,16 +141,29 @@ static bool drop_oldest(retention *self, file_list *segments, file_list *checkpo
     return true;
 }
 
+/* The index can be made again, so it gives way on a full disk, and to journal that must stay. */
+static bool drop_indexes(retention *self, file_list *indexes, bool all)
+{
+    for (; indexes->count && (all || self->disk_bytes > self->limit); self->indexes_dropped++)
+        if (!delete_file(self, indexes, 0))
+            return false;
+    return true;
+}
+
 static void prune(uv_work_t *work)
 {
     retention *self = work->data;
     file_list segments = {.series = JOURNAL_SEGMENTS},
-              checkpoints = {.series = JOURNAL_CHECKPOINTS};
+              checkpoints = {.series = JOURNAL_CHECKPOINTS}, indexes = {.series = JOURNAL_INDEXES};
     self->disk_bytes = 0;
     self->ok = list_files(self, &checkpoints) && list_files(self, &segments);
+    list_files(self, &indexes); /* the indexer reports what is wrong with that folder */
     self->limit = limit_on_disk(self, self->disk_bytes);
     self->ok = self->ok && thin_checkpoints(self, &checkpoints) &&
-               drop_oldest(self, &segments, &checkpoints);
+               (!self->failing || drop_indexes(self, &indexes, true)) &&
+               drop_oldest(self, &segments, &checkpoints, &indexes) &&
+               drop_indexes(self, &indexes, false);
+    free(indexes.files);
     free(segments.files);
     free(checkpoints.files);
 }
@@ -179,6 +196,7 @@ static void after_work(uv_work_t *work, int status)
     retention *self = work->data;
     (void)status;
     self->status.damaged = self->problems;
+    self->status.indexes_dropped = self->indexes_dropped;
     self->status.working = false;
     self->pruned = clock_steady();
     self->status.checkpoint = self->checkpoint;

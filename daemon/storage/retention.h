@@ -14,8 +14,9 @@ typedef struct retention retention;
 typedef struct {
     uint64_t oldest; /* position */
     uint64_t disk_bytes, damaged;
-    uint64_t limit;      /* retain_size, or less on a disk that has no room for that */
-    uint64_t checkpoint; /* where the newest began when files were last deleted */
+    uint64_t limit;           /* retain_size, or less on a disk that has no room for that */
+    uint64_t checkpoint;      /* where the newest began when files were last deleted */
+    uint64_t indexes_dropped; /* to make room, while their journal stayed */
     bool working;
 } retention_status;
 

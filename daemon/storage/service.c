@@ -7,8 +7,10 @@
 #include "daemon/base/prometheus.h"
 #include "daemon/local.h"
 #include "daemon/storage/checkpoints.h"
+#include "daemon/storage/indexer.h"
 #include "daemon/storage/recovery.h"
 #include "daemon/storage/replays.h"
+#include "daemon/storage/spans.h"
 #include "proto/rpc/pack.h"
 
 #define UPKEEP_MS 50
@@ -31,6 +33,9 @@ typedef struct {
     checkpointer *checkpoints;
     retention *retention;
     replay_set replays;
+    span_set spans;
+    indexer index;
+    uint64_t indexes_dropped; /* as the indexer knows */
 } storage;
 
 static void sync_flushed(backend *store, backend_synced *done, void *context)
@@ -52,6 +57,11 @@ static rpc_code replay(backend *store, pubsub_subscription *subscription, uint64
                        filterd_error *error)
 {
     return replays_begin(&((storage *)store->context)->replays, subscription, from, error);
+}
+
+static void read_span(backend *store, backend_span *span)
+{
+    spans_begin(&((storage *)store->context)->spans, span);
 }
 
 static size_t segment_size(uint64_t limit)
@@ -116,6 +126,15 @@ static void replace_missing_files(storage *self, const checkpointer_status *save
     checkpointer_note_missing(self->checkpoints);
 }
 
+static void keep_index(storage *self, const writer_status *journal, const retention_status *kept)
+{
+    if (kept->indexes_dropped != self->indexes_dropped)
+        indexer_review(&self->index);
+    self->indexes_dropped = kept->indexes_dropped;
+    if (!kept->working && kept->disk_bytes <= kept->limit)
+        indexer_consider(&self->index, kept->oldest, journal->segment, journal->synced);
+}
+
 static void on_upkeep(uv_timer_t *timer)
 {
     storage *self = timer->data;
@@ -150,6 +169,8 @@ static void on_upkeep(uv_timer_t *timer)
     bool tight = kept.limit < settings->retain_size && !saved.failing && !journal.failed;
     recorder_set_bounds(self->journal, segment_size(kept.limit),
                         tight ? kept.checkpoint + kept.limit / 2 : UINT64_MAX);
+    if (!journal.failed && !saved.failing)
+        keep_index(self, &journal, &kept);
     checkpointer_consider(self->checkpoints, kept.limit / 4);
     retention_consider(self->retention, saved.begin, journal.failed || saved.failing);
 }
@@ -168,6 +189,7 @@ static void pack_stats(void *context, filterd_bytes *out)
         {"position", end},
         {"synced", journal.synced},
         {"oldest", kept.oldest},
+        {"indexed", self->index.indexed},
         {"queued_bytes", journal.queued},
         {"disk_bytes", kept.disk_bytes},
         {"syncs", journal.syncs},
@@ -176,7 +198,7 @@ static void pack_stats(void *context, filterd_bytes *out)
         {"checkpoints", saved.written},
         {"checkpoint_failures", saved.failures},
         {"damaged", kept.damaged + self->recovered.cut_short},
-        {"replays", replays_count(&self->replays)},
+        {"replays", replays_count(&self->replays) + spans_count(&self->spans)},
     };
     pack_map(out, COUNT_OF(counts) + 1);
     for (size_t i = 0; i < COUNT_OF(counts); i++)
@@ -194,7 +216,7 @@ static void write_metrics(void *context, filterd_bytes *out)
                       (double)journal.end);
     prometheus_single(out, "journal_unsynced_bytes", "Bytes of journal that are not yet safe.",
                       (double)(journal.end - journal.synced));
-    prometheus_single(out, "storage_disk_bytes", "Size of the journal and checkpoints.",
+    prometheus_single(out, "storage_disk_bytes", "Size of the journal, its index and checkpoints.",
                       (double)kept.disk_bytes);
     prometheus_single(out, "storage_damaged_total", "Damaged places found in the data directory.",
                       (double)(kept.damaged + self->recovered.cut_short));
@@ -224,6 +246,8 @@ static bool start(server *host, void **state, filterd_error *error)
         retention_start(host, &self->models, self->recovered.end, self->recovered.checkpoint.begin);
     self->replays =
         (replay_set){.host = host, .journal = self->journal, .retention = self->retention};
+    spans_init(&self->spans, host, self->journal);
+    self->index = (indexer){.host = host, .dir = settings->data};
     if (settings->recover) /* the next start then needs nothing of what was lost */
         checkpointer_request(self->checkpoints);
 
@@ -231,6 +255,7 @@ static bool start(server *host, void **state, filterd_error *error)
     host->backend.sync = sync_flushed;
     host->backend.cursor = cursor;
     host->backend.replay = replay;
+    host->backend.read_span = read_span;
     self->hooks = (server_hooks){
         .context = self, .stats_key = "storage", .stats = pack_stats, .metrics = write_metrics};
     server_attach(host, &self->hooks);
@@ -248,6 +273,7 @@ static void stop(void *state)
     server_detach(self->host, &self->hooks);
     uv_timer_stop(&self->upkeep);
     replays_end_all(&self->replays);
+    spans_end_all(&self->spans);
     retention_stop(self->retention);
     recorder_stop(self->journal);
     /* The loop runs on until this last checkpoint, which shortens the next start, is written. */
@@ -259,6 +285,7 @@ static void free_storage(void *state)
     storage *self = state;
     if (self->journal)
         recorder_free(self->journal);
+    indexer_release(&self->index);
     free(self->checkpoints);
     free(self->retention);
     filterd_bytes_free(&self->models.uses);

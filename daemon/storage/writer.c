@@ -42,8 +42,7 @@ struct writer {
     size_t spare_count;
     uint64_t sync_wanted; /* position */
     bool roll_wanted, stopping;
-    uint64_t open_segment; /* the position of the last segment that was made */
-    struct stat open_file;
+    struct stat open_file; /* the last segment that was made */
     writer_status status;
 };
 
@@ -56,7 +55,7 @@ static bool segment_failed(const writer *self, const char *verb, filterd_error *
 bool writer_is_in_place(writer *self)
 {
     uv_mutex_lock(&self->lock);
-    journal_path path = journal_series_path(self->dir, JOURNAL_SEGMENTS, self->open_segment);
+    journal_path path = journal_series_path(self->dir, JOURNAL_SEGMENTS, self->status.segment);
     dev_t device = self->open_file.st_dev;
     ino_t inode = self->open_file.st_ino;
     uv_mutex_unlock(&self->lock);
@@ -99,7 +98,7 @@ static bool open_segment(writer *self, filterd_error *error)
     }
     self->fd = fd;
     uv_mutex_lock(&self->lock);
-    self->open_segment = self->segment;
+    self->status.segment = self->segment;
     fstat(fd, &self->open_file);
     uv_mutex_unlock(&self->lock);
     return true;

@@ -9,6 +9,7 @@ typedef struct writer writer;
 
 typedef struct {
     uint64_t synced, end; /* positions: of what is safe, and of what was queued */
+    uint64_t segment;     /* the position of the last that was made */
     size_t queued;        /* bytes not yet written */
     size_t models;        /* not yet stored */
     uint64_t syncs;

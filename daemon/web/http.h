@@ -65,6 +65,9 @@ void http_resume(http_request *request);
 typedef struct http_later http_later;
 http_later *http_defer(http_request *request);
 
+/* Whether the client has closed its connection. */
+bool http_is_abandoned(const http_later *self);
+
 /* Takes over the body's memory. With a code it fails as http_fail does, and the body is unused. */
 void http_answer(http_later *self, rpc_code code, const char *cause, const char *type,
                  filterd_bytes *body);

@@ -1,4 +1,5 @@
 /* Reading a request's parts and answering it. */
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -163,6 +164,16 @@ http_later *http_defer(http_request *request)
     request->complete = on_complete;
     request->release = on_release;
     return self;
+}
+
+/* libmicrohttpd does not watch the socket of a suspended request. */
+bool http_is_abandoned(const http_later *self)
+{
+    if (!self->request)
+        return true;
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(self->request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info && poll(&(struct pollfd){info->connect_fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
 void http_answer(http_later *self, rpc_code code, const char *cause, const char *type,

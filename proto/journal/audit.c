@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SEARCH_CHUNK 65536 /* bytes read at a time when looking for the next header */
-
 /* The audit and what it has learnt so far. */
 typedef struct {
     journal_audit *audit;
@@ -111,30 +109,12 @@ static bool check_checkpoints(auditor *self)
     return ok;
 }
 
-/* The first position past `start` where a sound header stands, or else `limit`. */
-static uint64_t next_header(const journal_reader *reader, uint64_t start, uint64_t limit)
-{
-    uint8_t chunk[SEARCH_CHUNK + JOURNAL_HEADER_SIZE - 1];
-    for (uint64_t at = start + JOURNAL_HEADER_SIZE; reader->fd >= 0; at += SEARCH_CHUNK) {
-        ssize_t count = journal_read_at(reader->fd, chunk, sizeof chunk, at - reader->segment);
-        if (count < JOURNAL_HEADER_SIZE)
-            break;
-        journal_block block;
-        for (size_t i = 0; i + JOURNAL_HEADER_SIZE <= (size_t)count; i++)
-            if (chunk[i] == 'F' && journal_block_read_header(chunk + i, at + i, &block, NULL))
-                return at + i;
-    }
-    return limit;
-}
-
 /* Moves the reader past the damage, and in a repair turns that into a gap. */
 static bool pass_damage(auditor *self, journal_reader *reader)
 {
     journal_audit *audit = self->audit;
-    uint64_t start = reader->position, limit = self->synced;
-    for (size_t i = reader->segments.count; i-- > 0 && reader->segments.items[i] > start;)
-        limit = reader->segments.items[i];
-    reader->position = next_header(reader, start, limit);
+    uint64_t start = reader->position;
+    journal_reader_pass_damage(reader);
     audit->lost_bytes += reader->position - start;
     if (audit->mode != JOURNAL_AUDIT_REPAIR)
         return true;

@@ -1,6 +1,6 @@
 #include "proto/journal/block.h"
 
-#include <xxhash.h>
+#include "proto/journal/checksum.h"
 
 typedef struct {
     char magic[2];

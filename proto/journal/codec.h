@@ -109,6 +109,12 @@ static inline void codec_put_change(journal_encoder *encoder, uint32_t stream,
     codec_end(encoder, at);
 }
 
+/* A naming takes three bytes or more. With room for so many, decoding allocates nothing. */
+static inline size_t codec_most_streams(const journal_block *block)
+{
+    return block->size / 3 + 1;
+}
+
 static inline bool codec_malformed(bytes_reader *in)
 {
     in->failed = true;
@@ -131,11 +137,15 @@ static inline uint64_t codec_take_integer(bytes_reader *in)
     return codec_malformed(in);
 }
 
-static inline int64_t codec_take_difference(bytes_reader *in, uint64_t *previous)
+static inline int64_t codec_add_difference(uint64_t *previous, uint64_t zigzag)
 {
-    uint64_t zigzag = codec_take_integer(in);
     *previous += (zigzag >> 1) ^ (0 - (zigzag & 1));
     return (int64_t)*previous;
+}
+
+static inline int64_t codec_take_difference(bytes_reader *in, uint64_t *previous)
+{
+    return codec_add_difference(previous, codec_take_integer(in));
 }
 
 /* NULL unless it ends with a NUL. */
@@ -160,17 +170,22 @@ static inline size_t codec_name_size(const journal_decoder *decoder, const strea
     return (size_t)((const char *)decoder->in.data - named->name);
 }
 
+static inline size_t codec_number_stream(journal_decoder *decoder)
+{
+    ((uint16_t *)decoder->widths.data)[decoder->streams] = decoder->fields;
+    return decoder->streams++;
+}
+
 static inline bool codec_take_name(journal_decoder *decoder, stream_record *out)
 {
     out->kind = STREAM_NAMED;
-    out->stream = decoder->widths.size / sizeof decoder->fields;
     out->fields = decoder->fields;
     out->name = codec_take_text(&decoder->in);
     out->hash = decoder->hash;
-    filterd_bytes_append(&decoder->widths, &decoder->fields, sizeof decoder->fields);
     if (!out->name || !out->hash || !*out->name ||
-        codec_name_size(decoder, out) > JOURNAL_MAX_NAME + 1 || decoder->widths.failed)
+        codec_name_size(decoder, out) > JOURNAL_MAX_NAME + 1)
         return codec_malformed(&decoder->in);
+    out->stream = codec_number_stream(decoder);
     return true;
 }
 
@@ -225,12 +240,9 @@ static inline bool codec_take(journal_decoder *decoder, stream_record *out)
     if (op == OP_STREAM)
         return codec_take_name(decoder, out);
 
-    uint16_t fields;
     out->stream = codec_take_integer(in);
-    if (in->failed || op < OP_TICK || op > OP_ALARM ||
-        out->stream >= decoder->widths.size / sizeof fields)
+    if (in->failed || op < OP_TICK || op > OP_ALARM || out->stream >= decoder->streams)
         return codec_malformed(in);
-    memcpy(&fields, decoder->widths.data + out->stream * sizeof fields, sizeof fields);
-    out->fields = fields;
+    out->fields = ((const uint16_t *)decoder->widths.data)[out->stream];
     return op < OP_RESET ? codec_take_tick(decoder, op, out) : codec_take_change(decoder, op, out);
 }

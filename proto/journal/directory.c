@@ -26,6 +26,7 @@ static const struct {
 } SERIES[] = {
     [JOURNAL_SEGMENTS] = {"journal", ".journal"},
     [JOURNAL_CHECKPOINTS] = {"checkpoints", ".mdb"},
+    [JOURNAL_INDEXES] = {"index", ".index"},
 };
 
 journal_path journal_path_of(const char *format, ...)
@@ -36,6 +37,11 @@ journal_path journal_path_of(const char *format, ...)
     vsnprintf(path.text, sizeof path.text, format, args);
     va_end(args);
     return path;
+}
+
+journal_path journal_series_folder(const char *dir, journal_series series)
+{
+    return journal_path_of("%s/%s", dir, SERIES[series].folder);
 }
 
 journal_path journal_series_path(const char *dir, journal_series series, uint64_t position)
@@ -63,12 +69,12 @@ static int by_position(const void *a, const void *b)
 bool journal_list(const char *dir, journal_series series, journal_listing *out,
                   filterd_error *error)
 {
-    journal_path path = journal_path_of("%s/%s", dir, SERIES[series].folder);
+    journal_path path = journal_series_folder(dir, series);
     DIR *folder = opendir(path.text);
     out->count = 0;
     /* Archivers and version control drop empty folders. */
     if (!folder)
-        return (errno == ENOENT && series == JOURNAL_CHECKPOINTS) ||
+        return (errno == ENOENT && series != JOURNAL_SEGMENTS) ||
                journal_io_failed(error, "read", path.text);
     for (const struct dirent *file; (file = readdir(folder));) {
         if (strspn(file->d_name, "0123456789") != POSITION_DIGITS ||
@@ -153,8 +159,10 @@ int journal_directory_claim(const char *dir, filterd_error *error)
     }
     if (lock(fd, dir, error) && prepare_folder(dir, SERIES[JOURNAL_SEGMENTS].folder, error) &&
         prepare_folder(dir, SERIES[JOURNAL_CHECKPOINTS].folder, error) &&
-        prepare_folder(dir, "models", error))
+        prepare_folder(dir, "models", error)) {
+        prepare_folder(dir, SERIES[JOURNAL_INDEXES].folder, NULL); /* all works without it */
         return fd;
+    }
     close(fd);
     return -1;
 }

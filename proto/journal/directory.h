@@ -2,6 +2,7 @@
  *
  *     journal/POSITION.journal    a segment: the blocks from that position on
  *     checkpoints/POSITION.mdb    every stream, for replaying from that position
+ *     index/POSITION.index        some blocks from that position on, by stream
  *     models/HASH.model           a model's files
  *     synced                      how much of the journal is known to be on disk
  *     damaged/                    what was set aside
@@ -28,6 +29,7 @@ typedef struct {
 typedef enum {
     JOURNAL_SEGMENTS,
     JOURNAL_CHECKPOINTS,
+    JOURNAL_INDEXES,
 } journal_series;
 
 /* Positions in rising order. Starts as {0}; free the items. */
@@ -37,6 +39,7 @@ typedef struct {
 } journal_listing;
 
 journal_path journal_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+journal_path journal_series_folder(const char *dir, journal_series series);
 journal_path journal_series_path(const char *dir, journal_series series, uint64_t position);
 
 bool journal_list(const char *dir, journal_series series, journal_listing *out,

@@ -5,8 +5,10 @@
 
 #include "core/base/memory.h"
 
-static void notify(const journal_history *history, const char *message)
+static void notify(const journal_history *history, const char *message, bool loses)
 {
+    if (loses && history->options.lost)
+        history->options.lost(history->options.listener.context, message);
     if (history->options.notice)
         history->options.notice(history->options.listener.context, message);
 }
@@ -18,10 +20,11 @@ static bool load_model(void *context, const char *hash, const filterd_model **ou
     const journal_history_options *options = &history->options;
     filterd_source source;
     journal_status status = journal_model_read(options->dir, hash, &source, error);
-    if (status == JOURNAL_END)
-        notify(history, error->message);
+    bool lost = status == JOURNAL_END || (status == JOURNAL_DAMAGED && options->lost);
+    if (lost)
+        notify(history, error->message, true);
     if (status != JOURNAL_OK)
-        return status == JOURNAL_END;
+        return lost;
     journal_path path = journal_model_path(options->dir, hash);
     *out = filterd_model_from_source(&source, path.text, &(filterd_model_options){.hash = hash},
                                      error);
@@ -38,7 +41,7 @@ static journal_status try_checkpoint(journal_history *history, uint64_t begin, f
     journal_status status =
         journal_checkpoint_inspect(history->options.dir, begin, true, &summary, error);
     if (status == JOURNAL_DAMAGED)
-        notify(history, error->message);
+        notify(history, error->message, !history->from);
     if (status == JOURNAL_OK && history->from && summary.end > history->from)
         status = JOURNAL_END;
     if (status == JOURNAL_OK)
@@ -78,6 +81,10 @@ static bool start(journal_history *history, filterd_error *error)
         journal_list(dir, JOURNAL_CHECKPOINTS, &checkpoints, error) &&
         journal_list(dir, JOURNAL_SEGMENTS, &segments, error))
         status = choose_start(history, &segments, &checkpoints, error);
+    if (status == JOURNAL_END && history->from && history->options.or_oldest) {
+        history->from = 0;
+        status = choose_start(history, &segments, &checkpoints, error);
+    }
     free(segments.items);
     free(checkpoints.items);
     if (status == JOURNAL_END && history->from && history->from != JOURNAL_LATEST) {
@@ -139,7 +146,7 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
                           "the ticks at positions %" PRIu64 " to %" PRIu64 " of the journal were "
                           "lost to damage; later estimates may differ from those given live",
                           block.position, journal_block_end(&block));
-        notify(history, note.message);
+        notify(history, note.message, false);
     } else if (!journal_decode_block(&block, history->replay, history->options.only,
                                      journal_block_end(&block) <= history->from, error)) {
         filterd_error_set(error, 0, "cannot replay the journal at position %" PRIu64 ": %s",
@@ -147,23 +154,4 @@ journal_status journal_history_step(journal_history *history, filterd_error *err
         return JOURNAL_FAILED;
     }
     return JOURNAL_OK;
-}
-
-uint64_t journal_position_before(const char *dir, int64_t time)
-{
-    journal_listing checkpoints = {0};
-    filterd_error ignored; /* opening the history reports what is wrong */
-    uint64_t position = 0;
-    size_t count =
-        journal_list(dir, JOURNAL_CHECKPOINTS, &checkpoints, &ignored) ? checkpoints.count : 0;
-    while (count && !position) {
-        journal_summary summary;
-        if (journal_checkpoint_inspect(dir, checkpoints.items[--count], false, &summary,
-                                       &ignored) == JOURNAL_OK &&
-            summary.time < time)
-            position = summary.end;
-        filterd_bytes_free(&summary.models);
-    }
-    free(checkpoints.items);
-    return position;
 }

@@ -11,11 +11,15 @@ typedef struct {
     /* Estimates are wanted from this position. 0 is the oldest that is kept; JOURNAL_LATEST wants
      * none, and takes the shortest way to the final state. */
     uint64_t from;
+    bool or_oldest; /* a position that is not kept stands for 0 */
     stream_listener listener;
     const char *only; /* the one stream that the listener wants, which is quicker; or NULL */
-    /* These two get the listener's context, and may be NULL. The first is told of a gap, a lost
-     * model, and a damaged checkpoint that an older one stands in for. */
+    /* These get the listener's context, and may be NULL. The first is told of a gap, a lost model,
+     * and a damaged checkpoint that another stands in for. */
     void (*notice)(void *context, const char *message);
+    /* Is told of a model or checkpoint for want of which estimates are left out. With it, a damaged
+     * model counts as lost. */
+    void (*lost)(void *context, const char *message);
     void (*uses_model)(void *context, const char *hash);
 } journal_history_options;
 
@@ -33,6 +37,3 @@ void journal_history_close(journal_history *history);
 
 /* Applies the next block. After JOURNAL_END it may be called again, for what is written since. */
 journal_status journal_history_step(journal_history *history, filterd_error *error);
-
-/* The end of the newest checkpoint that was written before that time; or 0. */
-uint64_t journal_position_before(const char *dir, int64_t time);

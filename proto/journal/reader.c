@@ -6,6 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/progress.h"
+
+#define READ_AHEAD 65536 /* bytes: a slow feed's blocks are too small for a call each */
+#define SEARCH_CHUNK 65536 /* bytes read at a time when looking for the next header */
+
 /* What is at a position, before it is known whether that is the journal's tail. */
 typedef enum {
     FOUND_BLOCK,
@@ -24,6 +29,7 @@ static void close_segment(journal_reader *reader)
     if (reader->fd >= 0)
         close(reader->fd);
     reader->fd = -1;
+    reader->buffer.size = 0;
 }
 
 void journal_reader_close(journal_reader *reader)
@@ -49,33 +55,48 @@ static finding failed_to(const journal_reader *reader, const char *verb, filterd
     return FOUND_ERROR;
 }
 
+/* Points *out at these bytes of the open segment, until the next call. */
+static finding fetch(journal_reader *reader, uint64_t offset, uint64_t size, const uint8_t **out,
+                     filterd_error *error)
+{
+    filterd_bytes *buffer = &reader->buffer;
+    uint64_t skipped = offset - reader->buffered;
+    size_t held = skipped < buffer->size ? buffer->size - skipped : 0;
+    if (held < size) {
+        struct stat status;
+        if (fstat(reader->fd, &status) != 0)
+            return failed_to(reader, "read", error);
+        if (offset + size > (uint64_t)status.st_size)
+            return FOUND_SHORT;
+        if (held)
+            memmove(buffer->data, buffer->data + skipped, held);
+        reader->buffered = offset;
+        buffer->size = held;
+        size_t more = size - held + READ_AHEAD;
+        uint8_t *room = filterd_bytes_reserve(buffer, more);
+        ssize_t count = room ? journal_read_at(reader->fd, room, more, offset + held) : -1;
+        if (count < 0)
+            return failed_to(reader, "read", error);
+        held = buffer->size += (size_t)count;
+    }
+    *out = buffer->data + (offset - reader->buffered);
+    return held < size ? FOUND_SHORT : FOUND_BLOCK;
+}
+
 static finding read_payload(journal_reader *reader, uint64_t offset, journal_block *block,
                             filterd_error *error)
 {
-    struct stat status;
-    if (fstat(reader->fd, &status) != 0)
-        return failed_to(reader, "read", error);
-    if (offset + block->size > (uint64_t)status.st_size)
-        return FOUND_SHORT;
-    uint8_t *room = filterd_bytes_reserve(&reader->buffer, block->size);
-    ssize_t count = room ? journal_read_at(reader->fd, room, block->size, offset) : -1;
-    if (count < 0)
-        return failed_to(reader, "read", error);
-    if ((uint64_t)count < block->size)
-        return FOUND_SHORT;
-    block->payload = room;
-    return journal_block_check_payload(block, error) ? FOUND_BLOCK : FOUND_WRONG;
+    finding found = fetch(reader, offset, block->size, &block->payload, error);
+    return found != FOUND_BLOCK || journal_block_check_payload(block, error) ? found : FOUND_WRONG;
 }
 
 static finding read_block(journal_reader *reader, journal_block *out, filterd_error *error)
 {
-    uint8_t header[JOURNAL_HEADER_SIZE];
+    const uint8_t *header = NULL;
     uint64_t offset = reader->position - reader->segment;
-    ssize_t count = journal_read_at(reader->fd, header, sizeof header, offset);
-    if (count < 0)
-        return failed_to(reader, "read", error);
-    if (count < JOURNAL_HEADER_SIZE)
-        return FOUND_SHORT;
+    finding found = fetch(reader, offset, JOURNAL_HEADER_SIZE, &header, error);
+    if (found != FOUND_BLOCK)
+        return found;
     if (!journal_block_read_header(header, reader->position, out, error)) {
         if (!journal_block_is_newer(header, reader->position))
             return FOUND_WRONG;
@@ -86,7 +107,7 @@ static finding read_block(journal_reader *reader, journal_block *out, filterd_er
     if (out->kind == JOURNAL_BLOCK_GAP)
         return FOUND_BLOCK;
     if (out->kind == JOURNAL_BLOCK_RECORDS)
-        return read_payload(reader, offset + sizeof header, out, error);
+        return read_payload(reader, offset + JOURNAL_HEADER_SIZE, out, error);
     filterd_error_set(error, 0, "a block is of a kind that no journal holds");
     return FOUND_WRONG;
 }
@@ -115,6 +136,7 @@ journal_status journal_reader_next(journal_reader *reader, journal_block *out, f
         found = look_afresh(reader, out, error);
     if (found == FOUND_BLOCK) {
         reader->position = journal_block_end(out);
+        PROGRESS("the journal, at cursor %" PRIu64, reader->position);
         return JOURNAL_OK;
     }
     if (found == FOUND_ERROR)
@@ -135,6 +157,30 @@ journal_status journal_reader_next(journal_reader *reader, journal_block *out, f
                           reader->position - reader->segment, error->message);
     }
     return JOURNAL_DAMAGED;
+}
+
+/* The first position past `start` where a sound header stands, or else `limit`. */
+static uint64_t next_header(const journal_reader *reader, uint64_t start, uint64_t limit)
+{
+    uint8_t chunk[SEARCH_CHUNK + JOURNAL_HEADER_SIZE - 1];
+    for (uint64_t at = start + JOURNAL_HEADER_SIZE; reader->fd >= 0; at += SEARCH_CHUNK) {
+        ssize_t count = journal_read_at(reader->fd, chunk, sizeof chunk, at - reader->segment);
+        if (count < JOURNAL_HEADER_SIZE)
+            break;
+        journal_block block;
+        for (size_t i = 0; i + JOURNAL_HEADER_SIZE <= (size_t)count; i++)
+            if (chunk[i] == 'F' && journal_block_read_header(chunk + i, at + i, &block, NULL))
+                return at + i;
+    }
+    return limit;
+}
+
+void journal_reader_pass_damage(journal_reader *reader)
+{
+    size_t before = count_up_to(&reader->segments, reader->position);
+    uint64_t limit =
+        before < reader->segments.count ? reader->segments.items[before] : reader->synced;
+    reader->position = next_header(reader, reader->position, limit);
 }
 
 bool journal_reader_check_end(const journal_reader *reader, uint64_t cursor, filterd_error *error)

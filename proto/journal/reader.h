@@ -10,7 +10,8 @@ typedef struct {
     journal_listing segments;
     uint64_t segment; /* the open one */
     int fd;
-    filterd_bytes buffer;
+    filterd_bytes buffer; /* some of the open segment */
+    uint64_t buffered;    /* where in its file that begins */
 } journal_reader;
 
 /* Borrows dir. `synced` is how far the journal is known to have been on disk. */
@@ -24,6 +25,10 @@ void journal_reader_close(journal_reader *reader);
  * tail: the file is cut short, or the bytes are past those known to be synced. */
 journal_status journal_reader_next(journal_reader *reader, journal_block *out,
                                    filterd_error *error);
+
+/* After JOURNAL_DAMAGED, or JOURNAL_END short of `synced`: moves on to the next sound header, or
+ * else to the next segment or to `synced`. */
+void journal_reader_pass_damage(journal_reader *reader);
 
 /* After JOURNAL_END: false if the journal is cut short, or ends before the cursor. */
 bool journal_reader_check_end(const journal_reader *reader, uint64_t cursor, filterd_error *error);

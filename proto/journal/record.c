@@ -41,7 +41,8 @@ void journal_decoder_begin(journal_decoder *decoder, const journal_block *block)
 {
     *decoder = (journal_decoder){
         .in = {block->payload, block->size, false}, .at = block->time, .widths = decoder->widths};
-    decoder->widths.size = 0;
+    decoder->in.failed =
+        !filterd_bytes_reserve(&decoder->widths, codec_most_streams(block) * sizeof(uint16_t));
 }
 
 void journal_decoder_free(journal_decoder *decoder)
@@ -54,37 +55,87 @@ bool journal_decode(journal_decoder *decoder, stream_record *out)
     return codec_take(decoder, out);
 }
 
-/* It is flattened, so that passing over another stream's record takes a few instructions. */
+/* Passes over the records of all streams but one. */
+typedef struct {
+    const char *name; /* or NULL for all */
+    size_t size;
+    size_t number, namings; /* its latest in the block, and how many it has had */
+} stream_filter;
+
+static stream_filter filter_for(const char *only)
+{
+    return (stream_filter){only, only ? strlen(only) + 1 : 0, SIZE_MAX, 0};
+}
+
+static bool may_have(const stream_filter *only, const journal_block *block)
+{
+    return block->size &&
+           (!only->name || memmem(block->payload, block->size, only->name, only->size));
+}
+
+/* The records are numbered as if the block had no others. */
+static bool take_wanted(journal_decoder *decoder, stream_filter *only, stream_record *out)
+{
+    while (codec_take(decoder, out)) {
+        if (!only->name)
+            return true;
+        if (out->kind == STREAM_NAMED && codec_name_size(decoder, out) == only->size &&
+            names_equal(out->name, only->name, only->size)) {
+            only->number = out->stream;
+            only->namings++;
+        }
+        if (out->stream == only->number) {
+            out->stream = only->namings - 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool end_decoding(journal_decoder *decoder, filterd_error *error)
+{
+    journal_decoder_free(decoder);
+    return !decoder->in.failed || filterd_fail(error, 0, "a record is malformed");
+}
+
+/* This and the next are flattened, so that passing over a record takes a few instructions. */
+__attribute__((flatten)) bool journal_visit_block(const journal_block *block, const char *only,
+                                                  journal_visitor *visit, void *context,
+                                                  filterd_error *error)
+{
+    stream_filter filter = filter_for(only);
+    if (!may_have(&filter, block))
+        return true;
+    journal_decoder decoder = {0};
+    journal_decoder_begin(&decoder, block);
+    filterd_bytes names = {0};
+    for (stream_record record = {0}; take_wanted(&decoder, &filter, &record);) {
+        if (record.kind == STREAM_NAMED)
+            filterd_bytes_append(&names, &record.name, sizeof record.name);
+        if (names.failed)
+            break;
+        visit(context, ((const char **)names.data)[record.stream], &record);
+    }
+    bool ok = !names.failed || filterd_fail(error, 0, "out of memory");
+    filterd_bytes_free(&names);
+    return end_decoding(&decoder, error) && ok;
+}
+
 __attribute__((flatten)) bool journal_decode_block(const journal_block *block,
                                                    stream_replay *replay, const char *only,
                                                    bool quiet, filterd_error *error)
 {
-    size_t only_size = only ? strlen(only) + 1 : 0;
-    if (only && !(block->size && memmem(block->payload, block->size, only, only_size)))
+    stream_filter filter = filter_for(only);
+    if (!may_have(&filter, block))
         return true;
     journal_decoder decoder = {0};
     journal_decoder_begin(&decoder, block);
     stream_replay_begin_block(replay, block->position, block->time, quiet,
                               block->format >= JOURNAL_FORMAT_WITH_ALARMS);
     bool ok = true;
-    size_t number = SIZE_MAX, namings = 0; /* of `only`: its latest, and how many it has had */
-    for (stream_record record = {0}; ok && codec_take(&decoder, &record);) {
-        if (only && record.kind == STREAM_NAMED &&
-            (const char *)decoder.in.data == record.name + only_size &&
-            names_equal(record.name, only, only_size)) {
-            number = record.stream;
-            namings++;
-        }
-        if (only && record.stream != number)
-            continue;
-        /* The replay numbers the streams that it is told of. */
-        record.stream = only ? namings - 1 : record.stream;
+    for (stream_record record = {0}; ok && take_wanted(&decoder, &filter, &record);)
         ok = stream_replay_apply(replay, &record, error);
-    }
-    journal_decoder_free(&decoder);
-    if (decoder.in.failed)
-        return filterd_fail(error, 0, "a record is malformed");
-    return ok && stream_replay_end_block(replay, error);
+    return end_decoding(&decoder, error) && ok && stream_replay_end_block(replay, error);
 }
 
 void journal_encode_saved(const named_stream *stream, uint64_t position, int64_t now,

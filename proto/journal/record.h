@@ -52,7 +52,8 @@ void journal_encode_change(journal_encoder *encoder, const journal_subject *stre
 /* Starts as {0}. */
 typedef struct {
     bytes_reader in;      /* `failed` once a record is malformed */
-    filterd_bytes widths; /* each numbered stream's count of fields, u16 */
+    filterd_bytes widths; /* room for each numbered stream's count of fields, u16 */
+    size_t streams;
     uint64_t t, id, clock;
     int64_t at; /* for the next change: the block's time, until a record gives the clock */
     const char *hash;
@@ -64,6 +65,12 @@ void journal_decoder_free(journal_decoder *decoder);
 
 /* False at the end, and at a malformed record. */
 bool journal_decode(journal_decoder *decoder, stream_record *out);
+
+/* Gives `visit` a block's records, each with its stream's name: all, or if `only` is not NULL, that
+ * stream's. */
+typedef void journal_visitor(void *context, const char *name, const stream_record *record);
+bool journal_visit_block(const journal_block *block, const char *only, journal_visitor *visit,
+                         void *context, filterd_error *error);
 
 /* Decodes a block of records into the replay: all, or if `only` is not NULL, that stream's. With
  * `quiet` its listener hears nothing. */

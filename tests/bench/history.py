@@ -1,61 +1,117 @@
 """The row of tests/bench/run for `history`: a day of one stream, out of a journal of 1,000 streams
-at one tick a second. It writes about 2 GB. Nothing is stored for history's sake, so what keeping it
-costs ingestion is the `journal` row."""
+at one tick a second, and what the index costs ingestion. It needs 4 GB of disk."""
+import contextlib
 import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import Iterator
 
 import numpy as np
 
 sys.path[:0] = [str(Path(__file__).parent / "server"),
                 str(Path(__file__).parents[1] / "integration")]
-from servers import BUILD, ROUNDS, STREAMS, serve, spread, verdict  # noqa: E402
+from servers import BUILD, ROUNDS, STREAMS, ratios, serve, spread, verdict  # noqa: E402
 from harness import SECOND, Client  # noqa: E402
 from web import TEMP  # noqa: E402
 
 HOURS = int(os.environ.get("FILTERD_BENCH_HOURS", 24))
 SPIKE = 1234.5
+RUN = 8 << 20  # bytes of journal that wait for their index file
+TURN, TURNS = 60, 30  # seconds of feed in one turn, and turns in a round
+NAMES = [f"temp.sensor{i}" for i in range(STREAMS)]
 
 
-def feed(client: Client, seconds: int) -> None:
-    """Each second's ticks come together. `stats` gives a cursor, and so ends the journal's block,
-    as the passing of that second would."""
-    names = [f"temp.sensor{i}" for i in range(STREAMS)]
-    index = np.arange(STREAMS, dtype="<u4").tobytes()
-    first = int(time.time()) - seconds
-    noise = np.random.default_rng(1)
-    for second in range(seconds):
-        values = noise.normal(20, 0.5, STREAMS)
-        values[417] = SPIKE if second == seconds // 3 else values[417]
-        times = np.full(STREAMS, (first + second) * SECOND, dtype="<i8")
-        client.notify("ticks", names, index, times.tobytes(), values.tobytes())
-        client.notify("stats")
-    client.call("sync")
+class Feed:
+    """A second's ticks come in so many blocks of the journal: one if they arrive together, and ten
+    if they are spread over the second. `stats` gives a cursor, and so ends a block, as the passing
+    of time would."""
+
+    def __init__(self, client: Client, blocks: int) -> None:
+        self.client, self.blocks, self.second = client, blocks, 0
+        self.first = int(time.time()) - HOURS * 3600
+        self.noise = np.random.default_rng(1)
+
+    def run(self, seconds: int) -> None:
+        size = STREAMS // self.blocks
+        index = np.arange(size, dtype="<u4").tobytes()
+        offsets = np.arange(STREAMS, dtype="<i8") * (SECOND // STREAMS if self.blocks > 1 else 0)
+        for second in range(self.second, self.second + seconds):
+            values = self.noise.normal(20, 0.5, STREAMS)
+            values[417] = SPIKE if second == HOURS * 1200 else values[417]
+            times = offsets + (self.first + second) * SECOND
+            for at in range(0, STREAMS, size):
+                self.client.notify("ticks", NAMES[at:at + size], index,
+                                   times[at:at + size].tobytes(), values[at:at + size].tobytes())
+                self.client.notify("stats")
+        self.second += seconds
+        self.client.call("sync")
+
+    def wait_for_index(self) -> None:
+        while (kept := self.client.call("stats")["storage"])["indexed"] + RUN <= kept["synced"]:
+            time.sleep(0.1)
+
+    def cpu(self) -> float:
+        return self.client.call("stats")["cpu_seconds"]
 
 
-def main() -> None:
-    seconds = HOURS * 3600
+@contextlib.contextmanager
+def feed(blocks: int, indexed: bool = True) -> Iterator[Feed]:
     with tempfile.TemporaryDirectory() as models, tempfile.TemporaryDirectory() as data:
         Path(models, "temp.yaml").write_text(TEMP)
+        if not indexed:  # a file in the folder's place, so that no index can be made
+            Path(data, "index").touch()
         with serve("filterd", BUILD / "daemon" / "filterd", "--models", models, "--data", data,
-                   "--listen", "127.0.0.1:PORT") as daemon:
-            client = Client(daemon.address.split(":"))
-            feed(client, seconds)
-            fed = client.call("stats")
+                   "--retain-size", "8G", "--listen", "127.0.0.1:PORT") as daemon:
+            yield Feed(Client(daemon.address.split(":")), blocks)
+
+
+def ingestion(blocks: int) -> None:
+    """The index's work counts in full, however long after the ticks it is done."""
+    ours, bare = [], []
+    with feed(blocks) as indexed, feed(blocks, False) as plain:
+        for _ in range(ROUNDS):
+            before = indexed.cpu(), plain.cpu()
+            for _ in range(TURNS):
+                indexed.run(TURN)
+                plain.run(TURN)
+            indexed.wait_for_index()
+            ours.append(indexed.cpu() - before[0])
+            bare.append(plain.cpu() - before[1])
+    each, scale = ratios(ours, bare), 1e9 / (TURN * TURNS * STREAMS)
+    print(f"    ns a tick taken in {median(ours) * scale:.0f} | with no index "
+          f"{median(bare) * scale:.0f} | ratio {spread(each, '.3f')}, "
+          f"{verdict(median(each), 1.1, False)}", flush=True)
+
+
+def reading(blocks: int) -> None:
+    with feed(blocks) as source:
+        def cost(*question: object) -> list[float]:
             costs = []
             for _ in range(ROUNDS):
-                before = client.call("stats")["cpu_seconds"]
-                answer = client.call("history", "temp.sensor417")
-                costs.append(client.call("stats")["cpu_seconds"] - before)
-                assert answer["ticks"] == seconds and SPIKE in answer["series"][0]["value"]
-    print(f"CPU seconds for {HOURS} h of one stream in {STREAMS}; "
-          f"{fed['storage']['position'] / 1e9:.2f} GB of journal")
-    print(f"  history {spread(costs)} | taking the ticks in {fed['cpu_seconds']:.3g} | "
-          f"{verdict(median(costs), HOURS / 24, False)}")
+                before = source.cpu()
+                source.client.call(*question)
+                costs.append(source.cpu() - before)
+            return costs
+
+        source.run(HOURS * 3600)
+        source.wait_for_index()
+        span = (NAMES[417], source.first * SECOND, (source.first + source.second) * SECOND)
+        day = cost("history", *span)
+        answer = source.client.call("history", *span)
+        assert answer["ticks"] == source.second and SPIKE in answer["series"][0]["value"]
+        kept = source.client.call("stats")["storage"]
+        print(f"    CPU seconds for {HOURS} h of one stream {spread(day)}, "
+              f"{verdict(median(day), HOURS / 24, False)}; for all streams' alarms "
+              f"{spread(cost('alarms'))}\n    {kept['position'] / 1e9:.2f} GB of journal, "
+              f"{kept['disk_bytes'] / 1e9:.2f} GB on disk", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print(f"Stored history of {STREAMS} streams at one tick a second")
+    for title, count in ("Ticks that arrive together", 1), ("Ticks spread over the second", 10):
+        print(f"  {title}")
+        ingestion(count)
+        reading(count)

@@ -1,5 +1,7 @@
 #include "daemon/outputs/history/past_alarms.h"
 
+#include <stdlib.h>
+
 #include "core/base/memory.h"
 #include "proto/rpc/pack.h"
 
@@ -39,21 +41,21 @@ static void keep_newest(past_alarms *self)
     keep_first(self, self->most);
 }
 
-void past_alarms_add(past_alarms *self, const pubsub_event *event)
+void past_alarms_add(past_alarms *self, const char *stream, const stream_record *turn)
 {
     if (!self->turns)
         self->turns = memory_new(2 * self->most, sizeof *self->turns);
     if (self->count == 2 * self->most)
         keep_newest(self);
     self->total++;
-    self->turns[self->count++] = (alarm_turn){event->t, event->seq, memory_strdup(event->stream),
-                                              memory_strdup(event->alarm), event->on};
+    self->turns[self->count++] = (alarm_turn){turn->at, turn->seq, memory_strdup(stream),
+                                              memory_strdup(turn->alarm), turn->on};
 }
 
-void past_alarms_pack(past_alarms *self, filterd_bytes *out)
+void past_alarms_pack(past_alarms *self, size_t more, filterd_bytes *out)
 {
     keep_newest(self);
-    pack_map(out, 2);
+    pack_map(out, 2 + more);
     pack_key_uint(out, "total", self->total);
     pack_text(out, "alarms");
     pack_array(out, self->count);

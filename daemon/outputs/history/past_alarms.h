@@ -1,7 +1,7 @@
 /* What `alarms` answers: the newest turns of alarms within a span, across streams. */
 #pragma once
 
-#include "daemon/hub/pubsub.h"
+#include "core/streams/replay.h"
 
 /* Starts as {.most = N}, and never holds more than 2 N turns. */
 typedef struct {
@@ -12,9 +12,9 @@ typedef struct {
 } past_alarms;
 
 /* Turns may come in any order of time. */
-void past_alarms_add(past_alarms *self, const pubsub_event *event);
+void past_alarms_add(past_alarms *self, const char *stream, const stream_record *turn);
 
 /* Appends the result as a MessagePack map. */
-void past_alarms_pack(past_alarms *self, filterd_bytes *out);
+void past_alarms_pack(past_alarms *self, size_t more, filterd_bytes *out);
 
 void past_alarms_free(past_alarms *self);

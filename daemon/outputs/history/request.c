@@ -1,73 +1,123 @@
 #include "daemon/outputs/history/request.h"
 
 #include "core/base/memory.h"
+#include "daemon/base/clock.h"
+#include "daemon/outputs/history/misdated.h"
 #include "daemon/outputs/history/past_alarms.h"
+#include "daemon/outputs/history/replayed.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/names.h"
+#include "proto/rpc/pack.h"
 
 #define MOST_OPEN 16
-#define LOOK_MS 5 /* between looks at whether the replay has ended */
+#define MOST_MISSING 100 /* the last is widened to cover any more */
+#define LOOK_MS 20       /* between looks at whether the client is still there */
+
+typedef struct {
+    int64_t from, to;
+    char *cause;
+} loss;
 
 typedef struct {
     server *host;
     history_question question;
     char stream[JOURNAL_MAX_NAME + 1];
-    pubsub_subscription *subscription;
-    summary *gathered;
+    int64_t asked; /* by the clock */
+    uv_timer_t timer;
+
+    /* The back end's while it reads, and then the worker's. */
+    backend_span span;
+    misdated_filter gathered;
     past_alarms turns;
+    loss missing[MOST_MISSING];
+    size_t missing_count;
     rpc_code code;
     filterd_error error;
-    uv_timer_t timer;
     uv_work_t work;
     filterd_bytes result;
 } request;
 
 static size_t open_requests;
 
-static void on_estimate(void *context, const hub_update *update)
+static void on_estimate(void *context, const char *name, const filterd_model *model,
+                        const filterd_estimate *estimate)
 {
     request *self = context;
-    if (!self->code && !self->question.alarms)
-        self->code = summary_add(self->gathered, update->model, update->estimate, &self->error);
+    (void)name;
+    misdated_add(&self->gathered, model, estimate);
+    if (self->gathered.code)
+        self->span.cancelled = true;
 }
 
-static void on_event(void *context, const pubsub_event *event)
+static void on_change(void *context, const char *name, const stream_record *change)
 {
     request *self = context;
-    const summary_span *span = &self->question.span;
-    if (self->question.alarms && event->kind == PUBSUB_ALARM && event->t >= span->from &&
-        event->t <= span->to)
-        past_alarms_add(&self->turns, event);
+    if (!self->question.alarms)
+        misdated_add_change(&self->gathered, change);
+    else if (change->kind == STREAM_ALARM && change->at != STREAM_LONG_AGO &&
+             change->at >= self->span.from && change->at <= self->span.to)
+        past_alarms_add(&self->turns, name, change);
 }
 
-static bool has_room(void *context)
-{
-    (void)context;
-    return true;
-}
-
-static void on_failed(void *context, const char *cause)
+static void on_missing(void *context, int64_t from, int64_t to, const char *cause)
 {
     request *self = context;
-    if (!self->code)
-        self->code = rpc_fail(&self->error, RPC_STORAGE, "%s", cause);
+    if (self->missing_count < MOST_MISSING) {
+        self->missing[self->missing_count++] = (loss){from, to, memory_strdup(cause)};
+        return;
+    }
+    loss *last = &self->missing[MOST_MISSING - 1];
+    last->from = from < last->from ? from : last->from;
+    last->to = to > last->to ? to : last->to;
+}
+
+static void pack_time(filterd_bytes *out, const char *key, int64_t t)
+{
+    if (t == INT64_MIN || t == INT64_MAX)
+        pack_key_text(out, key, NULL);
+    else
+        pack_key_int(out, key, t);
+}
+
+static void pack_answer(request *self, filterd_bytes *out)
+{
+    if (self->question.alarms) {
+        past_alarms_pack(&self->turns, 1, out);
+    } else {
+        summary_end(self->gathered.to, self->asked, self->span.seen);
+        summary_pack_with(self->gathered.to, self->stream, 1, out);
+    }
+    pack_text(out, "missing");
+    pack_array(out, self->missing_count);
+    for (const loss *at = self->missing; at < self->missing + self->missing_count; at++) {
+        pack_map(out, 3);
+        pack_time(out, "from", at->from);
+        pack_time(out, "to", at->to);
+        pack_key_text(out, "cause", at->cause);
+    }
 }
 
 static void encode(uv_work_t *work)
 {
     request *self = work->data;
-    filterd_bytes packed = {0}, *out = self->question.json ? &packed : &self->result;
-    if (!self->code && self->question.alarms)
-        past_alarms_pack(&self->turns, out);
-    else if (!self->code)
-        summary_pack(self->gathered, self->stream, out);
-    past_alarms_free(&self->turns);
-    summary_free(self->gathered);
+    misdated_flush(&self->gathered);
+    self->code = self->gathered.code ? self->gathered.code : self->code;
+    if (!self->code && !self->question.alarms && !summary_has_begun(self->gathered.to) &&
+        self->span.from == INT64_MIN && !self->missing_count)
+        self->code =
+            rpc_fail(&self->error, RPC_UNKNOWN_STREAM, "no tick of '%s' is kept", self->stream);
+    filterd_bytes packed = {0};
+    if (!self->code)
+        pack_answer(self, self->question.json ? &packed : &self->result);
     if (!self->code && self->question.json) {
         rpc_json_from_packed(&self->result, &packed);
         filterd_bytes_append(&self->result, "\n", 1);
     }
     filterd_bytes_free(&packed);
+    past_alarms_free(&self->turns);
+    summary_free(self->gathered.to);
+    for (size_t i = 0; i < self->missing_count; i++)
+        free(self->missing[i].cause);
 }
 
 static void on_closed(uv_handle_t *timer)
@@ -86,22 +136,20 @@ static void after_encode(uv_work_t *work, int status)
     uv_close((uv_handle_t *)&self->timer, on_closed);
 }
 
-/* A subscriber's callbacks may not unsubscribe, so the end is found from a timer. */
+static void on_read(void *context, rpc_code code, const char *cause)
+{
+    request *self = context;
+    uv_timer_stop(&self->timer);
+    if (code && !self->gathered.code)
+        self->code = rpc_fail(&self->error, code, "%s", cause);
+    uv_queue_work(self->host->loop, &self->work, encode, after_encode);
+}
+
 static void look(uv_timer_t *timer)
 {
     request *self = timer->data;
-    const history_question *question = &self->question;
-    if (question->abandoned && question->abandoned(question->context))
-        on_failed(self, "the client has gone");
-    if (!self->code && !pubsub_is_live(self->subscription))
-        return;
-    uv_timer_stop(timer);
-    pubsub_unsubscribe(hub_pubsub(self->host->hub), self->subscription);
-    if (!self->code && !question->alarms && !summary_has_begun(self->gathered) &&
-        question->span.from == INT64_MIN)
-        self->code =
-            rpc_fail(&self->error, RPC_UNKNOWN_STREAM, "no tick of '%s' is kept", self->stream);
-    uv_queue_work(self->host->loop, &self->work, encode, after_encode);
+    if (self->question.abandoned(self->question.context))
+        self->span.cancelled = true;
 }
 
 static rpc_code admit(const server *host, const history_question *question, filterd_error *error)
@@ -131,22 +179,28 @@ void history_ask(server *host, const history_question *question)
     }
     open_requests++;
     request *self = memory_new(1, sizeof *self);
-    *self = (request){host, *question, .gathered = summary_new(question->span),
-                      .turns.most = question->span.points, .work.data = self};
+    *self = (request){host,
+                      *question,
+                      .asked = clock_wall(),
+                      .span = {self->stream,
+                               question->span.from,
+                               question->span.to,
+                               {.estimate = question->alarms ? NULL : on_estimate,
+                                .context = self,
+                                .change = on_change},
+                               on_missing,
+                               false,
+                               on_read,
+                               INT64_MAX},
+                      .gathered = {summary_new(question->span), .error = &self->error},
+                      .turns.most = question->span.points,
+                      .work.data = self};
     memcpy(self->stream, question->stream.ptr, question->stream.size);
-    hub_flush(host->hub);
-    pubsub_subscriber subscriber = {.pattern = self->stream,
-                                    .uncounted = true,
-                                    .context = self,
-                                    .estimate = on_estimate,
-                                    .event = on_event,
-                                    .has_room = has_room,
-                                    .failed = on_failed,
-                                    .since = question->span.from};
-    self->subscription = pubsub_subscribe(hub_pubsub(host->hub), &subscriber, NULL);
-    code = host->backend.replay(&host->backend, self->subscription, 0, &self->error);
-    self->code = code ? code : self->code;
     uv_timer_init(host->loop, &self->timer);
     self->timer.data = self;
     uv_timer_start(&self->timer, look, LOOK_MS, LOOK_MS);
+    if (host->backend.read_span)
+        host->backend.read_span(&host->backend, &self->span);
+    else
+        replayed_read_span(host, &self->span);
 }

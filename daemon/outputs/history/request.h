@@ -1,5 +1,4 @@
-/* One request about the past: a subscription that the back end replays into a summary or a list of
- * alarms, and that ends where it would become live. */
+/* One request about the past: the back end reads a span into a summary, or a list of alarms. */
 #pragma once
 
 #include "daemon/outputs/history/summary.h"
@@ -11,7 +10,7 @@ typedef struct {
     summary_span span;
     bool json; /* the result is JSON, and not MessagePack */
     backend_answered *done;
-    bool (*abandoned)(void *context); /* optional: nobody waits for the answer any more */
+    bool (*abandoned)(void *context); /* nobody waits for the answer any more */
     void *context;
 } history_question;
 

@@ -196,6 +196,20 @@ void series_add(series_set *self, const filterd_estimate *estimate)
     memcpy(self->last.values, estimate->values, self->info->layout.size * sizeof(double));
 }
 
+void series_add_late(series_set *self, const filterd_estimate *estimate, int64_t t, bool own_wanted,
+                     bool rest_wanted)
+{
+    keep_owed(self);
+    filterd_estimate own = *estimate;
+    own.t = t;
+    for (series *at = self->all; at; at = at->next) {
+        bool is_own = at->kind == SERIES_READING || at->kind == SERIES_NIS;
+        if (at->present && (estimate->engines | 1U << NO_ENGINE) >> at->engine & 1 &&
+            (is_own ? own_wanted : rest_wanted))
+            keep(self, at, is_own ? &own : estimate);
+    }
+}
+
 static void pack_series(series *item, filterd_bytes *out)
 {
     size_t count = thinning_settle(&item->kept), outliers = 0;

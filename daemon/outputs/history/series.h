@@ -17,5 +17,10 @@ size_t series_use_model(series_set *self, const filterd_model *model);
 
 void series_add(series_set *self, const filterd_estimate *estimate);
 
+/* For a late tick, whose readings and scores belong at its own time, and the rest at the
+ * estimate's. Each half is left out unless it is wanted. */
+void series_add_late(series_set *self, const filterd_estimate *estimate, int64_t t, bool own_wanted,
+                     bool rest_wanted);
+
 /* Appends them as a MessagePack array, and forgets their points. */
 void series_pack(series_set *self, filterd_bytes *out);

@@ -121,6 +121,11 @@ static void answer_http(void *context, rpc_code code, const char *cause, filterd
     http_answer(context, code, cause, "application/json", result);
 }
 
+static bool http_client_has_gone(void *context)
+{
+    return http_is_abandoned(context);
+}
+
 /* Nil if it is absent or empty. */
 static msgpack_object argument(const http_request *request, const char *name)
 {
@@ -144,7 +149,10 @@ static void serve(http_request *request)
         argument(request, "to"),
         {.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = (uint64_t)count}};
     ask(request->host, form, (msgpack_object_array){COUNT_OF(params), params},
-        (history_question){.json = true, .done = answer_http, .context = http_defer(request)});
+        (history_question){.json = true,
+                           .done = answer_http,
+                           .abandoned = http_client_has_gone,
+                           .context = http_defer(request)});
 }
 
 static const rpc_method methods[] = {

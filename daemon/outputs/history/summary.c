@@ -16,6 +16,8 @@
  * tick, so that one outage does not hide the next. */
 #define OUTAGE_PAUSES 5
 #define PAUSE_DECAY 0.999
+/* Agents gather ticks and send them every ten seconds or so, which is no outage. */
+#define SHORTEST_OPEN_OUTAGE (30 * DURATION_SECOND)
 
 #define MARKED_FLAGS (FILTERD_FLAG_RESET | FILTERD_FLAG_SHIFT)
 
@@ -42,6 +44,7 @@ typedef struct {
     const alarm_state *alarm; /* or NULL */
     bool on;
     char hash[FILTERD_HASH_SIZE]; /* or empty */
+    uint64_t ticks;               /* that were taken back */
 } model_event;
 
 struct summary {
@@ -51,12 +54,14 @@ struct summary {
     const filterd_model *model; /* retained */
     uint64_t alarm_bits;
     int64_t newest;
+    uint64_t newest_seq;
     double usual_pause;
 
     /* As of the last estimate or event. */
     alarm_state *alarms;
     char hash[FILTERD_HASH_SIZE];
-    bool was_reset;
+    int64_t own_time; /* of the next tick, if it is `dated` */
+    bool was_reset, dated;
     bool stirred; /* an event has come since the last estimate */
     size_t waiting_count;
     model_event waiting[MOST_WAITING];
@@ -155,7 +160,7 @@ static bool begin_event(summary *self, int class, const char *name, int64_t t, u
 static void note_event(summary *self, const model_event *event, const int64_t *at)
 {
     bool moved = !at || *at != event->t;
-    size_t more = (event->alarm ? 2U : 0U) + (*event->hash != '\0') + moved;
+    size_t more = (event->alarm ? 2U : 0U) + (*event->hash != '\0') + (event->ticks > 0) + moved;
     if (!(is_in_span(self, event->t) || is_in_span(self, at ? *at : self->newest)) ||
         !begin_event(self, EVENTS_OF_MODEL, event->name, event->t, event->seq, more))
         return;
@@ -165,6 +170,8 @@ static void note_event(summary *self, const model_event *event, const int64_t *a
     }
     if (*event->hash)
         pack_key_text(&self->events, "hash", event->hash);
+    if (event->ticks)
+        pack_key_uint(&self->events, "ticks", event->ticks);
     if (moved)
         pack_text(&self->events, "at");
     if (moved && at)
@@ -217,15 +224,19 @@ void summary_add_event(summary *self, const pubsub_event *event)
         alarm_state *alarm = find_alarm(self, event->alarm, !event->on);
         if (alarm->on == event->on)
             return;
-        if (is_in_span(self, event->t))
+        if (event->t >= self->span.from && event->t != STREAM_LONG_AGO)
             open_span(self);
         alarm->on = event->on;
+        if (event->t == STREAM_LONG_AGO)
+            return;
         added.name = "alarm";
         added.alarm = alarm;
     } else if (event->kind == PUBSUB_RESET) {
         self->was_reset = true;
         added.name = "reset";
     } else if (event->kind == PUBSUB_EXPIRED) {
+        if (event->t >= self->span.from)
+            open_span(self);
         for (alarm_state *at = self->alarms; at; at = at->next)
             at->on = false;
         added.name = "expired";
@@ -252,6 +263,18 @@ void summary_add_reload(summary *self, int64_t t, uint64_t seq, const char *hash
         add_between_ticks(self, event);
 }
 
+void summary_add_taken_back(summary *self, int64_t t, uint64_t seq, uint64_t ticks)
+{
+    add_between_ticks(self,
+                      (model_event){.name = "taken_back", .t = t, .seq = seq, .ticks = ticks});
+}
+
+void summary_date_next(summary *self, int64_t t)
+{
+    self->own_time = t;
+    self->dated = true;
+}
+
 static bool is_on(const filterd_model_info *info, uint64_t bits, const char *name)
 {
     for (; bits; bits &= bits - 1)
@@ -270,7 +293,7 @@ static void note_alarms(summary *self, const filterd_model_info *info,
                 is_on(info, estimate->alarms, at->name) != on)
                 continue;
             at->on = on;
-            note_event(self, &(model_event){"alarm", estimate->t, estimate->seq, at, on, ""},
+            note_event(self, &(model_event){"alarm", estimate->t, estimate->seq, at, on, "", 0},
                        &estimate->t);
         }
 }
@@ -323,6 +346,16 @@ static void note_pause(summary *self, const filterd_estimate *estimate)
         pack_key_int(&self->events, "until", t);
 }
 
+void summary_end(summary *self, int64_t now, int64_t seen)
+{
+    note_waiting(self, NULL);
+    double pause = (double)now - (double)(seen > self->newest ? seen : self->newest);
+    if (self->usual_pause && pause > OUTAGE_PAUSES * self->usual_pause &&
+        pause > SHORTEST_OPEN_OUTAGE && now > self->span.from && self->newest < self->span.to &&
+        begin_event(self, EVENTS_OF_FEED, "outage", self->newest, self->newest_seq, 1))
+        pack_key_text(&self->events, "until", NULL);
+}
+
 static rpc_code place_series(summary *self, filterd_error *error)
 {
     size_t count = series_use_model(self->series, self->model);
@@ -343,17 +376,30 @@ rpc_code summary_add(summary *self, const filterd_model *model, const filterd_es
         estimate->flags & MARKED_FLAGS)
         note_changes(self, model, estimate);
     self->newest = estimate->t;
-    if (!is_in_span(self, estimate->t))
+    self->newest_seq = estimate->seq;
+    bool late = self->dated && estimate->flags & FILTERD_FLAG_LATE;
+    int64_t t = late ? self->own_time : estimate->t;
+    self->dated = false;
+    bool inside = is_in_span(self, t), law_inside = late ? is_in_span(self, estimate->t) : inside;
+    if (!inside && !law_inside) {
+        /* An event by the daemon's clock may have seemed to open the span of an old recording. */
+        self->opened &= self->ticks || estimate->t >= self->span.from;
         return RPC_OK;
+    }
     open_span(self);
     rpc_code code = self->placed ? RPC_OK : place_series(self, error);
     if (code)
         return code;
-    series_add(self->series, estimate);
+    if (late)
+        series_add_late(self->series, estimate, t, inside, law_inside);
+    else
+        series_add(self->series, estimate);
+    if (!inside)
+        return RPC_OK;
     self->ticks++;
     self->seq = estimate->seq;
-    self->first = estimate->t < self->first ? estimate->t : self->first;
-    self->last = estimate->t > self->last ? estimate->t : self->last;
+    self->first = t < self->first ? t : self->first;
+    self->last = t > self->last ? t : self->last;
     return RPC_OK;
 }
 
@@ -368,9 +414,14 @@ static void pack_if_ticks(const summary *self, const char *key, int64_t value, f
 
 void summary_pack(summary *self, const char *stream, filterd_bytes *out)
 {
+    summary_pack_with(self, stream, 0, out);
+}
+
+void summary_pack_with(summary *self, const char *stream, size_t more, filterd_bytes *out)
+{
     note_waiting(self, NULL);
     open_span(self);
-    pack_map(out, 9);
+    pack_map(out, 9 + more);
     pack_key_text(out, "stream", stream);
     pack_key_uint(out, "ticks", self->ticks);
     pack_if_ticks(self, "from", self->first, out);

@@ -20,9 +20,20 @@ rpc_code summary_add(summary *self, const filterd_model *model, const filterd_es
                      filterd_error *error);
 
 /* These two take what happened between estimates, in its place among them. What the estimates have
- * told already, or will, counts once. Of an event only kind, t, seq, alarm and on are read. */
+ * told already, or will, counts once. Of an event only kind, t, seq, alarm and on are read.
+ * An alarm at STREAM_LONG_AGO is no event: it was on already. */
 void summary_add_event(summary *self, const pubsub_event *event);
 void summary_add_reload(summary *self, int64_t t, uint64_t seq, const char *hash);
+
+/* So many misdated ticks, which it has not been given, were taken back. */
+void summary_add_taken_back(summary *self, int64_t t, uint64_t seq, uint64_t ticks);
+
+/* The time of the next estimate's own tick, which counts if that is late. */
+void summary_date_next(summary *self, int64_t t);
+
+/* After the last estimate: notes an outage that has not ended by `now`. `seen` is when the last
+ * tick arrived, since a feed that is only delayed has none. */
+void summary_end(summary *self, int64_t now, int64_t seen);
 
 /* Whether it has had any estimate, in the span or not. */
 bool summary_has_begun(const summary *self);
@@ -32,3 +43,6 @@ bool summary_is_empty(const summary *self);
 
 /* Appends the result as a MessagePack map. The next result has only what is added after this. */
 void summary_pack(summary *self, const char *stream, filterd_bytes *out);
+
+/* The same, in a map with room for `more` keys that the caller appends. */
+void summary_pack_with(summary *self, const char *stream, size_t more, filterd_bytes *out);
