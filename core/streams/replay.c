@@ -5,6 +5,7 @@
 
 #include "core/base/memory.h"
 #include "core/engine/tap.h"
+#include "core/model/lookup.h"
 
 /* A version of a model that some stream runs under. */
 typedef struct version {
@@ -182,20 +183,6 @@ static void tell(const stream_replay *self, const entry *item, stream_record rec
         self->listener.change(self->listener.context, item->named.name, &record);
 }
 
-static const char *alarm_name(const filterd_model_info *info, size_t index)
-{
-    return info->spec->alarms.items[index].name.text;
-}
-
-/* info->alarms if it has none of that name. */
-static size_t find_alarm(const filterd_model_info *info, const char *name)
-{
-    size_t index = 0;
-    while (index < info->alarms && strcmp(alarm_name(info, index), name) != 0)
-        index++;
-    return index;
-}
-
 static uint64_t alarms_of(const entry *item)
 {
     filterd_estimate last;
@@ -266,7 +253,7 @@ static bool switch_model(stream_replay *self, entry *item, version *under,
 {
     uint64_t removed = 0;
     for (size_t i = 0; i < item->version->info->alarms; i++)
-        if (find_alarm(under->info, alarm_name(item->version->info, i)) == under->info->alarms)
+        if (!pairs_have(&under->info->spec->alarms, alarm_name(item->version->info, i)))
             removed |= UINT64_C(1) << i;
     tell_turns(self, item, alarms_of(item) & removed, 0, turn_between_ticks(item, record->at));
     tell(self, item, *record);
@@ -348,7 +335,7 @@ static bool revert(stream_replay *self, entry *item, const stream_record *record
 static void turn_alarm(entry *item, const stream_record *record)
 {
     const filterd_model_info *info = item->version->info;
-    size_t index = find_alarm(info, record->alarm);
+    size_t index = pairs_find(&info->spec->alarms, record->alarm);
     if (index < info->alarms)
         filterd_stream_turn_alarm(item->named.state, index, record->on);
     else if (record->on && item->named.heard > -info->spec->silent)
