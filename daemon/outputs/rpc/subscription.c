@@ -179,6 +179,7 @@ static void on_event(void *context, const pubsub_event *event)
     pubsub_pack_event(event, &self->client->out);
 }
 
+/* A replay waits while the socket is full. outbox_has_room writes, and so may find that it is. */
 static bool has_room(void *context)
 {
     subscription *self = context;

@@ -123,8 +123,7 @@ static bool parse(webhook_store *self, const filterd_bytes *text, uint64_t *posi
     if (text->size > size)
         format_head(head, start + size, text->size - size);
     if (text->size <= size || memcmp(start, head, size) != 0) {
-        /* A damaged file loses only waiting alarms, so it does not stop the daemon from starting.
-         */
+        /* Only waiting alarms are lost, so the daemon still starts. */
         log_error("webhook: %s is damaged; the alarms that waited there are lost", path);
         return true;
     }
