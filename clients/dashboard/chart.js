@@ -33,6 +33,16 @@ function scale(cells, outliers, {floor, guide}) {
   return [floor ?? bottom - margin, top + margin];
 }
 
+const turn = (value, period) => period ? value - period * Math.floor(value / period) : value;
+
+// Angles are drawn within half a turn of their mean direction, so that 359 lies next to 1.
+function unwrapper(points, period) {
+  if (!period) return value => value;
+  const sum = of => points.reduce((total, p) => total + of(2 * Math.PI * p.value / period), 0);
+  const least = (Math.atan2(sum(Math.sin), sum(Math.cos)) / Math.PI - 1) * period / 2;
+  return value => least + turn(value - least, period);
+}
+
 function timeLabel(date, granularity, options) {
   if (granularity < Dygraph.Granularity.SECONDLY) {
     const digits = granularity < Dygraph.Granularity.HUNDRED_MILLISECONDLY ? 3 : 1;
@@ -117,7 +127,8 @@ export class Chart {
     this.panel.lines.forEach((line, i) => {
       const point = this.#told(line, this.#points[i]);
       const text = !point ? '' :
-          this.panel.floor === 0 ? number(point.value) : measured(point.value, Z95 * point.sd);
+          this.panel.digits ? number(point.value, this.panel.digits) :
+          measured(point.value, Z95 * point.sd);
       const old = line.pick ? 0 : ((this.#hovered ?? this.#frame.newest) - point?.x) / 1000;
       const when = point && line.pick ? ` in ${duration(point.horizon)}` :
           old > 0 ? `, ${old < 1 ? duration(old) : age(old)} earlier` : '';
@@ -146,13 +157,18 @@ export class Chart {
     const latest = new Map(); // the rows of each time, which several ticks may share
     const scaled = [];
     this.#outliers = [];
-    this.#points.forEach((points, i) => points.forEach(({x, value, sd, outlier}) => {
+    const {period} = this.panel;
+    const unwrap = unwrapper(this.#points.flat(), period);
+    this.#points.forEach((points, i) => points.forEach(({x, value, sd, outlier}, k) => {
+      const [y, margin] = [unwrap(value), Z95 * sd || 0];
       if (!latest.has(x)) latest.set(x, []);
+      if (period && Math.abs(y - unwrap(points[k - 1]?.value)) > period / 2) {
+        latest.get(x).push(Object.assign(row(x, null), {[i + 1]: GAP}));
+      }
       let found = latest.get(x).find(cells => !cells[i + 1]);
       if (!found) latest.get(x).push(found = row(x, null));
-      const margin = Z95 * sd || 0;
-      found[i + 1] = value === null ? GAP : [value - margin, value, value + margin];
-      if (outlier) this.#outliers.push([x, value]);
+      found[i + 1] = value === null ? GAP : [y - margin, y, y + margin];
+      if (outlier) this.#outliers.push([x, y]);
       else if (value !== null && x >= range[0] && x <= range[1]) scaled.push(found[i + 1]);
     }));
     return {file: rows.concat(...latest.values()).sort((a, b) => a[0] - b[0]),
@@ -180,6 +196,7 @@ export class Chart {
       this.#hovered = x;
       this.#legend();
     };
+    let canvas = null;
     // Without dygraphs' touch handlers, a finger scrolls the page.
     const {mousedown, willDestroyContextMyself} = Dygraph.defaultInteractionModel;
     return {
@@ -187,9 +204,10 @@ export class Chart {
       customBars: true, fillAlpha: 0.16, connectSeparatedPoints: true, drawGapEdgePoints: true,
       resizable: 'passive', gridLineWidth: 1, rightGap: 2, highlightCircleSize: 3,
       axes: {
-        x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 90,
+        x: {ticker: Dygraph.dateTicker, axisLabelFormatter: timeLabel, pixelsPerLabel: 70,
             axisLabelWidth: 90, drawGrid: false},
-        y: {axisLabelFormatter: valueLabel, axisLabelWidth: 52, pixelsPerLabel: 18},
+        y: {axisLabelFormatter: value => valueLabel(turn(value, this.panel.period)),
+            axisLabelWidth: 52, pixelsPerLabel: 18},
       },
       interactionModel: {
         willDestroyContextMyself,
@@ -202,7 +220,9 @@ export class Chart {
       zoomCallback: (from, to) => this.onZoom([from, to]),
       highlightCallback: (event, x) => hover(x),
       unhighlightCallback: () => hover(null),
-      underlayCallback: (context, area, graph) => drawOverlay(context, area, graph,
+      // Only this callback is lent the canvas, but it comes before the lines that would hide words.
+      underlayCallback: context => canvas = context,
+      drawCallback: graph => canvas && drawOverlay(canvas, graph.getArea(), graph,
           {marks: this.#frame.marks, outliers: this.#outliers, guide: this.panel.guide}),
     };
   }

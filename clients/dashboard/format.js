@@ -17,8 +17,10 @@ export function number(value, digits = 3) {
 export function measured(value, margin) {
   if (!Number.isFinite(value)) return NONE;
   if (!(margin > 0)) return `${Number(value.toPrecision(7))}`;
-  const digits = Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(margin)) + 2;
-  return `${number(value, Math.min(Math.max(digits, 1), 12))} ± ${number(margin, 2)}`;
+  const place = Math.floor(Math.log10(margin)) - 1; // of the margin's second digit
+  const digits = Math.floor(Math.log10(Math.abs(value))) - place + 1;
+  const text = digits < 1 ? '0' : number(value, Math.min(digits, 12));
+  return `${text} ± ${number(margin, 2)}`;
 }
 
 export function rate(perSecond) {

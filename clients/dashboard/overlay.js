@@ -5,12 +5,23 @@ import {colour} from './theme.js';
 const MARK_TONES = {reload: 'good', restart: 'muted', alarm: 'bad', cleared: 'good'};
 const LABEL_ROWS = 3;
 const LABEL_HEIGHT = 13;
+const CROWDED = 40; // pixels between marks
 
 function line(context, x0, y0, x1, y1) {
   context.beginPath();
   context.moveTo(x0, y0);
   context.lineTo(x1, y1);
   context.stroke();
+}
+
+// With a rim in the card's colour, so that it can be read over lines.
+function write(context, text, x, y) {
+  context.save();
+  context.setLineDash([]);
+  Object.assign(context, {strokeStyle: colour('card'), lineWidth: 3, lineJoin: 'round'});
+  context.strokeText(text, x, y);
+  context.restore();
+  context.fillText(text, x, y);
 }
 
 // A span of time of which nothing is known.
@@ -23,26 +34,49 @@ function drawGap(context, area, graph, {from, x, label}) {
   context.fillRect(left, area.y, width, area.h);
   context.globalAlpha = 1;
   const spare = width - context.measureText(label).width;
-  if (spare > 0) context.fillText(label, left + spare / 2, area.y + area.h / 2);
+  if (spare > 0) write(context, label, left + spare / 2, area.y + area.h / 2);
+}
+
+// A run of like marks that are too close to label, as of an alarm that flaps, has one label. It
+// tells of the last, which is how things stayed.
+function labelled(placed) {
+  const runs = [];
+  const latest = new Map();
+  for (const item of placed) {
+    const subject = item.mark.alarm ?? item.mark.kind;
+    const run = latest.get(subject);
+    if (run && item.x - run.at(-1).x < CROWDED) run.push(item);
+    else runs.push(latest.set(subject, [item]).get(subject));
+  }
+  return runs.flatMap(run => {
+    const {x, mark} = run.at(-1);
+    if (run.length <= 2) return run;
+    const label = mark.alarm ? `${mark.label}, after ${run.length - 1} turns` :
+        `${mark.label} ×${run.length}`;
+    return {x, mark: {...mark, label}};
+  }).sort((a, b) => a.x - b.x);
 }
 
 function drawMarks(context, area, graph, marks) {
-  const taken = Array(LABEL_ROWS).fill(-Infinity); // where each row's last label ends
-  for (const mark of marks) {
-    if (mark.kind === 'gap') {
-      drawGap(context, area, graph, mark);
-      continue;
-    }
-    const x = Math.round(graph.toDomXCoord(mark.x)) + 0.5;
-    if (x < area.x || x > area.x + area.w + 1) continue;
-    context.strokeStyle = context.fillStyle = colour(MARK_TONES[mark.kind] ?? 'warn');
+  const tone = mark => colour(MARK_TONES[mark.kind] ?? 'warn');
+  for (const mark of marks.filter(({kind}) => kind === 'gap')) drawGap(context, area, graph, mark);
+  const placed = marks.filter(({kind}) => kind !== 'gap')
+      .map(mark => ({mark, x: Math.round(graph.toDomXCoord(mark.x)) - 0.5}))
+      .sort((a, b) => a.x - b.x);
+  placed.forEach(({mark, x}, i) => {
+    if (x === placed[i + 1]?.x) return;
+    context.strokeStyle = tone(mark);
     line(context, x, area.y, x, area.y + area.h);
+  });
+  const taken = Array(LABEL_ROWS).fill(-Infinity); // where each row's last label ends
+  for (const {mark, x} of labelled(placed)) {
     const width = context.measureText(mark.label).width + 8;
     const left = x + width > area.x + area.w ? x - width : x;
     const row = taken.findIndex(end => end < left);
     if (row < 0) continue;
     taken[row] = left + width;
-    context.fillText(mark.label, left + 4, area.y + LABEL_HEIGHT * (row + 2) - 2); // below outliers
+    context.fillStyle = tone(mark);
+    write(context, mark.label, left + 4, area.y + LABEL_HEIGHT * (row + 2) - 2); // below outliers
   }
 }
 
@@ -60,7 +94,7 @@ function drawOutliers(context, area, graph, outliers) {
     const label = `${y < shown ? '↑' : '↓'} ${number(value, 4)}`;
     const left = x - 7 - context.measureText(label).width;
     if ((y >= area.y && y <= area.y + area.h) || left < taken) continue;
-    context.fillText(label, left, shown + 4);
+    write(context, label, left, shown + 4);
     taken = x;
   }
 }
@@ -74,8 +108,9 @@ export function drawFilled(plot) {
 
 export function drawOutlined(plot) {
   const {drawingContext: context, plotArea: area, points} = plot;
+  const isDense = points.length > area.w; // then the edges would be a solid mass
   context.save();
-  Object.assign(context, {strokeStyle: plot.color, lineWidth: 0.8, globalAlpha: 0.55});
+  Object.assign(context, {strokeStyle: plot.color, lineWidth: 0.8, globalAlpha: isDense ? 0.2 : 0.55});
   context.beginPath();
   for (const edge of ['y_top', 'y_bottom']) {
     let joined = false;

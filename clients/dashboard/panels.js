@@ -19,7 +19,8 @@ const forecast = (pick, index) =>
 class Layout {
   constructor(series, model) {
     this.series = series;
-    this.model = {state: [], channels: [], outputs: [], measures: [], adapted: [], ...model};
+    this.model = {state: [], channels: [], outputs: [], measures: [], adapted: [], periods: {},
+                  ...model};
   }
 
   find(kind, name) {
@@ -54,7 +55,8 @@ class Layout {
         ...estimates.map(s => line(s)),
         ...forecast(laws => laws.reference, state.indexOf(name)),
       ];
-      return {title: name, note: this.note('state', state, name), measured: own.length > 0, lines};
+      return {title: name, note: this.note('state', state, name), measured: own.length > 0, lines,
+              period: this.model.periods.state?.[state.indexOf(name)]};
     });
   }
 
@@ -62,6 +64,7 @@ class Layout {
     const {channels, kind} = this.model;
     return this.names('reading', channels).filter(name => !this.measured(name)).map(name => ({
       title: name, note: this.note('channel', channels, name), measured: true,
+      period: this.model.periods.channels?.[channels.indexOf(name)],
       lines: [
         ...this.find('reading', name).map(s => ({...line(s, 'reading'), dots: kind !== 'path'})),
         ...this.find('denoised', name).map(s => line(s)),
@@ -75,16 +78,16 @@ class Layout {
     const {outputs, adapted} = this.model;
     return this.names('output', outputs, s => adapted.includes(s.name) === areAdapted).map(name => ({
       title: name, note: areAdapted ? 'adapted parameter' : this.note('output', outputs, name),
-      lines: this.find('output', name).map(s => line(s, 'value')),
+      lines: this.find('output', name).map(s => line(s, 'value')), digits: areAdapted && 3,
     }));
   }
 
   scores() {
     const guide = this.model.channels.length || this.names('reading', []).length;
     return [
-      {title: 'nis', note: `averages ${guide} when the model is right`, floor: 0, guide,
+      {title: 'nis', note: `averages ${guide} when the model is right`, floor: 0, digits: 3, guide,
        lines: this.find('nis', '').map(s => line(s))},
-      {title: 'W2', note: 'distance between the engines', floor: 0,
+      {title: 'W2', note: 'distance between the engines', floor: 0, digits: 3,
        lines: this.find('w2', '').map(s => line(s))},
     ].filter(panel => panel.lines.length);
   }
@@ -111,8 +114,7 @@ export function panelsOf(series, model, since) {
   const signals = [...layout.states(), ...layout.channels()];
   signals.sort((a, b) => b.measured - a.measured);
   const outputs = layout.outputs(false);
-  // Where channels are formulas of the fields, it is the outputs that have the user's units.
-  const lead = model?.hash && outputs.length && !model.fields.includes(model.channels[0]);
+  const lead = model?.outputs_lead;
   const panels = [...lead ? [...outputs, ...signals] : [...signals, ...outputs],
                   ...layout.outputs(true), ...layout.scores(), ...layout.latents()];
   // Many charts go two to a row.

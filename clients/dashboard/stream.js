@@ -53,7 +53,8 @@ class StreamView {
     const hint = 'Bands hold 95%. Red rings are outliers. Drag to zoom, double-click to go live.';
     this.nodes = [
       element('div', {className: 'row'}, element('h1', {title: name}, ...streamName(name)),
-          this.state, span('grow', ''), this.spanMenu(), this.pause, this.shareButton()),
+          this.state, span('grow', ''),
+          element('div', {className: 'row'}, this.spanMenu(), this.pause, this.shareButton())),
       this.facts, this.alert, this.refusals.node, this.paused, this.storedNote, this.notice,
       this.panels, element('p', {className: 'hint'}, hint),
     ];
@@ -126,6 +127,7 @@ class StreamView {
     if (!await this.timeline.recall(view, reading)) return;
     this.showNote(this.timeline.note);
     this.changed = true;
+    await this.loadForecast(); // its horizon goes by the span in view
   }
 
   showNote(text) {
@@ -220,7 +222,8 @@ class StreamView {
     this.showHealth(row);
     const {last} = this.timeline;
     const texts = [
-      ...row ? [format.rate(row.rate), `last tick ${format.age(row.age)} ago`] : [],
+      ...Number.isFinite(row?.rate) ? [format.rate(row.rate)] : [],
+      ...row ? [`last tick ${format.age(row.age)} ago`] : [],
       ...last && (this.timeline.hasBeenLive || !this.frozen) ?
           [format.moment(last.x), `tick ${format.count(last.seq)}`] : [],
     ];

@@ -50,7 +50,8 @@ function markOf({event, t, at = t, seq, until, alarm, on, ticks}) {
   const place = {x: (at ?? t) / 1e6, open: at === null, seq};
   if (event === 'outage') return until === null ? [] : outageMark(place.x, until / 1e6, seq);
   if (event === 'alarm') {
-    return {...place, kind: on ? 'alarm' : 'cleared', label: `${alarm} ${on ? 'on' : 'off'}`};
+    const label = `${alarm} ${on ? 'on' : 'off'}`;
+    return {...place, alarm, kind: on ? 'alarm' : 'cleared', label};
   }
   const label = event === 'taken_back' ? `${count(ticks)} misdated, taken back` : event;
   return {...place, kind: event, label};

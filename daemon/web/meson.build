@@ -1,6 +1,6 @@
 daemon_sources += files(
   'http.c', 'body.c', 'reply.c', 'guard.c', 'routes.c', 'upload.c',
-  'api.c', 'overview.c', 'search.c', 'metrics.c',
+  'api.c', 'charts.c', 'overview.c', 'search.c', 'metrics.c',
 )
 daemon_deps += [dependency('libmicrohttpd', version: '>=0.9.74'), dependency('zlib')]
 

@@ -7,11 +7,11 @@
 #include "daemon/base/clock.h"
 #include "daemon/hub/condition.h"
 #include "daemon/query/ranking.h"
+#include "daemon/web/charts.h"
 #include "daemon/web/routes.h"
 #include "daemon/web/search.h"
 #include "proto/rpc/names.h"
 #include "proto/text/json.h"
-#include "proto/text/number.h"
 
 #define DEFAULT_ROWS 50
 #define MAX_ROWS 1000
@@ -43,34 +43,26 @@ typedef struct {
     ranking *order;
     http_later *reply;
     filterd_bytes rows;
+    charts_headline headline; /* of the last stream's model */
 } overview;
 
-/* The place in an estimate of the number that stands for a stream. Where the channels are formulas
- * of the fields, so are the states, and it is an output that has the user's units. */
-static size_t headline(const hub_model *model, const char **name)
+/* Streams come model by model, so finding the headline anew for each would be a waste. */
+static const charts_headline *headline_of(const hub_stream *stream, charts_headline *known)
 {
-    const filterd_model_info *info = model->info;
-    *name = info->channel_names[0];
-    if (info->outputs && hub_field(model, *name, strlen(*name)) < 0) {
-        *name = info->spec->outputs.items[0].name.text;
-        return info->layout.out;
-    }
-    if (!info->has_reference)
-        return 0;
-    *name = info->spec->state.items[0].text;
-    return info->layout.engine[FILTERD_REFERENCE].mean;
+    if (strcmp(known->hash, stream->model->info->hash) != 0)
+        *known = charts_find_headline(stream->model->model);
+    return known;
 }
 
-static double headline_value(const hub_stream *stream)
+static double headline_value(const hub_stream *stream, charts_headline *known)
 {
-    const char *name;
     filterd_estimate last;
     return filterd_stream_last(stream->named.state, &last)
-               ? last.values[headline(stream->model, &name)]
+               ? last.values[headline_of(stream, known)->place]
                : NAN;
 }
 
-static double value_of(const hub_stream *stream, column by, int64_t now)
+static double value_of(const hub_stream *stream, column by, int64_t now, charts_headline *known)
 {
     switch (by) {
     case BY_RATE:
@@ -84,7 +76,7 @@ static double value_of(const hub_stream *stream, column by, int64_t now)
     case BY_W2:
         return stream->health.w2;
     case BY_VALUE:
-        return headline_value(stream);
+        return headline_value(stream, known);
     case BY_HEALTH:
         return condition_of(stream, now);
     case BY_ALARMS:
@@ -101,7 +93,7 @@ static bool rank_stream(void *context, const hub_stream *stream, double *rank)
     if (!search_matches(&self->search, stream, self->now))
         return false;
     self->matched++;
-    double value = value_of(stream, self->by, self->now);
+    double value = value_of(stream, self->by, self->now, &self->headline);
     *rank = isnan(value) ? INFINITY : self->descending ? -value : value;
     return true;
 }
@@ -113,16 +105,15 @@ static int names_descending(const char *a, const char *b)
 
 static void write_stream(filterd_bytes *out, const hub_stream *stream, int64_t now)
 {
+    charts_headline headline = charts_find_headline(stream->model->model);
     filterd_json_raw(out, "{\"name\":");
     filterd_json_string(out, stream->named.name);
     for (column by = BY_RATE; by < BY_ALARMS; by++) {
         filterd_bytes_printf(out, ",\"%s\":", column_names[by]);
-        filterd_json_number(out, value_of(stream, by, now));
+        filterd_json_number(out, value_of(stream, by, now, &headline));
     }
-    const char *shown;
-    headline(stream->model, &shown);
     filterd_json_raw(out, ",\"value_of\":");
-    filterd_json_string(out, shown);
+    filterd_json_string(out, headline.name);
     filterd_json_raw(out, ",\"health\":");
     filterd_json_string(out, condition_names[condition_of(stream, now)]);
     filterd_estimate last;
@@ -201,32 +192,6 @@ void overview_streams(http_request *request)
     server_run_sliced(host, step_overview, self);
 }
 
-/* An entry that is written as a plain number; else NaN. */
-static double literal(const filterd_block *block, size_t i, size_t j, size_t columns)
-{
-    double value = 0;
-    if (block->form == FILTERD_BLOCK_ABSENT || (block->form == FILTERD_BLOCK_DIAGONAL && i != j))
-        return 0;
-    size_t at = block->form == FILTERD_BLOCK_DIAGONAL ? i : i * columns + j;
-    return filterd_number_parse(block->entries[at].text, &value) ? value : NAN;
-}
-
-/* The state of which this channel is a noisy copy, or NULL. */
-static const char *measured_state(const filterd_spec *spec, size_t channel)
-{
-    const char *found = NULL;
-    if (!spec->samples.line || literal(&spec->samples.h0, channel, 0, 1) != 0)
-        return NULL;
-    for (size_t i = 0; i < spec->state.count; i++) {
-        double weight = literal(&spec->samples.H, channel, i, spec->state.count);
-        if (weight == 1 && !found)
-            found = spec->state.items[i].text;
-        else if (weight != 0)
-            return NULL;
-    }
-    return found;
-}
-
 /* Replies if there is none. Its recent estimates are kept for as long as someone keeps asking. */
 static const hub_stream *watched_stream(http_request *request)
 {
@@ -285,20 +250,10 @@ void overview_charts(http_request *request)
         http_fail(request, 0, RPC_UNKNOWN_MODEL, "there is no model '%.100s'", name);
     if (!model || !model->serving)
         return;
-    const filterd_model_info *info = model->info;
     filterd_bytes body = {0};
-    filterd_bytes_printf(&body, "{\"hash\":\"%s\",\"measures\":[", info->hash);
-    for (size_t j = 0; j < info->channels; j++) {
-        filterd_json_raw(&body, j ? "," : "");
-        filterd_json_string(&body, measured_state(info->spec, j));
-    }
-    filterd_json_raw(&body, "],\"adapted\":[");
-    for (size_t i = 0, count = 0; i < info->spec->param_count; i++)
-        if (info->spec->params[i].adapt) {
-            filterd_json_raw(&body, count++ ? "," : "");
-            filterd_json_string(&body, info->spec->params[i].name.text);
-        }
-    filterd_json_raw(&body, "],\"stream\":");
+    filterd_json_raw(&body, "{");
+    charts_write_hints(&body, model->model);
+    filterd_json_raw(&body, ",\"stream\":");
     if (stream)
         write_stream(&body, stream, clock_wall());
     else

@@ -87,7 +87,8 @@ class Site(contextlib.ExitStack):
             def do_GET(self):
                 if not self.path.startswith(prefix + "/"):
                     return self.send_error(404)
-                token = {key: value for key, value in self.headers.items() if key == "Authorization"}
+                token = {name: text for name, text in self.headers.items()
+                         if name == "Authorization"}
                 with contextlib.suppress(OSError, http.client.HTTPException), \
                         send(site.daemon, self.path[len(prefix):], headers=token) as reply:
                     self.send_response_only(reply.status)

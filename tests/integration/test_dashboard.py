@@ -53,7 +53,8 @@ def page(chromium, site):
     troubles = [entry["message"] for entry in chromium.get_log("browser")
                 if entry["source"] not in ("network", "recommendation") and not any(
                     lost in entry["message"] for lost in
-                    ("Failed to fetch", "network error", "abort", "token is needed", "api/blocked"))]
+                    ("Failed to fetch", "network error", "abort", "token is needed",
+                     "api/blocked"))]
     assert not troubles
 
 
@@ -286,7 +287,8 @@ def test_a_data_directory_of_the_first_release_is_drawn(site, page):
             await timeline.recall('', () => {});
             return timeline.points('reading  y', -Infinity, Infinity).map(point => point.value);
         })""")
-        assert len(first) > 10 and first == [y for y in stored["series"][0]["value"] if y is not None]
+        assert first == [y for y in stored["series"][0]["value"] if y is not None]
+        assert len(first) > 10
 
 
 @anywhere
@@ -306,6 +308,30 @@ def test_outputs_lead_with_their_bands_and_adapted_parameters_show(site, page):
             1.96 * price * last["reference"]["cov"][0][0]**0.5 / 1e4, rel=0.06)
         page.open("#/")
         page.wait_for_text("td", f"fair_price {price:.0f}"[:-1])
+
+
+@sites("plain")
+def test_an_angle_is_drawn_across_north_and_a_flapping_alarm_as_it_ended(site, page):
+    compass = TEMP + "angles: {c: 360}\nalarms: {east: c < 180}\n"
+    with site.serve(models={"compass": compass.replace("diffuse", "{mean: 0, cov: 1}")}) as daemon:
+        feed(daemon, range(200), lambda i: 1 if 100 < i < 110 and i % 2 else 359.5, "compass.a")
+        page.open("#/stream/compass.a")
+        page.wait_for_drawn("east off, after 9 turns")
+        scale = list(map(float, page.texts(FIRST_SCALE)))
+        assert {0, 359} <= set(scale) and not any(5 < value < 355 for value in scale)
+
+
+@anywhere
+def test_past_alarms_are_paged_and_chosen_by_stream(site, page):
+    with site.serve(models={"temp": TEMP + "alarms: {odd: c > 0}\n"}, stored=True) as daemon:
+        feed(daemon, [0], lambda i: 1, "temp.rare")
+        feed(daemon, range(1, 121), lambda i: i % 2)
+        page.open("#/alarms?span=all")
+        page.wait_for_text(".empty", "The newest 100 of 121")
+        page.click("Older")
+        wait_for(lambda: page.texts("td a") == ["temp.hall"] * 21 + ["temp.rare"], "the rest")
+        page.find("input[type=search]").send_keys("temp.rare \n")
+        wait_for(lambda: page.texts("td a") == ["temp.rare"], "one stream's")
 
 
 @sites("plain")
@@ -482,7 +508,8 @@ def test_asks_for_a_token_switches_theme_and_fits_a_phone(site, page):
         page.open("?theme=light#/")
         page.wait_for_text("td a", name)
         assert page.run("""const number = document.createRange();
-            number.selectNode([...document.querySelectorAll('td a')].at(-1).lastChild.previousSibling);
+            const link = [...document.querySelectorAll('td a')].at(-1);
+            number.selectNode(link.lastChild.previousSibling);
             return [`${number}`, number.getClientRects().length]""") == ["1234567890", 1]
         page.click("Sign out")
         page.wait_for_text("#login", "needs a token")

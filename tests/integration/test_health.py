@@ -1,6 +1,8 @@
 """What the daemon says of its streams' health and of the ticks that it refused."""
 import random
 
+import numpy as np
+
 from harness import SECOND
 from web import TEMP, api, fetch, metrics, web_daemon, write
 
@@ -37,18 +39,24 @@ def test_health_names_what_is_wrong_and_forgets_a_model_that_was_mended(tmp_path
 
 
 def test_sound_streams_stay_sound_after_a_restart(tmp_path):
-    noise = random.Random(2)
+    noise, count = np.random.default_rng(2), 5001
 
-    def feed(times):
-        write(daemon, *(f"temp,n={n} c={noise.gauss(20, 0.5)} {i * SECOND}"
-                        for i in times for n in range(300)))
-        return set(healths(daemon).values())
+    def feed(seconds):
+        """Returns how many streams are in trouble, cautious and ok."""
+        for i in seconds:
+            rpc.call("ticks", [f"temp.{n}" for n in range(count)],
+                     np.arange(count, dtype="<u4").tobytes(), np.full(count, i * SECOND).tobytes(),
+                     noise.normal(20, 0.5, count).tobytes())
+        return [api(daemon, "overview", health=health)["matched"]
+                for health in ("trouble", "cautious", "ok")]
 
     with web_daemon(tmp_path, data=tmp_path / "data") as daemon:
-        assert feed(range(40)) == {"ok"}
+        rpc = daemon.connect()
+        assert feed(range(30)) == [0, 0, count]
     with web_daemon(tmp_path, data=tmp_path / "data") as daemon:
-        assert feed([40]) <= {"unscored", "ok"}
-        assert feed(range(41, 60)) == {"ok"}
+        rpc = daemon.connect()
+        assert feed([30])[:2] == [0, 0]
+        assert feed(range(31, 50)) == [0, 0, count]
 
 
 def test_every_refusal_counts_for_its_model_and_is_listed_with_its_cause(tmp_path, filterctl):

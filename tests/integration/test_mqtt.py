@@ -107,6 +107,8 @@ def test_a_bad_payload_is_counted_and_named_and_stops_nothing(broker):
         stats = client.call("stats")
         assert stats["mqtt"]["refused"] == stats["refused"] == len(bad)
         assert metrics(daemon)["mqtt_refused_total"] == len(bad)
+        assert {row["name"] for row in stats["recent_refusals"]} == {
+            f"m.{i}" for i in range(len(bad))}
 
 
 def test_a_retained_message_is_no_reading_and_the_broker_may_come_and_go(tmp_path):
