@@ -9,7 +9,6 @@
 #include "core/base/memory.h"
 #include "core/base/progress.h"
 #include "core/fit/maximise.h"
-#include "core/fit/rounding.h"
 
 #define TOLERANCE 1e-5 /* nats: under a hundredth of a standard error */
 #define SAMPLE_TOLERANCE 0.05
@@ -45,9 +44,7 @@ typedef struct {
     const filterd_spec *spec;
     const fit_options *options;
     fit_result *out;
-    arena *pool;
     likelihood_runner *runner;
-    rounding_bounds bounds;
 
     likelihood data; /* that is being searched */
     size_t scored;   /* of its ticks, at the start */
@@ -71,6 +68,7 @@ fit_result fit_result_new(const filterd_spec *spec, arena *pool)
     for (size_t i = 0; i < spec->param_count; i++)
         if (spec->params[i].fit && spec->params[i].min != spec->params[i].max)
             out.index[out.size++] = i;
+    out.bounds = rounding_bounds_new(spec, pool);
     out.covariance = arena_alloc(pool, out.size * out.size, sizeof(double));
     return out;
 }
@@ -129,7 +127,7 @@ static void survey_tick(void *context, const filterd_series *series, size_t tick
 static bool take_survey(const fit_state *fit, const likelihood *data, const double *values,
                         survey *out, filterd_error *error)
 {
-    *out = (survey){.steps = fit->bounds.steps, .sharpest = -INFINITY};
+    *out = (survey){.steps = fit->out->bounds.steps, .sharpest = -INFINITY};
     return likelihood_visit(fit->runner, data, values, survey_tick, out, error);
 }
 
@@ -153,23 +151,14 @@ static bool unbounded(void *context, const double *x)
 static void set_up(fit_state *fit, const likelihood *data)
 {
     const filterd_spec *spec = fit->spec;
-    rounding_bounds *bounds = &fit->bounds;
+    rounding_bounds *bounds = &fit->out->bounds;
     double *values = fit->out->values;
-    bounds->min = arena_alloc(fit->pool, spec->param_count, sizeof *bounds->min);
-    bounds->max = arena_alloc(fit->pool, spec->param_count, sizeof *bounds->max);
-    bounds->cause = arena_alloc(fit->pool, spec->param_count, sizeof *bounds->cause);
     for (size_t i = 0; i < spec->param_count; i++) {
-        const filterd_param *param = &spec->params[i];
-        values[i] = fit->options->start ? fit->options->start[i] : param->value;
+        values[i] = fit->options->start ? fit->options->start[i] : spec->params[i].value;
         fit->out->params[i] = (fit_param){.se = NAN};
-        bounds->min[i] = param->min;
-        bounds->max[i] = param->max;
     }
-    column_summary *fields = arena_alloc(fit->pool, spec->fields.count, sizeof *fields);
-    for (size_t i = 0; i < spec->fields.count; i++)
-        fields[i] = column_summarise(data->series, data->count, i);
-    bounds->fields = fields;
-    rounding_narrow(data, values, bounds);
+    if (!fit->options->again)
+        rounding_narrow(data, values, bounds);
     /* A start outside a narrowed range moves well inside it, where the search has a scale. */
     for (size_t i = 0; i < spec->param_count; i++) {
         double min = bounds->min[i], max = bounds->max[i];
@@ -206,8 +195,8 @@ static double search(fit_state *fit, const likelihood *data, size_t scored, maxi
     double spread[MAXIMISE_MAX_SIZE];
     for (size_t i = 0; i < fit->out->size; i++) {
         x[i] = out->values[fit->out->index[i]];
-        min[i] = fit->bounds.min[fit->out->index[i]];
-        max[i] = fit->bounds.max[fit->out->index[i]];
+        min[i] = fit->out->bounds.min[fit->out->index[i]];
+        max[i] = fit->out->bounds.max[fit->out->index[i]];
     }
     fit->data = *data;
     fit->scored = scored;
@@ -276,7 +265,7 @@ static bool fail_collapsed(const fit_state *fit, const survey *end, filterd_erro
 {
     const filterd_spec *spec = fit->spec;
     for (size_t i = 0; i < spec->fields.count; i++) {
-        const column_summary *field = &fit->bounds.fields[i];
+        const column_summary *field = &fit->out->bounds.fields[i];
         const char *name = spec->fields.items[i].text;
         if (field->constant && field->count > 1 && !field->variance)
             return filterd_fail(error, 0,
@@ -304,8 +293,8 @@ static void explain_held(const fit_state *fit)
     for (size_t i = 0; i < fit->spec->param_count; i++) {
         if (!fit->out->params[i].held)
             continue;
-        const column_summary *field = &fit->bounds.fields[fit->bounds.cause[i]];
-        const char *name = fit->spec->fields.items[fit->bounds.cause[i]].text;
+        const column_summary *field = &fit->out->bounds.fields[fit->out->bounds.cause[i]];
+        const char *name = fit->spec->fields.items[fit->out->bounds.cause[i]].text;
         filterd_error_set(note, 0,
                           "%s%s`%s` is held at the noise of rounding `%s` to steps of %.6g.",
                           note->message, *note->message ? " " : "", fit->spec->params[i].name.text,
@@ -367,7 +356,7 @@ static bool fit_checked(fit_state *fit, const likelihood *data, filterd_error *e
 bool fit_model(const likelihood *data, const fit_options *options, fit_result *out,
                filterd_error *error)
 {
-    fit_state fit = {.spec = data->spec, .options = options, .out = out, .pool = arena_new()};
+    fit_state fit = {.spec = data->spec, .options = options, .out = out};
     fit.runner = likelihood_runner_new(data->spec, LIKELIHOOD_SCORES);
     if (options->task) {
         snprintf(fit.status, sizeof fit.status, "%s", options->task);
@@ -375,6 +364,5 @@ bool fit_model(const likelihood *data, const fit_options *options, fit_result *o
     }
     bool ok = fit_checked(&fit, data, error);
     likelihood_runner_free(fit.runner);
-    arena_free(fit.pool);
     return ok;
 }

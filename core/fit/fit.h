@@ -2,11 +2,12 @@
 #pragma once
 
 #include "core/base/arena.h"
-#include "core/fit/likelihood.h"
+#include "core/fit/rounding.h"
 
 typedef struct {
     const double *start; /* a value for each parameter; NULL takes the spec's */
     bool near;           /* the start has the right orders of magnitude */
+    bool again;          /* the result is of an earlier fit to the same data, whose bounds hold */
     double rough; /* if not 0: nats to which it is enough to get, with few digits and no errors */
 
     /* Added to the log-likelihood during the search; may be NULL. */
@@ -26,6 +27,7 @@ typedef struct {
     fit_param *params;
     size_t size, *index; /* the parameters that are fitted */
     double *covariance;  /* of their estimates: size x size, with NaN where there is no se */
+    rounding_bounds bounds;
     double loglik, start_loglik;
     size_t scored, outliers; /* ticks in the likelihood; those of them that the gate drops from */
     bool converged;

@@ -121,8 +121,11 @@ static void fit_stream(void *context, size_t k)
     double start[FILTERD_MAX_PARAMS];
     memcpy(start, p->round ? fit->result.values : p->shared->values,
            p->data->spec->param_count * sizeof *start);
-    fit_options options = {
-        .start = start, .near = p->round > 0, .log_prior = log_prior, .prior = p};
+    fit_options options = {.start = start,
+                           .near = p->round > 0,
+                           .again = p->round > 0,
+                           .log_prior = log_prior,
+                           .prior = p};
     if (!p->round || fit->fitted)
         fit->fitted = fit_model(&(likelihood){p->data->spec, &p->data->series[k], 1}, &options,
                                 &fit->result, &fit->result.note);

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/base/arena.h"
 #include "core/model/lookup.h"
 
 #define FAR 1e100     /* stands for an infinite bound, and can be squared */
@@ -116,9 +115,24 @@ static bool narrow(probe *p, rounding_bounds *bounds, size_t channel, size_t par
     return false;
 }
 
+rounding_bounds rounding_bounds_new(const filterd_spec *spec, arena *pool)
+{
+    return (rounding_bounds){.fields =
+                                 arena_alloc(pool, spec->fields.count, sizeof(column_summary)),
+                             .min = arena_alloc(pool, spec->param_count, sizeof(double)),
+                             .max = arena_alloc(pool, spec->param_count, sizeof(double)),
+                             .cause = arena_alloc(pool, spec->param_count, sizeof(size_t))};
+}
+
 void rounding_narrow(const likelihood *data, const double *values, rounding_bounds *bounds)
 {
     filterd_spec *spec = likelihood_copy_spec(data->spec);
+    for (size_t i = 0; i < spec->param_count; i++) {
+        bounds->min[i] = spec->params[i].min;
+        bounds->max[i] = spec->params[i].max;
+    }
+    for (size_t i = 0; i < spec->fields.count; i++)
+        bounds->fields[i] = column_summarise(data->series, data->count, i);
     const filterd_block *R = &spec->samples.R;
     size_t channels = R->form == FILTERD_BLOCK_ABSENT   ? 0
                       : R->form == FILTERD_BLOCK_SCALAR ? 1

@@ -33,7 +33,7 @@
 
 /* The largest size that is compiled as a constant. */
 #ifndef LANES_UNROLLED
-#define LANES_UNROLLED (LANES == 1 ? 0 : 4)
+#define LANES_UNROLLED (LANES == 1 ? 0 : LANES == 2 ? 4 : 6)
 #endif
 
 /* Scratch for size n. At an unrolled size it is a local array, which can live in registers. */
@@ -573,6 +573,10 @@ LANE_INLINE void sweep_sized(size_t n, reference_lanes *lanes)
         size_t n = lanes->sys->n;                                                                  \
         if (!LANES_UNROLLED || n > LANES_UNROLLED)                                                 \
             name##_sized(n, lanes);                                                                \
+        else if (n == 6)                                                                           \
+            name##_sized(6, lanes);                                                                \
+        else if (n == 5)                                                                           \
+            name##_sized(5, lanes);                                                                \
         else if (n == 4)                                                                           \
             name##_sized(4, lanes);                                                                \
         else if (n == 3)                                                                           \

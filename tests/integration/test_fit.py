@@ -300,14 +300,16 @@ def test_fit_and_init_give_the_same_bytes_on_one_core_and_on_all(tmp_path):
     t = np.arange(240)
     walks = rng.normal(size=(2, 240)).cumsum(axis=1) + rng.normal(size=(2, 240))
     (tmp_path / "in.csv").write_text(
-        as_csv("t,key,y,z", t, t % 6, walks[0], walks[1] + 9 * np.sin(t / 3)))
+        as_csv("t,y,z", t, walks[0], walks[1] + 9 * np.sin(t / 3)))
     (tmp_path / "sample.yaml").write_text(SAMPLE)
+    many = np.arange(20000)
+    (tmp_path / "many.csv").write_text(as_csv("t,key,y", many, many % 6, rng.normal(size=20000)))
 
     def results(allowed):
         printed = [subprocess.run([FILTERCTL, *command.split()], cwd=tmp_path, check=True,
                                   preexec_fn=lambda: os.sched_setaffinity(0, allowed),
                                   capture_output=True).stdout
-                   for command in ("fit sample.yaml in.csv --key key --json -o out.yaml",
+                   for command in ("fit sample.yaml many.csv --key key --json -o out.yaml",
                                    "init in.csv --fields y,z --force -o all.yaml",
                                    "init in.csv --fields z --force -o one.yaml")]
         return printed, [(tmp_path / name).read_bytes()
