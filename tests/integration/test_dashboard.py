@@ -111,7 +111,7 @@ def test_last_night_is_drawn_after_a_restart_and_the_page_goes_on_from_it(site, 
         page.wait_for_text(".refusals summary", "late, temp.hall")
 
         page.open("#/alarms?span=all")
-        wait_for(lambda: page.texts("td .badge")[-2:] == ["hot off", "hot on"], "past alarms")
+        wait_for(lambda: page.texts("td .badge") == ["hot on", "hot off", "hot on"], "past alarms")
         page.find("tbody tr:last-child a").click()
         page.forget()
         page.wait_for_drawn("hot on")

@@ -52,6 +52,13 @@ def test_parts_hold_every_tick_once_and_keep_the_extremes(tmp_path):
         assert (state["t"][-1], state["value"][-1]) == (last["t"], last["reference"]["mean"][0])
 
 
+def test_a_fast_feeds_hiccup_is_no_outage(tmp_path):
+    with web_daemon(tmp_path) as daemon:
+        seconds = [start + i / 1e4 for start in (0, 0.5, 2) for i in range(100)]
+        feed(daemon.connect(), seconds, [20] * 300, "temp.a")
+        assert Follower(daemon, "temp.a").events() == [("outage", None, 201)]
+
+
 def test_what_happens_between_ticks_comes_once_and_outlasts_the_reader(tmp_path):
     def model(limit):
         return TEMP + f"alarms: {{hot: level > {limit}, silent: 100ms}}\n"

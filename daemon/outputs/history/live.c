@@ -20,7 +20,7 @@
 #define LINGER (10 * DURATION_SECOND)  /* after the last request for a stream */
 #define MAX_CURSOR (UINT64_C(1) << 53) /* JavaScript's numbers hold no more */
 #define SWEEP_MS 5000
-#define LEAST_PART (DURATION_SECOND / 10) /* between two cuts, however many ask */
+#define LEAST_PART (DURATION_SECOND / 5) /* between two cuts, however many ask */
 
 /* A reader who falls further behind than these begins again. */
 #define KEPT_PARTS 64

@@ -12,6 +12,12 @@
 
 #define NO_ENGINE FILTERD_ENGINES
 
+/* Estimates gather in a block, so that each series can pick its extremes from many in one loop, and
+ * find the deviations of those alone. */
+#define BLOCK_MOST 256
+#define BLOCK_LEAST 16
+#define BLOCK_VALUES 4096 /* as far as the least allows */
+
 typedef enum {
     SERIES_READING,
     SERIES_OUTPUT,
@@ -29,7 +35,6 @@ typedef struct series {
     char *name;
     bool has_sd;
     thinning kept;
-    bool owed; /* the last estimate's point was passed over */
 
     /* Where the model in hand has it, if it does. */
     bool present;
@@ -43,7 +48,12 @@ struct series_set {
     const filterd_model *model;
     const filterd_model_info *info;
     deviations *deviations;
-    filterd_estimate last; /* with values of its own */
+
+    /* The block: in order of time, and all from the same engines. */
+    size_t rows, room, width;
+    uint32_t engines, flags[BLOCK_MOST];
+    int64_t t[BLOCK_MOST];
+    double *values; /* room x width */
 };
 
 series_set *series_new(size_t points)
@@ -67,7 +77,7 @@ static void free_series(series_set *self, series **link)
 static void leave_model(series_set *self)
 {
     deviations_free(self->deviations);
-    free(self->last.values);
+    free(self->values);
     if (self->model)
         filterd_model_release(self->model);
 }
@@ -100,15 +110,61 @@ static void keep(series_set *self, series *item, const filterd_estimate *estimat
     else if (item->has_sd)
         point.sd = sqrt(estimate->values[item->variance]);
     thinning_add(&item->kept, point);
-    item->owed = false;
 }
 
-/* A series keeps its last point, and the last estimate's may turn out to be that. */
-static void keep_owed(series_set *self)
+static void keep_row(series_set *self, series *item, size_t row)
 {
+    keep(self, item,
+         &(filterd_estimate){.t = self->t[row],
+                             .flags = self->flags[row],
+                             .engines = self->engines,
+                             .values = self->values + row * self->width});
+}
+
+/* Of rows in one cell, keeps the lowest and the highest, and the block's ends, which may turn out
+ * to be those of the series. */
+static void keep_cell(series_set *self, series *item, size_t begin, size_t end)
+{
+    size_t low = begin, high = begin;
+    double least = INFINITY, most = -INFINITY;
+    const double *value = self->values + begin * self->width + item->value;
+    for (size_t row = begin; row < end; row++, value += self->width) {
+        if (*value < least) {
+            least = *value;
+            low = row;
+        }
+        if (*value > most) {
+            most = *value;
+            high = row;
+        }
+    }
+    size_t earlier = low < high ? low : high, later = low < high ? high : low;
+    if (begin == 0 && earlier > 0)
+        keep_row(self, item, 0);
+    keep_row(self, item, earlier);
+    if (later > earlier)
+        keep_row(self, item, later);
+    if (end == self->rows && later < end - 1)
+        keep_row(self, item, end - 1);
+}
+
+static bool has_run(const series *item, uint32_t engines)
+{
+    return item->present && (engines | 1U << NO_ENGINE) >> item->engine & 1;
+}
+
+static void keep_block(series_set *self)
+{
+    const int64_t *t = self->t;
     for (series *at = self->all; at; at = at->next)
-        if (at->owed)
-            keep(self, at, &self->last);
+        for (size_t begin = 0, end; has_run(at, self->engines) && begin < self->rows; begin = end) {
+            const int64_t cell = at->kept.cell;
+            end = thinning_same_cell(t[begin], t[self->rows - 1], cell) ? self->rows : begin + 1;
+            while (end < self->rows && thinning_same_cell(t[begin], t[end], cell))
+                end++;
+            keep_cell(self, at, begin, end);
+        }
+    self->rows = 0;
 }
 
 /* `variance` is 0 if the values have none. */
@@ -157,13 +213,16 @@ static void place_engine(series_set *self, filterd_engine_kind kind)
 
 size_t series_use_model(series_set *self, const filterd_model *model)
 {
-    keep_owed(self);
+    keep_block(self);
     filterd_model_retain(model);
     leave_model(self);
     const filterd_model_info *info = self->info = filterd_model_describe(model);
     self->model = model;
     self->deviations = deviations_new(model);
-    self->last.values = memory_new(info->layout.size, sizeof(double));
+    self->width = info->layout.size;
+    size_t fit = BLOCK_VALUES / self->width;
+    self->room = fit > BLOCK_MOST ? BLOCK_MOST : fit < BLOCK_LEAST ? BLOCK_LEAST : fit;
+    self->values = memory_new(self->room * self->width, sizeof(double));
     for (series *at = self->all; at; at = at->next)
         at->present = false;
     for (size_t i = 0; i < info->channels; i++)
@@ -179,33 +238,25 @@ size_t series_use_model(series_set *self, const filterd_model *model)
 
 void series_add(series_set *self, const filterd_estimate *estimate)
 {
-    if (estimate->t < self->last.t || estimate->engines != self->last.engines)
-        keep_owed(self);
-    const uint32_t ran = estimate->engines | 1U << NO_ENGINE;
-    for (series *at = self->all; at; at = at->next) {
-        if (!at->present || !(ran >> at->engine & 1))
-            continue;
-        if (thinning_would_drop(&at->kept, estimate->t, estimate->values[at->value]))
-            at->owed = true;
-        else
-            keep(self, at, estimate);
-    }
-    self->last.t = estimate->t;
-    self->last.flags = estimate->flags;
-    self->last.engines = estimate->engines;
-    memcpy(self->last.values, estimate->values, self->info->layout.size * sizeof(double));
+    if (self->rows && (self->rows == self->room || estimate->t < self->t[self->rows - 1] ||
+                       estimate->engines != self->engines))
+        keep_block(self);
+    size_t row = self->rows++;
+    self->t[row] = estimate->t;
+    self->flags[row] = estimate->flags;
+    self->engines = estimate->engines;
+    memcpy(self->values + row * self->width, estimate->values, self->width * sizeof(double));
 }
 
 void series_add_late(series_set *self, const filterd_estimate *estimate, int64_t t, bool own_wanted,
                      bool rest_wanted)
 {
-    keep_owed(self);
+    keep_block(self);
     filterd_estimate own = *estimate;
     own.t = t;
     for (series *at = self->all; at; at = at->next) {
         bool is_own = at->kind == SERIES_READING || at->kind == SERIES_NIS;
-        if (at->present && (estimate->engines | 1U << NO_ENGINE) >> at->engine & 1 &&
-            (is_own ? own_wanted : rest_wanted))
+        if (has_run(at, estimate->engines) && (is_own ? own_wanted : rest_wanted))
             keep(self, at, is_own ? &own : estimate);
     }
 }
@@ -248,7 +299,7 @@ static void pack_series(series *item, filterd_bytes *out)
 
 void series_pack(series_set *self, filterd_bytes *out)
 {
-    keep_owed(self);
+    keep_block(self);
     pack_array(out, self->count);
     for (series **link = &self->all; *link;) {
         series *item = *link;

@@ -16,6 +16,8 @@
  * tick, so that one outage does not hide the next. */
 #define OUTAGE_PAUSES 5
 #define PAUSE_DECAY 0.999
+/* A fast feed that is dated on arrival pauses whenever a process is put aside. */
+#define SHORTEST_OUTAGE DURATION_SECOND
 /* Agents gather ticks and send them every ten seconds or so, which is no outage. */
 #define SHORTEST_OPEN_OUTAGE (30 * DURATION_SECOND)
 
@@ -341,7 +343,8 @@ static void note_pause(summary *self, const filterd_estimate *estimate)
     double pause = (double)((uint64_t)t - (uint64_t)since), usual = self->usual_pause;
     double longer = usual && pause > 2 * usual ? 2 * usual : pause;
     self->usual_pause = longer > usual * PAUSE_DECAY ? longer : usual * PAUSE_DECAY;
-    if (usual && pause > OUTAGE_PAUSES * usual && t > self->span.from && since < self->span.to &&
+    if (usual && pause > OUTAGE_PAUSES * usual && pause > SHORTEST_OUTAGE && t > self->span.from &&
+        since < self->span.to &&
         begin_event(self, EVENTS_OF_FEED, "outage", since, estimate->seq, 1))
         pack_key_int(&self->events, "until", t);
 }
@@ -368,8 +371,9 @@ static rpc_code place_series(summary *self, filterd_error *error)
                     MOST_POINTS, count, MOST_POINTS / count);
 }
 
-rpc_code summary_add(summary *self, const filterd_model *model, const filterd_estimate *estimate,
-                     filterd_error *error)
+__attribute__((noinline)) static rpc_code add_in_full(summary *self, const filterd_model *model,
+                                                      const filterd_estimate *estimate,
+                                                      filterd_error *error)
 {
     note_pause(self, estimate);
     if (model != self->model || self->stirred || estimate->alarms != self->alarm_bits ||
@@ -400,6 +404,27 @@ rpc_code summary_add(summary *self, const filterd_model *model, const filterd_es
     self->seq = estimate->seq;
     self->first = t < self->first ? t : self->first;
     self->last = t > self->last ? t : self->last;
+    return RPC_OK;
+}
+
+/* Most ticks of a fast stream come in good time, and change nothing but the count. */
+rpc_code summary_add(summary *self, const filterd_model *model, const filterd_estimate *estimate,
+                     filterd_error *error)
+{
+    const int64_t t = estimate->t;
+    const double usual = self->usual_pause * PAUSE_DECAY;
+    int64_t pause;
+    if (!self->ticks || model != self->model || self->stirred || estimate->flags ||
+        estimate->alarms != self->alarm_bits || !self->placed || t < self->last ||
+        t > self->span.to || __builtin_sub_overflow(t, self->newest, &pause) ||
+        (double)pause > usual)
+        return add_in_full(self, model, estimate, error);
+    self->usual_pause = pause > 0 ? usual : self->usual_pause;
+    self->newest = self->last = t;
+    self->newest_seq = self->seq = estimate->seq;
+    self->dated = false;
+    self->ticks++;
+    series_add(self->series, estimate);
     return RPC_OK;
 }
 

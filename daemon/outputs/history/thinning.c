@@ -57,13 +57,6 @@ void thinning_add(thinning *self, thinning_point point)
     if (self->points.size >= 2 * self->most * sizeof point)
         thinning_settle(self);
     filterd_bytes_append(&self->points, &point, sizeof point);
-    if (!thinning_same_cell(point.t, self->latest, self->cell)) {
-        self->low = INFINITY;
-        self->high = -INFINITY;
-    }
-    self->latest = point.t;
-    self->low = point.value < self->low ? point.value : self->low;
-    self->high = point.value > self->high ? point.value : self->high;
 }
 
 void thinning_clear(thinning *self)

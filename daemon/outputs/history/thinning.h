@@ -21,23 +21,11 @@ typedef struct {
     size_t most;
     int64_t cell;         /* its width; 0 while every point is there */
     filterd_bytes points; /* thinning_point; check `failed` */
-
-    /* The time of the latest point, and the extremes since the points last entered its cell. */
-    int64_t latest;
-    double low, high;
 } thinning;
 
 static inline bool thinning_same_cell(int64_t a, int64_t b, int64_t cell)
 {
     return ((uint64_t)a ^ (uint64_t)b) < (uint64_t)cell;
-}
-
-/* Whether a point would stay only if it were the last. Of a long series most are such, and need not
- * be added. */
-static inline bool thinning_would_drop(const thinning *self, int64_t t, double value)
-{
-    return thinning_same_cell(t, self->latest, self->cell) && t >= self->latest &&
-           !(value < self->low) && !(value > self->high);
 }
 
 void thinning_add(thinning *self, thinning_point point);
