@@ -53,6 +53,8 @@ filterd_engine *filterd_engine_new(const filterd_model *model)
     if (info->adapted && !model->particles) /* their scores are too noisy to difference */
         add_adapters(engine);
 
+    block_weigh(engine);
+
     size_t results = FILTERD_MAX_BATCH + 2;
     engine->results = arena_alloc(pool, results, sizeof *engine->results);
     double *values = arena_alloc(pool, results * info->layout.size, sizeof *values);
@@ -83,6 +85,14 @@ void engine_set_tap(filterd_engine *engine, engine_tap *tap, void *context)
 {
     engine->tap = tap;
     engine->tap_context = context;
+}
+
+void filterd_engine_set_pace(filterd_engine *engine, filterd_pace *pace, void *context)
+{
+    engine->block.pace = pace;
+    engine->block.pace_context = context;
+    engine->block.puts_off = false;
+    engine->put_off = 0;
 }
 
 /* Once the estimates are complete but for w2, the streams keep their latest. */
@@ -134,6 +144,32 @@ static size_t run_some(filterd_engine *engine, const filterd_tick *ticks, size_t
     return seated ? seated : 1;
 }
 
+/* The same once a tick has been put off: its stream's later ticks must not overtake it. */
+static size_t run_others(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                         filterd_estimate *results)
+{
+    size_t others = 0;
+    while (others < count && others < FILTER_BLOCK &&
+           ticks[others].stream->block != engine->put_off)
+        others++;
+    if (others)
+        return run_some(engine, ticks, others, results);
+    results->status = FILTERD_PUT_OFF;
+    return 1;
+}
+
+static void mark_put_off(filterd_engine *engine, const filterd_tick *ticks, size_t count,
+                         const filterd_estimate *results)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (results[i].status != FILTERD_PUT_OFF)
+            continue;
+        /* No count of blocks is this high, nor is any earlier mark the same. */
+        engine->put_off = engine->put_off ? engine->put_off : ~engine->blocks;
+        ticks[i].stream->block = engine->put_off;
+    }
+}
+
 /* For ticks that ran together, and so are of different streams. */
 static void run_refused_empty(filterd_engine *engine, filterd_tick *ticks, size_t count,
                               filterd_estimate *results)
@@ -156,7 +192,10 @@ static void run_batch(filterd_engine *engine, const filterd_tick *ticks, size_t 
     for (size_t i = 1; i < count && i < ADMIT_AHEAD; i++)
         stream_prefetch(ticks[i].stream);
     for (size_t ran = 0, finished = 0; ran < count;) {
-        size_t some = run_some(engine, ticks + ran, count - ran, results + ran);
+        size_t some = engine->put_off ? run_others(engine, ticks + ran, count - ran, results + ran)
+                                      : run_some(engine, ticks + ran, count - ran, results + ran);
+        if (engine->block.puts_off)
+            mark_put_off(engine, ticks + ran, some, results + ran);
         if (recorded)
             run_refused_empty(engine, recorded + ran, some, results + ran);
         ran += some;

@@ -6,7 +6,9 @@ enum {
     /* Ticks between snapshots where late ones may land: the most that one replays in vain. */
     LATE_SPACING = 32,
     /* The most ticks that `late` keeps where the model gives no `history`. */
-    MOST_WITHIN_LATE = 1000000
+    MOST_WITHIN_LATE = 1000000,
+    /* Bytes of ticks that take a millisecond to move. */
+    LONG_LOG = 4 << 20
 };
 
 typedef struct history {
@@ -71,11 +73,19 @@ static filterd_bytes *add_snapshot(history *h, size_t position, int64_t newest)
     return &snapshot->state;
 }
 
-static void remove_snapshot(history *h, size_t k)
+static void swap_snapshots(history *h, size_t a, size_t b)
 {
-    history_snapshot spare = h->snapshots[k];
-    memmove(h->snapshots + k, h->snapshots + k + 1, (--h->used - k) * sizeof spare);
-    h->snapshots[h->used] = spare;
+    history_snapshot held = h->snapshots[a];
+    h->snapshots[a] = h->snapshots[b];
+    h->snapshots[b] = held;
+}
+
+/* Closes up in one pass, however many go. Their buffers end up past `used`. */
+static void remove_snapshots(history *h, size_t from, size_t to)
+{
+    for (size_t k = to; from < to && k < h->used; k++)
+        swap_snapshots(h, k - (to - from), k);
+    h->used -= to - from;
 }
 
 size_t history_late_limit(const filterd_model *model)
@@ -113,30 +123,65 @@ static bool is_settled(const filterd_stream *stream, const history_snapshot *sna
            stream->history->count - snapshot->position >= history_late_limit(stream->model);
 }
 
+/* The first snapshot that is still needed. */
+static size_t first_needed(const filterd_stream *stream)
+{
+    const history *h = stream->history;
+    size_t k = 0;
+    while (k + 1 < h->used && is_settled(stream, &h->snapshots[k + 1]) &&
+           h->count - h->snapshots[k + 1].position >= kept_by_count(stream->model))
+        k++;
+    return k;
+}
+
+static bool closes_up(size_t skipped, size_t count)
+{
+    return skipped > count / 4;
+}
+
 void history_trim(filterd_stream *stream)
 {
     history *h = stream->history;
-    for (size_t k = 1; k + 1 < h->used; k++) {
-        const history_snapshot *next = &h->snapshots[k + 1];
-        if (!is_settled(stream, next))
-            break;
-        if (next->position - h->snapshots[k - 1].position <= wide_spacing(stream))
-            remove_snapshot(h, k--);
-    }
-    while (h->used > 1 && is_settled(stream, &h->snapshots[1]) &&
-           h->count - h->snapshots[1].position >= kept_by_count(stream->model)) {
-        size_t gone = h->snapshots[1].position;
-        remove_snapshot(h, 0);
-        for (size_t k = 0; k < h->used; k++)
-            h->snapshots[k].position -= gone;
-        h->skipped += gone;
-        h->count -= gone;
-    }
-    if (h->skipped > h->count / 4) {
+    size_t kept = 1, k = 1;
+    for (; k + 1 < h->used && is_settled(stream, &h->snapshots[k + 1]); k++)
+        if (h->snapshots[k + 1].position - h->snapshots[kept - 1].position > wide_spacing(stream))
+            swap_snapshots(h, kept++, k);
+    remove_snapshots(h, kept, k);
+
+    size_t first = first_needed(stream), gone = h->snapshots[first].position;
+    remove_snapshots(h, 0, first);
+    for (k = 0; gone && k < h->used; k++)
+        h->snapshots[k].position -= gone;
+    h->skipped += gone;
+    h->count -= gone;
+    if (closes_up(h->skipped, h->count)) {
         h->log.size = h->count * record_size(stream);
         memmove(h->log.data, history_at(stream, 0), h->log.size);
         h->skipped = 0;
     }
+}
+
+size_t history_to_move(const filterd_stream *stream)
+{
+    const history *h = stream->history;
+    if (!h || h->log.size < LONG_LOG)
+        return 0;
+    size_t gone = h->snapshots[first_needed(stream)].position;
+    return closes_up(h->skipped + gone, h->count - gone) ? (h->count - gone) * record_size(stream)
+                                                         : 0;
+}
+
+bool history_may_be_long(const filterd_model *model)
+{
+    size_t late = model->info.spec->late ? history_late_limit(model) : 0;
+    size_t most = late > model->info.history ? late : model->info.history;
+    return most > LONG_LOG / (sizeof(history_tick) + model->info.fields * sizeof(double));
+}
+
+size_t history_bytes(const filterd_stream *stream)
+{
+    const history *h = stream->history;
+    return h ? h->log.size + h->allocated * h->snapshots[0].state.size : 0;
 }
 
 bool history_reserve(filterd_stream *stream)
@@ -200,6 +245,16 @@ void history_insert(filterd_stream *stream, size_t position, int64_t t, const do
     add_tick(stream, position, t, stream->head.seq, values);
 }
 
+void history_take_back(filterd_stream *stream, size_t position)
+{
+    history *h = stream->history;
+    size_t size = record_size(stream);
+    h->used = (size_t)(history_before(stream, position) - h->snapshots) + 1;
+    h->log.size -= size;
+    memmove((history_tick *)history_at(stream, position), history_at(stream, position + 1),
+            (--h->count - position) * size);
+}
+
 filterd_stream *history_restore(const filterd_model *model, const history_snapshot *snapshot)
 {
     filterd_stream *stream = filterd_stream_new(model, NULL);
@@ -232,6 +287,28 @@ void history_carry(filterd_stream *to, const filterd_stream *from, history_conve
         whole = take_snapshot(h, h->count, to);
     if (!whole)
         history_drop(to);
+}
+
+bool history_copy(filterd_stream *to, const filterd_stream *from, size_t ticks)
+{
+    const history *old = from->history;
+    if (!old || !ticks)
+        return true;
+    history *h = to->history = calloc(1, sizeof(history));
+    if (!h)
+        return false;
+    const history_snapshot *first =
+        history_before(from, ticks < old->count ? old->count - ticks : 0);
+    h->count = old->count - first->position;
+    filterd_bytes_append(&h->log, history_at(from, first->position), h->count * record_size(from));
+    bool whole = !h->log.failed;
+    for (const history_snapshot *at = first; whole && at < old->snapshots + old->used; at++) {
+        filterd_bytes *state = add_snapshot(h, at->position - first->position, at->newest);
+        if (state)
+            filterd_bytes_append(state, at->state.data, at->state.size);
+        whole = state && !state->failed;
+    }
+    return whole;
 }
 
 void history_save(const filterd_stream *stream, filterd_bytes *out)

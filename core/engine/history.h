@@ -37,11 +37,21 @@ size_t history_late_limit(const filterd_model *model);
 bool history_reserve(filterd_stream *stream);
 void history_insert(filterd_stream *stream, size_t position, int64_t t, const double *values);
 
+/* Undoes history_insert, but for the snapshots that it voided. */
+void history_take_back(filterd_stream *stream, size_t position);
+
 /* Takes a snapshot of `state`, as that before a position, if one is due there. */
 void history_mark(filterd_stream *stream, size_t position, const filterd_stream *state);
 
 /* Forgets what is no longer needed, which changes positions. */
 void history_trim(filterd_stream *stream);
+
+/* About how many bytes the next trim moves, and whether that can be megabytes. */
+size_t history_to_move(const filterd_stream *stream);
+bool history_may_be_long(const filterd_model *model);
+
+/* About how much memory it has. */
+size_t history_bytes(const filterd_stream *stream);
 
 /* Gives a stream the ticks that another has kept, with each snapshot as `convert` makes it anew
  * from the old one. If that gives NULL, or memory runs out, the stream is left without a history.
@@ -49,6 +59,10 @@ void history_trim(filterd_stream *stream);
 typedef filterd_stream *history_converter(const filterd_stream *state, const void *context);
 void history_carry(filterd_stream *to, const filterd_stream *from, history_converter *convert,
                    const void *context);
+
+/* The same for a stream of the same model, as they are: at least the latest so many ticks. False if
+ * memory runs out. */
+bool history_copy(filterd_stream *to, const filterd_stream *from, size_t ticks);
 
 void history_drop(filterd_stream *stream);
 

@@ -1,7 +1,8 @@
 /* Puts late ticks in their places, by replaying a copy of the stream from a snapshot before them.
  *
  * The copy stops just after a late tick, so that the next one of a backlog can go on from there. It
- * then catches up with the newest tick, and the stream takes its state. */
+ * then catches up with the newest tick, and the stream takes its state. Under a pace there are no
+ * backlogs, so running out of time has only one tick to take back. */
 
 #include <math.h>
 
@@ -48,18 +49,23 @@ void late_replay(filterd_engine *engine, filterd_stream *stream, const history_t
     block_run_alone(engine, &tick, out);
 }
 
-/* Moves the copy on to just before a position, making anew the snapshots that became void. */
-static void advance(filterd_engine *engine, late_backlog *backlog, size_t position)
+/* Moves the copy on to just before a position, making anew the snapshots that became void. False
+ * if time runs out. */
+static bool advance(filterd_engine *engine, late_backlog *backlog, size_t position)
 {
     const filterd_model_info *info = &engine->model->info;
     /* Alarms on a learned filter's mean need its estimates all the way. */
     engine->mode = info->alarms && engine->model->reads_learned ? RUN_REPLAY : RUN_REPLAY_QUIET;
+    filterd_estimate *unwanted = &engine->results[FILTERD_MAX_BATCH];
     for (; backlog->position < position; backlog->position++) {
         late_replay(engine, backlog->copy, history_at(backlog->stream, backlog->position),
-                    &engine->results[FILTERD_MAX_BATCH]);
+                    unwanted);
+        if (unwanted->status == FILTERD_PUT_OFF)
+            break;
         history_mark(backlog->stream, backlog->position + 1, backlog->copy);
     }
     engine->mode = RUN_REPLAY;
+    return backlog->position == position;
 }
 
 /* A late tick's estimate has the newest tick's time and laws, but its own readings, their scores
@@ -81,17 +87,29 @@ static void show_newest(const filterd_model_info *info, filterd_estimate *newest
     out->t = newest->t;
 }
 
-/* Completes the stream and its late ticks' estimates, and closes the backlog. */
-static void catch_up(filterd_engine *engine, late_backlog *backlog)
+static void close_backlog(filterd_engine *engine, late_backlog *backlog)
+{
+    filterd_stream_free(backlog->copy);
+    *backlog = engine->backlogs[--engine->backlog_count];
+}
+
+/* Completes the stream and its late ticks' estimates, and closes the backlog. False if time runs
+ * out, which leaves the stream's state as it was. */
+static bool catch_up(filterd_engine *engine, late_backlog *backlog)
 {
     const filterd_model_info *info = &engine->model->info;
     filterd_stream *stream = backlog->stream;
     const stream_head before = stream->head;
     filterd_estimate *newest = &engine->results[FILTERD_MAX_BATCH + 1];
-    advance(engine, backlog, history_count(stream) - 1);
-    late_replay(engine, backlog->copy, history_at(stream, backlog->position), newest);
+    newest->status = FILTERD_PUT_OFF;
+    if (advance(engine, backlog, history_count(stream) - 1))
+        late_replay(engine, backlog->copy, history_at(stream, backlog->position), newest);
     commit_flush(engine);
     engine->mode = RUN_LIVE;
+    if (newest->status == FILTERD_PUT_OFF) {
+        close_backlog(engine, backlog);
+        return false;
+    }
     if (newest->status != FILTERD_ACCEPTED) { /* a late input has left it without a value */
         *newest = (filterd_estimate){
             .t = before.newest, .flags = FILTERD_FLAG_WAITING, .values = newest->values};
@@ -116,8 +134,8 @@ static void catch_up(filterd_engine *engine, late_backlog *backlog)
     }
     stream->head.alarms = alarms;
     history_trim(stream);
-    filterd_stream_free(backlog->copy);
-    *backlog = engine->backlogs[--engine->backlog_count];
+    close_backlog(engine, backlog);
+    return true;
 }
 
 static late_backlog *find_backlog(filterd_engine *engine, const filterd_stream *stream)
@@ -159,13 +177,22 @@ void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estim
         admit_refuse(out, FILTERD_REFUSED_LATE, cause);
         return;
     }
+    bool shares = history_count(stream) - position > SHARED_BEYOND;
+    if (shares && engine->block.pace) {
+        engine->block.puts_off = true;
+        out->status = FILTERD_PUT_OFF;
+        return;
+    }
+    filter_spend_anew(&engine->block);
+    engine->block.spent = BYTE_NS * (double)history_to_move(stream);
     late_backlog fresh = {.stream = stream, .first = index}, *open = find_backlog(engine, stream);
     late_backlog *backlog = open ? open : &fresh;
     admit_refuse(out, FILTERD_REFUSED_MEMORY, NO_MEMORY);
     if (!history_reserve(stream) || !start_before(backlog, position))
         return;
-    advance(engine, backlog, position);
-    block_run_alone(engine, &(filterd_tick){backlog->copy, tick->t, tick->values}, out);
+    out->status = FILTERD_PUT_OFF;
+    if (advance(engine, backlog, position))
+        block_run_alone(engine, &(filterd_tick){backlog->copy, tick->t, tick->values}, out);
     engine->mode = RUN_LIVE;
     if (out->status != FILTERD_ACCEPTED) {
         filterd_stream_free(fresh.copy);
@@ -178,6 +205,9 @@ void late_insert(filterd_engine *engine, const filterd_tick *tick, filterd_estim
     backlog->last = index;
     if (!open)
         engine->backlogs[engine->backlog_count++] = fresh;
-    if (history_count(stream) - (position + 1) <= SHARED_BEYOND)
-        late_catch_up(engine, stream);
+    if (shares || catch_up(engine, find_backlog(engine, stream)))
+        return;
+    history_take_back(stream, position);
+    stream->head.seq--;
+    out->status = FILTERD_PUT_OFF;
 }

@@ -2,14 +2,20 @@
 
 #include "core/engine/history.h"
 
-filterd_stream *filterd_stream_copy(const filterd_stream *stream)
+filterd_stream *filterd_stream_copy(const filterd_stream *stream, size_t ticks)
 {
-    filterd_bytes saved = {0};
-    filterd_stream_save(stream, &saved);
-    filterd_stream *copy =
-        saved.failed ? NULL : filterd_stream_load(stream->model, saved.data, saved.size, NULL);
-    filterd_bytes_free(&saved);
-    return copy;
+    filterd_stream *copy = filterd_stream_stand_in(stream);
+    bool whole = copy && history_copy(copy, stream, ticks);
+    for (size_t i = 0; whole && i < stream->model->lags; i++)
+        whole = lag_copy(&copy->lags[i], &stream->lags[i]);
+    if (whole && stream->spill) {
+        stream_set_spill(copy, filter_spill_new(stream->spill->data, stream->spill->size));
+        whole = copy->spill != NULL;
+    }
+    if (whole)
+        return copy;
+    filterd_stream_free(copy);
+    return NULL;
 }
 
 void filterd_stream_set_seq(filterd_stream *stream, uint64_t seq)

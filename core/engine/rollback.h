@@ -3,8 +3,9 @@
 
 #include "core/engine/stream.h"
 
-/* The same stream, bit for bit. NULL if memory runs out. */
-filterd_stream *filterd_stream_copy(const filterd_stream *stream);
+/* The same stream, bit for bit, but that its history may be cut to the latest so many ticks. NULL
+ * if memory runs out. */
+filterd_stream *filterd_stream_copy(const filterd_stream *stream, size_t ticks);
 
 /* For a stream that takes another's place. */
 void filterd_stream_set_seq(filterd_stream *stream, uint64_t seq);

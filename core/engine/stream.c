@@ -98,6 +98,26 @@ void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimat
                stream->model->info.layout.size * sizeof(double));
 }
 
+filterd_stream *filterd_stream_stand_in(const filterd_stream *stream)
+{
+    filterd_stream *shown = filterd_stream_new(stream->model, NULL);
+    if (!shown)
+        return NULL;
+    shown->head = stream->head;
+    shown->head.spilled = false;
+    shown->last = stream->last;
+    memcpy(shown->data, stream->data, stream->model->stream.size * sizeof(double));
+    return shown;
+}
+
+size_t filterd_stream_bytes(const filterd_stream *stream)
+{
+    size_t bytes = stream->model->stream.size * sizeof(double) + history_bytes(stream);
+    for (size_t i = 0; i < stream->model->lags; i++)
+        bytes += stream->lags[i].capacity * sizeof(lag_point);
+    return bytes + (stream->spill ? stream->spill->size : 0);
+}
+
 const char *filterd_stream_last_hash(const filterd_stream *stream)
 {
     return stream->last.carried ? stream->last.hash : stream->model->info.hash;
@@ -111,6 +131,11 @@ uint64_t filterd_stream_seq(const filterd_stream *stream)
 int64_t filterd_stream_time(const filterd_stream *stream)
 {
     return stream->head.newest;
+}
+
+int64_t filterd_stream_age(const filterd_stream *stream)
+{
+    return stream->head.age;
 }
 
 void filterd_stream_reset(filterd_stream *stream)

@@ -22,12 +22,22 @@ bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
  * values, as for another model's, only seq and the time are taken. */
 void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimate);
 
+/* A stream with the same latest estimate, seq and time, which is never run or saved.
+ * It is quick to make, however long the history. NULL if memory runs out. */
+filterd_stream *filterd_stream_stand_in(const filterd_stream *stream);
+
+/* About how much memory it has, which tells what it costs to copy, save, migrate or free. */
+size_t filterd_stream_bytes(const filterd_stream *stream);
+
 /* The hash of the model that gave it: an earlier one's, between a migration and the next tick. */
 const char *filterd_stream_last_hash(const filterd_stream *stream);
 
 /* How many ticks it has accepted, and the newest time among them (INT64_MIN before the first). */
 uint64_t filterd_stream_seq(const filterd_stream *stream);
 int64_t filterd_stream_time(const filterd_stream *stream);
+
+/* Nanoseconds since its start: the sum of its gaps, each cut to max_gap. */
+int64_t filterd_stream_age(const filterd_stream *stream);
 
 /* The next tick starts from the prior, flagged `reset`, and may have any time. seq goes on. */
 void filterd_stream_reset(filterd_stream *stream);

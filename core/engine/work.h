@@ -55,6 +55,11 @@ struct filterd_engine {
     engine_tap *tap;
     void *tap_context;
 
+    double reference_ns, learned_ns; /* about what a usual tick costs */
+    bool may_be_dear;                /* a block of usual ticks may take a millisecond */
+    uint64_t
+        put_off; /* in `block`, marks the streams whose ticks are put off; 0 if there is none */
+
     double *w2_work;
     double *forecasts[FILTERD_ENGINES];
     double *sweep_room; /* NULL until the first sweep */
@@ -127,6 +132,11 @@ void block_run(filterd_engine *engine);
 
 /* Admits and runs one tick that is not late. */
 void block_run_alone(filterd_engine *engine, const filterd_tick *tick, filterd_estimate *out);
+
+#define BYTE_NS 0.25 /* to move one */
+
+/* Works out what ticks cost, and cuts the capacity if that is much. */
+void block_weigh(filterd_engine *engine);
 
 /* --- commit.c --- */
 

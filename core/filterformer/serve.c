@@ -209,6 +209,7 @@ filter *ff_engine_new(ff_weights *weights)
     made->weights = weights;
     made->base = (filter){.methods = &methods,
                           .states = guide ? guide->states : weights->net->shape.states,
+                          .tick_ns = 0.1 * (double)weights->net->parameter_count,
                           .state_bytes = weights->encoder->state_bytes,
                           .state_layout = state_layout(weights->encoder),
                           .system_hash = weights->system_hash};

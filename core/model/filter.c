@@ -24,6 +24,27 @@ void filter_refuse(filter_block *block, size_t k, const char *cause, bool from_p
     block->restarts |= (seat_set)(from_past && !block->starts) << k;
 }
 
+bool filter_may_spend(filter_block *block, size_t k, double nanoseconds)
+{
+    if (!block->pace)
+        return true;
+    /* Each parameter that adapts has the work done once more. */
+    block->spent += nanoseconds * (double)(1 + block->model->info.adapted);
+    if (block->spent <= block->granted)
+        return true;
+    if (block->pace(block->pace_context, block->spent - block->granted)) {
+        block->granted = block->spent + FILTER_SMALL_NS;
+        return true;
+    }
+    block->puts_off = true;
+    for (; k < block->count; k++) {
+        if (!(block->refused >> k & 1))
+            block->out[k].status = FILTERD_PUT_OFF;
+        block->refused |= (seat_set)1 << k;
+    }
+    return false;
+}
+
 void filter_defer(filter_block *block, size_t k)
 {
     block->deferred |= ~block->refused & (seat_set)1 << k;

@@ -9,6 +9,7 @@
 #include "core/base/rng.h"
 #include "core/model/block_size.h"
 #include "core/model/model.h"
+#include "core/model/pace.h"
 #include "core/model/program.h"
 
 /* State of varying size that the reference filter keeps in a stream for a while. It is one block
@@ -54,11 +55,30 @@ typedef struct filter_block {
      * times and inputs with `now`, as it is at this one. */
     void (*load)(const struct filter_block *block, size_t slot, bool now, double *column);
     double *own_y; /* seats x channels: where y lies once a reading is dropped */
+
+    filterd_pace *pace; /* or NULL */
+    void *pace_context;
+    double spent;   /* nanoseconds that filter_may_spend has been asked for */
+    double granted; /* and those that need no further asking */
+    bool puts_off;  /* a tick has been put off since the pace was set */
 } filter_block;
 
 /* Refuses seat k's tick for its numbers, unless it is refused already. If the stream's past may be
  * to blame it starts again instead, since every later tick would be refused too. */
 void filter_refuse(filter_block *block, size_t k, const char *cause, bool from_past);
+
+/* Announces work of about so many nanoseconds, before any that may take a millisecond. If there is
+ * no time for it, the ticks of the seats from k on are put off: they count as refused. */
+bool filter_may_spend(filter_block *block, size_t k, double nanoseconds);
+
+/* Begins the count for another block. Work this small goes on without asking, and so is not put off
+ * for the time that other ticks took. */
+#define FILTER_SMALL_NS 1e4
+static inline void filter_spend_anew(filter_block *block)
+{
+    block->spent = 0;
+    block->granted = FILTER_SMALL_NS;
+}
 
 /* Has seat k's tick run again in a `careful` block of its own, unless it is refused. */
 void filter_defer(filter_block *block, size_t k);
@@ -155,6 +175,11 @@ typedef struct {
      * spill: the value of a formula at the mean, whose rounding to doubles may not do. */
     double (*evaluate)(void *work, const program *formula, const double *variables);
 
+    /* For a learned filter whose `commit` costs more after a longer gap: about how many
+     * nanoseconds.
+     */
+    double (*gap_ns)(void *work, double dt);
+
     /* For a reference that spills: whether a stored spill is whole, and fits the model. */
     bool (*accepts_spill)(const filterd_model *model, const filter_spill *spill);
 } filter_methods;
@@ -163,6 +188,7 @@ typedef struct {
 struct filter {
     const filter_methods *methods;
     size_t states;
+    double tick_ns;  /* for a learned filter, about what a usual tick costs */
     size_t capacity; /* the most ticks that it takes in a block, or 0 for FILTER_BLOCK */
     /* Its state in a stream, beside the law that the reference has there. It is flat (no pointers,
      * no unset padding, aligned to 8), since it is copied, compared and stored as bytes. */

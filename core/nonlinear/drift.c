@@ -224,7 +224,8 @@ static bool drift_flow(drift *d, size_t count, double span, double rate, double 
     memset(d->gone, 0, count);
     keep_start(d, count);
     evaluate(d, count, d->slopes[0]);
-    for (size_t tries = 0; *budget; tries++) {
+    const size_t products = STAGES_MOST * count * n * (n + 16) / 4;
+    for (size_t tries = 0; *budget && equations_may_spend(d->eq, products); tries++) {
         --*budget;
         h = h < left ? h : left;
         run_stages(d, dormand_prince, STAGES_MOST - 1, count, h);

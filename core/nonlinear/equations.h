@@ -48,7 +48,15 @@ typedef struct {
     double rounding[FILTERD_MAX_CHANNELS];
     double *points; /* states x capacity: where terms are evaluated */
     size_t capacity;
+    filter_block *block; /* while a tick is filtered: its block, and its seat there */
+    size_t seat;
 } equations;
+
+/* As filter_may_spend, for so many products of numbers. If not, the tick's result is not used. */
+static inline bool equations_may_spend(const equations *eq, size_t products)
+{
+    return !eq->block || filter_may_spend(eq->block, eq->seat, (double)products);
+}
 
 /* With room for at least so many points, and for the sigma points of a whole SIMD vector of laws.
  */

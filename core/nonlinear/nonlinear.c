@@ -257,10 +257,12 @@ static void update(void *scratch, filter_block *block)
     const belief *law = &work->gs->law;
     size_t n = law->n, m = work->model->info.channels;
     prepare(work, block);
+    work->gs->eq->block = block->pace ? block : NULL;
     for (size_t k = 0; k < block->count; k++) {
         if (block->refused >> k & 1)
             continue;
         const seat *at = &work->seats[k];
+        work->gs->eq->seat = k;
         gaussian_sum_tick tick = begin_tick(work, block, k);
         tick.no_nis = block->no_nis >> k & 1;
         gaussian_sum_score score = {.innovation = at->result + n + n * n, .nis = NAN};
@@ -284,6 +286,7 @@ static void update(void *scratch, filter_block *block)
             block->rank = law->rank;
         block->out[k].flags |= law->rank ? FILTERD_FLAG_DIFFUSE : 0;
     }
+    work->gs->eq->block = NULL;
 }
 
 static void commit(void *scratch, filter_block *block)

@@ -226,6 +226,10 @@ static void signal_move(gaussian_sum_work *w, size_t n, lane *group, double gap,
     transition_add_identity(n, whole.Phi, 1);
 
     for (size_t segments = 0; gap > 0; segments++) {
+        if (!equations_may_spend(w->eq, 4 * SIGNAL_TERMS * n * n * n)) {
+            w->fault->cause = "the tick was put off";
+            return;
+        }
         sigma_linearise(w, n, e, law, law + n, NULL, lone);
         signal_noise(w, n, W);
         double rate = signal_rate(w, n, law, W, group[0]);

@@ -10,6 +10,10 @@
  * give up 6 bits later, so a stream does not go to and fro. */
 #define SPILL_BEYOND 42
 
+/* About what a product and a sum of wide numbers cost. */
+#define DOUBLE_NS 1
+#define MPFR_NS 30
+
 static const char TOO_LARGE[] = "the estimate is too large for a double";
 
 /* What the tries at one tick share. */
@@ -259,6 +263,17 @@ static void spill(reference_work *work, filter_block *block)
     }
 }
 
+static bool may_try(reference_work *work, filter_block *block, long bits)
+{
+    if (!block->pace)
+        return true;
+    double n = (double)work->sys->n, m = (double)work->sys->channels, words = (double)bits / 64;
+    double products = n * n * (n + 4 * m) + m * m * (m + n) +
+                      (block->starts ? 0 : stepper_products(&work->stepper, bits));
+    double each = bits == WIDE_HARDWARE ? DOUBLE_NS : MPFR_NS + words * words / 2;
+    return filter_may_spend(block, 0, products * each);
+}
+
 void careful_update(reference_work *work, filter_block *block)
 {
     const reference_system *sys = work->sys;
@@ -275,7 +290,7 @@ void careful_update(reference_work *work, filter_block *block)
         bits = needed;
         if (bits > WIDE_MAX_BITS)
             filter_refuse(block, 0, TOO_LARGE, true);
-        else
+        else if (may_try(work, block, bits))
             needed = try_tick(&tick, bits);
     }
     if (block->refused)

@@ -129,11 +129,17 @@ static void double_step(wide_pool *scratch, size_t n, parts step)
     wide_set(n * n, step.Phi, wide_product(scratch, n, n, n, step.Phi, step.Phi));
 }
 
+static int series_doublings(const stepper *s)
+{
+    double reach = s->given[0] * system_rate(s->sys->n, s->given + 1 + s->sys->F);
+    return reach > 0 ? (int)wide_max(0, ilogb(fmin(reach, DBL_MAX)) + SERIES_REACH) : 0;
+}
+
 static wide_step discretise(const stepper *s, wide_pool *pool)
 {
     size_t n = s->sys->n;
-    double dt = s->given[0], reach = dt * system_rate(n, s->given + 1 + s->sys->F);
-    int doublings = reach > 0 ? (int)wide_max(0, ilogb(fmin(reach, DBL_MAX)) + SERIES_REACH) : 0;
+    double dt = s->given[0];
+    int doublings = series_doublings(s);
     parts step = new_parts(pool, n);
     sum_series(s, pool, scalbn(dt, -doublings), step);
     wide_pool scratch = {0};
@@ -156,14 +162,35 @@ static long growth_of(size_t n, const wide *Phi)
     return most;
 }
 
+static size_t count_entries(size_t n, const double *matrix)
+{
+    size_t entries = 0;
+    for (size_t i = 0; i < n * n; i++)
+        entries += matrix[i] != 0;
+    return entries;
+}
+
 static bool is_dense_and_ordinary(stepper *s)
 {
-    size_t n = s->sys->n, entries = 0;
-    for (size_t i = 0; i < n * n; i++)
-        entries += s->step[i] != 0;
-    return entries > DENSE &&
+    size_t n = s->sys->n;
+    return count_entries(n, s->step) > DENSE &&
            fabs(log2(s->given[0] * system_rate(n, s->given + 1 + s->sys->F))) < ORDINARY_GAP &&
            stepper_wide(s, WIDE_HARDWARE)->growth < ORDINARY_GAP;
+}
+
+static bool needs_series(stepper *s, long bits)
+{
+    return !s->sys->steps && bits != WIDE_HARDWARE && !is_dense_and_ordinary(s);
+}
+
+double stepper_products(stepper *s, long bits)
+{
+    size_t n = s->sys->n;
+    double step = 3.0 * (double)(count_entries(n, s->step) * n);
+    if (s->pools[bits != WIDE_HARDWARE].bits == bits || !needs_series(s, bits))
+        return step;
+    double term = (double)(n * (2 * count_entries(n, s->given + 1 + s->sys->F) + 4 * n));
+    return step * (1 + series_doublings(s)) + term * (double)bits / (SERIES_REACH + 2);
 }
 
 const wide_step *stepper_wide(stepper *s, long bits)
@@ -174,7 +201,7 @@ const wide_step *stepper_wide(stepper *s, long bits)
     if (pool->bits == bits)
         return step;
     wide_pool_reset(pool, bits);
-    if (s->sys->steps || bits == WIDE_HARDWARE || is_dense_and_ordinary(s))
+    if (!needs_series(s, bits))
         *step = (wide_step){
             wide_constants(pool, n * n, s->step), wide_constants(pool, n, s->step + n * n),
             wide_expand(pool, n, s->noise), .loss = s->doublings, .decays_exactly = s->sys->steps};

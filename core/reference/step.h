@@ -34,5 +34,8 @@ void stepper_find(stepper *s, const double *coefficients, double dt);
 /* The step that was last found, in so many bits. It lasts until the next call of either. */
 const wide_step *stepper_wide(stepper *s, long bits);
 
+/* About how many products of wide numbers a prediction by that step takes, with finding it. */
+double stepper_products(stepper *s, long bits);
+
 /* Makes step that of 2^doublings such steps. */
 void stepper_repeat(stepper *s, int doublings);

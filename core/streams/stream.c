@@ -47,6 +47,12 @@ void named_stream_release(named_stream *self)
     stream_ids_free(&self->ids);
 }
 
+size_t named_stream_bytes(const named_stream *self)
+{
+    const filterd_stream *kept = self->undo ? self->undo->state : NULL;
+    return filterd_stream_bytes(self->state) + (kept ? filterd_stream_bytes(kept) : 0);
+}
+
 void named_stream_swap(named_stream *a, named_stream *b)
 {
     const size_t start = offsetof(named_stream, ids), end = offsetof(named_stream, name_size);
@@ -174,7 +180,7 @@ bool named_stream_switch(named_stream *self, const filterd_model *model, int64_t
 
 bool named_stream_keep(named_stream *self, int64_t now)
 {
-    filterd_stream *copy = filterd_stream_copy(self->state);
+    filterd_stream *copy = filterd_stream_copy(self->state, SIZE_MAX);
     if (!copy || !renew_undo(self, now)) {
         filterd_stream_free(copy);
         return false;
@@ -188,13 +194,14 @@ bool named_stream_keep(named_stream *self, int64_t now)
     return true;
 }
 
-static void run_again(const stream_undo *undo, filterd_stream *state, filterd_engine *engine,
+/* False if a tick is put off. */
+static bool run_again(const stream_undo *undo, filterd_stream *state, filterd_engine *engine,
                       int64_t until)
 {
     const filterd_model_info *kept = filterd_model_describe(filterd_stream_model(undo->state));
     const filterd_model_info *info = filterd_model_describe(filterd_stream_model(state));
     if (!same_texts(&kept->spec->fields, &info->spec->fields))
-        return;
+        return true;
     filterd_tick ticks[STREAM_UNDO_TICKS];
     size_t count = 0, size = tick_size(info);
     for (size_t at = 0; at + size <= undo->ticks.size && count < STREAM_UNDO_TICKS; at += size) {
@@ -202,8 +209,8 @@ static void run_again(const stream_undo *undo, filterd_stream *state, filterd_en
         if (*t <= until)
             ticks[count++] = (filterd_tick){state, *t, (const double *)(t + 1)};
     }
-    if (count)
-        filterd_engine_run(engine, ticks, count);
+    const filterd_estimate *results = count ? filterd_engine_run(engine, ticks, count) : NULL;
+    return !count || results[count - 1].status != FILTERD_PUT_OFF;
 }
 
 bool named_stream_revert(named_stream *self, filterd_engine *engine, int64_t t)
@@ -211,9 +218,10 @@ bool named_stream_revert(named_stream *self, filterd_engine *engine, int64_t t)
     if (self->undo && self->undo->state) {
         filterd_stream *state =
             state_under(self, self->undo->state, filterd_stream_model(self->state));
-        if (!state)
+        if (!state || !run_again(self->undo, state, engine, t)) {
+            filterd_stream_free(state);
             return false;
-        run_again(self->undo, state, engine, t);
+        }
         filterd_stream_set_seq(state, filterd_stream_seq(self->state));
         replace_state(self, state);
         named_stream_drop_undo(self);

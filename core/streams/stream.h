@@ -43,6 +43,9 @@ static inline const filterd_model_info *named_stream_info(const named_stream *se
     return filterd_model_describe(filterd_stream_model(self->state));
 }
 
+/* As filterd_stream_bytes, with any kept state. */
+size_t named_stream_bytes(const named_stream *self);
+
 /* Exchanges all but the names of two streams, which may be in different tables. */
 void named_stream_swap(named_stream *a, named_stream *b);
 
@@ -85,7 +88,7 @@ bool named_stream_keep(named_stream *self, int64_t now);
 
 /* Takes back all after the time t. It returns to the kept state and runs the ticks up to t again,
  * on this engine of the stream's model. With no kept state, it only sets its time back. seq goes
- * on. */
+ * on. It also fails if the engine's pace has no time for those ticks. */
 bool named_stream_revert(named_stream *self, filterd_engine *engine, int64_t t);
 
 void named_stream_drop_undo(named_stream *self);

@@ -6,6 +6,7 @@
 
 #include "core/base/duration.h"
 #include "core/base/memory.h"
+#include "core/variational/gaps.h"
 #include "core/variational/smoother.h"
 #include "core/variational/weights.h"
 
@@ -102,6 +103,16 @@ static void commit(void *scratch, filter_block *block)
         }
 }
 
+/* A step multiplies by the network's Jacobian, and factors a covariance. */
+static double gap_ns(void *scratch, double dt)
+{
+    const workspace *work = scratch;
+    const variational_model *model = work->filter->model;
+    double d = (double)model->shape.states, width = (double)model->shape.hidden + d;
+    double steps = (double)variational_split(dt * work->seconds / model->units.gap).count;
+    return 2 * d * d * width * (steps + (double)model->shape.channels);
+}
+
 static const char *forecast(void *scratch, filter_block *block, filter_forecast out)
 {
     const workspace *work = scratch;
@@ -136,6 +147,7 @@ static const filter_methods methods = {.free = engine_free,
                                        .work_new = work_new,
                                        .work_free = free,
                                        .commit = commit,
+                                       .gap_ns = gap_ns,
                                        .note = note,
                                        .forecast = forecast,
                                        .smooth = smooth};

@@ -283,12 +283,81 @@ START_TEST(ticks_shuffled_within_late_end_in_the_same_state)
 }
 END_TEST
 
+static bool sometimes(void *random, double nanoseconds)
+{
+    (void)nanoseconds;
+    return rng_below(random, 3) > 0;
+}
+
+/* Returns how many ticks were put off. */
+static size_t check_paced(const filterd_model *model)
+{
+    enum {
+        FEW = 3,
+        RUN = 4,
+        COUNT = 400,
+        BEHIND = 150
+    };
+    filterd_engine *paced = filterd_engine_new(model), *other = filterd_engine_new(model),
+                   *plain = filterd_engine_new(model);
+    filterd_stream *ours[FEW], *theirs[FEW];
+    for (size_t s = 0; s < FEW; s++) {
+        ours[s] = filterd_stream_new(model, NULL);
+        theirs[s] = filterd_stream_new(model, NULL);
+    }
+    support_row *rows = support_ticks(model, COUNT, 6);
+    rng random = rng_new(6, 2);
+    size_t put_off = 0;
+    for (size_t first = 0; first < COUNT; first += RUN) {
+        filterd_tick ticks[FEW * RUN], same[FEW * RUN];
+        for (size_t i = 0; i < COUNT_OF(ticks); i++) {
+            size_t at = first + i / FEW;
+            bool late = at > BEHIND && !rng_below(&random, 60);
+            const support_row *row = &rows[late ? at - rng_below(&random, BEHIND) : at];
+            ticks[i] = (filterd_tick){ours[i % FEW], row->t, row->values};
+            same[i] = (filterd_tick){theirs[i % FEW], row->t, row->values};
+        }
+        filterd_engine_set_pace(paced, sometimes, &random);
+        const filterd_estimate *out = filterd_engine_run(paced, ticks, COUNT_OF(ticks));
+        const filterd_estimate *expected = filterd_engine_run(plain, same, COUNT_OF(same));
+        for (size_t i = 0; i < COUNT_OF(ticks); i++) {
+            bool again = out[i].status == FILTERD_PUT_OFF;
+            put_off += again;
+            assert_same_result(again ? filterd_engine_run(other, &ticks[i], 1) : &out[i],
+                               &expected[i], model->info.layout.size);
+        }
+    }
+    for (size_t s = 0; s < FEW; s++) {
+        support_assert_same_state(ours[s], theirs[s]);
+        filterd_stream_free(ours[s]);
+        filterd_stream_free(theirs[s]);
+    }
+    free(rows);
+    filterd_engine_free(paced);
+    filterd_engine_free(other);
+    filterd_engine_free(plain);
+    return put_off;
+}
+
+START_TEST(a_tick_that_is_put_off_changes_nothing)
+{
+    for (const char *const *yaml = support_models; *yaml; yaml++) {
+        char text[2048];
+        snprintf(text, sizeof text, "{late: 1000d, %s", *yaml + 1);
+        filterd_model *model = support_model(text);
+        ck_assert_msg(check_paced(model) > 0 || strstr(*yaml, "history"), "%s", *yaml);
+        filterd_model_release(model);
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("batches");
     TEST_CASE(suite, "bits", kernels_agree_and_batching_changes_no_bit,
               refusals_and_restarts_leave_their_neighbours_alone,
               a_planned_series_agrees_with_one_summed_at_each_tick,
-              a_saved_stream_goes_on_bit_for_bit, ticks_shuffled_within_late_end_in_the_same_state);
+              a_saved_stream_goes_on_bit_for_bit, ticks_shuffled_within_late_end_in_the_same_state,
+              a_tick_that_is_put_off_changes_nothing);
     return suite;
 }
