@@ -65,7 +65,9 @@ struct backend {
     /* The sender is not called again, even for ticks that are still on their way. */
     void (*forget)(backend *self, hub_sender *sender);
 
-    /* Waits for the outcomes of all that was submitted for a stream, or with NULL for any. */
+    /* Waits for the outcomes of all that was submitted for a stream, or with NULL for any. Neither
+     * this nor `sync` waits for a busy stream: a sender first sees to it that it has no tick
+     * `waiting`, and so nobody waits for another's. */
     void (*settle)(backend *self, const char *stream, size_t size, backend_synced *done,
                    void *context);
 

@@ -10,8 +10,7 @@ static void submit(backend *self, const hub_tick *ticks, size_t count)
 
 static void forget(backend *self, hub_sender *sender)
 {
-    (void)sender;
-    hub_flush(server_of(self)->hub);
+    hub_forget_sender(server_of(self)->hub, sender);
 }
 
 static void flush(backend *self, backend_synced *done, void *context)

@@ -76,6 +76,7 @@ static void stop(process *self)
     self->stopped = true;
     uv_timer_stop(&self->drain);
     uv_timer_stop(&self->sweep);
+    background_close(self->host.background);
     services_stop(&self->host);
 }
 
@@ -85,8 +86,10 @@ static void on_drain(uv_timer_t *timer)
     uint64_t heard = self->host.stats.bytes_in + self->host.stats.ticks;
     bool quiet = self->drain_periods && heard == self->heard && !server_paused(&self->host);
     self->heard = heard;
-    if (quiet || ++self->drain_periods > DRAIN_PERIODS)
+    if (!hub_is_busy(self->host.hub) && (quiet || self->drain_periods >= DRAIN_PERIODS))
         stop(self);
+    else if (++self->drain_periods == DRAIN_PERIODS)
+        server_pause(&self->host); /* so that busy streams can catch up */
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -154,6 +157,8 @@ static bool run(process *self)
     open_handles(self);
     bool started = services_start(&self->host, &error);
     if (started) {
+        if (!self->host.backend.remote) /* recovery had nobody to hold up */
+            hub_set_background(self->host.hub, self->host.background);
         log_info("filterd " FILTERD_VERSION " is ready");
         sd_notify(0, "READY=1");
     } else {
@@ -207,10 +212,12 @@ static bool serve(const config *settings)
     bool served = false;
     if (host->workers) {
         host->hub = hub_new(settings, &host->stats, host->workers);
+        host->background = background_new(host->loop);
         if (!settings->nats) /* there it has only copies, and each partition's hub tells */
             pubsub_on_alarm(hub_pubsub(host->hub), server_tell_alarm, host);
         served = run(&self);
         hub_free(host->hub);
+        background_free(host->background);
         workers_free(host->workers);
     } else {
         log_error("%s", error.message);

@@ -6,6 +6,7 @@ daemon_sources = files(
   'hub/model.c', 'hub/patterns.c', 'hub/pubsub.c', 'hub/recent.c', 'hub/spool.c',
   'hub/condition.c', 'hub/refusals.c', 'hub/stats.c', 'hub/workers.c',
   'hub/deliver.c', 'hub/models.c', 'hub/streams.c', 'hub/submit.c',
+  'hub/background.c', 'hub/queue.c',
   'models/scan.c', 'models/watcher.c',
   'query/lists.c', 'query/query.c', 'query/ranking.c', 'query/stats.c', 'query/stream.c',
   'rpc/connection.c', 'rpc/methods.c', 'rpc/outbox.c', 'rpc/replies.c', 'rpc/service.c',

@@ -48,6 +48,7 @@ struct server {
     const config *config;
     tokens *tokens; /* NULL: anyone may write */
     workers *workers;
+    background *background;
     hub *hub;
     stats stats;
     struct watcher *watcher;

@@ -1,5 +1,7 @@
 #include "daemon/hub/batch.h"
 
+#include <math.h>
+
 #include "daemon/base/clock.h"
 
 /* With threads a batch is longer, so that waking them costs little beside it. */
@@ -21,7 +23,17 @@
  * being regular. So for a batch's length each double of an estimate counts at least this much. */
 #define LEAST_NS_A_VALUE 60
 
-#define FIRST_GUESS_NS 10000 /* for a tick of a model that has not run yet */
+/* Ticks that would take a batch past this are put off. */
+#define PACE_NS 4e6
+
+/* Past so many subscriptions, each tick counts for those that its stream has. */
+#define FEW_SUBSCRIPTIONS 32
+
+/* The thread's CPU time costs a system call to read, so it counts only from this far into a batch.
+ * Without it a thread that was merely descheduled would put its ticks off. */
+#define CLOCKED_NS 500000
+
+#define FIRST_GUESS_NS 10000 /* the least, for a tick of a model that has not run yet */
 #define DEAL 16              /* streams in a row that go to one shard: the widest vector's floats */
 
 typedef struct batch_model {
@@ -31,15 +43,16 @@ typedef struct batch_model {
     batch_shard shards[];
 } batch_model;
 
-tick_batch *batch_new(workers *threads)
+tick_batch *batch_new(workers *threads, pubsub *subscriptions)
 {
     tick_batch *self = memory_new(1, sizeof *self);
     self->workers = threads;
+    self->pubsub = subscriptions;
     self->threads = workers_count(threads);
     self->capacity = self->threads > 1 ? self->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
     size_t counted = self->threads < MOST_COUNTED ? self->threads : MOST_COUNTED;
     self->most = MOST_NS * (int64_t)counted;
-    self->fewest = FEWEST_TICKS * counted;
+    self->fewest = self->usual_fewest = FEWEST_TICKS * counted;
     self->entries = memory_resize(NULL, self->capacity, sizeof *self->entries);
     self->active = memory_resize(NULL, self->capacity, sizeof(batch_shard *));
     self->sources = memory_resize(NULL, self->capacity, RPC_MAX_SOURCE);
@@ -75,7 +88,7 @@ static batch_model *share_of(const tick_batch *self, hub_model *model)
         model->batch = memory_new(1, sizeof(batch_model) + self->threads * sizeof(batch_shard));
         model->batch->fields = model->info->fields;
         model->batch->width = model->info->layout.size;
-        model->batch->tick_ns = FIRST_GUESS_NS;
+        model->batch->tick_ns = (int64_t)fmax(FIRST_GUESS_NS, filterd_model_tick_ns(model->model));
     }
     return model->batch;
 }
@@ -86,6 +99,32 @@ filterd_engine *batch_engine(tick_batch *self, hub_model *model)
     if (!first->engine)
         first->engine = filterd_engine_new(model->model);
     return first->engine;
+}
+
+static bool has_time(void *context, double nanoseconds)
+{
+    static _Thread_local int64_t began, cpu_began;
+    const tick_batch *self = context;
+    int64_t spent = clock_steady() - self->began;
+    if (spent > CLOCKED_NS) {
+        int64_t cpu = clock_read(CLOCK_THREAD_CPUTIME_ID);
+        cpu_began = began == self->began ? cpu_began : cpu;
+        began = self->began;
+        spent = CLOCKED_NS + cpu - cpu_began;
+    }
+    return (double)spent + nanoseconds < PACE_NS;
+}
+
+static filterd_engine *paced(tick_batch *self, filterd_engine *engine)
+{
+    filterd_engine_set_pace(engine, background_is_open(self->background) ? has_time : NULL, self);
+    return engine;
+}
+
+filterd_engine *batch_paced_engine(tick_batch *self, hub_model *model)
+{
+    self->began = clock_steady();
+    return paced(self, batch_engine(self, model));
 }
 
 void batch_set_delivery_cost(tick_batch *self, int64_t nanoseconds)
@@ -136,6 +175,12 @@ static int64_t weight_of(const hub_model *model)
     return model->batch && model->batch->tick_ns > least ? model->batch->tick_ns : least;
 }
 
+/* To one subscriber. */
+static int64_t sending_ns(const hub_model *model)
+{
+    return 100 + 4 * (int64_t)model->info->layout.size;
+}
+
 batch_shard *batch_prepare(tick_batch *self, hub_stream *stream)
 {
     hub_model *model = stream->model;
@@ -146,7 +191,13 @@ batch_shard *batch_prepare(tick_batch *self, hub_stream *stream)
         self->active[self->active_count++] = shard;
         shard->weight = weight_of(model) + self->delivery_ns;
     }
-    model->only_shard = self->threads == 1 ? shard : NULL;
+    bool few = pubsub_count(self->pubsub) <= FEW_SUBSCRIPTIONS;
+    model->only_shard = self->threads == 1 && few ? shard : NULL;
+    self->sending += few ? 0 : (int64_t)pubsub_reach(self->pubsub, stream) * sending_ns(model);
+    if (self->sending > MOST_NS) { /* the batch ends with this tick */
+        self->load = self->most;
+        self->fewest = 0;
+    }
     return shard;
 }
 
@@ -162,16 +213,19 @@ stream_id batch_copy_id(tick_batch *self, const stream_id *id)
     return (stream_id){self->source.source, id->source_size, id->number};
 }
 
-size_t batch_length(const hub_model *model)
+size_t batch_length(const tick_batch *self, const hub_model *model)
 {
     int64_t each = weight_of(model);
-    return each * FEWEST_TICKS < MOST_NS ? (size_t)(MOST_NS / each) : FEWEST_TICKS;
+    size_t run = each * FEWEST_TICKS < MOST_NS ? (size_t)(MOST_NS / each) : FEWEST_TICKS;
+    size_t sent = 1 + MOST_NS / (1 + pubsub_count(self->pubsub) * (size_t)sending_ns(model));
+    return sent < run ? sent : run;
 }
 
 static void run_shard(void *context, size_t index)
 {
     batch_shard *shard = ((tick_batch *)context)->active[index];
     int64_t start = clock_steady();
+    paced(context, shard->engine);
     for (size_t first = 0; first < shard->count; first += FILTERD_MAX_BATCH) {
         size_t left = shard->count - first;
         filterd_engine_run_into(shard->engine, shard->ticks + first,
@@ -184,6 +238,7 @@ static void run_shard(void *context, size_t index)
 const batch_entry *batch_run(tick_batch *self, size_t *count)
 {
     int64_t expected = 0;
+    self->began = clock_steady();
     for (size_t i = 0; i < self->active_count; i++)
         expected += self->active[i]->owner->tick_ns * (int64_t)self->active[i]->count;
     if (self->threads > 1 && self->active_count > 1 && expected > WORTH_SHARING_NS)
@@ -198,7 +253,8 @@ const batch_entry *batch_run(tick_batch *self, size_t *count)
     }
     *count = self->count;
     self->count = self->active_count = 0;
-    self->load = 0;
+    self->load = self->sending = 0;
+    self->fewest = self->usual_fewest;
     self->source.source = NULL;
     return self->entries;
 }

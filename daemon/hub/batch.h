@@ -5,8 +5,9 @@
 #pragma once
 
 #include "core/engine/engine.h"
+#include "daemon/hub/background.h"
 #include "daemon/hub/model.h"
-#include "daemon/hub/tick.h"
+#include "daemon/hub/pubsub.h"
 #include "daemon/hub/workers.h"
 
 /* The arrays grow with the batches, and then stay. */
@@ -37,23 +38,30 @@ typedef struct batch_entry {
 typedef struct tick_batch {
     workers *workers;
     size_t threads;
+    const background *background; /* while it is open, ticks that prove dear are put off */
+    int64_t began;                /* the steady clock when the engines did */
     batch_entry *entries;
     size_t count, capacity;
     batch_shard **active; /* the shards that have ticks */
     size_t active_count;
     int64_t load, most; /* nanoseconds of work that it has, and may have */
-    size_t fewest;
+    int64_t sending;    /* nanoseconds to send its estimates, if there are many subscribers */
+    size_t fewest, usual_fewest;
+    pubsub *pubsub;
     int64_t delivery_ns;
     char *sources;    /* the text of the entries' ids: RPC_MAX_SOURCE for each */
     stream_id source; /* the last that was stored there */
 } tick_batch;
 
-/* Borrows the workers. */
-tick_batch *batch_new(workers *threads);
+/* Borrows both. */
+tick_batch *batch_new(workers *threads, pubsub *subscriptions);
 void batch_free(tick_batch *self);
 
 /* An engine of the model's version in force, for the loop's thread. */
 filterd_engine *batch_engine(tick_batch *self, hub_model *model);
+
+/* The same, with the time that a batch has for work that proves dear. */
+filterd_engine *batch_paced_engine(tick_batch *self, hub_model *model);
 
 /* Frees the engines of the model's version. The batch must be empty. */
 void batch_forget_model(tick_batch *self, hub_model *model);
@@ -102,8 +110,9 @@ static inline batch_status batch_add(tick_batch *self, hub_stream *stream, const
     return full ? BATCH_FULL : BATCH_OPEN;
 }
 
-/* About how many of the model's ticks one thread can run in the time that a batch may take. */
-size_t batch_length(const hub_model *model);
+/* About how many of the model's ticks one thread can run, and send, in the time that a batch may
+ * take. */
+size_t batch_length(const tick_batch *self, const hub_model *model);
 
 /* Runs the engines and empties the batch. The entries, with their shards' ticks and results, are
  * valid until the next batch_add. */

@@ -87,13 +87,27 @@ static void accept_tick(hub *self, const batch_entry *entry, const filterd_estim
                          .model = model->model,
                          .form = model->form,
                          .estimate = estimate,
-                         .sole = stream->watch_count == 1,
+                         .sole = stream->watch_count == 1 && !stream->crowd,
                          .frame = &self->frame};
     if (entry->confirm)
         tell_sender(entry, estimate, &update);
     pubsub_publish(self->life.pubsub, stream, &update, self->began);
     if (stream->silent || estimate->alarms_changed || estimate->alarms != stream->alarms)
         lifecycle_update_alarms(&self->life, stream, estimate, has_reading);
+}
+
+static void put_off(hub *self, const batch_entry *entry)
+{
+    const filterd_tick *tick = &entry->shard->ticks[entry->place];
+    queue_add_tick(self, entry->stream,
+                   &(hub_tick){.t = tick->t,
+                               .values = tick->values,
+                               .value_count = (uint32_t)entry->stream->model->info->fields,
+                               .confirm = entry->confirm,
+                               .id = entry->id.source ? &entry->id : NULL,
+                               .sender = entry->sender,
+                               .tag = entry->tag},
+                   true);
 }
 
 static void deliver(hub *self, const batch_entry *entry)
@@ -106,11 +120,26 @@ static void deliver(hub *self, const batch_entry *entry)
         accept_tick(self, entry, estimate);
         return;
     }
+    if (estimate->status == FILTERD_PUT_OFF) {
+        put_off(self, entry);
+        return;
+    }
     hub_count_refusal(self, stream->named.name, stream->named.name_size, (rpc_code)estimate->status,
                       estimate->cause);
     hold(entry->sender, (rpc_code)estimate->status);
     tell_sender(entry, estimate, NULL);
     hub_free_if_void(self, stream);
+}
+
+void hub_deliver(hub *self, const batch_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i + FETCH_AHEAD < count)
+            hub_prefetch_whole(entries[i + FETCH_AHEAD].stream);
+        if (i + FETCH_AHEAD / 2 < count && !entries[i + FETCH_AHEAD / 2].stream->sole)
+            __builtin_prefetch(entries[i + FETCH_AHEAD / 2].stream->watches);
+        deliver(self, &entries[i]);
+    }
 }
 
 void hub_flush(hub *self)
@@ -120,13 +149,7 @@ void hub_flush(hub *self)
     size_t count;
     const batch_entry *entries = batch_run(self->life.batch, &count);
     int64_t filtered = count > 1 ? clock_steady() : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (i + FETCH_AHEAD < count)
-            hub_prefetch_whole(entries[i + FETCH_AHEAD].stream);
-        if (i + FETCH_AHEAD / 2 < count && !entries[i + FETCH_AHEAD / 2].stream->sole)
-            __builtin_prefetch(entries[i + FETCH_AHEAD / 2].stream->watches);
-        deliver(self, &entries[i]);
-    }
+    hub_deliver(self, entries, count);
     self->queued = false;
     self->stats->batches++;
     int64_t ended = clock_steady();

@@ -9,12 +9,15 @@ hub *hub_new(const config *settings, stats *counters, workers *threads)
     self->stats = counters;
     self->life.pubsub = pubsub_new(counters);
     self->streams = stream_table_new(offsetof(hub_stream, named));
-    self->life.batch = batch_new(threads);
+    self->life.hub = self;
+    self->life.batch = batch_new(threads, self->life.pubsub);
     return self;
 }
 
 void hub_free(hub *self)
 {
+    if (hub_is_busy(self))
+        hub_wait(self);
     hub_model *model = self->models;
     HASH_CLEAR(hh, self->models);
     for (hub_model *next; model; model = next) {

@@ -3,7 +3,11 @@
  *
  * hub_submit queues ticks and hub_flush runs them, as do a full batch and the end of each loop
  * turn. Other threads work only inside hub_flush, so the loop's thread may read any stream; flush
- * first to see what is queued. No callback of the hub may submit, flush or change a stream. */
+ * first to see what is queued. No callback of the hub may submit, flush or change a stream.
+ *
+ * With a background, work that proves dear leaves the loop, and its stream is busy: see queue.c.
+ * Its ticks then get their outcomes after the flush, and its `state` has only the latest estimate.
+ * All else about a stream is read or changed by a task. */
 #pragma once
 
 #include "daemon/base/config.h"
@@ -14,6 +18,13 @@ typedef struct hub hub;
 /* Borrows all three. Several hubs may share the workers. */
 hub *hub_new(const config *settings, stats *counters, workers *threads);
 void hub_free(hub *self);
+
+/* Borrows it. Without one, all work is done where it is asked for. */
+void hub_set_background(hub *self, background *threads);
+
+/* Whether any stream is; and a wait that blocks until none is, as hub_free does. */
+bool hub_is_busy(const hub *self);
+void hub_wait(hub *self);
 
 pubsub *hub_pubsub(hub *self);
 recent_set *hub_recent(hub *self);
@@ -38,7 +49,7 @@ int64_t hub_running(const hub *self);
 
 /* How many may be submitted between two looks at the clock, if they are all of the costliest
  * model. */
-size_t hub_ticks_in_time(const hub *self);
+size_t hub_ticks_in_time(hub *self);
 
 /* Sets each tick's `known`, or leaves it NULL. That holds for any tick of the same name, for as
  * long as the hub is only submitted to and flushed. It is optional, and saves time for many. */
@@ -60,6 +71,14 @@ void hub_count_refusal(hub *self, const char *name, size_t size, rpc_code code, 
 void hub_refuse(hub *self, const hub_tick *tick, rpc_code code, const char *cause);
 
 void hub_flush(hub *self);
+
+#define HUB_MOST_WAITING 1024 /* of one sender's ticks, and what it has submitted by then */
+
+/* Whether it must submit no more until it is `eased`. */
+bool hub_sender_is_full(const hub *self, const hub_sender *sender);
+
+/* Flushes. The sender is not called again, though its waiting ticks still count. */
+void hub_forget_sender(hub *self, hub_sender *sender);
 
 /* Models */
 
@@ -95,7 +114,7 @@ hub_stream *hub_add(hub *self, hub_model *model, const char *name, size_t size);
 /* Once the caller has given an added stream its contents, which may be of another version. */
 void hub_restored(hub_stream *stream, bool silent);
 
-/* These two flush first. */
+/* These two flush first. A reset is a task, and only a task may remove a busy stream. */
 void hub_reset(hub *self, hub_stream *stream);
 void hub_remove(hub *self, hub_stream *stream);
 

@@ -1,6 +1,7 @@
 #include "daemon/hub/lifecycle.h"
 
 #include "daemon/base/log.h"
+#include "daemon/hub/hub.h"
 
 /* An untimed tick takes the stream's time if that is later than the clock. It does so for this long
  * after a jump ahead, and then counts as a return. */
@@ -60,13 +61,20 @@ static const char *alarm_name(const filterd_model_info *info, size_t index)
     return info->spec->alarms.items[index].name.text;
 }
 
-void lifecycle_reset(lifecycle *self, hub_stream *stream)
-{
-    named_stream_reset(&stream->named);
-    health_forget_fit(&stream->health);
-    lifecycle_record(self, stream, STREAM_RESET, 0);
-    announce(self, stream, (pubsub_event){.kind = PUBSUB_RESET});
-}
+typedef struct {
+    hub_task task;
+    lifecycle *life;
+    stream_record_kind kind;
+    int64_t t;   /* to revert to */
+    int64_t now; /* by the running clock */
+
+    /* Of a switch. */
+    hub_model *to;
+    uint64_t alarms;
+    bool keeps, undoes, lost;
+} change;
+
+static void change_state(lifecycle *self, hub_stream *stream, stream_record_kind kind, int64_t t);
 
 void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_estimate *estimate,
                              bool has_reading)
@@ -87,26 +95,15 @@ void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_
     }
 }
 
-/* Without memory for the copy there is no way back, but the stream goes on. */
-static void keep(lifecycle *self, hub_stream *stream)
-{
-    if (named_stream_keep(&stream->named, running(self)))
-        lifecycle_record(self, stream, STREAM_KEEP, 0);
-}
-
-static void drop_undo(lifecycle *self, hub_stream *stream)
-{
-    named_stream_drop_undo(&stream->named);
-    lifecycle_record(self, stream, STREAM_DROP_UNDO, 0);
-}
-
 static void revert(lifecycle *self, hub_stream *stream, int64_t t)
 {
     if (stream->named.undo && stream->named.undo->state && !kept_state(self, stream))
-        drop_undo(self, stream);
-    if (!named_stream_revert(&stream->named, batch_engine(self->batch, stream->model), t))
-        return;
-    lifecycle_record(self, stream, STREAM_REVERT, t);
+        change_state(self, stream, STREAM_DROP_UNDO, 0);
+    change_state(self, stream, STREAM_REVERT, t);
+}
+
+static void restore_alarms(lifecycle *self, hub_stream *stream)
+{
     uint64_t before = stream->alarms;
     hub_restore_alarms(stream, stream->silent);
     for (uint64_t left = before ^ stream->alarms; left; left &= left - 1) {
@@ -116,25 +113,33 @@ static void revert(lifecycle *self, hub_stream *stream, int64_t t)
     }
 }
 
-/* Alarms that are on stay so if the version in force has their names, and are otherwise turned
- * off. */
-static void carry_alarms(lifecycle *self, hub_stream *stream, const filterd_model_info *old)
+/* The bit of the alarm of that name, or 0. */
+static uint64_t alarm_bit(const filterd_model_info *info, const char *name)
 {
-    const filterd_model_info *new = stream->model->info;
-    uint64_t on = 0;
+    for (size_t place = 0; place < info->alarms; place++)
+        if (!strcmp(alarm_name(info, place), name))
+            return UINT64_C(1) << place;
+    return 0;
+}
+
+/* Turns off the alarms that the new version lacks. Returns the others, as its bits. */
+static uint64_t carry_alarms(lifecycle *self, hub_stream *stream, const filterd_model_info *new)
+{
+    const filterd_model_info *old = named_stream_info(&stream->named);
+    uint64_t staying = stream->alarms, carried = 0;
     for (uint64_t left = stream->alarms; left; left &= left - 1) {
         const char *name = alarm_name(old, (size_t)__builtin_ctzll(left));
-        size_t place = 0;
-        while (place < new->alarms && strcmp(alarm_name(new, place), name) != 0)
-            place++;
-        if (place < new->alarms)
-            on |= UINT64_C(1) << place;
-        else
+        uint64_t bit = alarm_bit(new, name);
+        carried |= bit;
+        if (!bit) {
+            staying &= ~(left & -left);
             announce_alarm(self, stream, name, false);
+        }
     }
     if (stream->silent && !new->spec->silent)
         announce_alarm(self, stream, "silent", false);
-    hub_set_alarms(stream, on, stream->silent && new->spec->silent);
+    hub_set_alarms(stream, staying, stream->silent && new->spec->silent);
+    return carried;
 }
 
 /* An edited threshold takes effect at once, since the next tick may be far off. */
@@ -153,31 +158,149 @@ static void review_alarms(lifecycle *self, hub_stream *stream)
     }
 }
 
+static bool work_change(hub_task *task, named_stream *stream, filterd_engine *engine)
+{
+    const change *self = (change *)task;
+    if (self->kind == STREAM_KEEP)
+        return named_stream_keep(stream, self->now);
+    if (self->kind == STREAM_REVERT)
+        return named_stream_revert(stream, engine, self->t);
+    if (self->kind == STREAM_RESET)
+        named_stream_reset(stream);
+    else
+        named_stream_drop_undo(stream);
+    return true;
+}
+
+/* Without memory for a copy there is no way back, but the stream goes on. */
+static void end_change(hub_task *task, hub_stream *stream, bool worked)
+{
+    const change *self = (change *)task;
+    if (worked)
+        lifecycle_record(self->life, stream, self->kind, self->t);
+    if (self->kind == STREAM_RESET) {
+        health_forget_fit(&stream->health);
+        announce(self->life, stream, (pubsub_event){.kind = PUBSUB_RESET});
+    }
+    if (self->kind == STREAM_REVERT && worked)
+        restore_alarms(self->life, stream);
+    if (self->kind == STREAM_REVERT && self->t == INT64_MAX) /* it ends a switch */
+        review_alarms(self->life, stream);
+}
+
+static void change_state(lifecycle *self, hub_stream *stream, stream_record_kind kind, int64_t t)
+{
+    change made = {
+        {sizeof made, .work = work_change, .end = end_change, .runs_ticks = kind == STREAM_REVERT},
+        .life = self,
+        .kind = kind,
+        .t = t,
+        .now = running(self)};
+    hub_run_task(self->hub, stream, &made.task);
+}
+
+void lifecycle_reset(lifecycle *self, hub_stream *stream)
+{
+    change_state(self, stream, STREAM_RESET, 0);
+}
+
+void lifecycle_hold_version(hub_stream *stream)
+{
+    if (stream->model == stream->model->current)
+        stream->model = hub_model_hold(stream->model, filterd_stream_model(stream->named.state));
+}
+
+static void release_version(lifecycle *self, hub_model *model)
+{
+    if (model == model->current || --model->users)
+        return;
+    batch_forget_model(self->batch, model);
+    hub_model_drop(model);
+}
+
+void lifecycle_release_version(lifecycle *self, hub_stream *stream)
+{
+    hub_model *held = stream->model, *current = held->current;
+    if (held->model != current->model) {
+        current->switching = current->deferred = true;
+        current->next_sweep = 0;
+    }
+    stream->model = current;
+    release_version(self, held);
+}
+
+static void begin_switch(hub_task *task, hub_stream *stream)
+{
+    change *self = (change *)task;
+    const filterd_model_info *new = self->to->info;
+    const filterd_stream *kept = kept_state(self->life, stream);
+    bool displaces = !stream_models_agree(named_stream_info(&stream->named), new);
+    if (self->to != self->to->current)
+        lifecycle_hold_version(stream);
+    self->keeps = displaces && !kept;
+    self->undoes = displaces && kept &&
+                   stream_models_agree(filterd_model_describe(filterd_stream_model(kept)), new);
+    if (self->keeps)
+        lifecycle_record(self->life, stream, STREAM_KEEP, 0);
+    self->alarms = carry_alarms(self->life, stream, new);
+}
+
+static bool work_switch(hub_task *task, named_stream *stream, filterd_engine *engine)
+{
+    (void)engine;
+    const change *self = (change *)task;
+    if (self->keeps && !named_stream_keep(stream, self->now))
+        named_stream_drop_undo(stream);
+    return named_stream_switch(stream, self->to->model, self->now);
+}
+
+static void end_switch(hub_task *task, hub_stream *stream, bool worked)
+{
+    change *self = (change *)task;
+    hub_model *current = self->to->current;
+    release_version(self->life, stream->model);
+    stream->model = self->to->model == current->model ? current : self->to;
+    if (stream->model != self->to)
+        release_version(self->life, self->to);
+    self->lost = !worked;
+    if (!worked) {
+        log_limited("%s: out of memory in a reload; the stream is forgotten", stream->named.name);
+        hub_remove(self->life->hub, stream);
+        return;
+    }
+    hub_set_alarms(stream, self->alarms, stream->silent);
+    lifecycle_record(self->life, stream, STREAM_NAMED, 0);
+    if (self->keeps && !stream->named.undo)
+        lifecycle_record(self->life, stream, STREAM_DROP_UNDO, 0);
+    if (self->undoes)
+        revert(self->life, stream, INT64_MAX);
+    else
+        review_alarms(self->life, stream);
+}
+
 bool lifecycle_switch(lifecycle *self, hub_stream *stream)
 {
-    const filterd_model_info *old = named_stream_info(&stream->named), *new = stream->model->info;
-    const filterd_stream *kept = kept_state(self, stream);
-    bool displaces = !stream_models_agree(old, new);
-    bool undoes = displaces && kept &&
-                  stream_models_agree(filterd_model_describe(filterd_stream_model(kept)), new);
+    hub_model *to = stream->model->current;
     health_forget_fit(&stream->health);
     /* A copy has no state to lose, and its alarms are announced by the hub that runs it. */
     if (self->mirrors) {
-        bool switched = named_stream_switch(&stream->named, stream->model->model, 0);
+        bool switched = named_stream_switch(&stream->named, to->model, 0);
         named_stream_drop_undo(&stream->named);
-        hub_restore_alarms(stream, stream->silent && new->spec->silent);
+        hub_restore_alarms(stream, stream->silent && to->info->spec->silent);
+        if (!switched)
+            hub_remove(self->hub, stream);
         return switched;
     }
-    if (displaces && !kept)
-        keep(self, stream);
-    carry_alarms(self, stream, old);
-    if (!named_stream_switch(&stream->named, stream->model->model, running(self)))
-        return false;
-    lifecycle_record(self, stream, STREAM_NAMED, 0);
-    if (undoes)
-        revert(self, stream, INT64_MAX);
-    review_alarms(self, stream);
-    return true;
+    if (hub_task_would_wait(self->hub, stream)) {
+        lifecycle_hold_version(stream);
+        to = hub_model_hold(to, to->model);
+    }
+    change made = {{sizeof made, begin_switch, work_switch, end_switch, .version = to->model},
+                   .life = self,
+                   .now = running(self),
+                   .to = to};
+    hub_run_task(self->hub, stream, &made.task);
+    return !made.lost;
 }
 
 /* How long the stream's undo is still kept. */
@@ -229,7 +352,7 @@ bool lifecycle_sweep(lifecycle *self, hub_stream *stream)
         return false;
     }
     if (!undo_left(self, stream))
-        drop_undo(self, stream);
+        change_state(self, stream, STREAM_DROP_UNDO, 0);
     return true;
 }
 
@@ -269,7 +392,7 @@ date_verdict lifecycle_judge_date(const lifecycle *self, const hub_stream *strea
 void lifecycle_follow_date(lifecycle *self, hub_stream *stream, date_verdict verdict, int64_t t)
 {
     if (verdict == DATE_JUMPS_AHEAD) {
-        keep(self, stream);
+        change_state(self, stream, STREAM_KEEP, 0);
         return;
     }
     log_limited("%s: a tick is %.0f s before the last, which was ahead of the clock; %s",

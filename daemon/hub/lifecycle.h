@@ -1,12 +1,14 @@
 /* What happens to a stream besides its ticks: alarms, resets, new versions of its model, expiry,
  * and the undoing of mistakes. Each change is told to the journal and to subscribers.
  *
- * A stream must have no tick in the batch when it is changed. */
+ * A stream must have no tick in the batch when it is changed. Changes to its state are tasks, so
+ * those of a large or busy stream happen later. */
 #pragma once
 
 #include "daemon/hub/batch.h"
 #include "daemon/hub/clock.h"
 #include "daemon/hub/pubsub.h"
+#include "daemon/hub/task.h"
 
 /* Is told of every change to the streams, in the order in which to repeat them. */
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
 
 /* The parts of the hub that these functions use. */
 typedef struct {
+    struct hub *hub;
     pubsub *pubsub;
     tick_batch *batch;
     hub_journal journal;
@@ -42,8 +45,12 @@ void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_
                              bool has_reading);
 
 /* Moves the stream to its model's version in force. What a change of names displaces is kept, and
- * comes back if the names do. False if memory runs out. */
+ * comes back if the names do. False if memory ran out, and the stream is gone. */
 bool lifecycle_switch(lifecycle *self, hub_stream *stream);
+
+/* A busy stream's `model` is the version that its state has, from the first call to the second. */
+void lifecycle_hold_version(hub_stream *stream);
+void lifecycle_release_version(lifecycle *self, hub_stream *stream);
 
 /* How long a sweep has nothing to do to the stream, by the running clock. */
 int64_t lifecycle_wait(const lifecycle *self, const hub_stream *stream);

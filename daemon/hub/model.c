@@ -8,6 +8,7 @@ hub_model *hub_model_new(const char *name)
 {
     hub_model *self = memory_new(1, sizeof *self);
     self->name = memory_strdup(name);
+    self->current = self;
     return self;
 }
 
@@ -45,6 +46,33 @@ void hub_model_free(hub_model *self)
     free(self);
 }
 
+hub_model *hub_model_hold(hub_model *current, const filterd_model *version)
+{
+    hub_model *held = current->versions;
+    while (held && held->model != version)
+        held = held->versions;
+    if (!held) {
+        held = hub_model_new(current->name);
+        hub_model_set_version(held, filterd_model_retain(version), &(filterd_source){0});
+        held->serving = held->switching = true;
+        held->current = current;
+        held->versions = current->versions;
+        current->versions = held;
+    }
+    held->users++;
+    return held;
+}
+
+void hub_model_drop(hub_model *version)
+{
+    hub_model *before = version->current;
+    before->ticks += version->ticks;
+    while (before->versions != version)
+        before = before->versions;
+    before->versions = version->versions;
+    hub_model_free(version);
+}
+
 bool hub_model_is_away(const hub_model *self)
 {
     return !self->serving && (self->model || self->error) &&
@@ -62,7 +90,7 @@ int hub_field(const hub_model *model, const char *name, size_t size)
 
 void hub_set_alarms(hub_stream *stream, uint64_t alarms, bool silent)
 {
-    hub_model *model = stream->model;
+    hub_model *model = stream->model->current;
     for (uint64_t changed = alarms ^ stream->alarms; changed; changed &= changed - 1) {
         int alarm = __builtin_ctzll(changed);
         model->alarms[alarm] += alarms >> alarm & 1 ? 1 : (size_t)-1;

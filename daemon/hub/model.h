@@ -33,6 +33,12 @@ typedef struct hub_model {
     int64_t next_sweep; /* by the running clock */
     stream_walk sweep;  /* under way */
     UT_hash_handle hh;
+
+    /* A busy stream stays with its version until it has caught up. Meanwhile its `model` is a
+     * version by itself, which has no streams and is in no table. */
+    struct hub_model *current;  /* the one of that name that is in force, which may be this */
+    struct hub_model *versions; /* the first of current's, or the next */
+    size_t users;
 } hub_model;
 
 typedef struct hub_stream {
@@ -43,6 +49,7 @@ typedef struct hub_stream {
     uint64_t matched;                 /* the newest subscription that was tried on it */
     int64_t quiet_until;              /* every subscriber holds its estimates back until then */
     uint32_t watch_count;
+    uint32_t crowd; /* unless 0, about how many subscriptions match that have no watch */
 
     bool silent;       /* that alarm is on */
     uint64_t alarms;   /* a bit for each of the model's alarms that is on */
@@ -54,6 +61,7 @@ typedef struct hub_stream {
     bool ahead; /* its time may be ahead of the clock */
     hub_model *model;
     struct batch_entry *queued; /* its last tick in the batch; or NULL */
+    struct stream_queue *queue; /* NULL unless it is busy */
     named_stream named;
 } hub_stream;
 
@@ -87,6 +95,12 @@ hub_model *hub_model_new(const char *name);
 void hub_model_set_version(hub_model *self, const filterd_model *version,
                            const filterd_source *source);
 void hub_model_free(hub_model *self);
+
+/* That version by itself, with one more user. */
+hub_model *hub_model_hold(hub_model *current, const filterd_model *version);
+
+/* For one of those that has no user left. */
+void hub_model_drop(hub_model *version);
 
 /* Whether it is not served, but was or had a file within the last few minutes. */
 bool hub_model_is_away(const hub_model *self);

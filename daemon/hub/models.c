@@ -5,9 +5,11 @@
 void hub_review_costs(hub *self)
 {
     self->ticks_in_time = FILTERD_MAX_BATCH;
-    for (const hub_model *model = self->models; model; model = model->hh.next)
-        if (model->model && batch_length(model) < self->ticks_in_time)
-            self->ticks_in_time = batch_length(model);
+    self->reviewed = pubsub_serial(self->life.pubsub);
+    for (const hub_model *model = self->models; model; model = model->hh.next) {
+        size_t length = model->model ? batch_length(self->life.batch, model) : SIZE_MAX;
+        self->ticks_in_time = length < self->ticks_in_time ? length : self->ticks_in_time;
+    }
 }
 
 hub_model *hub_models(hub *self)
@@ -72,6 +74,7 @@ static void set_version(hub *self, hub_model *model, const filterd_model *versio
     hub_review_costs(self);
     if (self->life.journal.model)
         self->life.journal.model(self->life.journal.context, model);
+    queue_hold_versions(self, model);
 }
 
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,

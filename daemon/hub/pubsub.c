@@ -11,6 +11,10 @@
 
 #define CATCH_UP_STRIDE 32 /* streams between two looks at the clock */
 
+/* A stream with more subscribers than this keeps watches only for those with `every`, and finds the
+ * others in the index each time. Its memory then does not grow with them. */
+#define MOST_WATCHES 16
+
 /* Each stream that it matches holds a reference, and drops that at its first tick after the
  * subscription has ended. So neither subscribing nor unsubscribing has to visit the streams. */
 struct pubsub_subscription {
@@ -36,6 +40,7 @@ struct pubsub {
     pubsub_subscription *subscriptions; /* by rising serial */
     pattern_node *patterns;
     uint64_t serial;
+    size_t count;
     hub_stream *owing;      /* streams with a watch that is owed */
     hub_stream *next_owing; /* where catching up goes on; or NULL */
     filterd_bytes frame;
@@ -69,6 +74,7 @@ pubsub_subscription *pubsub_subscribe(pubsub *self, const pubsub_subscriber *sub
                                           .live = true};
     subscription->subscriber.pattern = memory_strdup(subscriber->pattern);
     DL_APPEND(self->subscriptions, subscription);
+    self->count++;
     patterns_add(&self->patterns, subscriber->pattern, &subscription->entry);
     self->stats->subscriptions += !subscriber->uncounted;
     return subscription;
@@ -89,6 +95,7 @@ void pubsub_unsubscribe(pubsub *self, pubsub_subscription *subscription)
     subscription->live = false;
     subscription->ended = true;
     DL_DELETE(self->subscriptions, subscription);
+    self->count--;
     patterns_remove(&self->patterns, subscription->subscriber.pattern, &subscription->entry);
     self->stats->subscriptions -= !subscription->subscriber.uncounted;
     release(subscription);
@@ -129,12 +136,13 @@ void pubsub_each(const pubsub *self,
         visit(context, &at->subscriber);
 }
 
-static void drop_ended(hub_stream *stream)
+static void drop_needless(hub_stream *stream)
 {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < stream->watch_count; i++) {
-        if (stream->watches[i].subscription->ended)
-            release(stream->watches[i].subscription);
+        pubsub_subscription *subscription = stream->watches[i].subscription;
+        if (subscription->ended || (stream->crowd && !subscription->subscriber.every))
+            release(subscription);
         else
             stream->watches[kept++] = stream->watches[i];
     }
@@ -144,6 +152,11 @@ static void drop_ended(hub_stream *stream)
 
 static void add_watch(hub_stream *stream, pubsub_subscription *subscription)
 {
+    if (!subscription->subscriber.every && (stream->crowd || stream->watch_count >= MOST_WATCHES)) {
+        if (!stream->crowd++)
+            drop_needless(stream);
+        return;
+    }
     pubsub_watch *watches = reallocarray(stream->watches, stream->watch_count + 1, sizeof *watches);
     if (!watches) {
         log_limited("%s: out of memory; a subscriber does not get this stream", stream->named.name);
@@ -168,10 +181,59 @@ static void add_newer(void *context, pattern_entry *list)
 
 static void match(pubsub *self, hub_stream *stream)
 {
-    drop_ended(stream);
+    drop_needless(stream);
     patterns_match(self->patterns, stream->named.name, add_newer, stream);
     stream->matched = self->serial;
     stream->quiet_until = 0;
+}
+
+size_t pubsub_count(const pubsub *self)
+{
+    return self->count;
+}
+
+size_t pubsub_reach(pubsub *self, hub_stream *stream)
+{
+    if (stream->matched != self->serial)
+        match(self, stream);
+    return stream->watch_count + stream->crowd;
+}
+
+static void send_event(const pubsub_subscription *subscription, const pubsub_event *event)
+{
+    if (subscription->live && subscription->subscriber.event)
+        subscription->subscriber.event(subscription->subscriber.context, event);
+}
+
+/* One of the first two, for the subscriptions that have no watch. */
+typedef struct {
+    const hub_update *update;
+    const pubsub_event *event;
+    uint32_t count;
+} crowd_news;
+
+static void tell_pattern(void *context, pattern_entry *list)
+{
+    crowd_news *news = context;
+    for (const pattern_entry *at = list; at; at = at->next) {
+        const pubsub_subscription *subscription = (const pubsub_subscription *)at;
+        const pubsub_subscriber *subscriber = &subscription->subscriber;
+        if (subscriber->every)
+            continue;
+        news->count++;
+        if (news->event)
+            send_event(subscription, news->event);
+        else if (subscription->live && subscriber->estimate)
+            subscriber->estimate(subscriber->context, news->update);
+    }
+}
+
+static void tell_crowd(pubsub *self, hub_stream *stream, crowd_news news)
+{
+    if (!stream->crowd)
+        return;
+    patterns_match(self->patterns, stream->named.name, tell_pattern, &news);
+    stream->crowd = news.count;
 }
 
 static void send_throttled(pubsub_watch *watch, const hub_update *update, int64_t now)
@@ -195,6 +257,7 @@ __attribute__((noinline)) static void publish_to_watches(pubsub *self, hub_strea
 {
     if (stream->matched != self->serial)
         match(self, stream);
+    tell_crowd(self, stream, (crowd_news){.update = update});
     if (now < stream->quiet_until && !update->estimate->flags)
         return;
     int64_t quiet_until = INT64_MAX;
@@ -221,7 +284,7 @@ __attribute__((noinline)) static void publish_to_watches(pubsub *self, hub_strea
     }
     stream->quiet_until = quiet_until;
     if (ended)
-        drop_ended(stream);
+        drop_needless(stream);
 }
 
 /* Most streams have one subscriber, and their watches then need not be fetched. */
@@ -292,12 +355,6 @@ void pubsub_forget(pubsub *self, hub_stream *stream)
     free(stream->watches);
 }
 
-static void send_event(const pubsub_subscription *subscription, const pubsub_event *event)
-{
-    if (subscription->live && subscription->subscriber.event)
-        subscription->subscriber.event(subscription->subscriber.context, event);
-}
-
 void pubsub_on_alarm(pubsub *self, void (*listener)(void *context, const alarm_notice *notice),
                      void *context)
 {
@@ -334,6 +391,7 @@ void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
         match(self, stream);
     for (uint32_t i = 0; i < stream->watch_count; i++)
         send_event(stream->watches[i].subscription, &event);
+    tell_crowd(self, stream, (crowd_news){.event = &event});
 }
 
 const filterd_bytes *pubsub_frame(const hub_update *update)

@@ -78,6 +78,10 @@ void pubsub_hold(pubsub_subscription *subscription, void (*cancel)(void *context
 void pubsub_release(pubsub_subscription *subscription);
 bool pubsub_is_live(const pubsub_subscription *subscription);
 
+/* How many there are, and about how many of them match the stream. */
+size_t pubsub_count(const pubsub *self);
+size_t pubsub_reach(pubsub *self, hub_stream *stream);
+
 /* It rises with each new subscription. */
 uint64_t pubsub_serial(const pubsub *self);
 void pubsub_each(const pubsub *self,

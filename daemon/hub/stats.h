@@ -12,11 +12,13 @@ typedef struct {
     uint64_t refused[RPC_TICK_CODES];
     uint64_t out_of_range; /* accepted ticks with that flag */
     uint64_t batches;
+    uint64_t put_off;       /* ticks that ran in the background */
     uint64_t sent, dropped; /* estimates and events, once for each subscriber */
     uint64_t reloads, reload_errors;
     uint64_t connections_total, connections_refused, malformed, auth_failures;
     uint64_t bytes_in, bytes_out;
     size_t connections, subscriptions, streams, queued_bytes; /* at present */
+    size_t waiting;                                           /* ticks, for busy streams */
 
     /* From taking in a batch's first tick to handing on its last estimate; one count a tick. */
     uint64_t latency[STATS_BUCKETS];

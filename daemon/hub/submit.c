@@ -3,8 +3,10 @@
 #include "daemon/hub/state.h"
 #include "proto/rpc/names.h"
 
-size_t hub_ticks_in_time(const hub *self)
+size_t hub_ticks_in_time(hub *self)
 {
+    if (self->reviewed != pubsub_serial(self->life.pubsub))
+        hub_review_costs(self);
     return self->ticks_in_time;
 }
 
@@ -70,7 +72,8 @@ static rpc_code begin_stream(hub *self, hub_model *model, const hub_tick *tick, 
 {
     if (self->stats->streams >= self->config->max_streams) {
         const hub_model *dormant = self->models;
-        while (dormant && (dormant->serving || !dormant->streams.count))
+        while (dormant &&
+               (dormant->serving || !dormant->streams.count || hub_first(dormant)->queue))
             dormant = dormant->hh.next;
         if (!dormant)
             return rpc_fail(error, RPC_MAX_STREAMS, "no room for a new stream: max_streams is %zu",
@@ -81,58 +84,59 @@ static rpc_code begin_stream(hub *self, hub_model *model, const hub_tick *tick, 
     return *out ? RPC_OK : rpc_fail(error, RPC_MEMORY, "out of memory for a new stream");
 }
 
+void hub_read_clocks(hub *self)
+{
+    self->now = hub_clock_wall(&self->life.clock);
+    self->began = clock_steady();
+    self->running = hub_clock_running(&self->life.clock, self->began);
+}
+
 static void begin_batch(hub *self, const hub_stream *first)
 {
     if (first) { /* no earlier tick's work will hide this one's cache misses */
         filterd_stream_prefetch(first->named.state);
         hub_prefetch_whole(first);
     }
-    self->now = hub_clock_wall(&self->life.clock);
-    self->began = clock_steady();
-    self->running = hub_clock_running(&self->life.clock, self->began);
+    hub_read_clocks(self);
 }
 
-static rpc_code requeue_tick(hub *self, const hub_tick *tick, hub_model **model,
-                             filterd_error *error);
+/* A tick's fate must not depend on where a batch happens to end. */
+static inline bool needs_flush(const hub_stream *stream, const hub_tick *tick, int64_t t)
+{
+    return stream->queued && (tick->id || tick->t == RPC_NOW) &&
+           admission_must_wait(stream, tick, t);
+}
+
+static inline bool may_be_misdated(const hub *self, const hub_stream *stream, int64_t t)
+{
+    int64_t horizon = self->now + LIFECYCLE_AHEAD; /* `seen` is past it if the clock was set back */
+    return stream->ahead || t > horizon || stream->named.seen > horizon;
+}
+
+typedef enum {
+    DATED_PLAINLY,
+    DATED_SO, /* the stream has been given a task */
+    UNDATED   /* the batch had to run first */
+} dating;
+
+static dating follow_date(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t)
+{
+    date_verdict verdict =
+        lifecycle_judge_date(&self->life, stream, t, tick->t == RPC_NOW, self->now);
+    if (verdict && stream->queued) {
+        hub_flush(self);
+        return UNDATED;
+    }
+    if (verdict)
+        lifecycle_follow_date(&self->life, stream, verdict, t);
+    stream->ahead =
+        stream->queued || t > self->now || filterd_stream_time(stream->named.state) > self->now;
+    return verdict ? DATED_SO : DATED_PLAINLY;
+}
 
 __attribute__((always_inline)) static inline rpc_code
-queue_tick(hub *self, const hub_tick *tick, hub_model **model, filterd_error *error)
+add_to_batch(hub *self, hub_stream *stream, const hub_tick *tick, int64_t t, filterd_error *error)
 {
-    hub_stream *stream =
-        tick->known ? tick->known : hub_find(self, tick->stream, tick->stream_size);
-    int64_t t = tick->t != RPC_NOW ? tick->t
-                : tick->arrived    ? tick->arrived
-                                   : hub_clock_wall(&self->life.clock);
-    /* A tick's fate must not depend on where a batch happens to end. */
-    if (stream ? stream->queued && (tick->id || tick->t == RPC_NOW) &&
-                     admission_must_wait(stream, tick, t)
-               : self->stats->streams >= self->config->max_streams) {
-        hub_flush(self);
-        stream = hub_find(self, tick->stream, tick->stream_size);
-    }
-    if (!self->queued)
-        begin_batch(self, stream);
-    rpc_code code = check(self, stream, tick, model, error);
-    if (!code && !stream && *model)
-        code = begin_stream(self, *model, tick, &stream, error);
-    if (!code && stream && tick->id)
-        code = admission_check_id(stream, tick, error);
-    if (code || !stream)
-        return code;
-    int64_t horizon = self->now + LIFECYCLE_AHEAD; /* `seen` is past it if the clock was set back */
-    if (stream->ahead || t > horizon || stream->named.seen > horizon) {
-        date_verdict verdict =
-            lifecycle_judge_date(&self->life, stream, t, tick->t == RPC_NOW, self->now);
-        if (verdict && stream->queued) {
-            hub_flush(self);
-            return requeue_tick(self, tick, model, error);
-        }
-        if (verdict)
-            lifecycle_follow_date(&self->life, stream, verdict, t);
-        stream->ahead =
-            stream->queued || t > self->now || filterd_stream_time(stream->named.state) > self->now;
-    }
-
     if (tick->t == RPC_NOW && t < filterd_stream_time(stream->named.state))
         t = filterd_stream_time(stream->named.state);
     batch_status status = batch_add(self->life.batch, stream, tick, t);
@@ -146,18 +150,97 @@ queue_tick(hub *self, const hub_tick *tick, hub_model **model, filterd_error *er
     return RPC_OK;
 }
 
-__attribute__((noinline)) static rpc_code requeue_tick(hub *self, const hub_tick *tick,
-                                                       hub_model **model, filterd_error *error)
+/* For a busy stream. The rules that need nothing of it apply at once, as of the version in
+ * force. */
+__attribute__((noinline)) static rpc_code keep_waiting(hub *self, hub_stream *stream,
+                                                       const hub_tick *tick, int64_t t, bool dated,
+                                                       filterd_error *error)
 {
-    return queue_tick(self, tick, model, error);
+    hub_model *model;
+    rpc_code code = check(self, NULL, tick, &model, error);
+    if (code)
+        return code;
+    if (self->stats->waiting >= QUEUE_MOST)
+        return rpc_fail(error, RPC_UNAVAILABLE, "%d ticks wait for busy streams already",
+                        QUEUE_MOST);
+    if (tick->confirm) /* its sender first hears of earlier ticks */
+        hub_flush(self);
+    queue_item *item = queue_add_tick(self, stream, tick, false);
+    item->tick.arrived = t;
+    item->dated = dated;
+    return RPC_OK;
+}
+
+void hub_resume_tick(hub *self, hub_stream *stream, queue_item *item)
+{
+    const hub_tick *tick = &item->tick;
+    const int64_t t = tick->arrived;
+    if (needs_flush(stream, tick, t)) {
+        hub_flush(self);
+        return;
+    }
+    if (!self->queued)
+        begin_batch(self, stream);
+    filterd_error error;
+    rpc_code code = tick->id ? admission_check_id(stream, tick, &error) : RPC_OK;
+    if (!code && !item->dated && may_be_misdated(self, stream, t)) {
+        dating verdict = follow_date(self, stream, tick, t);
+        item->dated = verdict == DATED_SO;
+        if (verdict)
+            return;
+    }
+    queue_take_tick(self, stream);
+    if (code || (code = add_to_batch(self, stream, tick, t, &error)))
+        hub_refuse(self, tick, code, error.message);
+    free(item);
+}
+
+static rpc_code requeue_tick(hub *self, const hub_tick *tick, filterd_error *error);
+
+__attribute__((always_inline)) static inline rpc_code queue_tick(hub *self, const hub_tick *tick,
+                                                                 filterd_error *error)
+{
+    hub_stream *stream =
+        tick->known ? tick->known : hub_find_any(self, tick->stream, tick->stream_size);
+    int64_t t = tick->t != RPC_NOW ? tick->t
+                : tick->arrived    ? tick->arrived
+                                   : hub_clock_wall(&self->life.clock);
+    if (stream ? needs_flush(stream, tick, t) : self->stats->streams >= self->config->max_streams) {
+        hub_flush(self);
+        stream = hub_find_any(self, tick->stream, tick->stream_size);
+    }
+    if (!self->queued)
+        begin_batch(self, stream);
+    if (stream && stream->queue)
+        return keep_waiting(self, stream, tick, t, false, error);
+    hub_model *model = NULL;
+    rpc_code code = check(self, stream, tick, &model, error);
+    if (!code && !stream && model)
+        code = begin_stream(self, model, tick, &stream, error);
+    if (!code && stream && tick->id)
+        code = admission_check_id(stream, tick, error);
+    if (code || !stream)
+        return code;
+    if (may_be_misdated(self, stream, t)) {
+        if (follow_date(self, stream, tick, t) == UNDATED)
+            return requeue_tick(self, tick, error);
+        if (stream->queue)
+            return keep_waiting(self, stream, tick, t, true, error);
+    }
+    return add_to_batch(self, stream, tick, t, error);
+}
+
+__attribute__((noinline)) static rpc_code requeue_tick(hub *self, const hub_tick *tick,
+                                                       filterd_error *error)
+{
+    return queue_tick(self, tick, error);
 }
 
 void hub_submit(hub *self, const hub_tick *ticks, size_t count)
 {
     for (const hub_tick *tick = ticks; tick < ticks + count; tick++) {
-        hub_model *model = NULL;
         filterd_error error;
-        rpc_code code = queue_tick(self, tick, &model, &error);
+        rpc_code code = queue_tick(self, tick, &error);
         if (code)
             hub_refuse(self, tick, code, error.message);
     }

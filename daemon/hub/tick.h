@@ -44,13 +44,27 @@ static inline bool hub_outcome_is_news(const hub_outcome *outcome, filterd_error
 /* Embedded in whatever sends ticks. Before it goes away it calls the back end's `forget`. */
 typedef struct hub_sender {
     /* Called for every refused tick, and for accepted ones that have `confirm`. The calls come in
-     * the order of the ticks, except that news of a duplicate may come early. */
+     * the order of the ticks, but for those that wait, and that news of a duplicate may come early.
+     */
     void (*done)(struct hub_sender *sender, const hub_outcome *outcome);
 
     /* Optional, for a sender that resends in order. The first refusal whose cause may pass is
      * stored here, and all ticks are refused with it until the sender clears it. Otherwise a later
      * tick could be accepted first, and the refused one would then be late or a duplicate. */
     rpc_code *held;
+
+    /* Its ticks that wait for busy streams. Their outcomes come after those of later ticks. */
+    size_t waiting;
+    struct queue_item *items;
+
+    /* Optional. Called as `waiting` falls to 0, or well below its limit. It only sets the owner to
+     * look again in its next turn. */
+    void (*eased)(void *owner);
+    void *owner;
+
+    /* Optional, for a tick with `confirm` that has to wait. It is called in place of `done`, and
+     * gives a sender for that tick alone. */
+    struct hub_sender *(*follow)(struct hub_sender *sender, uint64_t tag);
 } hub_sender;
 
 #define HUB_HELD_CAUSE                                                                             \

@@ -13,6 +13,11 @@ typedef struct query_job {
     filterd_error error;
 
     void *state;
+    /* If set, the rest waits for this stream's queue. `take` is optional, and then copies from the
+     * stream, on any thread. */
+    hub_stream *stream;
+    void (*take)(struct query_job *job, const named_stream *stream);
+
     /* At most one of these is set. The first works on the loop until the deadline, and is true once
      * it has ended. The second does it all, on any thread. */
     bool (*step)(struct query_job *job, int64_t deadline);

@@ -42,7 +42,11 @@ rpc_code query_run(hub *streams, const char *method, msgpack_object_array params
                    filterd_bytes *out, filterd_error *error)
 {
     query_job job = {0};
+    hub_wait(streams);
     begin(streams, method, params, &job);
+    if (job.take)
+        job.take(&job, &job.stream->named);
+    hub_wait(streams);
     if (job.step)
         job.step(&job, INT64_MAX);
     if (job.compute)
@@ -92,6 +96,38 @@ static void after_compute(uv_work_t *work, int status)
     }
 }
 
+static void go_on(query *self)
+{
+    server *host = self->host;
+    if (self->job.step)
+        server_run_sliced(host, step, self);
+    else if (!self->job.compute)
+        finish(self);
+    else if (host->open_queries++ < MOST_COMPUTING)
+        uv_queue_work(host->loop, &self->work, compute, after_compute);
+    else
+        DL_APPEND(host->waiting_queries, self);
+}
+
+typedef struct {
+    hub_task task;
+    query *query;
+} query_task;
+
+static bool take(hub_task *task, named_stream *stream, filterd_engine *engine)
+{
+    (void)engine;
+    query_job *job = &((query_task *)task)->query->job;
+    job->take(job, stream);
+    return true;
+}
+
+static void after_take(hub_task *task, hub_stream *stream, bool worked)
+{
+    (void)stream, (void)worked;
+    go_on(((query_task *)task)->query);
+}
+
 void query_ask(server *host, hub *streams, const char *method, msgpack_object_array params,
                backend_answered *done, void *context)
 {
@@ -103,12 +139,10 @@ void query_ask(server *host, hub *streams, const char *method, msgpack_object_ar
                                   "%d forecasts and smoothings are waiting already", MOST_WAITING);
     else
         begin(streams, method, params, &self->job);
-    if (self->job.step)
-        server_run_sliced(host, step, self);
-    else if (!self->job.compute)
-        finish(self);
-    else if (host->open_queries++ < MOST_COMPUTING)
-        uv_queue_work(host->loop, &self->work, compute, after_compute);
+    query_task turn = {{sizeof turn, .work = self->job.take ? take : NULL, .end = after_take},
+                       self};
+    if (self->job.stream)
+        hub_run_task(streams, self->job.stream, &turn.task);
     else
-        DL_APPEND(host->waiting_queries, self);
+        go_on(self);
 }

@@ -54,6 +54,8 @@ static void pack_totals(server *host, size_t more, filterd_bytes *out)
         {"refused", refused},
         {"out_of_range", totals->out_of_range},
         {"batches", totals->batches},
+        {"background_ticks", totals->put_off},
+        {"waiting_ticks", totals->waiting},
         {"sent", totals->sent},
         {"dropped", totals->dropped},
         {"models", models},

@@ -37,6 +37,7 @@ rpc_code query_reset(hub *streams, msgpack_object_array params, query_job *job)
     if (hub_failure(streams))
         return rpc_fail(error, RPC_STORAGE, "%s", hub_failure(streams));
     hub_reset(streams, stream);
+    job->stream = stream;
     pack_bool(out, true);
     return RPC_OK;
 }
@@ -103,20 +104,29 @@ static void pack_law(filterd_bytes *out, const double *mean, const double *cov, 
 typedef struct {
     filterd_stream *state;
     char name[JOURNAL_MAX_NAME + 1];
+    size_t history;   /* the latest ticks that the copy needs */
     size_t count;     /* of horizons, or of ticks to smooth */
     double seconds[]; /* the horizons */
 } computation;
 
-static rpc_code leave_to_compute(query_job *job, const hub_stream *stream, computation *work,
+static void copy_stream(query_job *job, const named_stream *stream)
+{
+    computation *work = job->state;
+    work->state = filterd_stream_copy(stream->state, work->history);
+    if (work->state)
+        return;
+    free(work);
+    job->compute = NULL;
+    job->code = rpc_fail(&job->error, RPC_MEMORY, "out of memory");
+}
+
+static rpc_code leave_to_compute(query_job *job, hub_stream *stream, computation *work,
                                  void (*compute)(query_job *job))
 {
-    work->state = filterd_stream_copy(stream->named.state);
-    if (!work->state) {
-        free(work);
-        return rpc_fail(&job->error, RPC_MEMORY, "out of memory");
-    }
     memcpy(work->name, stream->named.name, stream->named.name_size);
     job->state = work;
+    job->stream = stream;
+    job->take = copy_stream;
     job->compute = compute;
     return RPC_OK;
 }
@@ -228,6 +238,6 @@ rpc_code query_smooth(hub *streams, msgpack_object_array params, query_job *job)
     if (wanted > MAX_SMOOTHED && stream->model->info->history > MAX_SMOOTHED)
         return rpc_fail(error, RPC_LIMIT, "smooth gives at most %d ticks", MAX_SMOOTHED);
     computation *work = memory_new(1, sizeof *work);
-    work->count = (size_t)wanted;
+    work->count = work->history = (size_t)wanted;
     return leave_to_compute(job, stream, work, compute_smooth);
 }

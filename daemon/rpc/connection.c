@@ -250,6 +250,11 @@ void connection_poll(connection *self)
     self->events = events;
 }
 
+void connection_wake(void *self)
+{
+    outbox_open(self);
+}
+
 void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, socklen_t peer_size)
 {
     server *host = port->host;
@@ -263,6 +268,7 @@ void connection_open(rpc_port *port, int fd, const struct sockaddr *peer, sockle
         return;
     }
     self->port = port;
+    self->sender = (hub_sender){.eased = connection_wake, .owner = self};
     outbox_init(self);
     self->poll.data = self;
     self->references = 1;

@@ -117,6 +117,9 @@ void connection_poll(connection *self); /* for what its state now calls for */
 /* Handles the frames of a stalled connection, as far as it now can. */
 void connection_retry(connection *self);
 
+/* A sender's `eased`: at the end of the turn a stalled connection is tried again. */
+void connection_wake(void *self);
+
 /* These two flush the hub, so none of its callbacks may call them. */
 void connection_leave(connection *self);
 void connection_close(connection *self);

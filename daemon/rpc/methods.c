@@ -24,7 +24,6 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
 static bool call_sync(connection *client, const rpc_message *message)
 {
     server *host = client->port->host;
-    hub_flush(host->hub); /* earlier ticks' responses come first */
     if (client->held)
         replies_answer_now(client, message, client->held, HUB_HELD_CAUSE, NULL);
     else
@@ -61,7 +60,6 @@ static void on_reloaded(void *context, const char *cause)
 
 static bool call_reload(connection *client, const rpc_message *message)
 {
-    hub_flush(client->port->host->hub);
     watcher_reload(client->port->host->watcher, on_reloaded,
                    replies_defer(client, message, REPLY_BARRIER));
     return true;
@@ -101,7 +99,6 @@ static bool call_auth(connection *client, const rpc_message *message)
     msgpack_object_str token;
     if (!unpack_str(unpack_param(message->params, 0), &token))
         return refuse(client, message, RPC_BAD_PARAMS, "auth takes [token], a string");
-    hub_flush(host->hub);
     client->access = tokens_check(host->tokens, token.ptr, token.size);
     if (!client->access) {
         host->stats.auth_failures++;
@@ -134,7 +131,6 @@ static void on_answered(void *context, rpc_code code, const char *cause, filterd
 static bool ask(connection *client, const rpc_message *message, reply_weight weight)
 {
     server *host = client->port->host;
-    hub_flush(host->hub);
     host->backend.ask(&host->backend, find_method(client->port, message->method)->name,
                       message->params, on_answered, replies_defer(client, message, weight));
     return true;
@@ -168,7 +164,9 @@ const rpc_handlers methods_builtin = {.methods = methods};
 
 bool methods_ticks_must_wait(const connection *client)
 {
-    return client->replies_weight >= REPLY_BARRIER || server_paused(client->port->host);
+    const server *host = client->port->host;
+    return client->replies_weight >= REPLY_BARRIER || server_paused(host) ||
+           (client->sender.waiting && hub_sender_is_full(host->hub, &client->sender));
 }
 
 static bool must_wait(const connection *client, rpc_order order, rpc_kind kind)
@@ -177,6 +175,11 @@ static bool must_wait(const connection *client, rpc_order order, rpc_kind kind)
         return true;
     if (order == RPC_SUBMITS && kind == RPC_NOTIFICATION)
         return false;
+    if (order != RPC_SUBMITS) {
+        hub_flush(client->port->host->hub); /* earlier ticks' responses come first */
+        if (client->sender.waiting)
+            return true;
+    }
     bool overtakes = order != RPC_IN_TURN && client->port->host->backend.remote &&
                      client->replies_weight < REPLIES_ROOM;
     return (client->replies && !overtakes) || outbox_is_overdrawn(client);

@@ -191,7 +191,8 @@ void outbox_write(connection *self)
 
     if (self->out.failed)
         log_limited("%s: out of memory for its queue; closing the connection", self->peer);
-    if (self->out.failed || (self->leaving && !outbox_backlog(self) && !self->replies)) {
+    if (self->out.failed ||
+        (self->leaving && !outbox_backlog(self) && !self->replies && !self->sender.waiting)) {
         connection_close(self);
         return;
     }

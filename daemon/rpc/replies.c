@@ -127,7 +127,6 @@ static void on_settled(void *context, rpc_code code, const char *cause, uint64_t
 bool replies_settle(connection *client, const rpc_message *message)
 {
     backend *store = &client->port->host->backend;
-    hub_flush(client->port->host->hub);
     if (client->settled || !store->remote) {
         client->settled = false;
         return true;

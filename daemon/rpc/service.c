@@ -101,7 +101,8 @@ static void on_timeouts(uv_timer_t *timer)
             trim(&client->out);
         }
         /* One that has only shut its sending side may take its time, as long as it reads. */
-        bool reading = client->leaving && (client->active || client->replies);
+        bool reading =
+            client->leaving && (client->active || client->replies || client->sender.waiting);
         client->active = false;
         if (port->stopping)
             connection_close(client);

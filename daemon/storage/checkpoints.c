@@ -92,25 +92,60 @@ static void put_slice(uv_work_t *work)
         self->draft =
             journal_checkpoint_begin(self->models->dir, self->summary.begin, &self->error);
     self->ok = self->draft && journal_checkpoint_add(self->draft, &self->slice, &self->error);
+    self->slice.size = 0;
+    if (self->slice.capacity > 4 * SLICE_BYTES) /* freeing it would hold up the loop */
+        filterd_bytes_free(&self->slice);
 }
 
 static void after_slice(uv_work_t *work, int status);
 
-/* The hub is flushed. */
+typedef struct {
+    hub_task task;
+    checkpointer *owner;
+    uint64_t position;
+    int64_t now;
+} saving;
+
+/* Only now, since a switch of the stream, or its queue, must be in the journal before it. */
+static void begin_saving(hub_task *task, hub_stream *stream)
+{
+    saving *self = (saving *)task;
+    self->position = recorder_seal(self->owner->journal);
+    const filterd_stream *states[] = {stream->named.undo ? stream->named.undo->state : NULL,
+                                      stream->queue ? stream->named.state : NULL};
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        if (states[i])
+            stored_models_extend(self->owner->models,
+                                 filterd_model_describe(filterd_stream_model(states[i]))->hash,
+                                 self->position);
+}
+
+static bool save(hub_task *task, named_stream *stream, filterd_engine *engine)
+{
+    (void)engine;
+    const saving *self = (saving *)task;
+    journal_slice_add(&self->owner->slice, stream, self->position, self->now);
+    return true;
+}
+
+static void save_slice(checkpointer *self);
+
+static void end_saving(hub_task *task, hub_stream *stream, bool worked)
+{
+    (void)worked;
+    if (stream->queue)
+        save_slice(((saving *)task)->owner);
+}
+
+/* Adds to the slice. The hub is flushed. */
 static void save_slice(checkpointer *self)
 {
     int64_t now = hub_running(self->host->hub);
-    const hub_stream *stream;
-    self->slice.size = 0;
+    hub_stream *stream;
     while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk))) {
-        /* The walk may just have switched the stream, which the journal must have before it. */
-        uint64_t position = recorder_seal(self->journal);
-        journal_slice_add(&self->slice, &stream->named, position, now);
-        const stream_undo *undo = stream->named.undo;
-        if (undo && undo->state)
-            stored_models_extend(self->models,
-                                 filterd_model_describe(filterd_stream_model(undo->state))->hash,
-                                 position);
+        saving one = {{sizeof one, begin_saving, save, .end = end_saving}, self, .now = now};
+        if (!hub_run_task(self->host->hub, stream, &one.task))
+            return;
     }
     uv_queue_work(self->host->loop, &self->work, put_slice, after_slice);
 }

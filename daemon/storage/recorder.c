@@ -83,6 +83,8 @@ static void on_tick(void *context, hub_stream *stream, int64_t t, const double *
 {
     recorder *self = context;
     journal_subject subject = {&stream->mark, stream->named.name, stream->model->info};
+    if (stream->model != stream->model->current) /* it is busy, and has yet to switch */
+        stored_models_extend(self->models, subject.model->hash, self->end);
     journal_encode_tick(&self->encoder, &subject, t, values, id);
     self->block_weight += subject.model->layout.size;
     seal_if_full(self);
@@ -94,7 +96,7 @@ static void on_change(void *context, hub_stream *stream, const stream_record *re
     /* The stream may not have switched to the version in force yet. */
     journal_subject subject = {&stream->mark, stream->named.name,
                                named_stream_info(&stream->named)};
-    if (subject.model != stream->model->info)
+    if (subject.model != stream->model->current->info)
         stored_models_extend(self->models, subject.model->hash, self->end);
     journal_encode_change(&self->encoder, &subject, record);
     seal_if_full(self);

@@ -19,6 +19,8 @@ static void write_totals(filterd_bytes *out, const server *host)
         {"ticks_total", n->ticks, "Ticks accepted."},
         {"out_of_range_total", n->out_of_range, "Ticks with a value outside its range."},
         {"batches_total", n->batches, "Batches in which ticks were filtered."},
+        {"background_ticks_total", n->put_off, "Ticks that were too dear to filter on the loop."},
+        {"waiting_ticks", n->waiting, "Ticks that wait for busy streams."},
         {"sent_total", n->sent, "Estimates and events sent, once for each subscriber."},
         {"dropped_total", n->dropped, "Estimates and events that slow subscribers lost."},
         {"reloads_total", n->reloads, "Model versions that took over."},

@@ -23,6 +23,7 @@ struct upload {
     upload_phase phase;
     const upload_format *format;
     void *reader;
+    const hub_sender *sender;
     http_body *body; /* NULL once it is of no more use */
     size_t held;     /* its share of the owner's */
 
@@ -118,7 +119,7 @@ static void on_synced(void *context, rpc_code code, const char *cause, uint64_t 
     http_resume(job->request);
 }
 
-static void advance(upload *job)
+static void submit_some(upload *job)
 {
     filterd_error error;
     if (!body_text(job->body))
@@ -126,11 +127,28 @@ static void advance(upload *job)
     bool ended =
         !job->status && body_text(job->body) &&
         job->format->submit(job->reader, body_text(job->body), clock_steady() + SERVER_SLICE);
-    if (!ended && !job->status)
-        return;
-    drop_body(job);
-    job->phase = UPLOAD_SYNCING;
+    if (ended || job->status)
+        drop_body(job);
+}
+
+/* Whether its ticks wait for busy streams, and it can do nothing until it is eased. */
+static bool must_wait(const upload *job)
+{
+    return job->body ? hub_sender_is_full(job->owner->host->hub, job->sender)
+                     : job->sender->waiting > 0;
+}
+
+static void advance(upload *job)
+{
     server *host = job->owner->host;
+    if (job->body)
+        submit_some(job);
+    if (job->body)
+        return;
+    hub_flush(host->hub);
+    if (must_wait(job))
+        return;
+    job->phase = UPLOAD_SYNCING;
     if (host->backend.remote) /* there a settled tick is safe, and a cursor would cost more */
         host->backend.settle(&host->backend, NULL, 0, on_synced, job);
     else
@@ -142,16 +160,21 @@ static void on_idle(uv_idle_t *idle)
     uploads *self = idle->data;
     uv_idle_stop(idle);
     for (upload *job = self->all; job && !server_paused(self->host); job = job->next)
-        if (job->phase == UPLOAD_SUBMITTING) {
+        if (job->phase == UPLOAD_SUBMITTING && !must_wait(job)) {
             advance(job);
             uv_idle_start(idle, on_idle);
         }
 }
 
+static void go_on(void *context)
+{
+    uv_idle_start(&((uploads *)context)->idle, on_idle);
+}
+
 static void on_pressure(void *context, bool paused)
 {
     if (!paused)
-        uv_idle_start(&((uploads *)context)->idle, on_idle);
+        go_on(context);
 }
 
 static void reply(http_request *request, const upload *job)
@@ -198,7 +221,10 @@ upload *upload_begin(http_request *request, const upload_format *format, void *r
     upload *job = memory_new(1, sizeof *job);
     *job =
         (upload){.owner = request->service, .request = request, .format = format, .reader = reader};
+    job->sender = sender;
     sender->held = &job->held_back;
+    sender->eased = go_on;
+    sender->owner = job->owner;
     DL_APPEND(job->owner->all, job);
     request->state = job;
     request->body = on_body;

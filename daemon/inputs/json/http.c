@@ -68,7 +68,7 @@ static bool submit(void *context, const filterd_bytes *text, int64_t deadline)
                                    .sender = &self->sender,
                                    .tag = (uint64_t)self->line},
                        code, error.message);
-        if (clock_steady() > deadline)
+        if (clock_steady() > deadline || hub_sender_is_full(self->host->hub, &self->sender))
             break;
     }
     return self->taken >= text->size;

@@ -3,7 +3,7 @@
 #include "proto/line/route.h"
 #include "proto/rpc/names.h"
 
-#define STRIDE 8 /* lines between two looks at the clock */
+#define STRIDE 8 /* lines between two looks at the clock; a power of two */
 
 /* Without a precision, a timestamp from late 2004 on in seconds, milliseconds or microseconds would
  * land in 1970. */
@@ -128,7 +128,11 @@ bool points_submit(point_sink *self, line_reader *reader, line_input input, int6
 {
     line_point point;
     filterd_error error;
-    for (size_t count = 1; count % STRIDE || clock_steady() < deadline; count++) {
+    const size_t stride = hub_ticks_in_time(self->host->hub) < STRIDE ? 1 : STRIDE;
+    for (size_t count = 0; !count || count & (stride - 1) || clock_steady() < deadline; count++) {
+        if (self->sender.waiting && deadline != INT64_MAX &&
+            hub_sender_is_full(self->host->hub, &self->sender))
+            break;
         line_result got = line_reader_next(reader, input, &point, &error);
         if (got == LINE_MORE)
             return true;

@@ -24,5 +24,5 @@ void points_init(point_sink *self, server *host);
 void points_finish(point_sink *self);
 
 /* Submits the reader's whole lines, each to every model that takes it. False if some may be left at
- * the deadline, by the steady clock. */
+ * the deadline, by the steady clock, or because the sender is full. */
 bool points_submit(point_sink *self, line_reader *reader, line_input input, int64_t deadline);

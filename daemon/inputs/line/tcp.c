@@ -155,8 +155,14 @@ static void set_reading(sender *from)
         uv_read_stop((uv_stream_t *)&from->socket);
     else
         uv_read_start((uv_stream_t *)&from->socket, on_alloc, on_read);
-    if (from->behind && !paused && !hub_failure(self->host->hub))
+    if (from->behind && !paused && !hub_failure(self->host->hub) &&
+        !hub_sender_is_full(self->host->hub, &from->sink.sender))
         uv_idle_start(&self->catch_up, on_catch_up);
+}
+
+static void on_eased(void *service)
+{
+    uv_idle_start(&((line_in *)service)->catch_up, on_catch_up);
 }
 
 static void on_accept(void *context, int fd, const struct sockaddr *peer, socklen_t peer_size)
@@ -173,6 +179,8 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
     points_init(&from->sink, self->host);
     from->sink.refused = on_refused;
     from->sink.guess_unit = true;
+    from->sink.sender.eased = on_eased;
+    from->sink.sender.owner = self;
     from->service = self;
     from->reader = line_reader_new(1);
     listener_format(peer, peer_size, from->peer);

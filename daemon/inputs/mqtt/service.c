@@ -227,7 +227,8 @@ static void on_turn(void *context)
         if (self->models_changed)
             find_models(each);
         mqtt_client_update(each->client, leads && (!each->timed || each->filters.size),
-                           !server_paused(host) && !(each->timed && hub_failure(host->hub)));
+                           !server_paused(host) && !hub_sender_is_full(host->hub, &self->sender) &&
+                               !(each->timed && hub_failure(host->hub)));
     }
     self->models_changed = false;
 }

@@ -166,7 +166,8 @@ static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream
     tick->id = id;
 }
 
-/* Goes on from the client's `submitted`. False if its share of the turn ends first. */
+/* Goes on from the client's `submitted`. False if its share of the turn ends first, or
+ * too many of its ticks wait. */
 static bool submit_columns(connection *client, columns in, hub_sender *sender)
 {
     server *host = client->port->host;
@@ -181,7 +182,8 @@ static bool submit_columns(connection *client, columns in, hub_sender *sender)
     size_t stride = hub_ticks_in_time(host->hub), look = client->submitted + stride;
     const size_t most = stride < HUB_MOST_TICKS ? stride : HUB_MOST_TICKS;
     for (size_t first = client->submitted; first < in.count; first += most) {
-        if (first >= look && clock_steady() > deadline) {
+        if ((first >= look && clock_steady() > deadline) ||
+            (sender->waiting && hub_sender_is_full(host->hub, sender))) {
             client->submitted = first;
             return false;
         }
@@ -225,14 +227,21 @@ static bool answer_ticks(connection *client, const rpc_message *message, columns
     server *host = client->port->host;
     if (!client->tally) {
         client->tally = memory_new(1, sizeof(tally));
-        *client->tally =
-            (tally){{on_tallied, client->sender.held}, .count = in.count, .wanted = wanted};
+        hub_sender sender = {.done = on_tallied,
+                             .held = client->sender.held,
+                             .eased = connection_wake,
+                             .owner = client};
+        *client->tally = (tally){sender, .count = in.count, .wanted = wanted};
     }
     tally *counts = client->tally;
     if (!submit_columns(client, in, &counts->sender))
         return false;
-    client->tally = NULL;
     hub_flush(host->hub);
+    if (counts->sender.waiting || client->sender.waiting) {
+        client->submitted = in.count;
+        return false;
+    }
+    client->tally = NULL;
     counts->reply = replies_defer(client, message, REPLY_SMALL);
     host->backend.settle(&host->backend, NULL, 0, on_tally_settled, counts);
     return true;

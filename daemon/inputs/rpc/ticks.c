@@ -54,9 +54,44 @@ static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
     }
 }
 
+/* A request whose outcome comes later has a sender of its own. */
+typedef struct {
+    hub_sender sender;
+    reply *reply; /* NULL once it is answered */
+} later_request;
+
+static later_request *answer_later(connection *client, uint32_t id,
+                                   void (*done)(hub_sender *sender, const hub_outcome *outcome))
+{
+    later_request *self = memory_new(1, sizeof *self);
+    self->sender = (hub_sender){.done = done, .held = client->sender.held};
+    self->reply = replies_defer(client, &(rpc_message){.kind = RPC_REQUEST, .id = id}, REPLY_SMALL);
+    return self;
+}
+
+static void on_later_outcome(hub_sender *sender, const hub_outcome *outcome)
+{
+    later_request *self = (later_request *)sender;
+    pack_outcome(replies_open(self->reply), outcome);
+    replies_close(self->reply);
+    self->reply = NULL;
+}
+
+static void on_waiting_outcome(hub_sender *sender, const hub_outcome *outcome)
+{
+    on_later_outcome(sender, outcome);
+    free(sender);
+}
+
+static hub_sender *follow(hub_sender *sender, uint64_t tag)
+{
+    return &answer_later((connection *)sender, (uint32_t)tag, on_waiting_outcome)->sender;
+}
+
 hub_sender *ticks_sender(connection *client)
 {
     client->sender.done = on_outcome;
+    client->sender.follow = follow;
     return &client->sender;
 }
 
@@ -161,25 +196,11 @@ static rpc_code read_tick(hub *streams, msgpack_object_array params, hub_tick *t
     return read_values(streams, &params.ptr[2], tick, values, error);
 }
 
-/* A request to a remote back end has a sender of its own, so that an outcome which comes after the
- * wait for it has failed is dropped. */
-typedef struct {
-    hub_sender sender;
-    reply *reply; /* NULL once it is answered */
-} remote_request;
-
-static void on_remote_outcome(hub_sender *sender, const hub_outcome *outcome)
-{
-    remote_request *self = (remote_request *)sender;
-    pack_outcome(replies_open(self->reply), outcome);
-    replies_close(self->reply);
-    self->reply = NULL;
-}
-
+/* An outcome that comes after the wait for it has failed is dropped. */
 static void on_remote_settled(void *context, rpc_code code, const char *cause, uint64_t cursor)
 {
     (void)cursor;
-    remote_request *self = context;
+    later_request *self = context;
     if (self->reply) {
         backend *store = &replies_client(self->reply)->port->host->backend;
         store->forget(store, &self->sender);
@@ -192,9 +213,7 @@ static void on_remote_settled(void *context, rpc_code code, const char *cause, u
 static void submit_remote(connection *client, const rpc_message *message, hub_tick *tick)
 {
     server *host = client->port->host;
-    remote_request *self = memory_new(1, sizeof *self);
-    *self = (remote_request){{on_remote_outcome, client->sender.held},
-                             replies_defer(client, message, REPLY_SMALL)};
+    later_request *self = answer_later(client, message->id, on_later_outcome);
     tick->sender = &self->sender;
     server_submit(host, tick, 1);
     if (self->reply)
@@ -254,7 +273,6 @@ size_t ticks_take_plain(connection *client, const uint8_t *data, size_t size)
 
 bool ticks_call_resume(connection *client, const rpc_message *message)
 {
-    hub_flush(client->port->host->hub);
     client->sender.held = &client->held;
     client->held = RPC_OK;
     filterd_bytes result = {0};

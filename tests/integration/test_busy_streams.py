@@ -1,0 +1,188 @@
+"""Work on one stream that is too dear for the loop: others go on, and nothing changes its order."""
+import json
+import random
+import socket
+import struct
+
+import pytest
+
+from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
+from stored import backtest, replace_model, state_of
+from web import metrics, web_daemon, write
+
+AGE = 10**7 * SECOND  # a gap so long that its step needs wide numbers, for a tenth of a second
+
+
+def dense(states=24, **keys):
+    draw, each = random.Random(1), range(states)
+    return json.dumps({
+        "format": 1, "fields": ["y"], "state": [f"x{i}" for i in each], "history": 16,
+        "signal": {"a1": [[-1 if i == j else draw.gauss(0, 0.05) for j in each] for i in each],
+                   "b1": {"diag": [1] * states}},
+        "samples": {"H": [[1] * states], "R": 0.1}, "prior": "stationary",
+        "alarms": {"high": "x0 > 0"}, **keys})
+
+
+def ages(count):
+    """Times from 0 whose gaps all differ, so that no step serves twice."""
+    return [i * AGE + i * i * SECOND for i in range(count)]
+
+
+def make_busy(daemon, count=4):
+    """Returns a client whose ticks of m.a are still waiting, and the time of its last."""
+    client, watcher = daemon.connect(), daemon.connect()
+    client.call("tick", "m.a", 0, [0])
+    client.send(b"".join(notification("tick", "m.a", t, [1]) for t in ages(count)[1:]))
+    wait_for(lambda: watcher.call("stats")["background_ticks"], "a tick to be put off")
+    return client, ages(count)[-1]
+
+
+def offline(filterctl, model, rows):
+    text = "t,y\n" + "".join(f"{t // SECOND},{y}\n" for t, y in rows)
+    done = filterctl("run", model, "-", stdin=text)
+    return [json.loads(line)["reference"] for line in done.stdout.splitlines()]
+
+
+@pytest.mark.threads
+def test_others_go_on_while_a_sender_waits_for_its_own(filterctl, tmp_path):
+    models = models_from(tmp_path, m=dense(), walk=WALK)
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        light = daemon.connect()
+        heavy, last = make_busy(daemon, 8)
+        synced = heavy.request("sync")
+        assert light.call("tick", "walk.a", 0, [1])["seq"] == 1
+        assert light.call("ticks", "walk.a", None, None, bytes(8))["accepted"] == 1
+        light.call("sync")
+        assert light.call("get", "m.a")["seq"] < 8
+        assert light.call("stats")["waiting_ticks"] > 0
+        heavy.result(synced)
+        daemon.kill()
+    expected = offline(filterctl, models / "m.yaml", [(0, 0)] + [(t, 1) for t in ages(8)[1:]])
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        got = daemon.connect().call("get", "m.a")
+        assert (got["seq"], got["t"], got["reference"]) == (8, last, expected[-1])
+
+
+def test_responses_keep_their_order_and_ids_their_meaning(filterctl, tmp_path):
+    models = models_from(tmp_path, m=dense(), walk=WALK)
+    rows = [(0, 0), (AGE, 1), (AGE + SECOND, 2), (AGE + 2 * SECOND, 3)]
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+        frames, count = [], 0
+        client.send, send = frames.append, client.send
+        for number, (t, y) in enumerate(rows):
+            client.request("tick", "m.a", t, [y], number)
+            client.request("tick", "walk.a", t, [y])
+            client.notify("tick", "m.a", t, [y], number)
+            client.notify("tick", "m.a", t - 1, [y], 99)
+        send(b"".join(frames))
+        client.send = send
+        for expected in offline(filterctl, models / "m.yaml", rows):
+            assert client.result(count + 1)["reference"] == expected
+            assert client.result(count + 2)["stream"] == "walk.a"
+            count += 2
+        assert [params[0]["code"] for _, params in client.drain()] == ["late"] * 4
+        stats = client.call("stats")
+        assert (stats["duplicates"], stats["waiting_ticks"]) == (4, 0)
+        assert stats["background_ticks"] > 0
+
+
+@pytest.mark.threads
+def test_reloads_and_resets_take_their_turn(filterctl, tmp_path):
+    models, data = models_from(tmp_path, m=dense()), tmp_path / "data"
+    with Daemon(models, data=data, checkpoint_every="0.1s") as daemon:
+        listener, other = daemon.connect(), daemon.connect()
+        listener.call("subscribe", "m.a", {"lifecycle": True})
+        heavy, last = make_busy(daemon, 6)
+        hashes = [other.call("models")[0]["hash"]] * 6
+        for text, values in ((dense(3, fields=["y", "u"], observe={"y": "y"}, alarms={}), [1, 2]), (WALK, [1])):
+            replace_model(models, text)
+            hashes.append(other.call("reload")["m"]["hash"])
+            other.call("get", "m.a")
+            daemon.connect().notify("tick", "m.a", last, values)
+            wait_for(lambda: other.call("stats")["ticks"] + other.call("stats")["waiting_ticks"]
+                     >= len(hashes))
+        assert other.call("reset", "m.a")
+        assert other.call("tick", "m.a", 0, [3])["flags"] == ["reset"]
+        seen = listener.take("estimate", 9)
+        assert [(e["seq"], e["model"]) for e in seen] == list(enumerate(hashes + hashes[-1:], 1))
+        assert other.call("models")[0]["ticks"] == 9
+        before = state_of(other)
+        other.call("sync")
+        daemon.kill()
+    assert [e["reference"] for e in backtest(filterctl, data)] == [e["reference"] for e in seen]
+    with Daemon(models, data=data) as daemon:
+        assert state_of(daemon.connect()) == before
+
+
+def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
+    count = 5000
+    with web_daemon(tmp_path, models={"m": dense(), "line": dense()}) as daemon:
+        heavy, last = make_busy(daemon)
+        times = struct.pack(f"<{count}q", *range(last + 1, last + 1 + count))
+        request = heavy.request("ticks", "m.a", None, times, bytes(8 * count))
+        most = 0
+        while (now := metrics(daemon))["ticks_total"] < count + 4:
+            most = max(most, now["waiting_ticks"])
+        assert 1024 <= most < 1400
+        assert heavy.result(request)["accepted"] == count
+
+        times = ages(3) + list(range(3 * AGE, 3 * AGE + 1500))
+        write(daemon, *(f"line,by=http y=1 {t + 10**18}" for t in times))
+        assert heavy.call("get", "line.http")["seq"] == len(times)
+        with socket.create_connection(daemon.addresses["line"]) as link:
+            link.sendall("".join(f"line,by=tcp y=1 {t + 10**18}\n" for t in times).encode())
+        wait_for(lambda: metrics(daemon)["ticks_total"] == count + 4 + 2 * len(times))
+
+
+def test_waiting_ticks_outlast_their_connection_and_a_stop(tmp_path):
+    models = models_from(tmp_path, m=dense())
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        heavy, last = make_busy(daemon)
+        heavy.request("tick", "m.a", last + AGE, [1])
+        heavy.close()
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        assert daemon.connect().call("get", "m.a")["seq"] == 5
+
+
+@pytest.mark.threads
+def test_a_long_history_is_copied_changed_and_saved_like_a_short_one(tmp_path):
+    """The same happens to a stream of each size, whose estimates have long forgotten the start."""
+    model = WALK + "history: 100000\nlate: 1000s\n"
+    models, data = models_from(tmp_path, m=model), tmp_path / "data"
+    end, seen = 10**9, {}
+    with Daemon(models, data=data, checkpoint_every="0.1s") as daemon:
+        client = daemon.connect()
+        for name, count in (("m.long", 50_000), ("m.short", 912)):
+            numbers = range(end - count, end)
+            client.call("ticks", name, None,
+                        struct.pack(f"<{count}q", *(n * SECOND for n in numbers)),
+                        struct.pack(f"<{count}d", *(n % 7 for n in numbers)))
+            seen[name] = []
+
+        def both(method, *params):
+            for name, got in seen.items():
+                result = client.call(method, name, *params)
+                got += [e["reference"] for e in (result if method == "smooth" else [result])]
+
+        both("tick", (end - 400) * SECOND + 1, [9])
+        ahead = client.call("tick", "m.now", None, [0])["t"] + 600 * SECOND
+        both("tick", ahead, [100])
+        both("tick", end * SECOND, [1])
+        for text in (model.replace("[x]", "[z]"), model.replace("R: 1", "R: 2")):
+            replace_model(models, text)
+            client.call("reload")
+            end += 1
+            both("tick", end * SECOND, [2])
+        both("smooth", 100)
+        assert len(seen["m.long"]) == 105
+        for long, short in zip(*seen.values()):
+            assert long["mean"] == pytest.approx(short["mean"], rel=1e-12)
+        written = client.call("stats")["storage"]["checkpoints"]
+        client.call("tick", "m.now", None, [0])
+        wait_for(lambda: client.call("stats")["storage"]["checkpoints"] > written)
+        before = state_of(client)
+        client.call("sync")
+        daemon.kill()
+    with Daemon(models, data=data) as daemon:
+        assert state_of(daemon.connect()) == before
