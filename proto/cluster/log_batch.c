@@ -37,12 +37,13 @@ void log_batch_add_tick(log_batch_writer *self, const wire_tick *tick, uint64_t 
     log_batch_begin(self);
     filterd_bytes *out = &self->records;
     uint16_t *place = &self->places[digest % COUNT_OF(self->places)];
-    if (has_name(self, *place, tick)) {
+    uint16_t check = (uint16_t)(digest >> 16 | WIRE_MAX_NAMES) & ~(WIRE_MAX_NAMES - 1U);
+    if (has_name(self, *place ^ check, tick)) {
         *(wire_short_head *)wire_add(out, sizeof(wire_short_head)) =
-            (wire_short_head){RECORD_SHORT_TICK, tick->flags, *place, tick->t};
+            (wire_short_head){RECORD_SHORT_TICK, tick->flags, *place ^ check, tick->t};
     } else {
         if (self->name_count < WIRE_MAX_NAMES) {
-            *place = (uint16_t)self->name_count;
+            *place = (uint16_t)self->name_count | check;
             self->starts[self->name_count++] = (uint32_t)out->size;
         }
         *(wire_tick_head *)wire_add(out, sizeof(wire_tick_head)) =
@@ -90,6 +91,8 @@ filterd_bytes log_batch_finish(log_batch_writer *self, log_batch_head head)
     self->records = (filterd_bytes){0};
     self->last_size = message.size;
     self->names_due = false;
+    if (self->name_count)
+        memset(self->places, 0, sizeof self->places);
     self->models.size = self->name_count = 0;
     return message;
 }

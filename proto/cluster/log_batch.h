@@ -74,8 +74,9 @@ typedef struct {
     size_t last_size;              /* the best guess at this batch's */
     bool names_due;
     size_t name_count;
-    uint32_t starts[WIRE_MAX_NAMES];     /* of the full ticks, in `records` */
-    uint16_t places[4 * WIRE_MAX_NAMES]; /* by digest: a guess at a name's place in `starts` */
+    uint32_t starts[WIRE_MAX_NAMES]; /* of the full ticks, in `records` */
+    /* By digest: a guess at a name's place in `starts`, and above that more bits of the digest. */
+    uint16_t places[2 * WIRE_MAX_NAMES];
 } log_batch_writer;
 
 /* Leaves room for the head, unless that is done. Whatever adds to a batch also begins it. */

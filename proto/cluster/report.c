@@ -31,7 +31,8 @@ static void add_full(report_writer *self, const report_item *item)
 static bool follows(const report_writer *self, size_t place, const report_item *item)
 {
     const report_estimate *next = &item->estimate;
-    if (place >= self->name_count || self->names[place].seq + 1 != next->seq)
+    if (place >= self->name_count || self->names[place].stream != item->stream ||
+        self->names[place].seq + 1 != next->seq)
         return false;
     const report_estimate *first = (const void *)(self->parcel.data + self->names[place].start);
     return first->flags == next->flags && first->alarms == next->alarms &&
@@ -53,6 +54,7 @@ static void add_estimate(report_writer *self, const report_item *item)
     }
     if (self->name_count < WIRE_MAX_NAMES) {
         *place = (uint16_t)self->name_count++;
+        self->names[*place].stream = item->stream;
         self->names[*place].start = self->parcel.size;
         self->names[*place].seq = item->estimate.seq;
     }

@@ -35,6 +35,13 @@ typedef struct WIRE_PACKED {
     int64_t t;
 } report_estimate;
 
+/* The bytes of an estimate's values. Before format 3 they end with the outputs. */
+static inline size_t report_values_size(const filterd_model *model, uint64_t format)
+{
+    const filterd_model_info *info = filterd_model_describe(model);
+    return (format < 3 ? info->width : info->layout.size) * sizeof(double);
+}
+
 /* Its seq follows the stream's last, and the rest is as in the full estimate. */
 typedef struct WIRE_PACKED {
     uint8_t kind;
@@ -112,6 +119,7 @@ typedef struct {
     size_t start;         /* of the one that is being written */
     size_t name_count;
     struct {
+        const char *stream;
         size_t start; /* of a full estimate in the parcel */
         uint64_t seq; /* of the stream's last */
     } names[WIRE_MAX_NAMES];

@@ -64,7 +64,7 @@ static bool resolve_models(delivery *self)
         *(mirror_model *)wire_add(&self->models, sizeof(mirror_model)) =
             (mirror_model){version->model, version->form, served && served->model ? served : NULL};
         *(size_t *)wire_add(&self->widths, sizeof(size_t)) =
-            filterd_model_describe(version->model)->width * sizeof(double);
+            report_values_size(version->model, self->pieces.format);
     }
     self->report.values_sizes = (const size_t *)self->widths.data;
     self->report.model_count = self->widths.size / sizeof(size_t);
@@ -142,6 +142,8 @@ static void take_items(delivery *self)
             count += !other;
         }
         hub_look_up(self->node->host->hub, names, count);
+        for (size_t i = 0; i < count; i++)
+            mirror_prefetch(names[i].known);
         const mirror_model *models = (const mirror_model *)self->models.data;
         for (size_t i = 0; i < count; i++)
             mirror_publish(self->node->host->hub, names[i].known, &models[items[i].estimate.model],

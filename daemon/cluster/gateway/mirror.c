@@ -87,7 +87,8 @@ void mirror_set_status(hub *front, const mirror_model *model, const report_item 
                              .flags = status->flags,
                              .engines = status->engines,
                              .alarms = status->alarms};
-    if (item->data.size == filterd_model_describe(model->version)->width * sizeof(double))
+    if (item->data.size == report_values_size(model->version, 2) ||
+        item->data.size == report_values_size(model->version, 3))
         last.values = align_values(model, item->data, scratch);
     mirror->named.seen = status->seen;
     uint8_t refused = mirror->health.refused; /* which the owner may never have been sent */

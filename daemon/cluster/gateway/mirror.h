@@ -24,6 +24,17 @@ typedef struct {
 hub_update mirror_unpack(const mirror_model *model, const report_item *item,
                          mirror_scratch *scratch);
 
+/* Starts to fetch all that mirror_publish touches. The mirror may be NULL. */
+static inline void mirror_prefetch(const hub_stream *mirror)
+{
+    if (!mirror)
+        return;
+    for (size_t at = offsetof(hub_stream, sole); at < offsetof(hub_stream, ahead);
+         at += MEMORY_ALIGNMENT)
+        __builtin_prefetch((const char *)mirror + at, 1);
+    filterd_stream_prefetch(mirror->named.state);
+}
+
 /* Each takes an item of its kind. Subscribers get the estimate and the event. `known` is the
  * mirror, or NULL to have it looked up. */
 void mirror_publish(hub *front, hub_stream *known, const mirror_model *model,

@@ -8,6 +8,8 @@
 #include "daemon/cluster/nats/publisher.h"
 #include "proto/cluster/fragments.h"
 
+#define MOST_SPARES 16 /* writers */
+
 typedef struct parcel {
     filterd_bytes bytes;
     fragment_head head; /* of its next piece */
@@ -36,6 +38,8 @@ struct reporter {
     queue *queues;
     expected_answer *expected;
     uint64_t count;
+    report_writer *spares[MOST_SPARES];
+    size_t spare_count;
 };
 
 reporter *reporter_new(cluster *node)
@@ -63,8 +67,17 @@ static void drop_queue(reporter *self, queue **link)
     free(gone);
 }
 
+void reporter_free_writer(report_writer *writer)
+{
+    if (writer)
+        filterd_bytes_free(&writer->parcel);
+    free(writer);
+}
+
 void reporter_free(reporter *self)
 {
+    while (self->spare_count)
+        reporter_free_writer(self->spares[--self->spare_count]);
     for (expected_answer *at = self->expected; at; at = at->next)
         at->all = NULL;
     while (self->queues)
@@ -102,11 +115,24 @@ static filterd_bytes *make_room(queue *to, uint64_t format, uint64_t count, size
     return &last->bytes;
 }
 
-void reporter_add(reporter *self, uint64_t session, uint64_t format, bytes_reader report)
+report_writer *reporter_begin(reporter *self)
 {
-    queue *to = queue_of(self, session, false);
-    memcpy(wire_add(make_room(to, format, ++self->count, report.size), report.size), report.data,
-           report.size);
+    report_writer *writer =
+        self->spare_count ? self->spares[--self->spare_count] : memory_new(1, sizeof *writer);
+    writer->parcel.size = 0;
+    report_begin(writer);
+    return writer;
+}
+
+void reporter_add(reporter *self, uint64_t session, uint64_t format, report_writer *writer)
+{
+    size_t size = writer->parcel.size;
+    filterd_bytes *out = make_room(queue_of(self, session, false), format, ++self->count, size);
+    memcpy(wire_add(out, size), writer->parcel.data, size);
+    if (self->spare_count < MOST_SPARES)
+        self->spares[self->spare_count++] = writer;
+    else
+        reporter_free_writer(writer);
 }
 
 report_item reporter_answer_item(uint64_t query, rpc_code code, const char *cause,

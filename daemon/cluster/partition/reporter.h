@@ -11,8 +11,11 @@ typedef struct reporter reporter;
 reporter *reporter_new(cluster *node);
 void reporter_free(reporter *self);
 
-/* Copies a finished report of that format. */
-void reporter_add(reporter *self, uint64_t session, uint64_t format, bytes_reader report);
+/* Lends a writer, with a report begun. It comes back with the finished report, of that format, or
+ * else any thread frees it. */
+report_writer *reporter_begin(reporter *self);
+void reporter_add(reporter *self, uint64_t session, uint64_t format, report_writer *writer);
+void reporter_free_writer(report_writer *writer);
 
 /* Gives the context for one call of reporter_answer, now or later, which has a slow query's answer
  * sent to the session. The call may come after the reporter is freed, and one without a result or a

@@ -14,6 +14,7 @@ static void drop(sessions *self, session *gone)
     session_subscribe(gone, (bytes_reader){0});
     DL_DELETE(self->list, gone);
     self->count--;
+    reporter_free_writer(gone->report);
     filterd_bytes_free(&gone->patterns);
     filterd_bytes_free(&gone->subscriptions);
     filterd_bytes_free(&gone->models);
@@ -21,23 +22,8 @@ static void drop(sessions *self, session *gone)
     free(gone);
 }
 
-static void put_writer_back(session *self)
-{
-    self->report->parcel.size = 0;
-    *(void **)wire_add(&self->all->writers, sizeof(void *)) = self->report;
-    self->report = NULL;
-}
-
 void sessions_free(sessions *self)
 {
-    for (session *at = self->reporting; at; at = at->next_reporting)
-        put_writer_back(at);
-    for (size_t i = 0; i < self->writers.size / sizeof(void *); i++) {
-        report_writer *writer = ((void **)self->writers.data)[i];
-        filterd_bytes_free(&writer->parcel);
-        free(writer);
-    }
-    filterd_bytes_free(&self->writers);
     while (self->list)
         drop(self, self->list);
     for (partition_model *at = self->models, *next; at; at = next) {
@@ -78,11 +64,8 @@ static report_writer *begin_report(session *self)
 {
     if (self->report)
         return self->report;
-    filterd_bytes *unused = &self->all->writers;
-    self->report = unused->size ? *(void **)(unused->data + (unused->size -= sizeof(void *)))
-                                : memory_new(1, sizeof *self->report);
+    self->report = reporter_begin(self->all->reporter);
     self->format = members_format_for(self->all->members, self->id);
-    report_begin(self->report);
     LL_PREPEND2(self->all->reporting, self, next_reporting);
     return self->report;
 }
@@ -106,10 +89,12 @@ static uint16_t place_model(session *self, const rpc_template *form)
     return (uint16_t)count;
 }
 
-static bytes_reader values_of(const filterd_model *model, const filterd_estimate *estimate)
+static bytes_reader values_of(session *self, const filterd_model *model,
+                              const filterd_estimate *estimate)
 {
-    size_t count = estimate->values ? filterd_model_describe(model)->width : 0;
-    return (bytes_reader){(const uint8_t *)estimate->values, count * sizeof(double), false};
+    begin_report(self);
+    size_t size = estimate->values ? report_values_size(model, self->format) : 0;
+    return (bytes_reader){(const uint8_t *)estimate->values, size, false};
 }
 
 static void add_estimate(session *self, uint8_t kind, uint32_t tick, const hub_update *update)
@@ -125,7 +110,7 @@ static void add_estimate(session *self, uint8_t kind, uint32_t tick, const hub_u
                                                        .alarms = estimate->alarms,
                                                        .t = estimate->t},
                                           .stream = update->stream,
-                                          .data = values_of(update->model, estimate)});
+                                          .data = values_of(self, update->model, estimate)});
 }
 
 static void on_estimate(void *context, const hub_update *update)
@@ -198,7 +183,7 @@ void session_add_status(session *self, const hub_stream *stream)
                                                .seen = stream->named.seen,
                                                .health = health_to_wire(&stream->health)},
                                     .stream = stream->named.name,
-                                    .data = values_of(stream->model->model, &last)});
+                                    .data = values_of(self, stream->model->model, &last)});
 }
 
 void session_add_outcome(session *self, const hub_outcome *outcome)
@@ -228,11 +213,11 @@ void sessions_report(sessions *self, session *origin, uint64_t position)
                             .previous = at->reported,
                             .batch = at == origin ? origin->batch : 0};
         report_finish(at->report, head, wire_reader(&at->models));
-        reporter_add(self->reporter, at->id, at->format, wire_reader(&at->report->parcel));
+        reporter_add(self->reporter, at->id, at->format, at->report);
         at->reported = position ? position : at->reported;
         at->models.size = at->forms.size = 0;
         at->last_stream = at->last_event.stream = NULL;
-        put_writer_back(at);
+        at->report = NULL;
     }
     self->reporting = NULL;
 }

@@ -45,7 +45,6 @@ typedef struct sessions {
     session *list; /* the one heard last is last */
     size_t count;
     session *reporting;
-    filterd_bytes writers; /* pointers to those that are not in use */
 } sessions;
 
 void sessions_free(sessions *self);
