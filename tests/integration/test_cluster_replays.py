@@ -267,7 +267,7 @@ def test_any_daemon_has_a_streams_history(tmp_path):
         wait_for_owners(first, second)
         eventful(first.client, first.models)
         answer = first.client.call("history", "m.a", None, None, 10)
-        assert set(events(answer)) == set(EVENTS) and answer["ticks"] == 240
+        assert events(answer) == EVENTS and answer["ticks"] == 240
         assert second.client.call("history", "m.a", None, None, 10) == answer
         assert [(turn["t"] // 10**9, turn["on"]) for turn in
                 second.client.call("alarms", ">", 0, 200 * 10**9)["alarms"]] == [

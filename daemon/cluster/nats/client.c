@@ -36,6 +36,25 @@ static struct {
     uv_async_t *wakeup;  /* NULL without a client */
 } inbox = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* The library wakes a thread of its own to free each message, so it is given many at once. */
+static struct {
+    natsMsg *messages[32];
+    size_t count;
+} spent;
+
+static void destroy_spent(void)
+{
+    while (spent.count)
+        natsMsg_Destroy(spent.messages[--spent.count]);
+}
+
+void nats_client_release(natsMsg *message)
+{
+    spent.messages[spent.count++] = message;
+    if (spent.count == COUNT_OF(spent.messages) || !inbox.wakeup)
+        destroy_spent();
+}
+
 static void on_library_message(natsConnection *connection, natsSubscription *handle,
                                natsMsg *message, void *id)
 {
@@ -148,6 +167,7 @@ static void drop_connection(nats_client *self)
 void nats_client_poll(nats_client *self)
 {
     deliver(&self->wakeup);
+    destroy_spent();
     if (self->connection && natsConnection_IsClosed(self->connection))
         drop_connection(self);
     if (!self->connection && !self->dialling && nats_client_now(self) >= self->next_dial) {
@@ -182,6 +202,7 @@ void nats_client_close(nats_client *self)
 {
     self->closed = true;
     deliver(&self->wakeup); /* which closes the inbox, and frees what is in it */
+    destroy_spent();
     if (!self->dialling)
         finish_closing(self);
 }

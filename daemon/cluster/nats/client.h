@@ -55,6 +55,9 @@ void nats_client_unsubscribe(nats_client *self, nats_subscription *subscription)
 void nats_client_publish(nats_client *self, const char *subject, const char *reply,
                          const void *data, size_t size);
 
+/* Destroys a message, soon. */
+void nats_client_release(natsMsg *message);
+
 /* For names that no other daemon will choose. Any thread may call it. */
 uint64_t nats_client_random(void);
 

@@ -180,7 +180,7 @@ void consumer_advance(consumer *self)
     arrival *first = self->queue;
     DL_DELETE(self->queue, first);
     self->queued -= first->position > 0;
-    natsMsg_Destroy(first->message);
+    nats_client_release(first->message);
     free(first);
 }
 

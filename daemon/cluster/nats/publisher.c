@@ -68,7 +68,7 @@ static void on_reply(void *context, natsMsg *message)
         if (self->on_stored)
             self->on_stored(self->context, 0, tag);
     }
-    natsMsg_Destroy(message);
+    nats_client_release(message);
 }
 
 static void on_poll(void *context)

@@ -39,7 +39,7 @@ struct rereader {
     bool whole;          /* it runs all of the partition's streams, not only those that match */
     partition_state *state;
     pubsub_subscription *subscription;
-    bool loaded;
+    bool loaded, again; /* the latter: from an earlier checkpoint */
     consumer *log;
     consumer_rereads rereads;
 
@@ -79,6 +79,15 @@ static void on_change(void *context, hub_stream *stream, const stream_record *re
         to->change(to->context, stream->named.name, record);
 }
 
+/* A late tick's estimate has the newest tick's time. */
+static void on_tick(void *context, hub_stream *stream, int64_t t, const double *values,
+                    const stream_id *id)
+{
+    (void)values, (void)id;
+    if (t < filterd_stream_time(stream->named.state))
+        on_change(context, stream, &(stream_record){.kind = STREAM_TICK, .t = t});
+}
+
 static void unload(rereader *self)
 {
     if (self->log)
@@ -89,7 +98,7 @@ static void unload(rereader *self)
     }
     self->log = NULL;
     self->state = NULL;
-    self->loaded = self->near = self->telling = false;
+    self->loaded = self->again = self->near = self->telling = false;
     self->count = self->done = 0;
     self->result = STATE_DONE;
     self->deadline = self->target = 0;
@@ -120,6 +129,11 @@ static void on_returned(jetstream_task *task)
         fail(self, FALLEN_BEHIND);
 }
 
+static const hub_stream *only_stream(const rereader *self)
+{
+    return hub_find(self->state->hub, self->pattern, strlen(self->pattern));
+}
+
 static void begin_state(rereader *self)
 {
     self->task.ok = false;
@@ -128,15 +142,40 @@ static void begin_state(rereader *self)
         hub_pubsub(self->state->hub),
         &(pubsub_subscriber){.pattern = self->pattern, .context = self, .estimate = on_estimate},
         NULL);
-    hub_set_journal(self->state->hub, &(hub_journal){.context = self, .change = on_change});
+    hub_set_journal(self->state->hub,
+                    &(hub_journal){.context = self, .tick = on_tick, .change = on_change});
+}
+
+/* Tells of the alarms that are on as it begins. */
+static void tell_alarms(rereader *self)
+{
+    const stream_listener *to = &self->options.listener;
+    stream_record turn = {STREAM_ALARM, .at = STREAM_LONG_AGO, .on = true};
+    const char *names[FILTERD_MAX_ALARMS + 1];
+    const hub_stream *stream = to->change ? only_stream(self) : NULL;
+    for (size_t count = stream ? hub_alarm_names(stream, names) : 0, i = 0; i < count; i++) {
+        turn.alarm = names[i];
+        to->change(to->context, stream->named.name, &turn);
+    }
 }
 
 static void load(rereader *self)
 {
     self->failed = !snapshot_load(self->state, wire_reader(&self->saved), &self->task.error);
     filterd_bytes_free(&self->saved);
-    if (!self->begun && self->options.since != INT64_MAX)
+    const hub_stream *stream = self->failed ? NULL : only_stream(self);
+    int64_t *since = &self->options.since;
+    /* An outage shows only beside the ticks before it. */
+    if (!self->begun && stream && *since != INT64_MAX && *since > stream->named.seen &&
+        health_is_overdue(&stream->health, *since - stream->named.seen)) {
+        *since = stream->named.seen - 1;
+        self->again = true;
+        return;
+    }
+    if (!self->begun && *since != INT64_MAX) {
         self->base = self->options.position = self->state->position;
+        tell_alarms(self);
+    }
     self->begun = self->loaded = true;
     self->state->holes = self->rereads.given_up;
 }
@@ -287,6 +326,8 @@ static rereader_status advance(rereader *self, uint64_t target, bool here)
         log_limited("partition %zu: a replay lacks some batches", self->options.partition);
         return REREADER_LOSS;
     }
+    if (self->again)
+        unload(self);
     if (self->loaded)
         return read_on(self, target, here);
     if (self->task.ok)
@@ -328,6 +369,11 @@ bool rereader_is_busy(const rereader *self)
 int64_t rereader_time(const rereader *self)
 {
     return hub_clock_of(self->state->hub)->given;
+}
+
+int64_t rereader_seen(const rereader *self)
+{
+    return only_stream(self) ? only_stream(self)->named.seen : 0;
 }
 
 void rereader_rest(rereader *self)

@@ -42,5 +42,8 @@ rereader_status rereader_step(rereader *self, uint64_t target, bool here, filter
 /* By the log's clock, the time of the last batch that it has applied. */
 int64_t rereader_time(const rereader *self);
 
+/* Once it has arrived: when the last tick came of the stream that its pattern names; or 0. */
+int64_t rereader_seen(const rereader *self);
+
 /* Gives up its streams until the next step, which loads them again. Not while it is busy. */
 void rereader_rest(rereader *self);

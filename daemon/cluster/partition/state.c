@@ -388,6 +388,8 @@ bool state_work(partition_state *self, int64_t deadline)
 static void begin_batch(partition_state *self, const log_batch_reader *batch)
 {
     self->ticks = 0;
+    if (!sessions_find(&self->sessions, batch->head.session))
+        hub_clock_of(self->hub)->latest = 0; /* the time before a daemon's start may be downtime */
     self->origin = sessions_hear(&self->sessions, batch->head.session);
     self->origin->batch = batch->head.number;
     self->origin->interrupted = false;

@@ -4,7 +4,6 @@
 #include "daemon/base/clock.h"
 #include "daemon/outputs/history/misdated.h"
 #include "daemon/outputs/history/past_alarms.h"
-#include "daemon/outputs/history/replayed.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
@@ -199,8 +198,5 @@ void history_ask(server *host, const history_question *question)
     uv_timer_init(host->loop, &self->timer);
     self->timer.data = self;
     uv_timer_start(&self->timer, look, LOOK_MS, LOOK_MS);
-    if (host->backend.read_span)
-        host->backend.read_span(&host->backend, &self->span);
-    else
-        replayed_read_span(host, &self->span);
+    host->backend.read_span(&host->backend, &self->span);
 }
