@@ -1,22 +1,8 @@
 #include "daemon/services.h"
 
 #include "core/base/memory.h"
-#include "daemon/cluster/service.h"
-#include "daemon/inputs/json/service.h"
-#include "daemon/inputs/line/service.h"
-#include "daemon/inputs/mqtt/service.h"
-#include "daemon/inputs/rpc/service.h"
 #include "daemon/models/watcher.h"
-#include "daemon/outputs/events/service.h"
 #include "daemon/outputs/history/live.h"
-#include "daemon/outputs/history/service.h"
-#include "daemon/outputs/line/service.h"
-#include "daemon/outputs/mqtt/service.h"
-#include "daemon/outputs/rpc/service.h"
-#include "daemon/outputs/webhook/service.h"
-#include "daemon/rpc/service.h"
-#include "daemon/storage/service.h"
-#include "daemon/web/service.h"
 
 /* They start from the top and stop from the bottom. So stored streams are back before the model
  * directory is read, and outputs and back ends still run when the inputs hand in their last

@@ -1,5 +1,5 @@
 /* In place of the rest, in a build without nats.c. */
-#include "daemon/cluster/service.h"
+#include "daemon/services.h"
 
 static bool start(server *host, void **state, filterd_error *error)
 {

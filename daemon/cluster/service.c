@@ -1,5 +1,3 @@
-#include "daemon/cluster/service.h"
-
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -23,6 +21,7 @@
 #include "daemon/cluster/replays.h"
 #include "daemon/cluster/status.h"
 #include "daemon/local.h"
+#include "daemon/services.h"
 #include "proto/rpc/names.h"
 
 #define POLL_MS 50

@@ -1,8 +1,7 @@
-#include "daemon/rpc/service.h"
-
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
 #include "daemon/rpc/methods.h"
+#include "daemon/services.h"
 #include "proto/rpc/pack.h"
 
 #define TIMEOUTS_MS 500

@@ -1,11 +1,10 @@
-#include "daemon/storage/service.h"
-
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
 #include "daemon/local.h"
+#include "daemon/services.h"
 #include "daemon/storage/checkpoints.h"
 #include "daemon/storage/indexer.h"
 #include "daemon/storage/recovery.h"

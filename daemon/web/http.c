@@ -9,8 +9,8 @@
 #include "core/base/memory.h"
 #include "daemon/base/listener.h"
 #include "daemon/base/log.h"
+#include "daemon/services.h"
 #include "daemon/web/routes.h"
-#include "daemon/web/service.h"
 #include "proto/text/file.h"
 
 #define IDLE_SECONDS 120u /* longer than agents and proxies keep a connection idle */

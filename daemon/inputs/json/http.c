@@ -1,6 +1,6 @@
 #include <ctype.h>
 
-#include "daemon/inputs/json/service.h"
+#include "daemon/services.h"
 #include "daemon/web/upload.h"
 #include "proto/json/tick.h"
 

@@ -1,6 +1,6 @@
 /* POST /write. */
 #include "daemon/inputs/line/points.h"
-#include "daemon/inputs/line/service.h"
+#include "daemon/services.h"
 #include "daemon/web/upload.h"
 
 #define PIECE 65536 /* about a millisecond's work */

@@ -8,7 +8,7 @@
 #include "daemon/base/listener.h"
 #include "daemon/base/log.h"
 #include "daemon/inputs/line/points.h"
-#include "daemon/inputs/line/service.h"
+#include "daemon/services.h"
 
 #define READ_SIZE 65536
 #define SWEEP_MS 500

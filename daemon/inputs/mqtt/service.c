@@ -3,13 +3,13 @@
  * One that does not is dated by its arrival, so it must never come late or twice: it comes at QoS 0
  * in a clean session. One that does can wait at the broker, and a repeat is known by its time and
  * values: it comes at QoS 1, in a session that outlasts the daemon if the streams do. */
-#include "daemon/inputs/mqtt/service.h"
 
 #include <ctype.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
 #include "daemon/mqtt/client.h"
+#include "daemon/services.h"
 #include "proto/json/tick.h"
 #include "proto/mqtt/topic.h"
 #include "proto/rpc/names.h"

@@ -1,6 +1,5 @@
-#include "daemon/inputs/rpc/service.h"
-
 #include "daemon/inputs/rpc/ticks.h"
+#include "daemon/services.h"
 
 static const rpc_method methods[] = {
     {"tick", ticks_call_one, ACCESS_WRITE, RPC_SUBMITS},

@@ -5,8 +5,8 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
-#include "daemon/outputs/events/service.h"
 #include "daemon/outputs/events/topic.h"
+#include "daemon/services.h"
 #include "daemon/web/http.h"
 
 #define MAX_TOPICS 1024

@@ -1,11 +1,10 @@
-#include "daemon/outputs/history/service.h"
-
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/outputs/history/request.h"
 #include "daemon/outputs/history/thinning.h"
 #include "daemon/rpc/replies.h"
+#include "daemon/services.h"
 #include "daemon/web/http.h"
 #include "proto/rpc/pack.h"
 #include "proto/text/timestamp.h"

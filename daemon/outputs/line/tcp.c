@@ -6,7 +6,7 @@
 #include "daemon/base/listener.h"
 #include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
-#include "daemon/outputs/line/service.h"
+#include "daemon/services.h"
 #include "proto/line/writer.h"
 #include "proto/rpc/pack.h"
 

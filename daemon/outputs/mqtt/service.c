@@ -1,5 +1,4 @@
 /* libmosquitto's own queue has no bound, so messages wait here and go to it a few at a time. */
-#include "daemon/outputs/mqtt/service.h"
 
 #include <utlist.h>
 
@@ -7,6 +6,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
 #include "daemon/mqtt/client.h"
+#include "daemon/services.h"
 #include "proto/mqtt/topic.h"
 #include "proto/rpc/pack.h"
 #include "proto/text/json.h"

@@ -5,8 +5,8 @@
 #include "core/base/duration.h"
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
-#include "daemon/outputs/rpc/service.h"
 #include "daemon/rpc/replies.h"
+#include "daemon/services.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 

@@ -1,11 +1,11 @@
 /* One POST is on its way at a time, in a worker thread, so that alarms keep their order. */
-#include "daemon/outputs/webhook/service.h"
 
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/base/prometheus.h"
 #include "daemon/outputs/webhook/post.h"
 #include "daemon/outputs/webhook/store.h"
+#include "daemon/services.h"
 #include "proto/rpc/pack.h"
 
 #define RETRY_FIRST_MS 100
