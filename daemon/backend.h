@@ -6,7 +6,7 @@
  * Every `done` is called exactly once: at once, or later but before the loop ends. */
 #pragma once
 
-#include <msgpack.h>
+#include <msgpack/object.h>
 #include <stdatomic.h>
 
 #include "daemon/hub/pubsub.h"

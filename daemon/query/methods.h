@@ -1,7 +1,7 @@
 /* What query.c chooses among. */
 #pragma once
 
-#include <msgpack.h>
+#include <msgpack/object.h>
 
 #include "daemon/hub/hub.h"
 
