@@ -1,5 +1,6 @@
 #include "daemon/hub/lifecycle.h"
 
+#include "core/model/lookup.h"
 #include "daemon/base/log.h"
 #include "daemon/hub/hub.h"
 
@@ -54,11 +55,6 @@ static void announce(lifecycle *self, hub_stream *stream, pubsub_event event)
 static void announce_alarm(lifecycle *self, hub_stream *stream, const char *alarm, bool on)
 {
     announce(self, stream, (pubsub_event){.kind = PUBSUB_ALARM, .alarm = alarm, .on = on});
-}
-
-static const char *alarm_name(const filterd_model_info *info, size_t index)
-{
-    return info->spec->alarms.items[index].name.text;
 }
 
 typedef struct {
