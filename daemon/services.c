@@ -2,7 +2,6 @@
 
 #include "core/base/memory.h"
 #include "daemon/models/watcher.h"
-#include "daemon/outputs/history/live.h"
 
 /* They start from the top and stop from the bottom. So stored streams are back before the model
  * directory is read, and outputs and back ends still run when the inputs hand in their last

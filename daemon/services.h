@@ -3,8 +3,7 @@
 
 #include "daemon/server.h"
 
-/* --nats. Connects and serves the cluster's models; it starts before the model directory is read.
- */
+/* --nats: connects and serves the cluster's models, before the model directory is read. */
 extern const server_service cluster_service;
 
 /* Records what the directory adds, and joins; it starts before any client is heard. Stopping it
@@ -18,6 +17,7 @@ extern const server_service mqtt_input;      /* --mqtt */
 extern const server_service rpc_input;       /* tick and ticks */
 extern const server_service events_output;   /* GET /events */
 extern const server_service history_output;  /* history and alarms, by RPC and HTTP */
+extern const server_service live_output;     /* GET /api/live */
 extern const server_service line_output;     /* --line-out */
 extern const server_service mqtt_output;     /* --mqtt-publish */
 extern const server_service rpc_output;      /* subscribe and unsubscribe */

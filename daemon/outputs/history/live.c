@@ -1,7 +1,6 @@
 /* Each stream that someone follows has one subscription, which feeds a summary. A request cuts that
  * into a part, and gets the parts that it has not had. So no tick is missed however fast they come,
  * and a part is encoded once however many ask. A first request gets the hub's recent estimates. */
-#include "daemon/outputs/history/live.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/outputs/history/summary.h"
 #include "daemon/outputs/history/thinning.h"
+#include "daemon/services.h"
 #include "daemon/web/http.h"
 #include "proto/rpc/json.h"
 #include "proto/rpc/names.h"
