@@ -76,9 +76,12 @@ static inline void codec_put_tick(journal_encoder *encoder, uint32_t stream, int
     if (op == OP_TICK_SOURCE)
         at = mempcpy(codec_put_integer(at, id->source_size), id->source, id->source_size);
     /* Most ticks have a value or two, for which a call to memcpy costs more than the copy. */
-    for (size_t i = 0; i < fields; i++, at += sizeof(double))
-        memcpy(at, (const uint8_t *)values + i * sizeof(double), sizeof(double));
-    codec_end(encoder, at);
+    if (fields == 1)
+        memcpy(at, values, sizeof(double));
+    else
+        for (size_t i = 0; i < fields * sizeof(double); i += sizeof(double))
+            memcpy(at + i, (const uint8_t *)values + i, sizeof(double));
+    codec_end(encoder, at + fields * sizeof(double));
 }
 
 static inline void codec_put_clock(journal_encoder *encoder, int64_t now)

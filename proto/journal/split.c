@@ -8,11 +8,12 @@
 #include "proto/rpc/names.h"
 
 #define SLOTS (1 << 16)
+#define WRITE_AHEAD 256 /* bytes; the processor does not follow so many parts by itself */
 #define LONGEST_HEAD (1 + 4 * CODEC_INTEGER) /* of a tick, up to its source */
 
 typedef struct {
     journal_encoder records;
-    journal_extent extent;
+    uint64_t count; /* as in its extent */
 } part;
 
 /* A stream, as it was last named in its part. */
@@ -30,6 +31,7 @@ struct split {
     part parts[SPLIT_PARTS];
     filterd_bytes known;
     uint32_t slots[SLOTS];
+    journal_extent extent, alarm_extent; /* of all streams, and without counts */
     bool lacks_alarms;
 
     /* The block in hand. */
@@ -51,8 +53,8 @@ split *split_begin(split *self)
         self = memory_new(1, sizeof *self);
     for (part *at = self->parts; at < self->parts + SPLIT_PARTS; at++)
         *at =
-            (part){.records.bytes = {at->records.bytes.data, 0, at->records.bytes.capacity, false},
-                   .extent = JOURNAL_NO_EXTENT};
+            (part){.records.bytes = {at->records.bytes.data, 0, at->records.bytes.capacity, false}};
+    self->extent = self->alarm_extent = JOURNAL_NO_EXTENT;
     self->known.size = 0;
     filterd_bytes_append(&self->known, &(known_stream){0}, sizeof(known_stream));
     self->lacks_alarms = false;
@@ -113,7 +115,7 @@ static bool add_naming(split *self, const stream_record *named)
     memcpy(stream->hash, named->hash, FILTERD_HASH_SIZE);
     codec_put_clock(&to->records, named->at);
     codec_put_name(&to->records, named->name, size, named->hash, named->fields);
-    journal_extent_widen(&to->extent, named->at);
+    journal_extent_widen(&self->extent, named->at);
     return true;
 }
 
@@ -121,14 +123,14 @@ static void put_change(part *to, uint32_t number, const stream_record *change)
 {
     codec_put_clock(&to->records, change->at);
     codec_put_change(&to->records, number, change);
-    journal_extent_widen(&to->extent, change->at);
-    if (change->kind == STREAM_REVERT && change->t != INT64_MAX)
-        journal_extent_widen(&to->extent, change->t);
 }
 
 static void add_change(split *self, known_stream *stream, const stream_record *change)
 {
     put_change(&self->parts[stream->part], stream->number, change);
+    journal_extent_widen(&self->extent, change->at);
+    if (change->kind == STREAM_REVERT && change->t != INT64_MAX)
+        journal_extent_widen(&self->extent, change->t);
     if (change->kind == STREAM_REMOVAL)
         stream->hash[0] = '\0';
     if (change->kind != STREAM_ALARM)
@@ -136,15 +138,16 @@ static void add_change(split *self, known_stream *stream, const stream_record *c
     part *alarms = &self->parts[SPLIT_ALARMS];
     codec_put_name(&alarms->records, stream->name, stream->name_size, stream->hash, stream->fields);
     put_change(alarms, alarms->records.streams - 1, change);
-    alarms->extent.count++;
+    journal_extent_widen(&self->alarm_extent, change->at);
+    alarms->count++;
 }
 
 static inline void add_tick(split *self, const known_stream *stream, int64_t t, const void *values)
 {
     part *to = &self->parts[stream->part];
-    journal_extent_widen(&to->extent, t);
-    to->extent.count++;
+    to->count++;
     codec_put_tick(&to->records, stream->number, t, values, stream->fields, NULL);
+    __builtin_prefetch(to->records.bytes.data + to->records.bytes.size + WRITE_AHEAD, 1);
 }
 
 /* The caller knows that there are bytes enough. */
@@ -165,6 +168,7 @@ __attribute__((flatten)) static void add_usual(split *self)
 {
     /* Copies, which no store to a part can be taken to change. */
     journal_decoder decoder = self->decoder;
+    journal_extent extent = self->extent;
     const uint8_t *at = decoder.in.data, *end = at + decoder.in.size, *known = self->known.data;
     uint32_t *numbered = (uint32_t *)self->numbered.data;
     const known_stream *last = stream_at(self, self->last);
@@ -195,12 +199,15 @@ __attribute__((flatten)) static void add_usual(split *self)
         if (size > (size_t)(end - values))
             break;
         at = values + size;
-        add_tick(self, stream, codec_add_difference(&decoder.t, step), values + source);
+        int64_t t = codec_add_difference(&decoder.t, step);
+        journal_extent_widen(&extent, t);
+        add_tick(self, stream, t, values + source);
     }
     self->last = (uint32_t)((const uint8_t *)last - known);
     self->decoder.in = (bytes_reader){at, (size_t)(end - at), false};
     self->decoder.streams = decoder.streams;
     self->decoder.t = decoder.t;
+    self->extent = extent;
 }
 
 static bool add_record(split *self, const stream_record *record)
@@ -210,10 +217,12 @@ static bool add_record(split *self, const stream_record *record)
     known_stream *stream = stream_at(self, ((const uint32_t *)self->numbered.data)[record->stream]);
     if (record->fields != stream->fields || !stream->hash[0])
         return true; /* it goes by a number that was given up, which a replay passes over too */
-    if (record->kind == STREAM_TICK)
+    if (record->kind == STREAM_TICK) {
+        journal_extent_widen(&self->extent, record->t);
         add_tick(self, stream, record->t, record->values);
-    else
+    } else {
         add_change(self, stream, record);
+    }
     return true;
 }
 
@@ -238,15 +247,14 @@ bool split_add(split *self, const journal_block *block, filterd_error *error)
 bytes_reader split_part(const split *self, size_t number, journal_extent *extent)
 {
     const part *wanted = &self->parts[number];
-    *extent = wanted->extent;
-    if (number != SPLIT_ALARMS || !self->lacks_alarms)
-        return (bytes_reader){wanted->records.bytes.data, wanted->records.bytes.size, false};
-    for (const part *at = self->parts; at < wanted; at++) {
-        extent->count += at->extent.count;
-        if (at->extent.earliest <= at->extent.latest) {
-            journal_extent_widen(extent, at->extent.earliest);
-            journal_extent_widen(extent, at->extent.latest);
-        }
-    }
-    return (bytes_reader){0};
+    const filterd_bytes *bytes = &wanted->records.bytes;
+    bool is_all = number == SPLIT_ALARMS && self->lacks_alarms;
+    if (!bytes->size && !is_all)
+        *extent = JOURNAL_NO_EXTENT;
+    else
+        *extent = number == SPLIT_ALARMS && !is_all ? self->alarm_extent : self->extent;
+    extent->count = wanted->count;
+    for (const part *at = self->parts; is_all && at < wanted; at++)
+        extent->count += at->count;
+    return (bytes_reader){bytes->data, bytes->size, false};
 }

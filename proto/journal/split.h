@@ -17,6 +17,6 @@ void split_free(split *self);
 
 bool split_add(split *self, const journal_block *block, filterd_error *error);
 
-/* The bytes are borrowed. Blocks that are too old to have records of alarms leave that part no
- * bytes, and the extent of all their records. */
+/* The bytes are borrowed, and the extent's times may be wider than the part's own. Blocks that are
+ * too old to have records of alarms leave that part no bytes, and the extent of all their ticks. */
 bytes_reader split_part(const split *self, size_t number, journal_extent *extent);

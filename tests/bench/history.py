@@ -21,6 +21,7 @@ HOURS = int(os.environ.get("FILTERD_BENCH_HOURS", 24))
 SPIKE = 1234.5
 RUN = 8 << 20  # bytes of journal that wait for their index file
 TURN, TURNS = 60, 30  # seconds of feed in one turn, and turns in a round
+LIVE_SECONDS = 10
 NAMES = [f"temp.sensor{i}" for i in range(STREAMS)]
 
 
@@ -34,7 +35,7 @@ class Feed:
         self.first = int(time.time()) - HOURS * 3600
         self.noise = np.random.default_rng(1)
 
-    def run(self, seconds: int) -> None:
+    def run(self, seconds: int, paced: bool = False) -> None:
         size = STREAMS // self.blocks
         index = np.arange(size, dtype="<u4").tobytes()
         offsets = np.arange(STREAMS, dtype="<i8") * (SECOND // STREAMS if self.blocks > 1 else 0)
@@ -45,7 +46,10 @@ class Feed:
             for at in range(0, STREAMS, size):
                 self.client.notify("ticks", NAMES[at:at + size], index,
                                    times[at:at + size].tobytes(), values[at:at + size].tobytes())
-                self.client.notify("stats")
+                if paced:
+                    time.sleep(1 / self.blocks)
+                else:
+                    self.client.notify("stats")
         self.second += seconds
         self.client.call("sync")
 
@@ -68,7 +72,7 @@ def feed(blocks: int, indexed: bool = True) -> Iterator[Feed]:
             yield Feed(Client(daemon.address.split(":")), blocks)
 
 
-def ingestion(blocks: int) -> None:
+def ingestion(blocks: int) -> float:
     """The index's work counts in full, however long after the ticks it is done."""
     ours, bare = [], []
     with feed(blocks) as indexed, feed(blocks, False) as plain:
@@ -81,9 +85,21 @@ def ingestion(blocks: int) -> None:
             ours.append(indexed.cpu() - before[0])
             bare.append(plain.cpu() - before[1])
     each, scale = ratios(ours, bare), 1e9 / (TURN * TURNS * STREAMS)
-    print(f"    ns a tick taken in {median(ours) * scale:.0f} | with no index "
+    print(f"    Flat out, ns a tick {median(ours) * scale:.0f} | with no index "
           f"{median(bare) * scale:.0f} | ratio {spread(each, '.3f')}, "
           f"{verdict(median(each), 1.1, False)}", flush=True)
+    return median(mine - other for mine, other in zip(ours, bare)) * scale
+
+
+def in_real_time(blocks: int, index_cost: float) -> None:
+    """A feed that takes its time also pays for wake-ups, and for a sync each second."""
+    with feed(blocks, False) as source:
+        source.run(1)
+        before = source.cpu()
+        source.run(LIVE_SECONDS, paced=True)
+        cost = (source.cpu() - before) * 1e9 / (LIVE_SECONDS * STREAMS)
+    print(f"    In real time a tick costs {cost:.0f} ns, to which the index's {index_cost:.0f} add "
+          f"{index_cost / cost:.1%}", flush=True)
 
 
 def reading(blocks: int) -> None:
@@ -113,5 +129,5 @@ if __name__ == "__main__":
     print(f"Stored history of {STREAMS} streams at one tick a second")
     for title, count in ("Ticks that arrive together", 1), ("Ticks spread over the second", 10):
         print(f"  {title}")
-        ingestion(count)
+        in_real_time(count, ingestion(count))
         reading(count)
