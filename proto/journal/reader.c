@@ -8,7 +8,7 @@
 
 #include "core/base/progress.h"
 
-#define READ_AHEAD 65536 /* bytes: a slow feed's blocks are too small for a call each */
+#define READ_AHEAD 65536   /* bytes: a slow feed's blocks are too small for a call each */
 #define SEARCH_CHUNK 65536 /* bytes read at a time when looking for the next header */
 
 /* What is at a position, before it is known whether that is the journal's tail. */
@@ -197,10 +197,27 @@ bool journal_reader_check_end(const journal_reader *reader, uint64_t cursor, fil
     return true;
 }
 
+/* Streams may go on without the lost ticks, so no replay may find them in the index either. */
+static bool drop_indexes(const char *dir, uint64_t start, uint64_t end, filterd_error *error)
+{
+    journal_listing all = {0};
+    journal_list(dir, JOURNAL_INDEXES, &all, NULL);
+    size_t before = count_up_to(&all, start);
+    bool ok = true;
+    for (size_t i = before ? before - 1 : 0; ok && i < all.count && all.items[i] < end; i++) {
+        journal_path path = journal_series_path(dir, JOURNAL_INDEXES, all.items[i]);
+        ok = unlink(path.text) == 0 ? journal_sync_parent(path.text, error)
+                                    : journal_io_failed(error, "delete", path.text);
+    }
+    free(all.items);
+    return ok;
+}
+
 bool journal_write_gap(const char *dir, uint64_t start, uint64_t end, filterd_error *error)
 {
     journal_listing segments = {0};
-    if (!journal_list(dir, JOURNAL_SEGMENTS, &segments, error))
+    if (!drop_indexes(dir, start, end, error) ||
+        !journal_list(dir, JOURNAL_SEGMENTS, &segments, error))
         return false;
     size_t before = count_up_to(&segments, start);
     uint64_t segment = before ? segments.items[before - 1] : start;

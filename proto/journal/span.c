@@ -45,6 +45,7 @@ struct journal_span {
     uint64_t lead, ticks_since;   /* the next `start`, once enough ticks have followed it */
     bool needs_replay;            /* or else the records of alarms are all that is wanted */
     char hash[FILTERD_HASH_SIZE]; /* of the stream's model */
+    bool may_revert;              /* its latest ticks may yet be taken back */
     journal_extent extent;        /* of the piece in hand */
 
     journal_history *history;
@@ -133,6 +134,8 @@ static void survey_record(void *context, const char *name, const stream_record *
     }
     if (!self->only && !self->needs_replay && record->kind != STREAM_ALARM)
         return;
+    if (self->only && record->kind != STREAM_TICK && record->kind != STREAM_ALARM)
+        self->may_revert = record->kind == STREAM_KEEP;
     self->extent.count += record->kind == STREAM_TICK || !self->only;
     journal_extent_widen(&self->extent, record->kind == STREAM_TICK ? record->t : record->at);
     if (record->kind == STREAM_REVERT && record->t != INT64_MAX)
@@ -153,7 +156,7 @@ static void place(journal_span *self, uint64_t begin, uint64_t end, journal_exte
     self->reached |= extent.latest >= self->options.from;
     if (extent.earliest <= self->options.to)
         self->stop = UNKNOWN;
-    else if (extent.count && self->stop == UNKNOWN)
+    else if (extent.count && !self->may_revert && self->stop == UNKNOWN)
         self->stop = end;
 }
 

@@ -1,6 +1,6 @@
 /* What a data directory holds, from inside the checksums: the input is read as a framed block, as
  * a stored model, as a saved stream, and as two blocks of records to replay. */
-#include "proto/journal/record.h"
+#include "proto/journal/split.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool find_model(void *context, const char *hash, const filterd_model **out,
@@ -29,6 +29,28 @@ static stream_replay *new_replay(void)
     return stream_replay_new(&(stream_listener){0}, find_model, NULL);
 }
 
+static void pass_over(void *context, const char *name, const stream_record *record)
+{
+    (void)context, (void)name, (void)record;
+}
+
+/* Twice, since names that it has seen in that order take another path. Each part must decode. */
+static void split_twice(const journal_block *block)
+{
+    static split *parts;
+    filterd_error error;
+    parts = split_begin(parts);
+    for (int round = 0; round < 2; round++)
+        if (!split_add(parts, block, &error))
+            return;
+    for (size_t number = 0; number < SPLIT_PARTS; number++) {
+        journal_extent extent;
+        bytes_reader part = split_part(parts, number, &extent);
+        fuzz_require(journal_visit_block(&(journal_block){.payload = part.data, .size = part.size},
+                                         NULL, pass_over, NULL, &error));
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     filterd_error error;
@@ -39,6 +61,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     filterd_source source;
     if (journal_decode_model(&block, hash, &source))
         filterd_source_free(&source);
+
+    split_twice(&block);
 
     stream_replay *replay = new_replay();
     journal_decode_saved("m.saved", (bytes_reader){data, size, false}, replay, &error);

@@ -341,14 +341,17 @@ def test_a_misdated_tick_that_was_taken_back_is_left_out(tmp_path):
     with serve(tmp_path) as daemon:
         client = daemon.connect()
         feed(client, range(now - 30000, now - 10, 10), [*[1] * 2998, 7])
-        client.call("tick", "m.a", (now + 20) * SECOND, [9999])
+        client.call("sync")
+        client.call("tick", "m.a", (now + 100) * SECOND, [9999])
         assert 9999 in series(client.call("history", "m.a"), "reading", "y")["value"]
         feed(client, [now - 10], [1])
+        just_before = client.call("history", "m.a", (now - 99) * SECOND, (now - 15) * SECOND)
+        assert just_before["events"] == []
         answer = client.call("history", "m.a", None, None, 10)
         assert (answer["ticks"], answer["to"]) == (3000, (now - 10) * SECOND)
         assert max(series(answer, "reading", "y")["value"]) == 7
         assert [(item["event"], item["ticks"]) for item in answer["events"]] == [("taken_back", 1)]
-        assert client.call("history", "m.a", (now + 10) * SECOND)["ticks"] == 0
+        assert client.call("history", "m.a", (now + 50) * SECOND)["ticks"] == 0
 
 
 def test_a_late_reading_is_at_its_own_time(tmp_path):

@@ -121,6 +121,25 @@ def test_the_index_of_another_journal_is_not_believed(tmp_path):
         assert series(client.call("history", NAMES[0]), "reading", "y")["value"] == [2]
 
 
+def test_ticks_that_were_given_up_leave_the_index(tmp_path):
+    models, data = models_from(tmp_path, m=MODEL), tmp_path / "data"
+    for seconds in range(3), ():
+        with Daemon(models, data=data) as daemon:
+            client = daemon.connect()
+            send_seconds(client, seconds)
+            if not seconds:
+                wait_for_index(client)
+    garble(tmp_path)
+    shutil.rmtree(data / "checkpoints")
+    with Daemon(models, data=data, recover=True) as daemon:
+        client = daemon.connect()
+        wait_for_index(client)
+        answer = client.call("history", NAMES[0])
+        assert (answer["ticks"], len(answer["missing"])) == (2, 1)
+        assert series(answer, "state", "x", "reference")["value"][-1:] == client.call(
+            "get", NAMES[0])["reference"]["mean"]
+
+
 def send_seconds(client, seconds):
     names, count = NAMES[::2], len(NAMES) // 2
     for second in seconds:
