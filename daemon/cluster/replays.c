@@ -215,6 +215,8 @@ static bool read_on(replay *self)
     filterd_error error;
     switch (rereader_step(self->reader, targets[self->left.first], !self->span, &error)) {
     case REREADER_ARRIVED:
+        if (self->subscription && delivery_is_within_report(self->all->node->delivery))
+            return false;
         if (self->span)
             self->span->seen = rereader_seen(self->reader);
         return next_partition(self);

@@ -49,7 +49,7 @@ static bool work(service *self)
     cluster *node = &self->cluster;
     size_t count = node->store.partitions;
     int64_t deadline = clock_steady() + SERVER_SLICE;
-    while (delivery_step(node->delivery))
+    while (delivery_step(node->delivery, deadline))
         if (clock_steady() > deadline)
             return true;
     for (size_t idle = 0; idle < count; idle++) {

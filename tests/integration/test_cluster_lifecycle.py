@@ -2,15 +2,15 @@
 import contextlib
 import json
 import random
-import struct
 import time
 
 import pytest
 
-from cluster import Cluster, Plain, checkpoint, kept, received, require_nats, status
+from cluster import Cluster, Plain, checkpoint, kept, received, replay, require_nats, status
 from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
 from test_adapt import GATE, MODEL as ADAPTING, walks
 from test_bad_days import Clock, await_sweep
+from test_busy_streams import ages, dense, offline
 from test_health import healths
 from test_history import MODEL, events, feed, series, turns
 from web import TEMP
@@ -110,26 +110,68 @@ def test_what_a_model_has_learned_outlasts_its_owner(cluster, filterctl, tmp_pat
     assert got + tick(cluster.add(), range(100, 150)) == expected
 
 
-def test_a_checkpoint_is_of_one_position_though_ticks_go_on(cluster, tmp_path):
-    """It takes many slices. A stream that was saved late would have its ticks applied twice."""
-    names = [f"m.{i}" for i in range(12000)]
-    index, draw = struct.pack("<200I", *range(200)), random.Random(1)
-    with Daemon(models_from(tmp_path, m=WALK)) as lone:
-        owner, alone = cluster.add({"m": WALK}), lone.connect()
+def test_a_checkpoint_is_of_one_position_though_ticks_go_on(cluster):
+    """It takes many slices. A stream that was saved late would have a tick applied twice."""
+    names = [f"m.{i % 100}.{i}" for i in range(12000)]
+    draw, daemon = random.Random(1), cluster.add({"m": WALK}, data="unused")
+    sent, cursors, client = [], [], daemon.connect()
+    client.send(b"".join(notification("tick", name, 0, [0.0]) for name in names))
+    client.call("sync")
+    taken = status(daemon)["checkpoints"]
+    while status(daemon)["checkpoints"] < taken + 4:
+        requests = []
+        for name in (draw.choice(names[7::100]) for _ in range(200)):
+            sent.append(name)
+            client.notify("tick", name, 0, [0.0])
+            requests.append(client.request("sync"))
+        cursors += [client.result(request)["cursor"] for request in requests]
+    counts, live = dict.fromkeys(sent, 1), []
+    for name in sent:
+        counts[name] += 1
+        live.append((name, counts[name]))
+    for place in range(0, len(sent), len(sent) // 8):
+        assert [(each["stream"], each["seq"])
+                for each in replay(daemon, "m.7.*", cursors[place])] == live[place + 1:]
 
-        def send(streams, places):
-            for client in owner.client, alone:
-                client.call("ticks", streams, places, bytes(2 * len(places)),
-                            bytes(2 * len(places)))
 
-        send(names, struct.pack("<12000I", *range(12000)))
-        taken = status(owner)["checkpoints"]
-        wait_for(lambda: send(draw.sample(names, 200), index)
-                 or status(owner)["checkpoints"] > taken + 2, "checkpoints")
-        owner.kill()
-        listed = [[(row["stream"], row["seq"], row["nis"]) for row in client.call("streams")]
-                  for client in (cluster.add().client, alone)]
-        assert listed[0] == listed[1]
+@pytest.mark.threads
+def test_a_dear_tick_leaves_the_owners_loop_and_outlasts_the_owner(filterctl, tmp_path):
+    with Cluster(tmp_path, partitions=2, lease="500ms") as cluster:
+        first = cluster.add({"m": dense(), "walk": WALK})
+        first.client.call("tick", "m.a", 0, [0])
+        for name in (f"walk.{i}" for i in range(99)):  # until one lies in the other partition
+            before = status(first)["partitions"]
+            first.client.call("tick", name, 0, [0])
+            if any(not old["streams"] and new["streams"]
+                   for old, new in zip(before, status(first)["partitions"])):
+                break
+        heavy = first.connect()
+        requests = [heavy.request("tick", "m.a", t, [1]) for t in ages(6)[1:]]
+        requests.append(heavy.request("get", "m.a"))
+        wait_for(lambda: status(first)["pending"], "the dear ticks")
+        assert first.client.call("tick", name, SECOND, [0])["seq"] == 2
+        assert status(first)["pending"], "they held the other tick up"
+        cluster.add()  # which takes a partition over
+        expected = offline(filterctl, first.models / "m.yaml",
+                           [(0, 0)] + [(t, 1) for t in ages(6)[1:]])
+        assert [heavy.result(each)["reference"] for each in requests] == expected[1:] + expected[-1:]
+
+
+def test_a_large_stream_is_saved_and_switched_off_the_loop(cluster, tmp_path):
+    long, count = WALK + "history: 100000\n", 60000
+
+    def story(daemon, hand_over):
+        for first in range(0, count, 10000):
+            feed(daemon.client, range(first, first + 10000), [1.0, 2.0] * 5000)
+        change(daemon, m=long.replace("R: 1", "R: 2"))
+        told = [daemon.client.call("get", "m.a"), daemon.client.call("smooth", "m.a", 2)]
+        client = hand_over(daemon).client
+        return told + [client.call("tick", "m.a", count * SECOND, [0.0]),
+                       client.call("smooth", "m.a", 3), client.call("reset", "m.a")]
+
+    with Daemon(models_from(tmp_path, m=long)) as lone:
+        lone.models, lone.client = tmp_path / "models", lone.connect()
+        assert story(cluster.add({"m": long}), cluster.hand_over) == story(lone, lambda same: same)
 
 
 def test_many_streams_fall_silent_once_each_though_the_owner_dies(tmp_path):

@@ -28,6 +28,8 @@ struct delivery {
 
     fragments pieces;
     bytes_reader parcel;          /* what is left of the one in hand */
+    bytes_reader rest;            /* of that, after the report */
+    bool begun;                   /* subscribers have had some of the report */
     report_reader report;         /* the one in hand */
     filterd_bytes models, widths; /* of that: a mirror_model and the values' size for each */
     mirror_scratch scratch;
@@ -127,15 +129,24 @@ static void take_other(delivery *self, const report_item *item)
     }
 }
 
-/* Estimates are read a few ahead, so that their mirrors are fetched from memory side by side. */
-static void take_items(delivery *self)
+static bool has_items(const delivery *self)
 {
+    return self->report.items.size && !self->report.items.failed;
+}
+
+/* Estimates are read a few ahead, so that their mirrors are fetched from memory side by side. */
+static void take_items(delivery *self, int64_t deadline)
+{
+    size_t stride = hub_ticks_in_time(self->node->host->hub), untimed = 0;
+    const size_t most = stride < HUB_MOST_TICKS ? stride : HUB_MOST_TICKS;
+    self->scratch.wall = clock_wall();
+    self->scratch.steady = clock_steady();
     report_item items[HUB_MOST_TICKS];
     hub_tick names[HUB_MOST_TICKS];
-    while (self->report.items.size && !self->report.items.failed) {
+    while (has_items(self)) {
         size_t count = 0;
         bool other = false;
-        while (count < HUB_MOST_TICKS && !other && report_next(&self->report, &items[count])) {
+        while (count < most && !other && report_next(&self->report, &items[count])) {
             other = items[count].kind != REPORT_ESTIMATE;
             names[count].stream = items[count].stream;
             names[count].stream_size = items[count].estimate.name_size;
@@ -150,6 +161,11 @@ static void take_items(delivery *self)
                            &items[i], &self->scratch);
         if (other)
             take_other(self, &items[count]);
+        if ((untimed += count + other) + most > stride) {
+            if (clock_steady() > deadline)
+                return;
+            untimed = 0;
+        }
     }
 }
 
@@ -165,7 +181,7 @@ static void reread(delivery *self, uint64_t mark)
 }
 
 /* False if it has to wait for a model, or has gone back to look for an earlier report. */
-static bool take_report(delivery *self)
+static bool take_report(delivery *self, int64_t deadline)
 {
     const report_head *head = &self->report.head;
     uint64_t *last = &self->positions[head->partition];
@@ -175,29 +191,28 @@ static bool take_report(delivery *self)
     }
     if (!resolve_models(self))
         return false;
-    if (!head->position) {
-        take_items(self);
-        return true;
-    }
-    if (head->previous > *last && consumer_may_reread(&self->rereads, self->read)) {
-        reread(self, self->marks[head->partition]);
-        return false;
-    }
-    if (head->previous != *last) /* if it is less, the owner lacks batches that were reported */
+    if (head->position && !self->begun && head->previous != *last) {
+        if (head->previous > *last && consumer_may_reread(&self->rereads, self->read)) {
+            reread(self, self->marks[head->partition]);
+            return false;
+        }
+        /* If it is less, the owner lacks batches that were reported. */
         tell_of_gap(self, head->partition);
-    *last = head->position;
-    self->marks[head->partition] = self->read;
-    self->scratch.wall = clock_wall();
-    self->scratch.steady = clock_steady();
-    take_items(self);
+    }
+    take_items(self, deadline);
+    self->begun = has_items(self);
     if (self->report.items.failed)
         log_limited("partition %u: a report is malformed", head->partition);
+    if (self->begun || !head->position)
+        return true;
+    *last = head->position;
+    self->marks[head->partition] = self->read;
     if (head->batch)
         router_answered(self->node->router, head->partition, head->batch, head->position);
     return true;
 }
 
-bool delivery_step(delivery *self)
+bool delivery_step(delivery *self, int64_t deadline)
 {
     consumer_message next;
     if (!consumer_peek(self->reports, &next, 1))
@@ -206,21 +221,26 @@ bool delivery_step(delivery *self)
         !fragments_add(&self->pieces, next.bytes, next.position, &self->parcel))
         log_limited("cluster: a report is in a format that this release does not know");
     if (self->parcel.size) {
-        bytes_reader rest = self->parcel;
-        if (!report_open(&self->report, &rest) ||
-            self->report.head.partition >= self->node->store.partitions) {
+        self->rest = self->begun ? self->rest : self->parcel;
+        if (!self->begun && (!report_open(&self->report, &self->rest) ||
+                             self->report.head.partition >= self->node->store.partitions)) {
             log_limited("cluster: a report is malformed");
-            rest.size = 0;
-        } else if (!take_report(self)) {
+            self->rest.size = 0;
+        } else if (!take_report(self, deadline)) {
             return false;
         }
-        self->parcel = rest;
+        self->parcel = self->begun ? self->parcel : self->rest;
     }
     if (!self->parcel.size) {
         self->read = next.position;
         consumer_advance(self->reports);
     }
     return true;
+}
+
+bool delivery_is_within_report(const delivery *self)
+{
+    return self->begun;
 }
 
 consumer_place delivery_last_received(const delivery *self)
@@ -230,6 +250,9 @@ consumer_place delivery_last_received(const delivery *self)
 
 void delivery_start_over(delivery *self)
 {
+    if (self->begun)
+        delivery_step(self, INT64_MAX);
+    self->begun = false;
     memset(self->marks, 0, self->node->store.partitions * sizeof *self->marks);
     self->rereads = (consumer_rereads){0};
     reread(self, 0);

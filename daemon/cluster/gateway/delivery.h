@@ -17,5 +17,9 @@ const uint64_t *delivery_positions(const delivery *self);
 consumer_place delivery_last_received(const delivery *self);
 void delivery_start_over(delivery *self);
 
-/* Handles one report. False if there is none, or it has to wait for a model. */
-bool delivery_step(delivery *self);
+/* Handles one report, or as much of it as the deadline allows, by the steady clock. False if there
+ * is none, or it has to wait for a model. */
+bool delivery_step(delivery *self, int64_t deadline);
+
+/* Whether subscribers have had part of a report, and so more than the positions say. */
+bool delivery_is_within_report(const delivery *self);

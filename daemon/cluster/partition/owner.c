@@ -37,6 +37,7 @@ typedef struct {
     size_t partition;
     uint64_t position;
     snapshot saved;
+    size_t size; /* of what it has stored */
     partition_state *state;
 } transfer;
 
@@ -168,13 +169,13 @@ static void follow_log(partition *self)
 static bool run_fetch(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
-    return checkpoints_get_newest(&task->store, job->partition, &job->saved.body, &task->error);
+    return checkpoints_get_newest(&task->store, job->partition, &job->saved.head, &task->error);
 }
 
 static bool run_load(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
-    bool ok = snapshot_load(job->state, wire_reader(&job->saved.body), &task->error);
+    bool ok = snapshot_load(job->state, wire_reader(&job->saved.head), &task->error);
     snapshot_free(&job->saved);
     return ok;
 }
@@ -183,8 +184,10 @@ static bool run_store(jetstream_task *task)
 {
     transfer *job = (transfer *)task;
     snapshot_join(&job->saved);
-    bool ok = schema_read_retention(&task->store, &task->error) &&
-              checkpoints_put(&task->store, job->partition, job->position, &job->saved.body,
+    job->size = job->saved.head.size;
+    bool ok = (!job->saved.head.failed || filterd_fail(&task->error, 0, "out of memory")) &&
+              schema_read_retention(&task->store, &task->error) &&
+              checkpoints_put(&task->store, job->partition, job->position, &job->saved.head,
                               &task->error);
     snapshot_free(&job->saved);
     return ok;
@@ -198,6 +201,7 @@ static void take_transfer(partition *self, transfer *job)
     self->transfer = NULL;
     if (task->run == run_store) {
         self->node->checkpoints += task->ok;
+        self->save_size = job->size;
         if (!task->ok) {
             log_limited("partition %zu: no checkpoint: %s", self->number, task->error.message);
             self->saved_position = 0;
@@ -208,7 +212,7 @@ static void take_transfer(partition *self, transfer *job)
     } else if (task->run == run_fetch) {
         self->saved = job->saved;
         job->saved = (snapshot){0};
-        self->save_size = self->saved.body.size;
+        self->save_size = self->saved.head.size;
         self->state = state_new(self->node, self->number, NULL);
         load(self);
     } else {
@@ -243,7 +247,7 @@ static void start_transfer(partition *self, bool (*run)(jetstream_task *), parti
 
 static void load(partition *self)
 {
-    if (!snapshot_fetch_models(self->state, wire_reader(&self->saved.body)))
+    if (!snapshot_fetch_models(self->state, wire_reader(&self->saved.head)))
         return;
     start_transfer(self, run_load, self->state);
     self->state = NULL;
@@ -285,7 +289,6 @@ static void save_slice(partition *self, int64_t began)
     state_result result = snapshot_step(&self->saved, began + SLICE);
     self->save_work += clock_steady() - began;
     self->saving = result == STATE_WAITING;
-    self->save_size = self->saved.body.size;
     if (result == STATE_FAILED) {
         log_debug("partition %zu: a checkpoint is given up", self->number);
         snapshot_free(&self->saved);
@@ -297,7 +300,7 @@ static void save_slice(partition *self, int64_t began)
 /* A successor reports only what follows the checkpoint, so all before must be stored first. */
 static void store_checkpoint(partition *self)
 {
-    if (self->saved.body.size && !self->saving && may_checkpoint(self) &&
+    if (self->saved.head.size && !self->saving && may_checkpoint(self) &&
         reporter_has_stored(self->node->reporter, self->saved_reports) &&
         alarm_log_has_stored(self->node->alarm_log, self->number, self->saved_position))
         start_transfer(self, run_store, NULL);
@@ -313,7 +316,7 @@ static bool do_chore(partition *self)
     bool switching = state_is_switching(state);
     bool more = !switching && walks_step(&state->walks, began + SLICE / 2);
     bool is_swept = self->named <= state->swept;
-    if (!self->saved.body.size && !switching && is_swept && may_checkpoint(self) &&
+    if (!self->saved.head.size && !switching && is_swept && may_checkpoint(self) &&
         is_checkpoint_due(self, cluster_now(self->node)))
         begin_checkpoint(self);
     self->has_chores = true;
@@ -436,7 +439,7 @@ static bool begin_batch(partition *self)
 
 bool partition_step(partition *self)
 {
-    if (!self->log || self->broken)
+    if (!self->log || self->broken || hub_is_busy(self->state->hub))
         return false;
     if (!self->state->origin) {
         bool chores_first = self->chores_first;

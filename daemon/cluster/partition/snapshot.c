@@ -1,5 +1,7 @@
 #include "daemon/cluster/partition/snapshot.h"
 
+#include <utlist.h>
+
 #include "daemon/cluster/health.h"
 #include "proto/rpc/names.h"
 
@@ -22,25 +24,79 @@ static void note_displaced(snapshot *self, const hub_stream *stream)
     wire_put_model(list, &version);
 }
 
-static void save_stream(snapshot *self, const hub_stream *stream, filterd_bytes *out)
+#define PIECE_SIZE (64 << 10) /* a larger one is no longer added to */
+
+typedef struct snapshot_piece {
+    filterd_bytes bytes;
+    size_t start; /* of the contents of the stream that is being saved */
+    bool away, abandoned;
+    struct snapshot_piece *prev, *next;
+} piece;
+
+/* A large stream is saved off the loop. */
+typedef struct {
+    hub_task task;
+    piece *into;
+    int64_t running;
+} saving;
+
+static piece *add_piece(piece **list)
 {
+    piece *added = memory_new(1, sizeof *added);
+    DL_APPEND(*list, added);
+    return added;
+}
+
+static void free_piece(piece *gone)
+{
+    gone->abandoned = true;
+    if (gone->away)
+        return;
+    filterd_bytes_free(&gone->bytes);
+    free(gone);
+}
+
+static bool save_contents(hub_task *task, named_stream *stream, filterd_engine *engine)
+{
+    (void)engine;
+    const saving *self = (saving *)task;
+    filterd_bytes *out = &self->into->bytes;
+    named_stream_save(stream, self->running, out);
+    uint32_t size = (uint32_t)(out->size - self->into->start);
+    out->failed |= size != out->size - self->into->start;
+    if (!out->failed)
+        memcpy(out->data + self->into->start - sizeof size, &size, sizeof size);
+    return true;
+}
+
+static void end_saving(hub_task *task, hub_stream *stream, bool worked)
+{
+    (void)stream, (void)worked;
+    piece *into = ((saving *)task)->into;
+    into->away = false;
+    if (into->abandoned)
+        free_piece(into);
+}
+
+static void save_stream(snapshot *self, hub_stream *stream, piece *into)
+{
+    /* The number of the last snapshot that saved it, and where. */
+    stream->mark = (journal_mark){(uintptr_t)into, self->state->snapshots};
     note_displaced(self, stream);
+    filterd_bytes *out = &into->bytes;
     wire_put_text(out, stream->named.name);
-    wire_put_blob(out, NULL, 0); /* its size is filled in below */
-    size_t start = out->size;
+    wire_put_blob(out, NULL, 0); /* its size is filled in at the end */
+    into->start = out->size;
     filterd_bytes_u64(out, STREAM_FORMAT);
     filterd_bytes_u64(out, (uint64_t)stream->named.seen);
     filterd_bytes_u64(out, stream->silent);
     report_health health = health_to_wire(&stream->health);
     filterd_bytes_append(out, &health, sizeof health);
-    named_stream_save(&stream->named, self->running, out);
-    uint32_t size = (uint32_t)(out->size - start);
-    out->failed |= size != out->size - start;
-    if (!out->failed)
-        memcpy(out->data + start - sizeof size, &size, sizeof size);
+    into->away = true;
+    saving job = {{sizeof job, .work = save_contents, .end = end_saving}, into, self->running};
+    hub_run_task(self->state->hub, stream, &job.task);
 }
 
-/* A stream's mark has the number of the last snapshot that saved it, and its place in `early`. */
 static bool is_saved(const snapshot *self, const hub_stream *stream)
 {
     return stream->mark.number == self->state->snapshots;
@@ -54,15 +110,15 @@ static void stop(snapshot *self)
     self->state = NULL;
 }
 
+/* A stream that has ticks on their way and is not saved has begun since. */
 static void preserve(void *context, hub_stream *stream)
 {
     snapshot *self = context;
     if (!stream) {
-        self->body.failed = true;
+        self->failed = true;
         stop(self);
-    } else if (!is_saved(self, stream)) {
-        stream->mark = (journal_mark){self->early.size, self->state->snapshots};
-        save_stream(self, stream, &self->early);
+    } else if (!is_saved(self, stream) && !stream->queued && !stream->queue) {
+        save_stream(self, stream, add_piece(&self->early));
     }
 }
 
@@ -82,31 +138,30 @@ void snapshot_begin(snapshot *self, partition_state *state)
     filterd_bytes_u64(&self->head, (uint64_t)hub_clock_of(state->hub)->running);
     filterd_bytes_u64(&self->head, (uint64_t)hub_clock_of(state->hub)->latest);
     wire_put_blob(&self->head, models.data, models.size);
-    self->body.failed = models.failed;
+    self->failed = models.failed;
     filterd_bytes_free(&models);
 
-    filterd_bytes_u64(&self->body, state->sessions.count);
+    filterd_bytes *out = &add_piece(&self->pieces)->bytes;
+    filterd_bytes_u64(out, state->sessions.count);
     for (const session *at = state->sessions.list; at; at = at->next) {
-        filterd_bytes_u64(&self->body, at->id);
-        filterd_bytes_u64(&self->body, at->batch);
-        filterd_bytes_u64(&self->body, at->reported);
-        wire_put_blob(&self->body, at->patterns.data, at->patterns.size);
+        filterd_bytes_u64(out, at->id);
+        filterd_bytes_u64(out, at->batch);
+        filterd_bytes_u64(out, at->reported);
+        wire_put_blob(out, at->patterns.data, at->patterns.size);
     }
 }
 
 /* Streams keep their order, which decides the one that gives way at max_streams. */
 static void add_stream(snapshot *self, hub_stream *stream)
 {
+    piece *last = self->pieces->prev;
     self->left--;
-    if (!is_saved(self, stream)) {
-        stream->mark.number = self->state->snapshots;
-        save_stream(self, stream, &self->body);
-    } else if (!self->early.failed) {
-        const uint8_t *start = self->early.data + stream->mark.block;
-        bytes_reader in = {start, self->early.size - stream->mark.block, false};
-        wire_text(&in);
-        wire_blob(&in);
-        filterd_bytes_append(&self->body, start, (size_t)(in.data - start));
+    if (is_saved(self, stream)) {
+        piece *early = (piece *)stream->mark.block; // NOLINT(performance-no-int-to-ptr)
+        DL_DELETE(self->early, early);
+        DL_APPEND(self->pieces, early);
+    } else {
+        save_stream(self, stream, last->bytes.size < PIECE_SIZE ? last : add_piece(&self->pieces));
     }
 }
 
@@ -116,24 +171,32 @@ state_result snapshot_step(snapshot *self, int64_t deadline)
          at = at->next) {
         for (named_stream *next; (next = stream_walk_next(&at->unsaved));) {
             add_stream(self, hub_stream_of(next));
-            if (clock_steady() > deadline)
+            if (hub_is_busy(self->state->hub) || clock_steady() > deadline)
                 return STATE_WAITING;
         }
     }
     if (self->state)
         stop(self);
     wire_put_blob(&self->head, self->displaced.data, self->displaced.size);
-    bool failed =
-        self->head.failed || self->displaced.failed || self->body.failed || self->early.failed;
-    return failed || self->left ? STATE_FAILED : STATE_DONE;
+    return self->failed || self->displaced.failed || self->left ? STATE_FAILED : STATE_DONE;
+}
+
+static void free_pieces(piece **list, filterd_bytes *joined)
+{
+    for (piece *at = *list, *next; at; at = next) {
+        next = at->next;
+        if (joined) {
+            filterd_bytes_append(joined, at->bytes.data, at->bytes.size);
+            joined->failed |= at->bytes.failed;
+        }
+        free_piece(at);
+    }
+    *list = NULL;
 }
 
 void snapshot_join(snapshot *self)
 {
-    size_t size = self->body.size;
-    wire_add(&self->body, self->head.size);
-    memmove(self->body.data + self->head.size, self->body.data, size);
-    memcpy(self->body.data, self->head.data, self->head.size);
+    free_pieces(&self->pieces, &self->head);
 }
 
 void snapshot_free(snapshot *self)
@@ -142,8 +205,8 @@ void snapshot_free(snapshot *self)
         stop(self);
     filterd_bytes_free(&self->head);
     filterd_bytes_free(&self->displaced);
-    filterd_bytes_free(&self->body);
-    filterd_bytes_free(&self->early);
+    free_pieces(&self->pieces, NULL);
+    free_pieces(&self->early, NULL);
     *self = (snapshot){0};
 }
 

@@ -10,20 +10,22 @@
 /* Starts as {0}. */
 typedef struct {
     partition_state *state; /* NULL unless it is being saved */
-    filterd_bytes head, displaced, body;
-    filterd_bytes early; /* streams that were saved ahead of their turn */
-    size_t left;         /* streams */
-    int64_t running;     /* the hub's clock */
+    filterd_bytes head, displaced;
+    struct snapshot_piece *pieces; /* the rest, in order */
+    struct snapshot_piece *early;  /* streams that were saved ahead of their turn */
+    size_t left;                   /* streams */
+    bool failed;
+    int64_t running; /* the hub's clock */
 } snapshot;
 
 /* Between batches, when no model is switching. The state must last until snapshot_step is done. */
 void snapshot_begin(snapshot *self, partition_state *state);
 
-/* Between batches, until the deadline. STATE_WAITING while there is more to do. It fails if a model
- * has changed, a stream has gone, or memory has run out. */
+/* Between batches, until the deadline or until the hub is busy. STATE_WAITING while there is more
+ * to do. It fails if a model has changed or a stream has gone meanwhile. */
 state_result snapshot_step(snapshot *self, int64_t deadline);
 
-/* Any thread may call these two. The first puts the whole of a finished one in `body`. */
+/* Puts the whole of a finished one in `head`. Any thread may call these for such a one. */
 void snapshot_join(snapshot *self);
 void snapshot_free(snapshot *self);
 

@@ -10,6 +10,7 @@
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
+#define BUSY_MS 50       /* between looks at a state that is to be freed */
 #define MOST_UNTIMED 256 /* ticks between two looks at the clock */
 
 static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
@@ -33,6 +34,7 @@ partition_state *state_new(cluster *node, size_t partition, const char *pattern)
     self->settings.max_ahead = INT64_MAX;
     self->alone = pattern ? workers_new(1, NULL) : NULL;
     self->hub = hub_new(&self->settings, &self->stats, pattern ? self->alone : node->host->workers);
+    hub_set_background(self->hub, pattern ? NULL : node->host->background);
     self->sessions = (sessions){self->hub, pattern ? NULL : node->reporter, node->members,
                                 .partition = partition};
     return self;
@@ -51,10 +53,27 @@ static void free_state(uv_work_t *work)
     free(self);
 }
 
+static void free_handle(uv_handle_t *timer)
+{
+    free(timer);
+}
+
 static void free_work(uv_work_t *work, int status)
 {
     (void)status;
     free(work);
+}
+
+static void free_once_idle(uv_timer_t *timer)
+{
+    partition_state *self = timer->data;
+    if (hub_is_busy(self->hub))
+        return;
+    hub_set_background(self->hub, NULL);
+    uv_work_t *work = memory_new(1, sizeof *work);
+    work->data = self;
+    uv_queue_work(timer->loop, work, free_state, free_work);
+    uv_close((uv_handle_t *)timer, free_handle);
 }
 
 void state_free(partition_state *self)
@@ -62,9 +81,13 @@ void state_free(partition_state *self)
     walks_abandon(self->walks);
     pubsub_on_alarm(hub_pubsub(self->hub), NULL, NULL);
     hub_set_journal(self->hub, NULL);
-    uv_work_t *work = memory_new(1, sizeof *work);
-    work->data = self;
-    uv_queue_work(self->loop, work, free_state, free_work);
+    hub_forget_sender(self->hub, &self->sender);
+    for (session *at = self->sessions.list; at; at = at->next)
+        session_subscribe(at, (bytes_reader){0});
+    uv_timer_t *timer = memory_new(1, sizeof *timer);
+    uv_timer_init(self->loop, timer);
+    timer->data = self;
+    uv_timer_start(timer, free_once_idle, 0, BUSY_MS);
 }
 
 consumer *state_read_log(const partition_state *self)
@@ -287,7 +310,8 @@ static void answer(partition_state *self, const wire_record *query, msgpack_obje
         query_ask(self->node->host, self->hub, query->text, params, reporter_answer, answer);
 }
 
-static void take_query(partition_state *self, const wire_record *query)
+/* False if finding its stream has made that busy. */
+static bool take_query(partition_state *self, const wire_record *query)
 {
     msgpack_unpacked value;
     msgpack_unpacked_init(&value);
@@ -298,15 +322,23 @@ static void take_query(partition_state *self, const wire_record *query)
     msgpack_object_str name;
     if (unpack_str(unpack_param(params, 0), &name))
         touch(self, name.ptr, name.size);
-    if (!self->pattern || !strcmp(query->text, "reset"))
+    bool ready = !hub_is_busy(self->hub);
+    if (ready && (!self->pattern || !strcmp(query->text, "reset")))
         answer(self, query, params);
     msgpack_unpacked_destroy(&value);
+    return ready;
 }
 
-static void sweep_all(partition_state *self)
+/* A stream, or with NULL all. */
+static void sweep(partition_state *self, const char *name)
 {
     if (self->preserve)
         self->preserve(self->preserve_context, NULL);
+    if (name) {
+        hub_sweep_stream(self->hub, hub_find(self->hub, name, strlen(name)));
+        self->swept++;
+        return;
+    }
     hub_walk walk;
     hub_walk_begin(self->hub, &walk);
     for (hub_stream *stream; (stream = hub_walk_next(&walk));)
@@ -319,26 +351,27 @@ static void tell_of_gap(session *to)
         session_add_item(to, &(report_item){.kind = REPORT_GAP});
 }
 
-static void take_other(partition_state *self, const wire_record *record)
+/* False if it has to wait for a busy stream. */
+static bool take_other(partition_state *self, const wire_record *record)
 {
     hub_flush(self->hub);
+    if (hub_is_busy(self->hub))
+        return false;
     session *gone =
         record->kind == RECORD_FORGET ? sessions_find(&self->sessions, record->number) : NULL;
     if (gone) {
         tell_of_gap(gone);
         session_subscribe(gone, (bytes_reader){0});
     } else if (record->kind == RECORD_QUERY) {
-        take_query(self, record);
+        return take_query(self, record);
     } else if (record->kind == RECORD_PATTERNS) {
         session_subscribe(self->origin, record->blob);
     } else if (record->kind == RECORD_SURVEY && !self->pattern) {
         walks_add_survey(&self->walks, &self->sessions, self->origin->id, record->text);
-    } else if (record->kind == RECORD_SWEEP) {
-        sweep_all(self);
-    } else if (record->kind == RECORD_DUE) {
-        hub_sweep_stream(self->hub, touch(self, record->text, strlen(record->text)));
-        self->swept++;
+    } else if (record->kind == RECORD_SWEEP || record->kind == RECORD_DUE) {
+        sweep(self, record->kind == RECORD_DUE ? record->text : NULL);
     }
+    return true;
 }
 
 static void tell_of_stranger(const partition_state *self)
@@ -347,35 +380,64 @@ static void tell_of_stranger(const partition_state *self)
                 self->partition, self->position);
 }
 
-/* A malformed record ends the batch, for every owner alike. */
+/* A busy stream whose first tick is then refused takes room for a time, which must not decide
+ * whether another may begin. */
+static bool must_wait_for_room(partition_state *self, tick_group *group, const wire_tick *tick)
+{
+    if (self->stats.streams + HUB_MOST_TICKS < self->settings.max_streams ||
+        hub_find(self->hub, tick->stream, tick->stream_size))
+        return false;
+    submit_group(self, group);
+    hub_flush(self->hub);
+    return hub_is_busy(self->hub);
+}
+
+/* Takes records until the deadline, or until one has to wait. True if there are no more. A
+ * malformed one ends the batch, for every owner alike. */
+static bool take_records(partition_state *self, tick_group *group, int64_t deadline)
+{
+    log_batch_reader *batch = &self->batch;
+    size_t stride = hub_ticks_in_time(self->hub), untimed = 0;
+    stride = stride < MOST_UNTIMED ? stride : MOST_UNTIMED;
+    while (!self->unsure) {
+        const bytes_reader rest = batch->records;
+        const size_t names = batch->name_count;
+        wire_record record;
+        if (!log_batch_next(batch, &record))
+            return true;
+        bool is_tick = record.kind == RECORD_TICK;
+        if (!is_tick)
+            submit_group(self, group);
+        if (is_tick ? must_wait_for_room(self, group, &record.tick) : !take_other(self, &record)) {
+            batch->records = rest;
+            batch->name_count = names;
+            break;
+        }
+        if (is_tick) {
+            if (self->ticks + 1 == self->heard_from)
+                hub_flush(self->hub);
+            take_tick(self, group, &record.tick, self->ticks++);
+            if (++untimed < stride)
+                continue;
+            submit_group(self, group);
+        }
+        untimed = 0;
+        if (batch->records.size && clock_steady() > deadline)
+            break;
+    }
+    return false;
+}
+
 bool state_work(partition_state *self, int64_t deadline)
 {
     if (!self->origin)
         return true;
     tick_group group;
     group.count = 0;
-    size_t stride = hub_ticks_in_time(self->hub), taken = 0;
-    bool more = true;
-    for (wire_record record; !self->unsure && (more = log_batch_next(&self->batch, &record));) {
-        if (record.kind == RECORD_TICK) {
-            if (self->ticks + 1 == self->heard_from)
-                hub_flush(self->hub);
-            take_tick(self, &group, &record.tick, self->ticks++);
-            if (++taken < stride && taken < MOST_UNTIMED)
-                continue;
-        }
-        submit_group(self, &group);
-        if (record.kind != RECORD_TICK)
-            take_other(self, &record);
-        else if (taken == stride)
-            hub_flush(self->hub);
-        taken = 0;
-        if (self->batch.records.size && clock_steady() > deadline)
-            break;
-    }
+    bool all = take_records(self, &group, deadline);
     submit_group(self, &group);
     hub_flush(self->hub);
-    if (more)
+    if (!all || hub_is_busy(self->hub))
         return false;
     if (self->batch.records.failed)
         tell_of_stranger(self);

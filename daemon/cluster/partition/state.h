@@ -71,7 +71,7 @@ typedef enum {
 state_result state_begin(partition_state *self, bytes_reader message);
 
 /* Applies more of it, until the deadline by the steady clock, or until it is `unsure`. True once it
- * has ended. */
+ * has ended. While the hub is busy it waits, so that a report has all that its batch gave. */
 bool state_work(partition_state *self, int64_t deadline);
 
 /* Batches up to that position are known to be lost, so no reader need look for them. */
