@@ -6,6 +6,10 @@
 #define BLANK_IN_A_ROW 10
 #define GATED_SHARE 0.25
 
+/* A model with `silent` expects pauses, so shorter ones do not count. */
+#define LEAST_QUIET_WITH_SILENT (60 * DURATION_SECOND)
+#define EXPECTED_GAPS 3
+
 /* A right model's nis averages 1 a channel. Outside these limits its bands are about twice too
  * narrow or three times too wide. Chance takes the mean of 16 ticks there once in 20,000 times. */
 #define NIS_HIGH 3.0
@@ -45,12 +49,29 @@ static condition of_fit(const stream_health *health)
     return health->nis < NIS_LOW ? CONDITION_CAUTIOUS : CONDITION_OK;
 }
 
+/* Until two ticks have arrived apart, as after a restart, their own times tell how slow a sensor
+ * is, unless they are those of an old recording. */
+static bool is_expected_pause(const hub_stream *stream, int64_t age)
+{
+    const filterd_stream *state = stream->named.state;
+    double ticks = (double)filterd_stream_seq(state);
+    double pause = ticks > 1 ? EXPECTED_GAPS * (double)filterd_stream_age(state) / (ticks - 1) : 0;
+    double delay = (double)stream->named.seen - (double)filterd_stream_time(state);
+    return !stream->health.pace && delay < pause && (double)age < pause;
+}
+
+static bool is_quiet(const hub_stream *stream, int64_t now)
+{
+    int64_t age = now - stream->named.seen;
+    return stream->silent ||
+           (health_is_overdue(&stream->health, age) && !is_expected_pause(stream, age) &&
+            (!stream->model->info->spec->silent || age > LEAST_QUIET_WITH_SILENT));
+}
+
 condition condition_of(const hub_stream *stream, int64_t now)
 {
     const stream_health *health = &stream->health;
-    bool quiet = stream->model->info->spec->silent
-                     ? stream->silent
-                     : health_is_overdue(health, now - stream->named.seen);
+    bool quiet = is_quiet(stream, now);
     if (health->refused >= (quiet ? 1 : REFUSED_IN_A_ROW))
         return CONDITION_REFUSED;
     if (quiet)

@@ -9,9 +9,11 @@ import threading
 import pytest
 
 from certificates import make_certificate
-from cluster import Cluster, require_nats, wait_for_owners
+from cluster import Cluster, owners, require_nats, wait_for_owners
 from harness import wait_for
 from web import TEMP, free_port, program, send, url, web_daemon
+
+HALLS_PARTITION = 0  # of two
 
 # Charts are canvases, so the words and rings drawn on them are noted as they are drawn. `meddle`
 # sees the address of each request, and may change it or throw.
@@ -53,11 +55,11 @@ class Site(contextlib.ExitStack):
     """Where the page comes from. Its daemons follow one another at one address.
 
     `plain` is a lone daemon, and `tls` the same behind a proxy with a path. In a `cluster`, another
-    daemon runs every stream, and outlives them."""
+    daemon runs `temp.hall`, and outlives them."""
 
     def __init__(self, folder, kind):
         super().__init__()
-        self.folder, self.kind, self.daemon, self.owner = folder, kind, None, None
+        self.folder, self.kind, self.daemon, self.other = folder, kind, None, None
         self.http = f"127.0.0.1:{free_port()}"
         self.address = self.start_proxy("/plant/filterd") if kind == "tls" else None
 
@@ -65,20 +67,25 @@ class Site(contextlib.ExitStack):
     def serve(self, *cases, models=None, stored=False, **options):
         options.update({"data": self.folder / "data"} if stored else {})
         if self.kind == "cluster":
-            if not self.owner:
-                require_nats()
-                self.cluster = self.enter_context(Cluster(self.folder, partitions=1))
-                self.owner = self.cluster.add({"temp": TEMP, **(models or {})}, node="b",
-                                              data=options.get("data"))
-                self.owner.name = "b"
-                wait_for_owners(self.owner)
-            options.update(self.cluster.options, node="a")
-        with web_daemon(self.folder, *cases, models=models, http=self.http, **options) as daemon:
-            self.daemon = daemon
-            yield daemon
-            if self.owner:
-                (partition,) = self.owner.client.call("stats")["cluster"]["partitions"]
-                assert partition["owner"] == "b"
+            self.other = self.other or self.start_cluster(models, options.get("data"))
+            options.update(self.cluster.options, node="page")
+        while True:
+            with web_daemon(self.folder, *cases, models=models, http=self.http,
+                            **options) as self.daemon:
+                if not self.other or self.other_runs_the_stream():
+                    yield self.daemon
+                    return
+
+    def start_cluster(self, models, data):
+        require_nats()
+        self.cluster = self.enter_context(Cluster(self.folder, partitions=2))
+        return self.cluster.add({"temp": TEMP, **(models or {})}, data=data)
+
+    def other_runs_the_stream(self):
+        """Owners are drawn anew whenever a daemon starts."""
+        self.daemon.name, self.daemon.client = "page", self.daemon.connect()
+        wait_for_owners(self.daemon, self.other)
+        return owners(self.daemon)[HALLS_PARTITION] == self.other.name
 
     def start_proxy(self, prefix):
         site = self

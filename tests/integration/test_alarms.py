@@ -101,6 +101,36 @@ def test_an_edited_threshold_takes_effect_on_a_quiet_stream(tmp_path):
         assert turns() == []
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_turn_at_a_reload_lasts_through_restarts_and_is_told_once(tmp_path, ending):
+    def model(limit):
+        return WALK + f"alarms: {{hot: {{when: y > {limit}, until: y < {limit - 10}}}}}\n"
+
+    def turns():
+        return [(turn["on"], turn["seq"]) for turn in client.call("alarms")["alarms"]][::-1]
+
+    models = models_from(tmp_path, m=model(90))
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", 0, [81])
+        (models / "m.yaml").write_text(model(80))
+        client.call("reload")
+        assert client.call("get", "m.a")["alarms"] == ["hot"]
+        client.call("sync")
+        getattr(daemon, ending)()
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", SECOND, [75])  # which would not turn it on, nor turns it off
+        assert client.call("get", "m.a")["alarms"] == ["hot"] and turns() == [(True, 1)]
+    (models / "m.yaml").write_text(model(90))
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        assert client.call("get", "m.a")["alarms"] == []
+        assert turns() == [(True, 1), (False, 2)]
+        assert [(event["on"], event["seq"]) for event in client.call("history", "m.a")["events"]
+                if event["event"] == "alarm"] == turns()
+
+
 @pytest.mark.parametrize("angles", ["", "angles: {a: 1e6}\n"], ids=["exact", "nonlinear"])
 def test_innovations_are_standardised_channel_by_channel(run, angles):
     y = np.random.default_rng(1).normal(size=(60, 2)).round(3) + 50

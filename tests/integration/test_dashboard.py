@@ -13,6 +13,7 @@ import urllib.parse
 import pytest
 
 from browser import Page, Site, open_chromium
+from cluster import status
 from conftest import EXAMPLES, ROOT
 from harness import SECOND, Daemon, wait_for
 from test_bad_days import Clock
@@ -117,6 +118,9 @@ def test_last_night_is_drawn_after_a_restart_and_the_page_goes_on_from_it(site, 
         page.wait_for_drawn("hot on")
         assert "from=1970-01-01T02%3A25" in page.driver.current_url
         assert page.driver.current_url.startswith(site.url(""))
+        if site.other:
+            wait_for(lambda: [each["owner"] for each in status(daemon)["partitions"]
+                              if each["streams"]] == [site.other.name], "the stream's owner")
 
 
 @on_one_daemon

@@ -1,9 +1,11 @@
 """What the daemon says of its streams' health and of the ticks that it refused."""
 import random
+import time
 
 import numpy as np
 
 from harness import SECOND
+from test_bad_days import Clock
 from web import TEMP, api, fetch, metrics, web_daemon, write
 
 
@@ -57,6 +59,20 @@ def test_sound_streams_stay_sound_after_a_restart(tmp_path):
         rpc = daemon.connect()
         assert feed([30])[:2] == [0, 0]
         assert feed(range(31, 50)) == [0, 0, count]
+
+
+def test_quiet_goes_by_each_streams_pace_also_after_a_restart(tmp_path):
+    clock, now = Clock(tmp_path), time.time_ns()
+    options = {"models": {"temp": TEMP + "alarms: {silent: 1d}\n"}, "data": tmp_path / "data"}
+    with web_daemon(tmp_path, **options) as daemon:
+        write(daemon, *(f"temp,n={name} c=1 {end - back * pace * SECOND}" for back in (2, 1, 0)
+                        for name, pace, end in [("fast", 1, now), ("hourly", 3600, now),
+                                                ("recording", 3600, now // 2)]))
+    with web_daemon(tmp_path, env=clock.env, **options) as daemon:
+        for seconds, quiet in [(0, []), (600, ["fast", "recording"]),
+                               (4 * 3600, ["fast", "hourly", "recording"])]:
+            clock.set(seconds)
+            assert list(healths(daemon, health="quiet")) == quiet
 
 
 def test_every_refusal_counts_for_its_model_and_is_listed_with_its_cause(tmp_path, filterctl):
