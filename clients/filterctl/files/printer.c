@@ -13,6 +13,7 @@ typedef struct {
     filterd_bytes *out;
     bool header;
     const double *values;
+    const estimate_printer *printer;
 } csv_line;
 
 static void add_cell(csv_line *line, const char *prefix, const char *name, const char *suffix,
@@ -69,6 +70,8 @@ static void add_numbers(csv_line *line, const filterd_model_info *info, uint64_t
     for (size_t i = 0; i < info->alarms; i++)
         add_cell(line, "alarm_", info->spec->alarms.items[i].name.text, "",
                  (double)(alarms >> i & 1));
+    if (line->printer->judges_silence)
+        add_cell(line, "alarm_", "silent", "", line->printer->silent);
 }
 
 static void update_header(estimate_printer *printer, const filterd_model_info *info,
@@ -76,7 +79,7 @@ static void update_header(estimate_printer *printer, const filterd_model_info *i
 {
     filterd_bytes header = {0};
     filterd_bytes_printf(&header, "stream,seq,t,time");
-    add_numbers(&(csv_line){&header, true, values}, info, 0);
+    add_numbers(&(csv_line){&header, true, values, printer}, info, 0);
     filterd_bytes_printf(&header, ",flags\n");
     if (header.size != printer->header.size ||
         memcmp(header.data, printer->header.data, header.size) != 0)
@@ -92,16 +95,17 @@ static void add_plain_cell(filterd_bytes *out, const char *text)
     filterd_bytes_append(out, text, strlen(text));
 }
 
-static void write_csv(filterd_bytes *out, const filterd_model_info *info, const char *stream,
+static void write_csv(estimate_printer *printer, const filterd_model_info *info, const char *stream,
                       const filterd_estimate *estimate)
 {
+    filterd_bytes *out = &printer->line;
     char text[TIMESTAMP_SIZE];
     csv_append_text(out, stream);
     number_format_whole(estimate->seq, text);
     add_plain_cell(out, text);
     add_plain_cell(out, timestamp_format_seconds(estimate->t, text));
     add_plain_cell(out, timestamp_format_iso(estimate->t, text));
-    add_numbers(&(csv_line){out, false, estimate->values}, info, estimate->alarms);
+    add_numbers(&(csv_line){out, false, estimate->values, printer}, info, estimate->alarms);
     filterd_bytes_append(out, ",", 1);
     for (unsigned bit = 0, count = 0; bit < FILTERD_FLAG_COUNT; bit++)
         if (estimate->flags >> bit & 1)
@@ -116,7 +120,7 @@ void printer_add(estimate_printer *printer, const filterd_model_info *info, cons
     if (printer->csv && (!printer->header.size || strcmp(printer->hash, info->hash) != 0))
         update_header(printer, info, estimate->values);
     if (printer->csv)
-        write_csv(line, info, stream, estimate);
+        write_csv(printer, info, stream, estimate);
     else
         filterd_json_estimate(line, info, stream, estimate);
     filterd_bytes_append(line, "\n", 1);

@@ -7,6 +7,7 @@
 /* Starts as {0}, which prints JSON. */
 typedef struct estimate_printer {
     bool csv;
+    bool judges_silence, silent;  /* the caller does, and says so of the next estimate */
     char hash[FILTERD_HASH_SIZE]; /* of the model that the header was made for */
     filterd_bytes header, line;
 } estimate_printer;

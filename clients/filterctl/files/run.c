@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "clients/filterctl/cli.h"
@@ -10,10 +11,13 @@
 #include "core/base/progress.h"
 #include "core/engine/engine.h"
 #include "proto/model/load.h"
+#include "proto/text/timestamp.h"
 
 typedef struct {
     filterd_stream *stream;
     const char *name, *key;
+    bool begun, silent;
+    int64_t heard; /* the time of its last reading, or else of its first tick */
 } run_stream;
 
 typedef struct {
@@ -30,12 +34,43 @@ typedef struct {
     arena *names;
     run_stream *streams;
     size_t stream_count, accepted;
+    size_t silences;
+    const char *first_silent; /* the stream, and since when */
+    int64_t first_silence;
 
     size_t count; /* of the batch */
     filterd_tick ticks[FILTERD_MAX_BATCH];
     source_row rows[FILTERD_MAX_BATCH];
     double *values;
 } run_state;
+
+/* A recording has no clock but its ticks' times, so `silent` goes by those. */
+static void judge_silence(run_state *run, run_stream *each, const filterd_estimate *estimate)
+{
+    int64_t limit = run->info->spec->silent;
+    if (each->begun && !each->silent && estimate->t > each->heard &&
+        (uint64_t)estimate->t - (uint64_t)each->heard >= (uint64_t)limit) {
+        each->silent = true;
+        if (!run->silences++) {
+            run->first_silent = each->name;
+            run->first_silence = each->heard + limit;
+        }
+    }
+    bool reading = false;
+    for (size_t j = 0; j < run->info->channels; j++)
+        reading |= !isnan(estimate->values[j]);
+    if (reading || !each->begun)
+        each->heard = estimate->t;
+    each->begun = true;
+    run->printer.silent = each->silent &= !reading;
+}
+
+static void print(run_state *run, run_stream *each, const filterd_estimate *estimate)
+{
+    if (run->printer.judges_silence)
+        judge_silence(run, each, estimate);
+    printer_add(&run->printer, run->info, each->name, estimate);
+}
 
 static void run_batch(run_state *run)
 {
@@ -54,7 +89,7 @@ static void run_batch(run_state *run)
         }
         run->accepted++;
         if (!run->smooth)
-            printer_add(&run->printer, run->info, run->streams[row->row.stream].name, estimate);
+            print(run, &run->streams[row->row.stream], estimate);
     }
     run->count = 0;
 }
@@ -69,11 +104,11 @@ static bool add_stream(run_state *run, const char *key, filterd_error *error)
         run->streams = memory_resize(run->streams, 2 * count + 1, sizeof *run->streams);
     run->streams[run->stream_count++] =
         (run_stream){stream, arena_printf(run->names, "%s.%s", run->model_name, key),
-                     arena_strdup(run->names, key)};
+                     .key = arena_strdup(run->names, key)};
     return true;
 }
 
-static bool print_smoothed(run_state *run, const run_stream *each, filterd_error *error)
+static bool print_smoothed(run_state *run, run_stream *each, filterd_error *error)
 {
     size_t count;
     if (!run->smooth || !filterd_stream_seq(each->stream))
@@ -85,7 +120,7 @@ static bool print_smoothed(run_state *run, const run_stream *each, filterd_error
     for (size_t j = 0; j < count; j++) {
         PROGRESS("printing stream %zu of %zu, %d%%", (size_t)(each - run->streams) + 1,
                  run->stream_count, progress_percent(j, count));
-        printer_add(&run->printer, run->info, each->name, &estimates[j]);
+        print(run, each, &estimates[j]);
     }
     free(estimates);
     return true;
@@ -102,6 +137,7 @@ static bool start_anew(run_state *run, run_stream *each, source_break why, filte
         return true;
     }
     filterd_stream_free(each->stream);
+    each->begun = each->silent = false;
     each->stream = filterd_stream_new(run->model, each->key);
     return each->stream || filterd_fail(error, 0, "out of memory");
 }
@@ -150,6 +186,7 @@ static bool load_model(run_state *run, const char *path, filterd_error *error)
     run->info = filterd_model_describe(run->model);
     if (run->info->warning)
         fprintf(stderr, "%s: note: %s\n", path, run->info->warning);
+    run->printer.judges_silence = run->info->spec->silent != 0;
     run->model_name = filterd_model_name(path);
     run->engine = filterd_engine_new(run->model);
     run->values = memory_new(FILTERD_MAX_BATCH * run->info->fields, sizeof *run->values);
@@ -166,6 +203,11 @@ static bool run_input(run_state *run, const tick_input *input, filterd_error *er
         return filterd_fail(error, 0, "every row was refused");
     if (refused)
         fprintf(stderr, "%zu of %zu rows refused\n", refused, refused + run->accepted);
+    char time[TIMESTAMP_SIZE];
+    if (run->silences)
+        fprintf(stderr, "the alarm `silent` turned on %zu time%s, first for %s at %s\n",
+                run->silences, run->silences > 1 ? "s" : "", run->first_silent,
+                timestamp_format_iso(run->first_silence, time));
     return true;
 }
 
