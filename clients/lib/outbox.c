@@ -23,6 +23,7 @@ typedef struct batch {
     size_t settled; /* the first so many ticks have had their final answer, and are counted */
     size_t ids_at;  /* where the ids lie in the frame */
     filterd_bytes frame;
+    uint8_t refused[]; /* a bit for each tick that is counted so */
 } batch;
 
 typedef struct {
@@ -120,7 +121,7 @@ const filterd_bytes *outbox_seal(outbox *box, uint32_t request)
     size_t ticks = box->ticks;
     if (ticks == 0)
         return NULL;
-    batch *sealed = memory_new(1, sizeof *sealed);
+    batch *sealed = memory_new(1, sizeof *sealed + (ticks + 7) / 8);
     *sealed = (batch){.request = request, .ticks = ticks};
     filterd_bytes *frame = &sealed->frame;
     pack_request(frame, request, "ticks", 6);
@@ -193,27 +194,75 @@ const msgpack_object *outbox_passing_refusal(const rpc_message *response)
     return is_passing(&response->error) ? &response->error : NULL;
 }
 
+/* False if it was marked already. */
+static bool mark_refused(batch *answered, size_t index)
+{
+    bool was = answered->refused[index / 8] >> index % 8 & 1;
+    answered->refused[index / 8] |= 1U << index % 8;
+    return !was;
+}
+
+/* A daemon may lose a tick in a crash, and then refuse it for good when it is sent again. Returns
+ * how many of the batch's settled ticks this answer takes back. */
+static size_t take_back(batch *answered, const rpc_message *response,
+                        const filterd_client_options *handlers)
+{
+    size_t count = 0;
+    for (size_t i = 0; response->error.type != MSGPACK_OBJECT_NIL && i < answered->settled; i++)
+        count += mark_refused(answered, i);
+    msgpack_object_array errors = listed_errors(response);
+    for (size_t i = 0; i < errors.size; i++) {
+        size_t index = (size_t)map_integer(&errors.ptr[i], "index");
+        if (index < answered->settled && !is_passing(&errors.ptr[i]) &&
+            mark_refused(answered, index)) {
+            count++;
+            report_refusal(answered, &errors.ptr[i], index, handlers);
+        }
+    }
+    return count;
+}
+
+static bool recount(outbox *box, const rpc_message *response,
+                    const filterd_client_options *handlers, filterd_client_counts *counts)
+{
+    bool refuses = response->error.type != MSGPACK_OBJECT_NIL || listed_errors(response).size;
+    batch *answered = refuses ? box->closed : NULL;
+    while (answered && answered->request != response->id)
+        answered = answered->next;
+    size_t count = answered ? take_back(answered, response, handlers) : 0;
+    size_t accepted = MIN(count, counts->accepted);
+    counts->accepted -= accepted;
+    counts->duplicate -= count - accepted;
+    counts->refused += count;
+    return count > 0;
+}
+
 bool outbox_answer(outbox *box, const rpc_message *response, const filterd_client_options *handlers,
                    filterd_client_counts *counts)
 {
     batch *answered = box->unanswered;
-    if (!answered || answered->request != response->id || is_passing(&response->error))
+    if (is_passing(&response->error))
         return false;
+    bool recounted = recount(box, response, handlers, counts);
+    if (!answered || answered->request != response->id)
+        return recounted;
     /* This answer settles the ticks from `first` up to the first passing refusal. */
     const msgpack_object *passing = outbox_passing_refusal(response);
     size_t first = answered->settled;
     size_t end = passing ? (size_t)map_integer(passing, "index") : answered->ticks;
     if (end <= first || end > answered->ticks)
-        return false;
+        return recounted;
     answered->settled = end;
     if (!passing)
         box->unanswered = answered->next;
 
-    size_t refused = response->error.type == MSGPACK_OBJECT_NIL ? 0 : end - first;
+    size_t refused = 0;
+    for (size_t i = first; response->error.type != MSGPACK_OBJECT_NIL && i < end; i++)
+        refused += mark_refused(answered, i);
     msgpack_object_array errors = listed_errors(response);
-    for (size_t i = 0; i < errors.size && refused < end - first; i++) {
+    for (size_t i = 0; i < errors.size; i++) {
         size_t index = (size_t)map_integer(&errors.ptr[i], "index");
-        if (index >= first && index < end) {
+        if (index >= first && index < end && mark_refused(answered, index)) {
             refused++;
             report_refusal(answered, &errors.ptr[i], index, handlers);
         }

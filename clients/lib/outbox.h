@@ -31,8 +31,9 @@ void outbox_resend(const outbox *box, filterd_bytes *out);
 /* The response's first error whose cause will pass, such as a full disk; or NULL. */
 const msgpack_object *outbox_passing_refusal(const rpc_message *response);
 
-/* Counts the ticks that get their final answer for the first time, and reports those refused. False
- * if there are none. An error for the whole batch is the caller's to report. */
+/* Counts the ticks that get their final answer for the first time, or that a resend has lost, and
+ * reports those refused. False if there are none. An error for the whole batch is the caller's to
+ * report. */
 bool outbox_answer(outbox *box, const rpc_message *response, const filterd_client_options *handlers,
                    filterd_client_counts *counts);
 

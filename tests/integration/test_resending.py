@@ -1,5 +1,7 @@
 """The clients keep ticks that are refused for a passing cause, and resend them in order."""
+import contextlib
 import json
+import math
 import re
 import subprocess
 import sys
@@ -128,3 +130,32 @@ def synced(client):
         return client.sync() is not None
     except filterd.Postponed:
         return False
+
+
+@pytest.mark.parametrize("language", ["c", "python"])
+def test_a_tick_that_a_crash_loses_and_a_resend_cannot_store_counts_as_refused(models, language):
+    """The second daemon has room for only one of the two streams."""
+    with Daemon(models) as first, contextlib.ExitStack() as stack:
+        watcher = first.connect()
+        if language == "c":
+            feed = stack.enter_context(subprocess.Popen(
+                [FILTERCTL, "feed", "walk", "-", "--key", "k", "-c", first.address], text=True,
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
+            feed.stdin.write("k,t,y\na,1,1\nb,1,1\na,2,inf\n")
+            feed.stdin.flush()
+        else:
+            refusals = []
+            client = filterd.Client(first.address, on_refusal=refusals.append)
+            client.send_many(["walk.a", "walk.b", "walk.a"], [1, 1, 2], [1, 1, math.inf])
+            client.stats()
+        wait_for(lambda: watcher.call("stats")["refused"])
+        first.kill()
+        with Daemon(models, listen=first.address, max_streams=1):
+            if language == "c":
+                out, errors = feed.communicate(timeout=PATIENCE)
+                assert feed.returncode == 1 and "1 ticks accepted, 2 refused" in out, errors
+            else:
+                client.sync()
+                client.close()
+                assert (client.counts.accepted, client.counts.refused) == (1, 2)
+                assert [each.code for each in refusals] == ["infinite", "max_streams"]

@@ -2,7 +2,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from .errors import Refusal, passing_refusal, raise_problem
@@ -11,7 +11,7 @@ from .errors import Refusal, passing_refusal, raise_problem
 @dataclass
 class Counts:
     sent: int = 0  # ticks given to the client
-    accepted: int = 0  # this and the next two: by their first final answer
+    accepted: int = 0  # this and the next two: by their final answer
     duplicate: int = 0
     refused: int = 0
     confirmed: int = 0  # answered and synced, so no longer kept
@@ -25,6 +25,7 @@ class Kept:
     first_id: int
     ticks: int
     settled: int = 0  # the first so many ticks have had their final answer, and are counted
+    refused: set[int] = field(default_factory=set)  # the places of those that count so
 
 
 class Outbox:
@@ -46,6 +47,7 @@ class Outbox:
             return
         request.settled = end
         if problem:
+            request.refused.update(range(first, end))
             self._counts.refused += end - first
         raise_problem(problem)
         errors = [error for error in result["errors"] if first <= error["index"] < end]
@@ -53,7 +55,27 @@ class Outbox:
         accepted = min(taken, result["accepted"])
         self._counts.accepted += accepted
         self._counts.duplicate += taken - accepted
+        self._refuse(request, errors)
+
+    def recount(self, number: int, problem: Any, result: Any) -> None:
+        """A daemon may lose a tick in a crash, and then refuse it for good when it is sent
+        again."""
+        errors = result.get("errors") if isinstance(result, dict) else None
+        if not (problem or errors) or problem and problem["code"] == "duplicate":
+            return
+        for request in (each for each in self.kept if each.request == number):
+            lost = [error for error in errors or ({**problem, "index": index}
+                                                  for index in range(request.settled))
+                    if error["index"] < request.settled and not error.get("retry")
+                    and error["index"] not in request.refused]
+            accepted = min(len(lost), self._counts.accepted)
+            self._counts.accepted -= accepted
+            self._counts.duplicate -= len(lost) - accepted
+            self._refuse(request, lost)
+
+    def _refuse(self, request: Kept, errors: list[Any]) -> None:
         self._counts.refused += len(errors)
+        request.refused.update(error["index"] for error in errors)
         for error in errors:
             self._on_refusal(Refusal(request.first_id + error["index"], error.get("stream"),
                                      error.get("t"), error["code"], error["message"]))

@@ -154,14 +154,16 @@ class Session:
             answer.extend((problem, result))
             if tick_id is not None:
                 duplicate = bool(problem) and problem["code"] == "duplicate"
+                kept.settled = int(not problem)
                 self.counts.accepted += not problem
                 self.counts.duplicate += duplicate
                 self.counts.refused += bool(problem) and not duplicate
         number, frame = self.request(answered, method, *params)
+        kept = Kept(number, frame, tick_id or 0, 1)
         if tick_id is None:
             self._call = (method, frame)
         else:
-            self.outbox.keep(Kept(number, frame, tick_id, 1))
+            self.outbox.keep(kept)
         try:
             self.wait(lambda: bool(answer))
         finally:
@@ -253,6 +255,7 @@ class Session:
             if method in IN_ORDER:
                 self._resending.reset()
         try:
+            self.outbox.recount(number, problem, result)
             if handler:
                 handler(problem, result)
         finally:
