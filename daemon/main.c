@@ -106,6 +106,7 @@ static void on_signal(uv_signal_t *handle, int number)
         self->stopping = true;
         log_info("stopping, on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
         sd_notify(0, "STOPPING=1");
+        hub_unpark(self->host.hub);
         uv_timer_start(&self->drain, on_drain, 0, DRAIN_MS);
     }
 }

@@ -28,6 +28,15 @@ static size_t position_for(const filterd_stream *stream, int64_t t)
     return low;
 }
 
+bool filterd_stream_has_tick(const filterd_stream *stream, int64_t t, const void *values)
+{
+    size_t size = stream->model->info.fields * sizeof(double);
+    for (size_t at = position_for(stream, t); at-- > 0 && history_at(stream, at)->t == t;)
+        if (!memcmp(history_at(stream, at)->values, values, size))
+            return true;
+    return false;
+}
+
 static const char *why_too_late(const filterd_stream *stream, int64_t t, size_t position)
 {
     uint64_t allowed = (uint64_t)stream->model->info.spec->late;

@@ -39,6 +39,9 @@ int64_t filterd_stream_time(const filterd_stream *stream);
 /* Nanoseconds since its start: the sum of its gaps, each cut to max_gap. */
 int64_t filterd_stream_age(const filterd_stream *stream);
 
+/* Whether its history has a tick with that time and those values, which may be unaligned. */
+bool filterd_stream_has_tick(const filterd_stream *stream, int64_t t, const void *values);
+
 /* The next tick starts from the prior, flagged `reset`, and may have any time. seq goes on. */
 void filterd_stream_reset(filterd_stream *stream);
 

@@ -205,14 +205,12 @@ void stream_ids_forget_points(stream_ids *ids)
     ids->points = NULL;
 }
 
-void stream_ids_save_points(const stream_ids *ids, int64_t since, filterd_bytes *out)
+void stream_ids_save_points(const stream_ids *ids, filterd_bytes *out)
 {
-    const stream_points *points = ids->points;
-    size_t first = points ? points_before(points, since) : 0;
-    size_t count = points ? points->count - first : 0;
+    size_t count = ids->points ? ids->points->count : 0;
     filterd_bytes_u64(out, count);
     if (count)
-        filterd_bytes_append(out, points->items + first, count * sizeof(point));
+        filterd_bytes_append(out, ids->points->items, count * sizeof(point));
 }
 
 bool stream_ids_load_points(stream_ids *ids, bytes_reader *in)

@@ -71,6 +71,5 @@ void stream_ids_forget_points(stream_ids *ids);
 void stream_ids_save(const stream_ids *ids, filterd_bytes *out);
 bool stream_ids_load(stream_ids *ids, bytes_reader *in);
 
-/* The points from the time `since` on. */
-void stream_ids_save_points(const stream_ids *ids, int64_t since, filterd_bytes *out);
+void stream_ids_save_points(const stream_ids *ids, filterd_bytes *out);
 bool stream_ids_load_points(stream_ids *ids, bytes_reader *in);

@@ -249,11 +249,7 @@ void named_stream_save(const named_stream *self, int64_t now, filterd_bytes *out
 {
     filterd_bytes_u64(out, (uint64_t)SAVE_FORMAT << 32);
     filterd_bytes_u64(out, now > self->heard ? (uint64_t)(now - self->heard) : 0);
-    /* A stream may return to its kept state, which accepts earlier points. */
-    const filterd_stream *oldest =
-        self->undo && self->undo->state ? self->undo->state : self->state;
-    stream_ids_save_points(&self->ids,
-                           earliest(named_stream_info(self), filterd_stream_time(oldest)), out);
+    stream_ids_save_points(&self->ids, out);
     filterd_bytes undo = {0};
     if (self->undo)
         save_undo(self->undo, now, &undo);

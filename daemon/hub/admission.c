@@ -37,11 +37,19 @@ bool admission_must_wait(const hub_stream *stream, const hub_tick *tick, int64_t
     return !known || (known->queued > known->last && tick->id->number <= known->queued);
 }
 
+/* The history reaches as far back as a tick can be accepted, which the points need not. */
+static bool has_point(const named_stream *stream, const hub_tick *tick)
+{
+    return stream_ids_has_point(&stream->ids, tick->t, tick->values, tick->value_count) ||
+           (tick->t < filterd_stream_time(stream->state) &&
+            filterd_stream_has_tick(stream->state, tick->t, tick->values));
+}
+
 rpc_code admission_check_id(hub_stream *stream, const hub_tick *tick, filterd_error *error)
 {
     const stream_id *id = tick->id;
     if (stream_id_is_point(id))
-        return stream_ids_has_point(&stream->named.ids, tick->t, tick->values, tick->value_count)
+        return has_point(&stream->named, tick)
                    ? rpc_fail(error, RPC_DUPLICATE, "the stream has had this point")
                    : RPC_OK;
     stream_source *known = stream_ids_find(&stream->named.ids, id);

@@ -1,4 +1,13 @@
+#include "daemon/base/log.h"
 #include "daemon/hub/state.h"
+
+static void log_refusal(hub_sender *sender, const hub_outcome *outcome)
+{
+    (void)sender;
+    filterd_error error;
+    if (outcome->code && hub_outcome_is_news(outcome, &error))
+        log_limited("refused a tick that had waited: %s", error.message);
+}
 
 hub *hub_new(const config *settings, stats *counters, workers *threads)
 {
@@ -10,6 +19,7 @@ hub *hub_new(const config *settings, stats *counters, workers *threads)
     self->life.pubsub = pubsub_new(counters);
     self->streams = stream_table_new(offsetof(hub_stream, named));
     self->life.hub = self;
+    self->nobody.done = log_refusal;
     self->life.batch = batch_new(threads, self->life.pubsub);
     return self;
 }
@@ -68,6 +78,10 @@ int64_t hub_running(const hub *self)
 
 void hub_set_failure(hub *self, const char *cause)
 {
+    /* The sweep wakes the queues of parked ticks. */
+    for (hub_model *model = self->failure && !cause ? self->models : NULL; model;
+         model = model->hh.next)
+        model->next_sweep = 0;
     free(self->failure);
     self->failure = cause ? memory_strdup(cause) : NULL;
 }

@@ -77,6 +77,12 @@ void hub_flush(hub *self);
 /* Whether it must submit no more until it is `eased`. */
 bool hub_sender_is_full(const hub *self, const hub_sender *sender);
 
+/* Whether there is room to park more ticks of senders that send once. */
+bool hub_can_park(const hub *self);
+
+/* Before a stop: parked ticks run after all. */
+void hub_unpark(hub *self);
+
 /* Flushes. The sender is not called again, though its waiting ticks still count. */
 void hub_forget_sender(hub *self, hub_sender *sender);
 

@@ -3,7 +3,9 @@
  * The dear work runs on a background thread, to which the stream's state is lent. The loop keeps a
  * stand-in with the latest estimate. A tick counts, and is journaled, only when the state is back,
  * so to everybody else it simply came later. Whatever arrives for the stream meanwhile waits here,
- * and then takes the usual way. The queue ends when it is empty. */
+ * and then takes the usual way. The queue ends when it is empty.
+ *
+ * Ticks that cannot be sent again are parked here too, until their model or storage is back. */
 #include <utlist.h>
 
 #include "daemon/hub/state.h"
@@ -18,7 +20,7 @@ typedef struct stream_queue {
     queue_item *items;
     queue_item *last_ahead; /* of the items at the front that were put before the rest; or NULL */
     const filterd_model *version; /* that the stream has after all the items */
-    bool draining;
+    bool draining, asleep;
 
     /* The background thread's, while the state is lent. */
     named_stream *lent;
@@ -33,6 +35,38 @@ typedef struct stream_queue {
 static void work(background_job *job);
 static void drain(background_job *job, int64_t deadline);
 
+static void rouse(stream_queue *queue)
+{
+    if (queue->asleep)
+        background_defer(queue->hub->background, &queue->job);
+    queue->asleep = false;
+}
+
+/* Whether a parked tick must go on waiting. */
+static bool stays_parked(const stream_queue *queue)
+{
+    const hub *self = queue->hub;
+    return !self->unparked && (self->failure || hub_model_is_away(queue->stream->model->current));
+}
+
+void queue_wake(const hub_stream *stream)
+{
+    if (stream->queue->asleep && !stays_parked(stream->queue))
+        rouse(stream->queue);
+}
+
+bool hub_can_park(const hub *self)
+{
+    return background_is_open(self->background) && self->stats->waiting < QUEUE_MOST_PARKED;
+}
+
+void hub_unpark(hub *self)
+{
+    self->unparked = true;
+    for (stream_queue *queue = self->queues; queue; queue = queue->next)
+        rouse(queue);
+}
+
 /* Items */
 
 static queue_item *add_item(hub *self, hub_stream *stream, size_t size, bool ahead)
@@ -40,12 +74,13 @@ static queue_item *add_item(hub *self, hub_stream *stream, size_t size, bool ahe
     stream_queue *queue = stream->queue;
     if (!queue) {
         queue = stream->queue = memory_new(1, sizeof *queue);
-        *queue =
-            (stream_queue){.job = {.work = work, .done = drain}, .hub = self, .stream = stream};
+        *queue = (stream_queue){
+            .job = {.work = work, .done = drain}, .hub = self, .stream = stream, .asleep = true};
         queue->version = filterd_stream_model(stream->named.state);
         DL_APPEND(self->queues, queue);
-        background_defer(self->background, &queue->job);
+        rouse(queue);
     }
+    queue_wake(stream);
     queue_item *item = memory_new(1, sizeof *item + size);
     item->clock = self->life.clock;
     if (ahead) {
@@ -107,15 +142,9 @@ void queue_take_tick(hub *self, hub_stream *stream)
     unlink_first(stream->queue);
 }
 
-static void ignore(hub_sender *sender, const hub_outcome *outcome)
-{
-    (void)sender, (void)outcome;
-}
-
 void hub_forget_sender(hub *self, hub_sender *sender)
 {
     hub_flush(self);
-    self->nobody.done = ignore;
     for (queue_item *item = sender->items; item; item = item->sender_next)
         item->tick.sender = &self->nobody;
     DL_CONCAT2(self->nobody.items, sender->items, sender_prev, sender_next);
@@ -263,6 +292,19 @@ static bool try_task(hub *self, hub_stream *stream, hub_task *task, bool *worked
     return *worked || !engine || !background_is_open(self->background);
 }
 
+/* A checkpoint or a question need not wait for parked ticks, which do not count yet. */
+static void overtake_or_sleep(stream_queue *queue)
+{
+    queue_item *item = queue->items;
+    while (item && (!item->task || item->task->version))
+        item = item->next;
+    queue->asleep = !item;
+    if (item) {
+        DL_DELETE(queue->items, item);
+        DL_PREPEND(queue->items, item);
+    }
+}
+
 static void advance(stream_queue *queue)
 {
     hub *self = queue->hub;
@@ -271,7 +313,9 @@ static void advance(stream_queue *queue)
     set_clock(self, item);
     if (item != queue->items)
         return;
-    if (!item->task && !item->admitted)
+    if (item->parked && !queue->stream->queued && stays_parked(queue))
+        overtake_or_sleep(queue);
+    else if (!item->task && !item->admitted && !(item->parked && stays_parked(queue)))
         hub_resume_tick(self, queue->stream, item);
     else if (queue->stream->queued)
         hub_flush(self);
@@ -292,14 +336,14 @@ static void drain(background_job *job, int64_t deadline)
     queue->draining = true;
     if (queue->lent)
         take_back(queue);
-    for (bool in_time = true; in_time && queue->items && !queue->lent;
+    for (bool in_time = true; in_time && queue->items && !queue->lent && !queue->asleep;
          in_time = clock_steady() < deadline)
         advance(queue);
     hub_flush(self);
     queue->draining = false;
     if (present.given)
         self->life.clock = present;
-    if (queue->items && !queue->lent)
+    if (queue->items && !queue->lent && !queue->asleep)
         background_defer(self->background, job);
     if (queue->items)
         return;
@@ -325,6 +369,7 @@ bool hub_run_task(hub *self, hub_stream *stream, hub_task *task)
     }
     queue_item *item = add_item(self, stream, task->size, stream->queue && stream->queue->draining);
     item->task = memcpy(item->data, task, task->size);
+    rouse(stream->queue);
     if (task->version)
         stream->queue->version = task->version;
     return false;

@@ -22,7 +22,8 @@ struct hub {
 
     background *background;      /* or NULL */
     struct stream_queue *queues; /* of the busy streams */
-    hub_sender nobody;           /* stands for senders that have gone */
+    bool unparked;
+    hub_sender nobody; /* stands for senders that have gone */
 
     bool (*due)(void *context, const char *stream); /* see hub_defer_sweeps */
     void *due_context;
@@ -37,6 +38,7 @@ typedef struct queue_item {
     hub_tick tick;
     stream_id id;
     bool admitted; /* it has been in a batch, and was put off */
+    bool parked;   /* it waits for its model or for storage */
     bool dated;    /* what its date calls for has been done */
     struct queue_item *sender_prev, *sender_next;
 
@@ -69,6 +71,7 @@ void hub_deliver(hub *self, const batch_entry *entries, size_t count);
 /* With so many ticks waiting in all, a sender stops at its first; and so many are the most. */
 #define QUEUE_CROWDED (1 << 17)
 #define QUEUE_MOST (1 << 20)
+#define QUEUE_MOST_PARKED (QUEUE_MOST / 2)
 
 /* Makes the stream busy, if it is not. A tick that was `admitted` goes ahead of all that were
  * not. */
@@ -76,6 +79,9 @@ queue_item *queue_add_tick(hub *self, hub_stream *stream, const hub_tick *tick, 
 
 /* Takes out the first item, a tick, for the caller to free. */
 void queue_take_tick(hub *self, hub_stream *stream);
+
+/* A queue sleeps at a parked tick. This has it go on, if the cause has passed. */
+void queue_wake(const hub_stream *stream);
 
 /* Empties a stream that would take long to free, and has its contents freed in the background. */
 void queue_dispose(hub *self, hub_stream *stream);

@@ -155,6 +155,8 @@ static bool sweep_model(hub *self, hub_model *model, int64_t deadline)
     size_t count = 0;
     for (named_stream *next; (next = stream_walk_next(&model->sweep));) {
         hub_stream *stream = hub_stream_of(next);
+        if (stream->queue)
+            queue_wake(stream);
         bool behind = stream->model->switching && queue_version(stream) != model->model;
         int64_t wait = behind ? 0 : sweep_wait(self, stream);
         if (!wait && !self->due) {

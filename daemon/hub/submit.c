@@ -3,6 +3,8 @@
 #include "daemon/hub/state.h"
 #include "proto/rpc/names.h"
 
+#define PARKING_SLACK 65536 /* for what a sender submits between two calls of hub_can_park */
+
 size_t hub_ticks_in_time(hub *self)
 {
     if (self->reviewed != pubsub_serial(self->life.pubsub))
@@ -171,6 +173,42 @@ __attribute__((noinline)) static rpc_code keep_waiting(hub *self, hub_stream *st
     return RPC_OK;
 }
 
+/* For a tick that was refused with this code. Returns the code that stands, if it is not parked. */
+__attribute__((noinline)) static rpc_code park(hub *self, const hub_tick *tick, rpc_code code,
+                                               filterd_error *error)
+{
+    hub_model *model = hub_model_named_in(self, tick->stream, tick->stream_size);
+    if ((code != RPC_MODEL_AWAY && code != RPC_STORAGE) || !model || !model->model ||
+        !background_is_open(self->background) ||
+        self->stats->waiting >= QUEUE_MOST_PARKED + PARKING_SLACK)
+        return code;
+    hub_flush(self);
+    hub_stream *stream = hub_find_any(self, tick->stream, tick->stream_size);
+    if ((code = admission_check_tick(self->config, model, tick, self->now, error)) ||
+        (!stream && (code = begin_stream(self, model, tick, &stream, error))))
+        return code;
+    hub_tick kept = *tick;
+    kept.sender = &self->nobody;
+    kept.arrived = tick->t == RPC_NOW ? hub_clock_wall(&self->life.clock) : tick->t;
+    queue_add_tick(self, stream, &kept, false)->parked = true;
+    if (model->next_sweep - self->running > DURATION_SECOND) /* which ends the wait */
+        model->next_sweep = self->running + DURATION_SECOND;
+    return RPC_OK;
+}
+
+/* What may refuse a tick at the end of its wait, beside its id. */
+static rpc_code check_again(hub *self, hub_stream *stream, const queue_item *item,
+                            filterd_error *error)
+{
+    const hub_model *model = stream->model->current;
+    const rpc_code *held = item->tick.sender->held;
+    if (held && *held == RPC_MEMORY) /* perhaps at an earlier tick of this queue */
+        return rpc_fail(error, RPC_MEMORY, HUB_HELD_CAUSE);
+    if (item->parked && !model->serving && !self->unparked)
+        return admission_no_model(model, stream->named.name, stream->named.name_size, false, error);
+    return item->tick.id ? admission_check_id(stream, &item->tick, error) : RPC_OK;
+}
+
 void hub_resume_tick(hub *self, hub_stream *stream, queue_item *item)
 {
     const hub_tick *tick = &item->tick;
@@ -182,7 +220,7 @@ void hub_resume_tick(hub *self, hub_stream *stream, queue_item *item)
     if (!self->queued)
         begin_batch(self, stream);
     filterd_error error;
-    rpc_code code = tick->id ? admission_check_id(stream, tick, &error) : RPC_OK;
+    rpc_code code = check_again(self, stream, item, &error);
     if (!code && !item->dated && may_be_misdated(self, stream, t)) {
         dating verdict = follow_date(self, stream, tick, t);
         item->dated = verdict == DATED_SO;
@@ -241,6 +279,8 @@ void hub_submit(hub *self, const hub_tick *ticks, size_t count)
     for (const hub_tick *tick = ticks; tick < ticks + count; tick++) {
         filterd_error error;
         rpc_code code = queue_tick(self, tick, &error);
+        if (code && tick->sender->sends_once)
+            code = park(self, tick, code, &error);
         if (code)
             hub_refuse(self, tick, code, error.message);
     }

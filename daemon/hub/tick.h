@@ -53,6 +53,10 @@ typedef struct hub_sender {
      * tick could be accepted first, and the refused one would then be late or a duplicate. */
     rpc_code *held;
 
+    /* It has no way to send again. So while a tick's model is away or storage fails, the hub parks
+     * the tick in its stream's queue, if there is room. */
+    bool sends_once;
+
     /* Its ticks that wait for busy streams. Their outcomes come after those of later ticks. */
     size_t waiting;
     struct queue_item *items;

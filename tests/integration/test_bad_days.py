@@ -1,6 +1,7 @@
 """Clocks that step, directories that vanish, small disks and crowds: nothing may be lost."""
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -8,7 +9,7 @@ import time
 import pytest
 
 from conftest import BUILD
-from harness import SECOND, WALK, Daemon, RpcError, models_from, notification, wait_for
+from harness import SECOND, WALK, Daemon, RpcError, freeze, models_from, notification, wait_for
 from stored import Disk, checkpoints, model, segments, state_of, ticks
 from web import api, fetch, web_daemon, write
 
@@ -65,6 +66,18 @@ def test_a_step_back_neither_hides_silence_nor_locks_streams_out(tmp_path):
         assert client.take("event")[0]["alarm"] == "silent"
         second = client.call("tick", "m.a", time.time_ns() - 3600 * SECOND, [3])
         assert second["reference"]["cov"][0][0] < first["reference"]["cov"][0][0]
+
+
+def test_a_frozen_daemon_counts_at_most_a_second(tmp_path):
+    with Daemon(models_from(tmp_path, a=WALK + "expire: 1.9s\n", brief=WALK + "expire: 1ms\n")) \
+            as daemon:
+        client = daemon.connect()
+        client.call("tick", "a.x", None, [1])
+        freeze(daemon.process)
+        time.sleep(2)
+        daemon.process.send_signal(signal.SIGCONT)
+        await_sweep(client)
+        assert client.call("tick", "a.x", None, [1])["seq"] == 2
 
 
 def test_time_without_readings_adds_up_across_restarts(tmp_path):
@@ -184,6 +197,35 @@ def test_passing_refusals_say_so_and_hold_back_what_follows(tmp_path):
         assert (result["accepted"], result["duplicate"]) == (2, 1)
         write(daemon, "temp c=1 1", "m y=1 1", "temp c=1 2")
         assert api(daemon, "get", stream="temp.default")["seq"] == 2
+
+
+@pytest.mark.parametrize("ending", ["returns", "stop"])
+def test_lines_wait_for_a_model_that_is_away(tmp_path, ending):
+    path, data = tmp_path / "models" / "m.yaml", tmp_path / "data"
+    with web_daemon(tmp_path, models={"m": WALK}, data=data, checkpoint_every="0.1s") as daemon, \
+            socket.create_connection(daemon.addresses["line"]) as link:
+        client = daemon.connect()
+        client.call("subscribe", "m.>")
+        client.call("tick", "m.old", None, [0])
+        path.unlink()
+        client.call("reload")
+        link.sendall(b"m,k=old y=1\nm,k=new y=2\nm,k=old y=3\ntemp c=1\n")
+        wait_for(lambda: client.call("stats")["ticks"] == 2)
+        sent, written = time.time_ns(), client.call("stats")["storage"]["checkpoints"]
+        client.call("tick", "temp.a", None, [0])
+        wait_for(lambda: client.call("stats")["storage"]["checkpoints"] > written)
+        assert client.call("stats")["waiting_ticks"] == 3
+        if ending == "returns":
+            path.write_text(WALK.replace("[y]", "[u, y]") + "observe: {y: y}\n")
+            client.call("reload")
+            assert client.call("tick", "m.old", None, [0, 4])["seq"] == 4
+            seen = client.take("estimate", 5)
+            assert [e["y"][0] for e in seen if e["stream"] == "m.old"] == [0, 1, 3, 4]
+            assert sum(e["t"] < sent for e in seen) == 4
+        link.close(), client.close()
+    with web_daemon(tmp_path, models={"m": WALK}, data=data) as daemon:
+        assert [row["seq"] for row in api(daemon, "streams", pattern="m.>")] == [
+            1, 3 + (ending == "returns")]
 
 
 def test_a_full_disk_makes_a_line_socket_wait_and_expires_nothing(tmp_path):

@@ -116,12 +116,19 @@ def test_a_batch_that_is_sent_again_changes_nothing(tmp_path, late):
     with web_daemon(tmp_path, **options) as daemon:
         write(daemon, *batch)
     with web_daemon(tmp_path, **options) as daemon:
-        # A checkpoint has only the points that could be accepted again.
-        write(daemon, *batch, status=204 if late else 400)
+        write(daemon, *batch)
         assert api(daemon, "get", stream="temp.r0") == before
         daemon.connect().call("reset", "temp.r0")
         write(daemon, batch[0], batch[0])
         assert api(daemon, "get", stream="temp.r0")["seq"] == 1001
+
+
+def test_a_repeat_is_known_as_far_back_as_late_reaches(tmp_path):
+    lines = [f"temp c={i % 7} {i}" for i in range(150_000)]
+    with web_daemon(tmp_path, models={"temp": TEMP + "late: 1h\n"}) as daemon:
+        write(daemon, *lines)
+        write(daemon, *lines[:100])
+        assert api(daemon, "get", stream="temp.default")["seq"] == len(lines)
 
 
 def test_a_line_that_a_closing_socket_cuts_off_is_skipped(daemon):

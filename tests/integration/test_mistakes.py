@@ -1,4 +1,5 @@
 """Mistakes in model files and in ticks that must not cost a stream its state."""
+import csv
 import itertools
 import math
 import time
@@ -78,6 +79,36 @@ def test_undoing_a_typo_in_a_name_brings_the_state_back(tmp_path, filterctl, end
     expected = undisturbed(tmp_path, MOVING, ticks)
     assert (last["seq"], last["reference"]) == (20, expected["reference"])
     assert backtest(filterctl, run.data) == run.live
+
+
+@pytest.mark.parametrize("typo", ["[x, vv]", "[x, v]\nobserve: {z: y}"])
+def test_an_undo_after_many_ticks_brings_back_the_state_before_them(tmp_path, filterctl, typo):
+    ticks = [(i * SECOND, math.sin(i) + i) for i in range(150)]
+    with Restartable(tmp_path, MOVING) as run:
+        for tick in ticks[:10]:
+            run.tick("m.a", *tick)
+        run.change(MOVING.replace("[x, v]", typo))
+        for tick in ticks[10:-1]:
+            run.tick("m.a", *tick)
+        run.restart("killed")
+        run.change(MOVING)
+        last = run.tick("m.a", *ticks[-1])
+    expected = undisturbed(tmp_path, MOVING, ticks[:10] + ticks[-1:])
+    assert (last["seq"], last["reference"]) == (150, expected["reference"])
+    assert backtest(filterctl, run.data) == run.live
+
+
+def test_a_file_that_is_saved_in_two_halves_is_loaded_whole(tmp_path):
+    models = models_from(tmp_path, m=WALK + "expire: 3600\n")
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+        client.call("subscribe", ">", {"lifecycle": True})
+        with open(models / "m.yaml", "w") as file:
+            print(WALK + "expire: 3", end="", file=file, flush=True)
+            time.sleep(0.05)
+            print("601", file=file)
+        event = client.take("event")[0]
+        assert event["hash"] == client.call("reload")["m"]["hash"]
 
 
 def test_half_an_expire_wipes_nothing(tmp_path):
@@ -169,6 +200,15 @@ def test_a_misdated_tick_amid_a_batch_or_untimed_ticks(tmp_path):
         assert client.drain() == [] and client.call("get", "m.a")["t"] == now
         client.call("tick", "m.a", now + 3000 * SECOND, [1])
         wait_for(lambda: client.call("tick", "m.a", None, [1])["t"] <= time.time_ns())
+
+
+def test_run_finds_a_dead_sensor_by_the_rows_times(tmp_path, filterctl):
+    model = models_from(tmp_path, m=WALK + "alarms: {silent: 30min}\n") / "m.yaml"
+    rows = "t,y\n0,4\n600,nan\n1799,nan\n1800,nan\n2400,nan\n3000,4\n3600,\n9000,4\n"
+    done = filterctl("run", model, "-", "--format", "csv", stdin=rows)
+    assert "".join(row["alarm_silent"] for row in csv.DictReader(done.stdout.splitlines())) == (
+        "00011000")
+    assert "turned on 2 times, first for m.default at 1970-01-01T00:30:00" in done.stderr
 
 
 def test_missing_values_are_no_sign_of_life(tmp_path):

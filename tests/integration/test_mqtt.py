@@ -147,6 +147,18 @@ def test_models_whose_topics_overlap_each_get_a_message_once(tmp_path):
         assert client.call("stats")["ticks"] == 5 and "warning" not in daemon.log
 
 
+def test_messages_wait_for_a_model_that_is_away(broker):
+    with serving(broker, {"m": LIVE}) as (daemon, client):
+        path = broker.folder / "models" / "m.yaml"
+        path.unlink()
+        client.call("reload")
+        broker.client().publish("plant/a/state", {"c": 1})
+        wait_for(lambda: client.call("stats")["waiting_ticks"])
+        path.write_text(LIVE)
+        client.call("reload")
+        assert readings(client, 1) == [("m.a", 1)]
+
+
 class AckEater(contextlib.ExitStack):
     """Stands between the daemon and the broker, and passes on no PUBACK."""
 

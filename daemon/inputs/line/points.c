@@ -98,13 +98,15 @@ static void take_point(point_sink *self, const line_point *point)
         if (strcmp(spec ? line_measurement(model->name, spec) : model->name, point->measurement) !=
             0)
             continue;
-        if (hub_model_is_away(model)) {
+        bool away = !model->serving && hub_model_is_away(model);
+        bool parks = away && spec && self->sender.sends_once;
+        if (away && !parks) {
             filterd_error_set(&error, 0, "model %s is not served just now: %s", model->name,
                               model->error ? model->error : "its file is gone");
             refuse(self, model->name, point->line, RPC_MODEL_AWAY, error.message);
             known = related = true;
         }
-        if (!spec || !model->serving)
+        if (!spec || !(model->serving || parks))
             continue;
         line_routing routing = line_route(point, model->name, spec, &self->stream, values, &error);
         name = self->stream.size ? NULL : model->name;

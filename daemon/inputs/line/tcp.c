@@ -69,15 +69,20 @@ static void close_sender(sender *from, const char *cause)
 
 static void set_reading(sender *from);
 
-/* This sender cannot be told to send again, so while storage fails its lines wait. */
+/* A sender cannot be told to send again. So while storage fails, the lines that the hub has no room
+ * to park wait in its socket. */
+static bool must_wait(const line_in *self)
+{
+    return hub_failure(self->host->hub) && !hub_can_park(self->host->hub) && !self->stopping;
+}
+
 static void drain(sender *from, line_input input)
 {
     line_in *self = from->service;
     int line = line_reader_line(from->reader);
-    bool waits = hub_failure(self->host->hub) && !self->stopping;
-    from->behind =
-        waits || !points_submit(&from->sink, from->reader, input,
-                                self->stopping ? INT64_MAX : clock_steady() + SERVER_SLICE);
+    from->behind = must_wait(self) ||
+                   !points_submit(&from->sink, from->reader, input,
+                                  self->stopping ? INT64_MAX : clock_steady() + SERVER_SLICE);
     set_reading(from);
     if (from->behind || from->pending == 0 || line != line_reader_line(from->reader))
         from->line_began = clock_steady();
@@ -155,7 +160,7 @@ static void set_reading(sender *from)
         uv_read_stop((uv_stream_t *)&from->socket);
     else
         uv_read_start((uv_stream_t *)&from->socket, on_alloc, on_read);
-    if (from->behind && !paused && !hub_failure(self->host->hub) &&
+    if (from->behind && !paused && !must_wait(self) &&
         !hub_sender_is_full(self->host->hub, &from->sink.sender))
         uv_idle_start(&self->catch_up, on_catch_up);
 }
@@ -179,6 +184,7 @@ static void on_accept(void *context, int fd, const struct sockaddr *peer, sockle
     points_init(&from->sink, self->host);
     from->sink.refused = on_refused;
     from->sink.guess_unit = true;
+    from->sink.sender.sends_once = true;
     from->sink.sender.eased = on_eased;
     from->sink.sender.owner = self;
     from->service = self;

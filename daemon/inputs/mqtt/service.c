@@ -58,6 +58,7 @@ static void on_outcome(hub_sender *sender, const hub_outcome *outcome)
     mqtt_in *self = (mqtt_in *)sender;
     bool known = self->messages - outcome->tag < RECENT_TOPICS;
     filterd_error error;
+    self->models_changed |= outcome->code == RPC_UNKNOWN_MODEL; /* it is no longer expected back */
     if (hub_outcome_is_news(outcome, &error))
         report(self, known ? self->topics[outcome->tag % RECENT_TOPICS] : "an earlier message",
                error.message);
@@ -201,7 +202,8 @@ static void find_models(connection *self)
 {
     self->models.size = self->filters.size = 0;
     for (hub_model *model = hub_models(self->owner->host->hub); model; model = model->hh.next) {
-        const filterd_spec *spec = model->serving ? model->info->spec : NULL;
+        const filterd_spec *spec =
+            model->serving || (model->model && hub_model_is_away(model)) ? model->info->spec : NULL;
         if (!spec || !spec->mqtt.topics.count || (spec->json.time.text != NULL) != self->timed)
             continue;
         filterd_bytes_append(&self->models, &model, sizeof(void *));
@@ -272,6 +274,7 @@ static bool start(server *host, void **state, filterd_error *error)
     }
     mqtt_in *self = *state = memory_new(1, sizeof *self);
     self->sender.done = on_outcome;
+    self->sender.sends_once = true;
     self->host = host;
     self->budget.lines = LOG_LINES;
     for (size_t timed = 0; timed < 2; timed++) {
