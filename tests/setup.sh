@@ -14,7 +14,7 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
     ccache git curl netcat-openbsd openssl systemd man-db dpkg-dev clang-format clang-tidy flake8
     mypy shellcheck python3-pytest python3-numpy python3-scipy python3-pandas python3-msgpack
-    python3-venv python3-pip python3-setuptools python3-wheel python3-mesonpy
+    lld python3-venv python3-pip python3-setuptools python3-wheel python3-mesonpy
 )
 BENCH_PACKAGES=(libeigen3-dev redis-tools time)
 

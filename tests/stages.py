@@ -39,7 +39,8 @@ STAGES = {
     "scripts": "flake8 on all Python, mypy on all but its tests, and shellcheck",
 }
 # With a sanitizer's checks in it, code compiles twice as fast at -Og as at -O1.
-SANITIZED = ["-Doptimization=g", "-Ddebug=false", "-Dc_args=-g1 -fno-sanitize-recover=undefined"]
+SANITIZED = ["-Doptimization=g", "-Ddebug=false", "-Dc_args=-g1 -fno-sanitize-recover=undefined",
+             "-Dc_link_args=-fuse-ld=lld", "-Dcpp_link_args=-fuse-ld=lld"]
 BUILD_OPTIONS: dict[str, list[str]] = {
     "build": ["-Ddebug=false"],
     "build-asan": ["-Db_sanitize=address,undefined", *SANITIZED],
