@@ -1,5 +1,6 @@
 # Each folder adds {name: sources} here. A program defines test_suite(); see harness.h.
 unit_tests = {}
+unit_shared = files('harness.c')  # compiled once, for any program that needs them
 unit_libraries = {}  # for a test's sources that need flags of their own
 unit_deps = [proto, dependency('check')]
 
@@ -7,7 +8,7 @@ foreach area : ['engine', 'filterformer', 'variational', 'files', 'wire', 'clust
   subdir(area)
 endforeach
 
-harness = static_library('harness', 'harness.c', dependencies: unit_deps)
+harness = static_library('harness', unit_shared, dependencies: unit_deps)
 foreach name, sources : unit_tests
   test(name, executable('test_' + name, sources, link_with: [harness, unit_libraries.get(name, [])],
                         dependencies: unit_deps),
