@@ -10,8 +10,8 @@ const PERIOD_MS = 5000;
 const IDLE_FACTOR = 20; // it rests so many times as long as the daemon took to read its journal
 const ROUNDING_NS = 1000n; // more than a time loses as a JavaScript number
 const AROUND_MS = 300000; // of the stream, on each side of the moment that a row links to
-const NO_DATA = 'The daemon stores no history, so it knows no past alarms. Start it with --data to ' +
-    'keep one. The list of streams has those that are on now.';
+const NO_DATA = 'The daemon stores no history, so it knows no past alarms. Start it with --data ' +
+    'to keep one. The list of streams has those that are on now.';
 
 function row({stream, alarm, on, t}) {
   const at = offset => new Date(t / 1e6 + offset).toISOString();

@@ -116,10 +116,12 @@ export class Chart {
   // The point that a line's key tells of: the one at or before the pointer, or else its last.
   #told(line, points) {
     if (this.#hovered === null) {
-      return points.findLast(({x, value}) => value !== null && (line.pick || x <= this.#frame.range[1]));
+      const end = line.pick ? Infinity : this.#frame.range[1];
+      return points.findLast(({x, value}) => value !== null && x <= end);
     }
     const inForecast = this.#hovered > this.#frame.forecast[0]?.t / 1e6;
-    return inForecast === Boolean(line.pick) ? points[search(points, this.#hovered + 1e-3) - 1] : null;
+    if (inForecast !== Boolean(line.pick)) return null;
+    return points[search(points, this.#hovered + 1e-3) - 1];
   }
 
   #legend() {
@@ -142,7 +144,8 @@ export class Chart {
     const {pick, index: i} = line;
     if (this.hidden.has(line)) return [];
     if (!pick) return this.#frame.points(line.key);
-    return this.#frame.forecast.filter(laws => Number.isFinite(pick(laws)?.mean?.[i])).map(laws => ({
+    const known = this.#frame.forecast.filter(laws => Number.isFinite(pick(laws)?.mean?.[i]));
+    return known.map(laws => ({
       x: laws.t / 1e6, horizon: laws.horizon, value: pick(laws).mean[i],
       sd: Math.sqrt(pick(laws).cov[i][i]),
     }));

@@ -110,7 +110,8 @@ export function drawOutlined(plot) {
   const {drawingContext: context, plotArea: area, points} = plot;
   const isDense = points.length > area.w; // then the edges would be a solid mass
   context.save();
-  Object.assign(context, {strokeStyle: plot.color, lineWidth: 0.8, globalAlpha: isDense ? 0.2 : 0.55});
+  Object.assign(context, {strokeStyle: plot.color, lineWidth: 0.8,
+                          globalAlpha: isDense ? 0.2 : 0.55});
   context.beginPath();
   for (const edge of ['y_top', 'y_bottom']) {
     let joined = false;

@@ -76,7 +76,8 @@ class Layout {
   // Each adapted parameter is an output too.
   outputs(areAdapted) {
     const {outputs, adapted} = this.model;
-    return this.names('output', outputs, s => adapted.includes(s.name) === areAdapted).map(name => ({
+    const names = this.names('output', outputs, s => adapted.includes(s.name) === areAdapted);
+    return names.map(name => ({
       title: name, note: areAdapted ? 'adapted parameter' : this.note('output', outputs, name),
       lines: this.find('output', name).map(s => line(s, 'value')), digits: areAdapted && 3,
     }));
@@ -94,7 +95,8 @@ class Layout {
 
   // The variational engine learns its own coordinates, which match none of the model's states.
   latents() {
-    return this.series.filter(s => s.kind === 'state' && s.engine === 'variational').map((s, i) => ({
+    const learned = this.series.filter(s => s.kind === 'state' && s.engine === 'variational');
+    return learned.map((s, i) => ({
       title: s.name, note: 'learned state',
       lines: [line(s), ...forecast(laws => laws.variational, i)],
     }));

@@ -98,7 +98,7 @@ class StreamView {
   // recording looks as it did live.
   past() {
     if (Number(this.span) > 0) return 1000 * this.span;
-    return (this.span === 'all' ? this.timeline.reach() : this.timeline.autoReach) || 1000;
+    return (this.span === 'all' ? this.timeline.reach : this.timeline.autoReach) || 1000;
   }
 
   // The stream's numbers are not current.
@@ -122,8 +122,9 @@ class StreamView {
 
   async loadStored() {
     if (!this.followed || document.hidden) return;
-    const view = this.frozen?.range ?? (Number(this.span) > 0 || this.span === 'all' ? this.span : '');
-    const reading = () => this.timeline.note || !view || this.showNote('Reading the stored history…');
+    const isChosen = Number(this.span) > 0 || this.span === 'all';
+    const view = this.frozen?.range ?? (isChosen ? this.span : '');
+    const reading = () => view && this.showNote(this.timeline.note || 'Reading the journal…');
     if (!await this.timeline.recall(view, reading)) return;
     this.showNote(this.timeline.note);
     this.changed = true;

@@ -6,6 +6,7 @@ import {Trace, idOf, outageMark, search, thin} from './trace.js';
 
 const POINTS = 1500; // of a series in view: about one a pixel
 const POINTS_IN_ALL = 400000; // that the daemon gives in one answer, with room for old series
+const FURTHEST_MS = 9e12; // from 1970, that the daemon's times can lie
 const TIMEOUT_MS = 120000; // the daemon reads its journal
 const REFILL_MS = 5000; // between two readings of it for one view
 const RETRY_MS = [500, 30000]; // after the first failure, and at most
@@ -13,13 +14,11 @@ const LASTING = ['unsupported', 'unknown_stream', 'bad_name', 'bad_time'];
 
 const AUTO_TICKS = 500; // in view when no span is chosen
 const AUTO_LEAST_MS = 10000; // or a fast stream's spike would be gone before it is seen
-const AUTO_GUESS_MS = 600000;
-const AUTO_WIDENING = 8;
+const AUTO_PACE_MS = 1000; // a guess, while only one tick is known
+const AUTO_WIDENING = [1.2, 12, 120, 1200]; // until a span holds enough ticks
 
 const NO_DATA = 'Only the latest estimates are here, because the daemon stores no history. ' +
     'Start it with --data to keep one.';
-
-const nanoseconds = ms => BigInt(ms) * 1000000n;
 
 export class Timeline {
   note = ''; // for the reader, about the stored part
@@ -29,7 +28,7 @@ export class Timeline {
   #whole = {x: Infinity}; // the tick from which the live part lacks none: {x, seq}
   #unjudged = null; // why the daemon cannot tell if the next pause is an outage: 'new' or 'lost'
   #stored = null; // {trace, last, until}; from `until` on, the live part takes over
-  #asked = null; // {view, whole, again}; `again` is the time from which it may be repeated
+  #asked = null; // {key, whole, again}; `again` is the time from which it may be repeated
   #retryMs = 0;
 
   constructor(name) {
@@ -71,27 +70,29 @@ export class Timeline {
     return [...past.filter(mark => !known.has(idOf(mark))), ...own];
   }
 
-  // The milliseconds back from the newest tick that hold so many points, or all that there are.
-  reach(most = Infinity) {
-    const until = this.#stored?.until ?? -Infinity;
-    let first = this.last.x;
-    let found = 0;
-    for (const key of new Set([...this.#live.series.keys(), ...this.#stored?.trace.series.keys() ?? []])) {
+  // For each series with points: how many of its last `most` there are, and the first one's time.
+  #tails(most) {
+    const {until = -Infinity, trace} = this.#stored ?? {};
+    const keys = new Set([...this.#live.series.keys(), ...trace?.series.keys() ?? []]);
+    return [...keys].flatMap(key => {
       const own = this.#live.series.get(key)?.points ?? [];
-      const past = this.#stored?.trace.series.get(key)?.points ?? [];
+      const past = trace?.series.get(key)?.points ?? [];
       const [ownCount, pastCount] = [own.length - search(own, until), search(past, until)];
-      const taken = Math.min(ownCount + pastCount, most);
-      if (!taken) continue;
-      const {x} = taken <= ownCount ? own.at(-taken) : past[pastCount + ownCount - taken];
-      if (most === Infinity ? x < first : taken > found || (taken === found && x > first)) {
-        [first, found] = [x, taken];
-      }
-    }
-    return this.last.x - first;
+      const size = Math.min(ownCount + pastCount, most);
+      const first = size <= ownCount ? own.at(-size) : past[pastCount + ownCount - size];
+      return size ? {size, x: first.x} : [];
+    });
   }
 
+  // The milliseconds from the first point to the newest tick.
+  get reach() {
+    return this.last.x - Math.min(this.last.x, ...this.#tails(Infinity).map(({x}) => x));
+  }
+
+  // The same for the automatic span, which the densest series sets.
   get autoReach() {
-    return Math.max(this.reach(AUTO_TICKS), Math.min(AUTO_LEAST_MS, this.reach()));
+    const [{x} = this.last] = this.#tails(AUTO_TICKS).sort((a, b) => b.size - a.size || b.x - a.x);
+    return Math.max(this.last.x - x, Math.min(AUTO_LEAST_MS, this.reach));
   }
 
   // Fetches what has happened since the last call. Returns whether anything has.
@@ -105,7 +106,7 @@ export class Timeline {
       this.#live.add(part);
       this.#live.marks = this.#live.marks.filter((mark, i) => i < before || !known.has(idOf(mark)));
     }
-    // A cluster's daemon may have yet to hear of a quiet stream, which only a first answer tells of.
+    // A cluster's daemon may have yet to hear of a quiet stream, and only a first answer has it.
     this.#cursor = this.#last ? cursor : 0;
     return parts.length > 0;
   }
@@ -123,6 +124,7 @@ export class Timeline {
     }
     if (isOpening && ['x', 'seq'].every(k => first[k] <= last[k] && last[k] <= this.#last[k])) {
       live.keep(x => x < first.x);
+      part.events = part.events.filter(({seq}) => seq >= last.seq);
       return;
     }
     for (const mark of [...live.marks, ...this.#stored?.trace.marks ?? []].filter(m => m.open)) {
@@ -142,44 +144,54 @@ export class Timeline {
     if (skipped || unjudged || first.x < last.x) this.#whole = first;
   }
 
-  // Fetches the stored part of a view, which is a range, a span in seconds, 'all', or '' for the
-  // automatic one. That costs the daemon a reading of its journal, so it is done once for a view, and
-  // again only for a new hole or after a failure. Returns whether anything changed.
+  // Whether the view reaches back before that time.
+  #lacks(view, edge) {
+    if (Array.isArray(view)) return view[0] < edge;
+    if (!this.#last || view === 'all') return true;
+    if (view) return this.#last.x - 1000 * view < edge;
+    return this.#whole.seq > 1 && this.#last.seq - this.#whole.seq + 1 < AUTO_TICKS;
+  }
+
+  // Fetches the stored part of a view: a range, a span in seconds, 'all', or '' for the automatic
+  // one. That costs the daemon a reading of its journal, so it is done once for a view, and again
+  // only for a new hole or after a failure. Returns whether anything changed.
   async recall(view, onBegin) {
     const isRange = Array.isArray(view);
     const whole = Math.max(this.#whole.x, this.#live.markedSince);
-    const asked = this.#asked;
-    const isStale = this.#retryMs || (!isRange && whole !== asked?.whole);
-    if (`${view}` === asked?.view && !(isStale && Date.now() >= asked.again)) return false;
-    this.#asked = {view: `${view}`, whole, again: 0};
     const until = isRange ? Math.max(whole, this.#live.exactSince) : whole;
-    const lacks = edge => isRange ? view[0] < edge : !this.#last || view === 'all' ||
-        (view ? this.#last.x - 1000 * view < edge :
-                this.#whole.seq > 1 && this.#last.seq - this.#whole.seq < AUTO_TICKS);
+    const needed = this.#lacks(view, until);
+    const [key, asked] = [`${view} ${isRange || needed}`, this.#asked];
+    const isStale = this.#retryMs || (!isRange && whole !== asked?.whole);
+    if (key === asked?.key && !(isStale && Date.now() >= asked.again)) return false;
+    this.#asked = {key, whole, again: 0};
     const [{seq}, wasLive] = [this.#whole, this.hasBeenLive];
     try {
-      if (lacks(until) && this.note !== NO_DATA) onBegin();
-      const answer = lacks(until) ? await this.#fetch(view) : null;
+      if (needed) onBegin();
+      const answer = needed ? await this.#fetch(view) : null;
       this.#take(answer, wasLive ? until : this.#whole.x, seq, view);
       this.#asked.again = answer && wasLive ? Date.now() + REFILL_MS : 0;
       this.#retryMs = 0;
     } catch (error) {
-      const code = error instanceof Refusal && LASTING.includes(error.code) && error.code;
-      const [least, most] = RETRY_MS;
-      this.#retryMs = code ? 0 : Math.min(2 * this.#retryMs || least, most);
-      this.#asked.again = Date.now() + this.#retryMs;
-      this.note = !code ? `The stored history did not load: ${error.message}. Trying again…` :
-          code === 'unsupported' && lacks(whole) && (seq !== 1 || isRange) && this.#last ? NO_DATA : '';
+      this.#fail(error, wasLive && this.#lacks(view, whole) && (seq > 1 || isRange));
     }
     return true;
   }
 
-  #ask(from, to) {
+  // `isShort` says that ticks are known to be missing from the view.
+  #fail(error, isShort) {
+    const lasts = error instanceof Refusal && LASTING.includes(error.code);
+    const [least, most] = RETRY_MS;
+    this.#retryMs = lasts ? 0 : Math.min(2 * this.#retryMs || least, most);
+    this.#asked.again = Date.now() + this.#retryMs;
+    this.note = !lasts ? `The stored history did not load: ${error.message}. Trying again…` :
+        error.code === 'unsupported' && isShort ? NO_DATA : '';
+  }
+
+  #ask(from = -Infinity, to = Infinity) {
     const points = Math.min(POINTS, Math.floor(POINTS_IN_ALL / (this.#live.series.size || 1)));
-    const query = {stream: this.name, points};
-    if (from > 0) query.from = nanoseconds(Math.floor(from));
-    if (to !== undefined) query.to = nanoseconds(Math.max(Math.ceil(to), 0));
-    return api('history', query, TIMEOUT_MS);
+    const [start, end] = [Math.floor(from), Math.ceil(to)].map(
+        ms => Math.abs(ms) < FURTHEST_MS ? BigInt(ms) * 1000000n : '');
+    return api('history', {stream: this.name, points, from: start, to: end}, TIMEOUT_MS);
   }
 
   async #fetch(view) {
@@ -192,11 +204,13 @@ export class Timeline {
     if (all && (view === 'all' || !all.ticks)) return all;
     const {x, seq} = this.#last ?? {x: all.to / 1e6, seq: all.seq};
     if (view) return this.#ask(x - 1000 * view);
-    const [from, ticks] = all ? [all.from / 1e6, all.ticks] : [this.#whole.x, seq - this.#whole.seq];
-    for (let span = (x - from) / ticks * AUTO_TICKS * 1.2 || AUTO_GUESS_MS; ; span *= AUTO_WIDENING) {
-      const answer = await this.#ask(x - span);
-      if (answer.ticks >= Math.min(AUTO_TICKS, all?.ticks ?? seq) || span >= x) return answer;
+    const pace = all ? (x - all.from / 1e6) / all.ticks :
+        (x - this.#whole.x) / (seq - this.#whole.seq);
+    for (const factor of AUTO_WIDENING) {
+      const answer = await this.#ask(x - factor * (pace || AUTO_PACE_MS) * AUTO_TICKS);
+      if (answer.ticks >= Math.min(AUTO_TICKS, all?.ticks ?? seq)) return answer;
     }
+    return all ?? this.#ask();
   }
 
   #take(answer, until, seq, view) {

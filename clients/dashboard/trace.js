@@ -24,8 +24,8 @@ export function search(points, x) {
   return low;
 }
 
-// At most about `most` points: the ends, and each cell's lowest and highest. Cells are a power of two
-// wide, so the choice holds still as a window slides.
+// At most about `most` points: the ends, and each cell's lowest and highest. Cells are a power of
+// two wide, so the choice holds still as a window slides.
 export function thin(points, most) {
   if (points.length <= most) return points;
   const width = 2 ** Math.ceil(Math.log2(2 * (points.at(-1).x - points[0].x) / most)) || 1;

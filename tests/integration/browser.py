@@ -5,12 +5,13 @@ import http.server
 import os
 import ssl
 import threading
+import time
 
 import pytest
 
+import harness
 from certificates import make_certificate
 from cluster import Cluster, owners, require_nats, wait_for_owners
-from harness import wait_for
 from web import TEMP, free_port, program, send, url, web_daemon
 
 HALLS_PARTITION = 0  # of two
@@ -33,6 +34,11 @@ window.meddle = address => address;
 const realFetch = fetch;
 window.fetch = async (address, options) => realFetch(meddle(address), options);
 """
+
+
+def wait_for(condition, what="a condition"):
+    """Each look costs the browser some milliseconds, and it draws ten frames a second at most."""
+    return harness.wait_for(lambda: condition() or time.sleep(0.1), what)
 
 
 def open_chromium():

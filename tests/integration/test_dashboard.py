@@ -1,6 +1,6 @@
 """The dashboard in headless Chromium, against real daemons.
 
-One story runs on a lone daemon, behind TLS and a path, and on a cluster. A long run takes the other
+One story runs behind TLS and a path, and again on a cluster. A long run takes the other
 tests to those places too."""
 import itertools
 import math
@@ -12,10 +12,10 @@ import urllib.parse
 
 import pytest
 
-from browser import Page, Site, open_chromium
+from browser import Page, Site, open_chromium, wait_for
 from cluster import status
 from conftest import EXAMPLES, ROOT
-from harness import SECOND, Daemon, wait_for
+from harness import SECOND, Daemon
 from test_bad_days import Clock
 from web import TEMP, api, train_all_engines, write
 
@@ -89,7 +89,7 @@ def see_it_move(page, tick):
     wait_for(lambda: tick() and page.chart() != before, "the chart to move")
 
 
-@sites("plain", "tls", "cluster")
+@sites("tls", "cluster", long=["plain"])
 def test_last_night_is_drawn_after_a_restart_and_the_page_goes_on_from_it(site, page):
     models = {"temp": HOT + GATE}
     with site.serve(models=models, stored=True) as daemon:
@@ -174,6 +174,10 @@ def test_batches_are_drawn_whole_with_their_alarms_and_what_is_missing(site, pag
         page.run("meddle = address => address.replace(/cursor=\\d+/, 'cursor=1')")  # as after a nap
         page.wait_for_drawn("1,500 ticks not shown")
         page.wait_for_text(".notice", "--data")
+        page.choose("Time in view", "")
+        wait_for(lambda: not page.texts(".notice.muted"), "a view that lacks nothing")
+        page.open("#/alarms")
+        page.wait_for_text(".empty", "--data")
 
 
 @anywhere
@@ -328,7 +332,7 @@ def test_an_angle_is_drawn_across_north_and_a_flapping_alarm_as_it_ended(site, p
 @anywhere
 def test_past_alarms_are_paged_and_chosen_by_stream(site, page):
     with site.serve(models={"temp": TEMP + "alarms: {odd: c > 0}\n"}, stored=True) as daemon:
-        feed(daemon, [0], lambda i: 1, "temp.rare")
+        feed(daemon, [-1000], lambda i: 1, "temp.rare")
         feed(daemon, range(1, 121), lambda i: i % 2)
         page.open("#/alarms?span=all")
         page.wait_for_text(".empty", "The newest 100 of 121")
@@ -336,6 +340,8 @@ def test_past_alarms_are_paged_and_chosen_by_stream(site, page):
         wait_for(lambda: page.texts("td a") == ["temp.hall"] * 21 + ["temp.rare"], "the rest")
         page.find("input[type=search]").send_keys("temp.rare \n")
         wait_for(lambda: page.texts("td a") == ["temp.rare"], "one stream's")
+        page.find("td a").click()
+        page.wait_for_drawn("odd on")
 
 
 @sites("plain")
