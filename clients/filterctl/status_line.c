@@ -68,8 +68,11 @@ static ssize_t write_output(void *cookie, const char *data, size_t size)
 static void draw(const char *text, unsigned seconds)
 {
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    if (status.midline || (foreground > 0 && foreground != getpgrp()))
+    /* A job in the background leaves the line to the shell. */
+    if (status.midline || (foreground > 0 && foreground != getpgrp())) {
+        status.shown = 0;
         return;
+    }
     char line[2 * PROGRESS_SIZE];
     snprintf(line, sizeof line, "%s, %u:%02u%s%s", status.command, seconds / 60, seconds % 60,
              *text ? ": " : "", text);
