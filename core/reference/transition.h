@@ -23,13 +23,38 @@ LANE_INLINE void transition_multiply(size_t n, size_t width, const lane *restric
     }
 }
 
-/* C = A Q, for a packed symmetric Q. full holds n x n. */
-LANE_INLINE void transition_times_packed(size_t n, const lane *restrict A, const lane *restrict Q,
-                                         lane *restrict C, lane *restrict full)
+/* The same for a multiple of the system's F. A large one is mostly zeros, which add nothing. */
+LANE_INLINE void transition_multiply_by_F(size_t n, size_t width, const reference_system *sys,
+                                          const lane *restrict A, const lane *restrict B,
+                                          lane *restrict C)
+{
+    if (n <= 4) {
+        transition_multiply(n, width, A, B, C);
+        return;
+    }
+    for (size_t i = 0; i < n; i++) {
+        for (size_t j = 0; j < width; j++)
+            C[i * width + j] = lane_of(0);
+        for (size_t k = 0, at = sys->F + i * n; k < n; k++, at++)
+            if (sys->varies[at] || sys->value[at] != 0)
+                for (size_t j = 0; j < width; j++)
+                    C[i * width + j] += A[i * n + k] * B[k * width + j];
+    }
+}
+
+/* A packed symmetric Q as n x n. */
+LANE_INLINE void transition_unpack(size_t n, const lane *restrict Q, lane *restrict full)
 {
     for (size_t j = 0; j < n; j++)
         for (size_t i = 0; i <= j; i++)
             full[i * n + j] = full[j * n + i] = Q[packed_at(i, j)];
+}
+
+/* C = A Q, for a packed symmetric Q. full holds n x n. */
+LANE_INLINE void transition_times_packed(size_t n, const lane *restrict A, const lane *restrict Q,
+                                         lane *restrict C, lane *restrict full)
+{
+    transition_unpack(n, Q, full);
     transition_multiply(n, n, A, full, C);
 }
 
@@ -115,13 +140,14 @@ LANE_INLINE void transition_summed(size_t n, const reference_system *sys,
 
     for (size_t k = sys->terms; k > 1; k--) {
         double share = 1 / (double)k;
-        transition_multiply(n, n, first, E, product);
+        transition_multiply_by_F(n, n, sys, first, E, product);
         for (size_t i = 0; i < n * n; i++)
             E[i] = first[i] + share * product[i];
-        transition_multiply(n, 1, first, d, product);
+        transition_multiply_by_F(n, 1, sys, first, d, product);
         for (size_t i = 0; i < n; i++)
             d[i] = first[n * n + i] + share * product[i];
-        transition_times_packed(n, first, Q, product, full);
+        transition_unpack(n, Q, full);
+        transition_multiply_by_F(n, n, sys, first, full, product);
         for (size_t j = 0; j < n; j++)
             for (size_t i = 0; i <= j; i++)
                 Q[packed_at(i, j)] = first[n * n + n + packed_at(i, j)] +

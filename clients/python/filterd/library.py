@@ -103,9 +103,11 @@ def load() -> ctypes.CDLL:
             function = getattr(library, f"filterd_{short}")
             function.restype, function.argtypes = result, arguments
     except (OSError, AttributeError) as cause:
-        raise LibraryMissing(
-            f"cannot load libfilterd: {cause}. Run pip install on the whole repository, which "
-            "builds it, or set FILTERD_LIBRARY to a copy of this release") from None
+        advice = ("Install that library from the system's packages, as on the machine that built "
+                  "this one" if name == str(own) else
+                  "Run pip install on the whole repository, which builds it, or set "
+                  "FILTERD_LIBRARY to a copy of this release")
+        raise LibraryMissing(f"cannot load libfilterd: {cause}. {advice}") from None
     return library
 
 
