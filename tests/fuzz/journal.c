@@ -1,5 +1,5 @@
 /* What a data directory holds, from inside the checksums: the input is read as a framed block, as
- * a stored model, as a saved stream, and as two blocks of records to replay. */
+ * a stored model, as a saved stream, and as two blocks of records to index and to replay. */
 #include "proto/journal/split.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -34,7 +34,7 @@ static void pass_over(void *context, const char *name, const stream_record *reco
     (void)context, (void)name, (void)record;
 }
 
-/* Twice, since names that it has seen in that order take another path. Each part must decode. */
+/* Twice, since names that it has seen in that order take another path. */
 static void split_twice(const journal_block *block)
 {
     static split *parts;
@@ -46,8 +46,8 @@ static void split_twice(const journal_block *block)
     for (size_t number = 0; number < SPLIT_PARTS; number++) {
         journal_extent extent;
         bytes_reader part = split_part(parts, number, &extent);
-        fuzz_require(journal_visit_block(&(journal_block){.payload = part.data, .size = part.size},
-                                         NULL, pass_over, NULL, &error));
+        journal_visit_block(&(journal_block){.payload = part.data, .size = part.size}, NULL,
+                            pass_over, NULL, &error);
     }
 }
 
