@@ -112,7 +112,7 @@ __attribute__((flatten)) bool journal_visit_block(const journal_block *block, co
     for (stream_record record = {0}; take_wanted(&decoder, &filter, &record);) {
         if (record.kind == STREAM_NAMED)
             filterd_bytes_append(&names, &record.name, sizeof record.name);
-        if (names.failed)
+        if (names.failed || !names.data)
             break;
         visit(context, ((const char **)names.data)[record.stream], &record);
     }

@@ -39,18 +39,18 @@ struct journal_span {
     bool losing;
     filterd_error loss;
 
-    /* The survey's findings. The listener hears of all from `start` to `stop`. */
+    /* The survey's findings. The listener hears of at least all from `start` to `stop`. */
     uint64_t start, stop;
     bool reached;                 /* the span, so that `start` is final */
     uint64_t lead, ticks_since;   /* the next `start`, once enough ticks have followed it */
     bool needs_replay;            /* or else the records of alarms are all that is wanted */
     char hash[FILTERD_HASH_SIZE]; /* of the stream's model */
-    bool may_revert;              /* its latest ticks may yet be taken back */
     journal_extent extent;        /* of the piece in hand */
 
     journal_history *history;
     bool introduced;
-    uint64_t mend; /* after a loss, where a checkpoint has the true states again */
+    bool past, may_revert; /* the last estimate is after the span; and may yet be taken back */
+    uint64_t mend;         /* after a loss, where a checkpoint has the true states again */
 };
 
 journal_span *journal_span_new(const journal_span_options *options)
@@ -60,7 +60,7 @@ journal_span *journal_span_new(const journal_span_options *options)
     self->only = options->listener.estimate ? options->pattern : NULL;
     self->needs_replay = self->only != NULL;
     self->reader = journal_reader_open(options->dir, 0, options->end);
-    self->stop = self->mend = UNKNOWN;
+    self->mend = UNKNOWN;
     self->written = INT64_MIN;
     return self;
 }
@@ -134,15 +134,12 @@ static void survey_record(void *context, const char *name, const stream_record *
     }
     if (!self->only && !self->needs_replay && record->kind != STREAM_ALARM)
         return;
-    if (self->only && record->kind != STREAM_TICK && record->kind != STREAM_ALARM)
-        self->may_revert = record->kind == STREAM_KEEP;
     self->extent.count += record->kind == STREAM_TICK || !self->only;
     journal_extent_widen(&self->extent, record->kind == STREAM_TICK ? record->t : record->at);
     if (record->kind == STREAM_REVERT && record->t != INT64_MAX)
         journal_extent_widen(&self->extent, record->t);
 }
 
-/* The reading stops with the first tick after the span, which tells where an outage ended. */
 static void place(journal_span *self, uint64_t begin, uint64_t end, journal_extent extent)
 {
     if (extent.earliest > extent.latest)
@@ -155,8 +152,6 @@ static void place(journal_span *self, uint64_t begin, uint64_t end, journal_exte
     self->ticks_since += extent.count;
     self->reached |= extent.latest >= self->options.from;
     if (extent.earliest <= self->options.to)
-        self->stop = UNKNOWN;
-    else if (extent.count && !self->may_revert && self->stop == UNKNOWN)
         self->stop = end;
 }
 
@@ -182,14 +177,19 @@ static bool wants(void *context, const char *name)
 static void on_estimate(void *context, const char *name, const filterd_model *model,
                         const filterd_estimate *estimate)
 {
-    const stream_listener *listener = &((const journal_span *)context)->options.listener;
-    listener->estimate(listener->context, name, model, estimate);
+    journal_span *self = context;
+    self->past = estimate->t > self->options.to;
+    self->options.listener.estimate(self->options.listener.context, name, model, estimate);
 }
 
 static void on_change(void *context, const char *name, const stream_record *record)
 {
-    const stream_listener *listener = &((const journal_span *)context)->options.listener;
-    listener->change(listener->context, name, record);
+    journal_span *self = context;
+    stream_record_kind kind = record->kind;
+    if (kind != STREAM_TICK && kind != STREAM_NAMED && kind != STREAM_ALARM)
+        self->may_revert = kind == STREAM_KEEP;
+    self->past &= kind != STREAM_REVERT;
+    self->options.listener.change(self->options.listener.context, name, record);
 }
 
 static void on_record(void *context, const char *name, const stream_record *record)
@@ -214,8 +214,8 @@ static bool open_history(journal_span *self, filterd_error *error)
         .lost = on_lost};
     journal_history_close(self->history);
     self->history = journal_history_open(&options, error);
-    if (self->history)
-        self->start = self->history->from;
+    if (self->history && (self->stage != REPLAYING || self->history->checkpoint.end > self->start))
+        self->start = self->history->checkpoint.end;
     return self->history != NULL;
 }
 
@@ -267,7 +267,7 @@ static void end_loss(journal_span *self, uint64_t position, int64_t time)
             "%s. Up to the next checkpoint, later estimates may differ from those given live",
             self->loss.message);
     if (self->losing && self->stage == SURVEYING)
-        place(self, position, position, (journal_extent){0, self->written, time});
+        place(self, position, position + 1, (journal_extent){0, self->written, time});
     else if (self->losing)
         self->options.missing(self->options.listener.context, self->written, time,
                               self->loss.message);
@@ -302,6 +302,7 @@ static bool begin(journal_span *self, filterd_error *error)
     journal_list(options->dir, JOURNAL_INDEXES, &self->indexed, NULL);
     go_to(self, segments->count ? segments->items[0] : 0);
     bool whole = self->only && options->from == INT64_MIN && options->to == INT64_MAX;
+    self->stop = whole ? options->end : 0;
     self->stage = whole ? TO_REPLAY : SURVEYING;
     return true;
 }
@@ -327,6 +328,13 @@ static bool mend(journal_span *self, filterd_error *error)
     return begin_replay(self, error);
 }
 
+/* A stream is followed to its first tick after the span, which tells where an outage ended. */
+static bool has_read_enough(const journal_span *self)
+{
+    return self->stage == REPLAYING && self->reader.position >= self->stop &&
+           (!self->only || (self->past && !self->may_revert));
+}
+
 journal_status journal_span_step(journal_span *self, filterd_error *error)
 {
     uint64_t position = self->reader.position;
@@ -337,7 +345,7 @@ journal_status journal_span_step(journal_span *self, filterd_error *error)
         ok = begin_replay(self, error);
     } else if (!at_end && position >= self->mend) {
         ok = mend(self, error);
-    } else if (!at_end && (self->stage == SURVEYING || position < self->stop)) {
+    } else if (!at_end && !has_read_enough(self)) {
         ok = read_piece(self, error);
     } else {
         end_loss(self, position, INT64_MAX);

@@ -15,7 +15,7 @@ from conftest import ROOT
 from harness import SECOND, Daemon, models_from, wait_for
 from stored import Disk, replace_model, segments
 from test_formats import assert_close
-from test_history import MODEL, garble, series
+from test_history import MODEL, events, feed, garble, series
 
 PAIR = MODEL.replace("[y]", "[y, z]").replace("{H: 1, R: 1}", "{H: [[1], [1]], R: {diag: [1, 2]}}")
 PAIR += "late: 3s\n"
@@ -102,6 +102,23 @@ def test_a_stream_that_expired_begins_anew_in_the_index(tmp_path):
         answer = client.call("history", NAMES[0])
     assert series(answer, "state", "x", "reference")["value"] == [1000, 0]
     assert [item["event"] for item in answer["events"]][:3] == ["alarm", "expired", "expired"]
+
+
+def test_slow_streams_keep_their_outages_beside_a_busy_one(tmp_path):
+    """Some of them share the busy stream's part, which the index leaves out."""
+    models, data, slow = models_from(tmp_path, m=MODEL), tmp_path / "data", NAMES[:240:2]
+    for first, others in (0, slow), (100, ()), (200, slow), (300, ()):
+        with Daemon(models, data=data) as daemon:
+            client = daemon.connect()
+            feed(client, [first + n / 100 for n in range(5000)], [0] * 5000, "m.busy")
+            for name in others:
+                feed(client, range(first, first + 3), [0] * 3, name)
+            if first == 300:
+                ended = int(segments(data)[-1].stem)
+                wait_for(lambda: client.call("stats")["storage"]["indexed"] >= ended)
+                for name in slow:
+                    answer = client.call("history", name, 50 * SECOND, 60 * SECOND)
+                    assert events(answer) == [("outage", 2, 200 * SECOND)], name
 
 
 def test_the_index_of_another_journal_is_not_believed(tmp_path):

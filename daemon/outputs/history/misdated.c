@@ -58,7 +58,7 @@ static void let_go(misdated_filter *self, bool passes)
 
 static held *hold(misdated_filter *self, const void *rest, size_t size)
 {
-    while (self->bytes > MOST_BYTES)
+    while (self->first && self->bytes > MOST_BYTES)
         let_go(self, true);
     held *item = memory_new(1, sizeof *item + size);
     item->size = sizeof *item + size;
