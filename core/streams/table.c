@@ -8,31 +8,14 @@
 #include "core/base/memory.h"
 #include "core/streams/hash.h"
 
-#define SHARD_BITS 5
 #define FIRST_SLOTS 4
-
-typedef struct {
-    named_stream *stream; /* NULL in a free slot */
-    uint32_t hash;
-} slot;
-
-typedef struct {
-    slot *slots;
-    uint32_t mask, count; /* there are mask + 1 slots, and at most half are taken */
-} shard;
-
-struct stream_table {
-    shard shards[1 << SHARD_BITS];
-    size_t owner_size;
-};
-
-#define SHARD_OF(table, hash) (&(table)->shards[(hash) >> (32 - SHARD_BITS)])
 
 stream_table *stream_table_new(size_t owner_size)
 {
     stream_table *self = memory_new(1, sizeof *self);
     for (size_t i = 0; i < COUNT_OF(self->shards); i++)
-        self->shards[i] = (shard){memory_new(FIRST_SLOTS, sizeof(slot)), FIRST_SLOTS - 1, 0};
+        self->shards[i] =
+            (stream_shard){memory_new(FIRST_SLOTS, sizeof(stream_slot)), FIRST_SLOTS - 1, 0};
     self->owner_size = owner_size;
     return self;
 }
@@ -44,42 +27,19 @@ void stream_table_free(stream_table *self)
     free(self);
 }
 
-/* The first slot from `place` on that has this hash or is free. */
-static size_t probe(const shard *self, size_t place, uint32_t hash)
-{
-    place &= self->mask;
-    while (self->slots[place].stream && self->slots[place].hash != hash)
-        place = (place + 1) & self->mask;
-    return place;
-}
-
 named_stream *stream_table_find(const stream_table *self, const char *name, size_t size)
 {
     uint32_t hash = hash_bytes(name, size);
-    const shard *part = SHARD_OF(self, hash);
+    const stream_shard *part = STREAM_SHARD_OF(self, hash);
     for (size_t place = hash;; place++) {
-        place = probe(part, place, hash);
+        place = stream_shard_probe(part, place, hash);
         named_stream *stream = part->slots[place].stream;
         if (!stream || (stream->name_size == size && !memcmp(stream->name, name, size)))
             return stream;
     }
 }
 
-uint32_t stream_table_prefetch(const stream_table *self, const char *name, size_t size)
-{
-    uint32_t hash = hash_bytes(name, size);
-    const shard *part = SHARD_OF(self, hash);
-    __builtin_prefetch(&part->slots[hash & part->mask]);
-    return hash;
-}
-
-named_stream *stream_table_guess(const stream_table *self, uint32_t hash)
-{
-    const shard *part = SHARD_OF(self, hash);
-    return part->slots[probe(part, hash, hash)].stream;
-}
-
-static void put(slot *slots, size_t mask, slot taken)
+static void put(stream_slot *slots, size_t mask, stream_slot taken)
 {
     size_t place = taken.hash & mask;
     while (slots[place].stream)
@@ -87,10 +47,10 @@ static void put(slot *slots, size_t mask, slot taken)
     slots[place] = taken;
 }
 
-static bool grow(shard *self)
+static bool grow(stream_shard *self)
 {
     uint32_t mask = 2 * self->mask + 1;
-    slot *slots = calloc(mask + 1, sizeof *slots);
+    stream_slot *slots = calloc(mask + 1, sizeof *slots);
     if (!slots)
         return false;
     for (size_t i = 0; i <= self->mask; i++)
@@ -106,7 +66,7 @@ named_stream *stream_table_add(stream_table *self, stream_list *list, const char
                                const filterd_model *model, int64_t now)
 {
     uint32_t hash = hash_bytes(name, size);
-    shard *part = SHARD_OF(self, hash);
+    stream_shard *part = STREAM_SHARD_OF(self, hash);
     if (2 * part->count > part->mask && !grow(part))
         return NULL;
     char *block = calloc(1, self->owner_size + sizeof(named_stream) + size + 1);
@@ -119,14 +79,14 @@ named_stream *stream_table_add(stream_table *self, stream_list *list, const char
         free(block);
         return NULL;
     }
-    put(part->slots, part->mask, (slot){stream, hash});
+    put(part->slots, part->mask, (stream_slot){stream, hash});
     part->count++;
     DL_APPEND(list->first, stream);
     list->count++;
     return stream;
 }
 
-static void free_slot(shard *self, const named_stream *stream, uint32_t hash)
+static void free_slot(stream_shard *self, const named_stream *stream, uint32_t hash)
 {
     size_t mask = self->mask, hole = hash & mask;
     while (self->slots[hole].stream != stream)
@@ -156,7 +116,7 @@ void stream_table_remove(stream_table *self, stream_list *list, named_stream *st
             walk->last = stream->prev;
     }
     uint32_t hash = hash_bytes(stream->name, stream->name_size);
-    free_slot(SHARD_OF(self, hash), stream, hash);
+    free_slot(STREAM_SHARD_OF(self, hash), stream, hash);
     DL_DELETE(list->first, stream);
     list->count--;
     named_stream_release(stream);

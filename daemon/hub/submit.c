@@ -14,11 +14,12 @@ size_t hub_ticks_in_time(hub *self)
 
 void hub_look_up(const hub *self, hub_tick *ticks, size_t count)
 {
+    const stream_table *table = self->streams;
     uint32_t hashes[HUB_MOST_TICKS];
     for (size_t i = 0; i < count; i++)
-        hashes[i] = stream_table_prefetch(self->streams, ticks[i].stream, ticks[i].stream_size);
+        stream_table_prefetch(table, hashes[i] = hash_bytes(ticks[i].stream, ticks[i].stream_size));
     for (size_t i = 0; i < count; i++) {
-        ticks[i].known = hub_stream_of(stream_table_guess(self->streams, hashes[i]));
+        ticks[i].known = hub_stream_of(stream_table_guess(table, hashes[i]));
         if (ticks[i].known)
             hub_stream_prefetch(ticks[i].known);
     }

@@ -8,10 +8,9 @@
 #include "proto/rpc/codes.h"
 #include "proto/rpc/pack.h"
 
-#define STRIDE 16    /* literals are copied in whole strides, and the excess is overwritten */
-#define HEAD_ROOM 96 /* for all before `y` but the stream's name */
+#define STRIDE 32    /* literals are copied in whole strides, and the excess is overwritten */
+#define HEAD_ROOM 96 /* for the fixed keys and their values, but the stream's name and `y` */
 #define NUMBER_SIZE 9
-#define NO_VALUE UINT32_MAX
 #define ALL_FLAGS ((1U << FILTERD_FLAG_COUNT) - 1)
 #define FIXED_KEYS 6 /* stream, seq, t, model, y, flags */
 
@@ -21,7 +20,7 @@ typedef struct {
 } step;
 
 typedef struct {
-    size_t first, end; /* steps */
+    const step *first, *end;
 } section;
 
 struct rpc_template {
@@ -32,6 +31,7 @@ struct rpc_template {
     step *steps;
     size_t step_count, covered; /* literal bytes that steps hold so far */
     section head, engine[FILTERD_ENGINES], out;
+    uint32_t engines;               /* a bit for each that has a section */
     step flags[FILTERD_FLAG_COUNT]; /* their names */
     size_t room;                    /* for all of those */
 };
@@ -69,9 +69,7 @@ static void add_law(rpc_template *form, size_t mean, size_t cov, size_t n)
 
 static section end_section(rpc_template *form, size_t first)
 {
-    if (form->covered < form->literals.size)
-        add_step(form, NO_VALUE);
-    return (section){first, form->step_count};
+    return (section){form->steps + first, form->steps + form->step_count};
 }
 
 static section add_engine(rpc_template *form, filterd_engine_kind kind,
@@ -101,12 +99,13 @@ static void add_sections(rpc_template *form, const filterd_model_info *info)
 {
     pack_text(&form->literals, "y");
     add_row(form, 0, info->channels);
-    pack_text(&form->literals, "flags");
     form->head = end_section(form, 0);
 
     for (filterd_engine_kind kind = 0; kind < FILTERD_ENGINES; kind++)
-        if (info->layout.engine[kind].states)
+        if (info->layout.engine[kind].states) {
             form->engine[kind] = add_engine(form, kind, &info->layout.engine[kind], info->channels);
+            form->engines |= 1U << kind;
+        }
 
     if (info->outputs) {
         size_t first = form->step_count;
@@ -123,8 +122,7 @@ static void add_flags(rpc_template *form)
     for (unsigned bit = 0; bit < FILTERD_FLAG_COUNT; bit++) {
         size_t first = form->literals.size;
         pack_text(&form->literals, filterd_flag_name(bit));
-        form->flags[bit] =
-            (step){(uint32_t)first, (uint32_t)(form->literals.size - first), NO_VALUE};
+        form->flags[bit] = (step){(uint32_t)first, (uint32_t)(form->literals.size - first), 0};
     }
 }
 
@@ -226,8 +224,9 @@ static inline uint8_t *put64(uint8_t *end, uint8_t type, uint64_t value)
 static inline uint8_t *put_literal(const uint8_t *literals, step next, uint8_t *end)
 {
     memcpy(end, literals + next.literal, STRIDE);
-    for (size_t i = STRIDE; i < next.size; i += STRIDE)
-        memcpy(end + i, literals + next.literal + i, STRIDE);
+    if (__builtin_expect(next.size > STRIDE, false))
+        for (size_t i = STRIDE; i < next.size; i += STRIDE)
+            memcpy(end + i, literals + next.literal + i, STRIDE);
     return end + next.size;
 }
 
@@ -246,12 +245,9 @@ static inline uint8_t *put_section(const rpc_template *form, section part, const
                                    uint8_t *end)
 {
     const uint8_t *literals = form->literals.data;
-    for (const step *at = form->steps + part.first, *stop = form->steps + part.end; at < stop;
-         at++) {
+    for (const step *at = part.first; at != part.end; at++) {
         const step next = *at;
         end = put_literal(literals, next, end);
-        if (next.value == NO_VALUE)
-            continue;
         uint64_t bits;
         memcpy(&bits, &values[next.value], sizeof bits);
         if (isnan(values[next.value]))
@@ -279,25 +275,22 @@ static uint8_t *put_head(const rpc_template *form, const char *hash, const char 
     *end++ = CODE_FIXSTR | (uint8_t)form->hash_size;
     memcpy(end, hash, FILTERD_HASH_SIZE - 1);
     end += form->hash_size;
-    return put_section(form, form->head, estimate->values, end);
+    return PUT_LITERAL(put_section(form, form->head, estimate->values, end), "\xa5"
+                                                                             "flags");
 }
 
 void rpc_template_encode_as(const rpc_template *form, const char *hash, const char *stream,
                             size_t stream_size, const filterd_estimate *estimate,
                             filterd_bytes *out)
 {
-    size_t start = out->size, keys = FIXED_KEYS + (form->out.end > 0);
+    size_t start = out->size, keys = FIXED_KEYS + (form->out.end != NULL);
     uint8_t *end = filterd_bytes_reserve(out, HEAD_ROOM + stream_size + form->room);
     if (!end)
         return;
     end = put_head(form, hash, stream, stream_size, estimate, end + 1);
     end = put_flags(form, estimate->flags, end);
-    for (size_t kind = 0; kind < FILTERD_ENGINES; kind++) {
-        if (estimate->engines >> kind & 1 && form->engine[kind].end) {
-            end = put_section(form, form->engine[kind], estimate->values, end);
-            keys++;
-        }
-    }
+    for (uint32_t left = estimate->engines & form->engines; left; left &= left - 1, keys++)
+        end = put_section(form, form->engine[__builtin_ctz(left)], estimate->values, end);
     end = put_section(form, form->out, estimate->values, end);
     out->data[start] = CODE_FIXMAP | (uint8_t)keys;
     out->size = (size_t)(end - out->data);
