@@ -22,7 +22,7 @@ typedef struct stream_list {
 #define STREAM_SHARD_BITS 5
 
 typedef struct {
-    named_stream *stream; /* NULL in a free stream_slot */
+    named_stream *stream; /* NULL in a free slot */
     uint32_t hash;
 } stream_slot;
 

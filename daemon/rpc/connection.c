@@ -66,6 +66,8 @@ void connection_close(connection *self)
         DL_DELETE2(port->dirty, self, dirty_prev, dirty_next);
     DL_DELETE(port->connections, self);
     outbox_count(self);
+    server_free_bytes(port->host, &self->out);
+    self->sent = 0;
     port->host->stats.connections--;
     uv_close((uv_handle_t *)&self->poll, on_closed);
     transport_close(&self->link);

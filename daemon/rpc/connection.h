@@ -83,7 +83,8 @@ struct connection {
     bool mute;    /* nor ever will; what it has sent is still handled */
     bool leaving; /* closes once out is written */
     bool closed;
-    bool active; /* since the last check for timeouts */
+    bool answered; /* since the last write */
+    bool active;   /* since the last check for timeouts */
 
     struct reply *replies;               /* that are still owed, the oldest first */
     size_t replies_weight, replies_held; /* the latter, bytes that wait for an earlier reply */
@@ -138,6 +139,9 @@ static inline size_t outbox_backlog(const connection *self)
 
 /* Where to append frames; they are written at the end of the turn. */
 filterd_bytes *outbox_open(connection *self);
+
+/* The same for a response, which has the connection written before mere subscribers. */
+filterd_bytes *outbox_open_first(connection *self);
 
 /* Appends bytes that the caller has gathered. If they are many, the socket gets them from where
  * they lie, and only what it does not take is copied. */

@@ -29,6 +29,17 @@ filterd_bytes *outbox_open(connection *self)
     return &self->out;
 }
 
+filterd_bytes *outbox_open_first(connection *self)
+{
+    if (self->answered || self->closed)
+        return &self->out;
+    if (self->dirty_prev)
+        DL_DELETE2(self->port->dirty, self, dirty_prev, dirty_next);
+    DL_PREPEND2(self->port->dirty, self, dirty_prev, dirty_next);
+    self->answered = true;
+    return &self->out;
+}
+
 void outbox_count(connection *self)
 {
     size_t share = self->closed ? 0 : outbox_backlog(self) + self->in.size + self->replies_held;
@@ -188,6 +199,7 @@ void outbox_write(connection *self)
     if (self->dirty_prev)
         DL_DELETE2(self->port->dirty, self, dirty_prev, dirty_next);
     self->dirty_prev = NULL;
+    self->answered = false;
 
     if (self->out.failed)
         log_limited("%s: out of memory for its queue; closing the connection", self->peer);

@@ -38,7 +38,7 @@ filterd_bytes *replies_open(reply *self)
 filterd_bytes *replies_open_now(connection *client)
 {
     if (!client->replies)
-        return outbox_open(client);
+        return outbox_open_first(client);
     reply *last = client->replies->prev;
     last->weight += REPLY_SMALL;
     client->replies_weight += REPLY_SMALL;
@@ -60,7 +60,7 @@ void replies_close(reply *self)
     while (client->replies && client->replies->closed) {
         reply *first = client->replies;
         /* Writing also resumes a stalled connection, and closes a leaving one. */
-        filterd_bytes *out = outbox_open(client);
+        filterd_bytes *out = outbox_open_first(client);
         client->replies_held -= first->own.size;
         pass_on(out, &first->own);
         pass_on(out, &first->following);

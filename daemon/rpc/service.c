@@ -5,6 +5,7 @@
 #include "proto/rpc/pack.h"
 
 #define TIMEOUTS_MS 500
+#define WRITE_STRIDE 16  /* connections between two looks at the clock */
 #define FAREWELL_MS 3000 /* for clients to take their last bytes when the daemon stops */
 #define IDLE_BUFFER 4096 /* an idle connection keeps no larger one */
 
@@ -39,11 +40,31 @@ static void on_accepted(void *context, int fd, const struct sockaddr *peer, sock
     transport_close(&(transport){.fd = fd});
 }
 
+static void on_resume(uv_idle_t *idle);
+
+/* Thousands of subscribers take several turns, and meanwhile gather more for each write. Those that
+ * have a response come first. */
+static void write_some(rpc_port *port)
+{
+    while (port->dirty && port->dirty->answered)
+        outbox_write(port->dirty);
+    int64_t deadline = 0;
+    for (size_t count = 1; port->dirty; count++) {
+        outbox_write(port->dirty);
+        if (count % WRITE_STRIDE || port->stopping)
+            continue;
+        deadline = deadline ? deadline : clock_steady() + SERVER_SLICE;
+        if (clock_steady() > deadline) {
+            uv_idle_start(&port->resume, on_resume);
+            return;
+        }
+    }
+}
+
 static void on_turn(void *context)
 {
     rpc_port *port = context;
-    while (port->dirty)
-        outbox_write(port->dirty);
+    write_some(port);
     if (port->stopping && !port->connections)
         uv_timer_stop(&port->timeouts);
 }

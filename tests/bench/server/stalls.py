@@ -2,11 +2,13 @@
 
 For each it prints the longest turn of the daemon's loop, in CPU time, and the longest that a second
 client waited for an estimate, by the clock. Only the first is telling on a busy machine."""
+import contextlib
 import gzip
 import json
 import math
 import multiprocessing
 import random
+import resource
 import socket
 import struct
 import sys
@@ -161,6 +163,16 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
         drainer.terminate()
         reader.socket.close()
 
+    def crowd() -> None:
+        resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+        with contextlib.ExitStack() as readers:
+            for _ in range(MANY - 10):
+                reader = readers.enter_context(socket.create_connection(link.socket.getpeername()))
+                reader.sendall(msgpack.packb([0, 1, "subscribe", ["fan.>"]]))
+                reader.recv(99)
+            spread("fan", 20, [time.time()])
+            time.sleep(0.5)
+
     def misdate() -> None:
         send("long.a", [time.time() + 600, LONG_HISTORY * 2])
 
@@ -198,6 +210,7 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
         f"{MANY} subscriptions to 1000 streams": lambda: fan_out("fan", 1000),
         f"{MANY} subscriptions, {STATES} states": lambda: fan_out("wide", 10),
         f"{MANY} subscriptions, packed, every": lambda: fan_out("fan", 300, packed=True, every=1),
+        f"{MANY} subscribers, each connected": crowd,
         f"dear: diffuse, {STATES} states": lambda: spread("diffuse", 2, range(10)),
         f"dear: gaps of days, {STATES} states": lambda: spread(
             "dense", 32, [i * i * 1e5 for i in range(3)]),
