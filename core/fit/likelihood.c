@@ -3,6 +3,7 @@
 #include "core/fit/likelihood.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -146,7 +147,7 @@ void likelihood_runner_report(likelihood_runner *runner, const char *task)
 
 static void report(likelihood_runner *runner, size_t ticks)
 {
-    size_t tried = runner->tried += ticks;
+    size_t tried = atomic_fetch_add(&runner->tried, ticks) + ticks;
     PROGRESS("%s, %zu ticks tried", runner->task, tried);
 }
 

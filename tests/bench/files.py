@@ -106,7 +106,7 @@ def at_ten_times() -> None:
     for command in ("run m.yaml {}.csv --format csv", "fit m.yaml {}.csv",
                     "init {}.csv --force -o init.yaml", "eval m.yaml {}.csv"):
         rounds = [[filterctl(command.format(size)) for size in (1, 10)] for _ in range(ROUNDS)]
-        small, large = (Cost(*map(median, zip(*side))) for side in zip(*rounds))
+        small, large = (Cost._make(np.median(side, axis=0)) for side in zip(*rounds))
         print(f"  {command.split()[0]}: {small.seconds:.3f} to {large.seconds:.3f} s, ratio "
               f"{median(more.seconds / fewer.seconds for fewer, more in rounds):.1f}; "
               f"{small.megabytes:.0f} to {large.megabytes:.0f} MB, ratio "

@@ -161,17 +161,14 @@ START_TEST(refusals_and_restarts_leave_their_neighbours_alone)
 END_TEST
 
 /* Writing an entry of F as a formula makes the same system go without a plan. */
-START_TEST(a_planned_series_agrees_with_one_summed_at_each_tick)
+/* The model's text has a gap for one entry of F. */
+static void check_planned(const char *before, const char *after)
 {
     double *values[2];
     size_t count = 0;
     for (size_t planned = 0; planned < 2; planned++) {
         char yaml[1024];
-        snprintf(yaml, sizeof yaml,
-                 "{format: 1, fields: [y], state: [p, q], prior: {cov: {diag: [1, 1]}},"
-                 " signal: {a0: [0.3, sin(y)], a1: [[-1, 4], [-4, %s]], b1: [[1], [cos(y)]],"
-                 " b2: [[-0.4], [0]]}, path: {A0: t / 9, A1: [[1, 2]], B2: 1 + tanh(y) / 2}}",
-                 planned ? "-2" : "-2 + 0 * y");
+        snprintf(yaml, sizeof yaml, "%s%s%s", before, planned ? "-2" : "-2 + 0 * t", after);
         filterd_model *model = support_model(yaml);
         filterd_stream *streams[STREAMS];
         ck_assert_int_eq(model->system.planned, planned);
@@ -184,6 +181,19 @@ START_TEST(a_planned_series_agrees_with_one_summed_at_each_tick)
     support_assert_close(count, values[0], values[1], 1e-10);
     free(values[0]);
     free(values[1]);
+}
+
+START_TEST(a_planned_series_agrees_with_one_summed_at_each_tick)
+{
+    check_planned("{format: 1, fields: [y], state: [p, q], prior: {cov: {diag: [1, 1]}},"
+                  " signal: {a0: [0.3, sin(y)], a1: [[-1, 4], [-4, ",
+                  "]], b1: [[1], [cos(y)]], b2: [[-0.4], [0]]},"
+                  " path: {A0: t / 9, A1: [[1, 2]], B2: 1 + tanh(y) / 2}}");
+    /* Large enough for F's zeros to be skipped. */
+    check_planned("{format: 1, fields: [y], state: [p, q, r, s, u], samples: {H: [1, 0, 1, 1, 0],"
+                  " R: 1}, prior: {cov: {diag: [1, 1, 1, 1, 1]}}, signal: {a0: [0, 1, 0, 0, 2],"
+                  " a1: [[0, 3, 0, 0, 0], [-3, 0, 0, 0, 0], [0, 0, 0, 0, 0], [1, 0, 0, -1, ",
+                  "], [0, 0, 0, 0, -1]], b1: {diag: [1, 1, 2, 0, 1]}}}");
 }
 END_TEST
 
