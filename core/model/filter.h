@@ -43,6 +43,7 @@ typedef struct filter_block {
     bool complete;     /* each channel is a field, and every reading is there and counts */
     bool ungated;      /* the model's gate does not apply */
     bool quiet;        /* a replay wants only the states, so learned filters may skip estimates */
+    bool puts_off;     /* a tick has been put off since the pace was set */
 
     /* The rest is set only in a block of one. */
     bool starts;  /* from the prior */
@@ -60,7 +61,6 @@ typedef struct filter_block {
     void *pace_context;
     double spent;   /* nanoseconds that filter_may_spend has been asked for */
     double granted; /* and those that need no further asking */
-    bool puts_off;  /* a tick has been put off since the pace was set */
 } filter_block;
 
 /* Refuses seat k's tick for its numbers, unless it is refused already. If the stream's past may be
