@@ -57,8 +57,10 @@ static bool has_lasted(const filterd_stream *stream, int64_t delay, stream_time 
 }
 
 /* A formula that is nil changes nothing. While `until` holds, `when` counts as false. */
-static bool is_on(const filterd_engine *engine, const filterd_stream *stream,
-                  const model_alarm *alarm, bool was_on, bool spilled, stream_time *since)
+__attribute__((always_inline)) static inline bool is_on(const filterd_engine *engine,
+                                                        const filterd_stream *stream,
+                                                        const model_alarm *alarm, bool was_on,
+                                                        bool spilled, stream_time *since)
 {
     double when = value_or_nil(engine, &alarm->when, spilled);
     bool ends = when == 0;

@@ -1,9 +1,15 @@
 #include "proto/rpc/json.h"
 
-#include <inttypes.h>
 #include <msgpack.h>
 
 #include "proto/text/json.h"
+#include "proto/text/number.h"
+
+static void write_whole(filterd_bytes *out, uint64_t value)
+{
+    char text[FILTERD_NUMBER_SIZE];
+    filterd_bytes_append(out, text, number_format_whole(value, text));
+}
 
 static void write_array(filterd_bytes *out, msgpack_object_array array)
 {
@@ -37,10 +43,11 @@ void rpc_json_write(filterd_bytes *out, const msgpack_object *value)
         filterd_json_raw(out, value->via.boolean ? "true" : "false");
         break;
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        filterd_bytes_printf(out, "%" PRIu64, value->via.u64);
+        write_whole(out, value->via.u64);
         break;
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        filterd_bytes_printf(out, "%" PRId64, value->via.i64);
+        filterd_json_raw(out, "-");
+        write_whole(out, -(uint64_t)value->via.i64);
         break;
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:

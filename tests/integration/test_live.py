@@ -52,6 +52,16 @@ def test_parts_hold_every_tick_once_and_keep_the_extremes(tmp_path):
         assert (state["t"][-1], state["value"][-1]) == (last["t"], last["reference"]["mean"][0])
 
 
+def test_a_stream_that_stays_fast_has_fewer_points_until_it_slows(tmp_path):
+    with web_daemon(tmp_path) as daemon:
+        follower, total = Follower(daemon, "temp.a"), 0
+        for count in 600, 600, 600, 10, 300:
+            feed(daemon.connect(), range(total, total + count), range(count), "temp.a")
+            follower.wait_for_ticks(total := total + count)
+    sizes = [len(series(part, "reading", "c")["t"]) for part in follower.parts]
+    assert sizes[1] > 100 and sizes[2] <= 50 and sizes[3:] == [10, 300]
+
+
 def test_a_fast_feeds_hiccup_is_no_outage(tmp_path):
     with web_daemon(tmp_path) as daemon:
         seconds = [start + i / 1e4 for start in (0, 0.5, 2) for i in range(100)]

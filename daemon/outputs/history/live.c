@@ -31,10 +31,17 @@
          */
 #define PART_POINTS 5000
 
+/* A stream that overfills one part after another would still have more points than a chart has
+ * pixels with this many in each. A single batch is not thinned so far. */
+#define FAST_POINTS 50
+#define FAST_PARTS 2
+
 typedef struct follower {
     char name[JOURNAL_MAX_NAME + 1];
     pubsub_subscription *subscription;
     summary *gathered;
+    size_t points, overfull; /* the latter counts such parts in a row */
+    uint64_t cut_seq;
     uint64_t seq; /* of the last estimate, as is the time */
     int64_t t;
     int64_t asked, cut; /* by the steady clock */
@@ -78,6 +85,10 @@ static void cut(follower *self)
     write_part(self->gathered, self->name, part);
     self->bytes += part->size;
     self->cut = clock_steady();
+    self->overfull = self->seq - self->cut_seq > self->points ? self->overfull + 1 : 0;
+    self->cut_seq = self->seq;
+    bool is_fast = self->overfull >= FAST_PARTS && self->points > FAST_POINTS;
+    summary_set_points(self->gathered, is_fast ? FAST_POINTS : self->points);
 }
 
 /* A part's ticks follow one another, in seq and in time, so that the reader can tell what it lacks.
@@ -220,7 +231,8 @@ static void write_opening(hub *streams, follower *stream, filterd_bytes *body)
         summary_free(gathered);
     } else {
         stream->gathered = gathered;
-        stream->seq = last.seq;
+        stream->points = points_for(streams, stream->name);
+        stream->seq = stream->cut_seq = last.seq;
         stream->t = last.t;
     }
 }

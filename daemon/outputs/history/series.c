@@ -63,6 +63,13 @@ series_set *series_new(size_t points)
     return self;
 }
 
+void series_set_points(series_set *self, size_t points)
+{
+    self->points = points;
+    for (series *at = self->all; at; at = at->next)
+        at->kept.most = points;
+}
+
 /* Takes it out of the list. */
 static void free_series(series_set *self, series **link)
 {

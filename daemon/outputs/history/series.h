@@ -11,6 +11,9 @@ typedef struct series_set series_set;
 series_set *series_new(size_t points);
 void series_free(series_set *self);
 
+/* Changes that, while none has a point. */
+void series_set_points(series_set *self, size_t points);
+
 /* Comes before the first estimate of each version of the model, which it retains. Returns how many
  * series there are by now. */
 size_t series_use_model(series_set *self, const filterd_model *model);

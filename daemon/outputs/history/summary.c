@@ -111,6 +111,11 @@ void summary_free(summary *self)
     free(self);
 }
 
+void summary_set_points(summary *self, size_t points)
+{
+    series_set_points(self->series, points);
+}
+
 bool summary_has_begun(const summary *self)
 {
     return self->model != NULL;

@@ -44,5 +44,8 @@ bool summary_is_empty(const summary *self);
 /* Appends the result as a MessagePack map. The next result has only what is added after this. */
 void summary_pack(summary *self, const char *stream, filterd_bytes *out);
 
-/* The same, in a map with room for `more` keys that the caller appends. */
+/* Just after that: the most in a series of the next result. No more than the span's. */
+void summary_set_points(summary *self, size_t points);
+
+/* As summary_pack, in a map with room for `more` keys that the caller appends. */
 void summary_pack_with(summary *self, const char *stream, size_t more, filterd_bytes *out);

@@ -34,6 +34,17 @@ static size_t keep_extremes(thinning_point *points, size_t count, int64_t cell, 
     return kept;
 }
 
+/* Any that is narrower than the least gap between times holds the same points. */
+static int64_t narrowest_cell(const thinning_point *points, size_t count)
+{
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 1; i < count; i++) {
+        uint64_t gap = (uint64_t)points[i].t - (uint64_t)points[i - 1].t;
+        least = gap && gap < least ? gap : least;
+    }
+    return least > WIDEST_CELL ? 1 : INT64_C(1) << (63 - __builtin_clzll(least));
+}
+
 size_t thinning_settle(thinning *self)
 {
     thinning_point *points = (thinning_point *)self->points.data;
@@ -44,7 +55,7 @@ size_t thinning_settle(thinning *self)
         qsort(points, count, sizeof *points, by_time);
     if (!self->cell && count <= self->most)
         return count;
-    self->cell = self->cell ? self->cell : 1;
+    self->cell = self->cell ? self->cell : narrowest_cell(points, count);
     while (self->cell < WIDEST_CELL && keep_extremes(points, count, self->cell, false) > self->most)
         self->cell *= 2;
     count = keep_extremes(points, count, self->cell, true);
