@@ -6,7 +6,7 @@
 
 /* Subscriptions are looked over this often, and after a new one; but so many in a millisecond. */
 #define REVIEW_MS 1000
-#define REVIEWS_A_MS 500
+#define REVIEWS_A_MS 100
 
 /* A partition's list is sent whole at each change, so past either limit it becomes ">". */
 #define MAX_LIST (LOG_BATCH_SIZE / 2) /* bytes */
@@ -155,7 +155,7 @@ bool patterns_turn(patterns *self, int64_t deadline)
     uint64_t now = cluster_now(self->node);
     bool news = pubsub_serial(subscribers) != self->serial;
     if (!self->withdrawn &&
-        now - self->reviewed >= (news ? HASH_COUNT(self->all) / REVIEWS_A_MS : REVIEW_MS)) {
+        now - self->reviewed >= (news ? pubsub_count(subscribers) / REVIEWS_A_MS : REVIEW_MS)) {
         self->serial = pubsub_serial(subscribers);
         self->reviewed = now;
         pubsub_each(subscribers, note_subscriber, self);
