@@ -123,7 +123,7 @@ typedef struct {
         size_t start; /* of a full estimate in the parcel */
         uint64_t seq; /* of the stream's last */
     } names[WIRE_MAX_NAMES];
-    uint16_t places[4 * WIRE_MAX_NAMES]; /* by a name's address: a guess at its place in `names` */
+    uint16_t places[2 * WIRE_MAX_NAMES]; /* by a name's address: a guess at its place in `names` */
 } report_writer;
 
 void report_begin(report_writer *self);

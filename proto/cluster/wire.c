@@ -29,12 +29,6 @@ void wire_put_model(filterd_bytes *out, const wire_model *model)
     filterd_bytes_u64(out, model->serving);
 }
 
-bytes_reader wire_slice(bytes_reader *in, size_t size)
-{
-    const uint8_t *data = bytes_take(in, size);
-    return data ? (bytes_reader){data, size, false} : (bytes_reader){(const uint8_t *)"", 0, true};
-}
-
 bytes_reader wire_blob(bytes_reader *in)
 {
     uint32_t size = 0;

@@ -42,7 +42,12 @@ void wire_put_text(filterd_bytes *out, const char *text);
 void wire_put_model(filterd_bytes *out, const wire_model *model);
 
 /* The results point into the input, and are empty once it has failed. */
-bytes_reader wire_slice(bytes_reader *in, size_t size);
+static inline bytes_reader wire_slice(bytes_reader *in, size_t size)
+{
+    const uint8_t *data = bytes_take(in, size);
+    return data ? (bytes_reader){data, size, false} : (bytes_reader){(const uint8_t *)"", 0, true};
+}
+
 bytes_reader wire_blob(bytes_reader *in);
 const char *wire_text(bytes_reader *in);
 

@@ -63,8 +63,11 @@ static bool resolve_models(delivery *self)
         if (!version || !catalog_has_served(self->node->catalog, &named))
             return false;
         hub_model *served = hub_find_model(self->node->host->hub, named.name, strlen(named.name));
+        served = served && served->model ? served : NULL;
         *(mirror_model *)wire_add(&self->models, sizeof(mirror_model)) =
-            (mirror_model){version->model, version->form, served && served->model ? served : NULL};
+            (mirror_model){version->model, version->form, served,
+                           served && !strcmp(served->info->hash, named.hash),
+                           filterd_model_describe(version->model)->layout.size};
         *(size_t *)wire_add(&self->widths, sizeof(size_t)) =
             report_values_size(version->model, self->pieces.format);
     }

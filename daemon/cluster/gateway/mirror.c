@@ -11,25 +11,24 @@ static hub_stream *mirror_of(hub *front, hub_model *model, const char *name)
     return mirror;
 }
 
-static bool is_in_force(const mirror_model *model)
-{
-    return model->version == model->served->model ||
-           !strcmp(filterd_model_describe(model->version)->hash, model->served->info->hash);
-}
-
 /* The values of another version would be misread, so only its seq and time are shown. */
-static void show(hub_stream *mirror, const mirror_model *model, filterd_estimate last, bool silent)
+static void show(hub_stream *mirror, const mirror_model *model, const filterd_estimate *last,
+                 bool silent)
 {
-    if (!is_in_force(model))
-        last = (filterd_estimate){.seq = last.seq, .t = last.t};
-    filterd_stream_show(mirror->named.state, &last);
-    hub_set_alarms(mirror, last.values ? last.alarms : 0, silent);
+    if (model->in_force)
+        filterd_stream_show(mirror->named.state, last);
+    else
+        filterd_stream_show(mirror->named.state,
+                            &(filterd_estimate){.seq = last->seq, .t = last->t});
+    uint64_t alarms = model->in_force && last->values ? last->alarms : 0;
+    if (alarms != mirror->alarms || silent != mirror->silent)
+        hub_set_alarms(mirror, alarms, silent);
 }
 
 /* Those that the report lacks, past the model's width, are nil. */
 static double *align_values(const mirror_model *model, bytes_reader values, mirror_scratch *scratch)
 {
-    size_t count = filterd_model_describe(model->version)->layout.size;
+    size_t count = model->size;
     scratch->values.size = 0;
     double *aligned = wire_add(&scratch->values, count * sizeof *aligned);
     for (size_t i = values.size / sizeof *aligned; i < count; i++)
@@ -67,12 +66,12 @@ void mirror_publish(hub *front, hub_stream *known, const mirror_model *model,
     update.sole = mirror->watch_count == 1;
     pubsub_publish(hub_pubsub(front), mirror, &update, scratch->steady);
     mirror->named.seen = scratch->wall;
-    if (is_in_force(model)) {
+    if (model->in_force) {
         health_add(&served->health, &mirror->health, served->info, update.estimate, scratch->wall);
         if (mirror->recent || hub_recent(front)->spare)
             recent_add(hub_recent(front), &mirror->recent, served->model, update.estimate);
     }
-    show(mirror, model, *update.estimate, mirror->silent);
+    show(mirror, model, update.estimate, mirror->silent);
 }
 
 void mirror_set_status(hub *front, const mirror_model *model, const report_item *item,
@@ -95,7 +94,7 @@ void mirror_set_status(hub *front, const mirror_model *model, const report_item 
     mirror->health = health_from_wire(&status->health);
     while (mirror->health.refused < refused)
         health_count_refusal(&mirror->health);
-    show(mirror, model, last, status->silent);
+    show(mirror, model, &last, status->silent);
 }
 
 /* No estimate tells of `silent`, or of an alarm that a reload has turned. */

@@ -11,6 +11,8 @@ typedef struct {
     const filterd_model *version; /* perhaps an earlier one than is in force */
     const rpc_template *form;
     hub_model *served; /* NULL if this daemon has never served it */
+    bool in_force;     /* it serves this version */
+    size_t size;       /* of its layout */
 } mirror_model;
 
 /* Starts as {0}. The caller frees both buffers. */

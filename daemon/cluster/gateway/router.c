@@ -172,6 +172,7 @@ static void seal(router *self, route *to)
     to->values = 0;
     if (!to->unanswered)
         to->heard = to->probed = cluster_now(self->node);
+    filterd_bytes_reserve(&to->receipts, sent->receipts.size);
     DL_APPEND(to->unanswered, sent);
     to->unsent = to->unsent ? to->unsent : sent;
     send_next(self, to);

@@ -100,17 +100,19 @@ static bytes_reader values_of(session *self, const filterd_model *model,
 static void add_estimate(session *self, uint8_t kind, uint32_t tick, const hub_update *update)
 {
     const filterd_estimate *estimate = update->estimate;
-    session_add_item(self, &(report_item){.estimate = {.kind = kind,
-                                                       .engines = (uint8_t)estimate->engines,
-                                                       .name_size = (uint16_t)update->stream_size,
-                                                       .model = place_model(self, update->form),
-                                                       .tick = tick,
-                                                       .flags = estimate->flags,
-                                                       .seq = estimate->seq,
-                                                       .alarms = estimate->alarms,
-                                                       .t = estimate->t},
-                                          .stream = update->stream,
-                                          .data = values_of(self, update->model, estimate)});
+    report_item item; /* zeroing it would take as long as all the rest */
+    item.data = values_of(self, update->model, estimate);
+    item.stream = update->stream;
+    item.estimate = (report_estimate){.kind = kind,
+                                      .engines = (uint8_t)estimate->engines,
+                                      .name_size = (uint16_t)update->stream_size,
+                                      .model = place_model(self, update->form),
+                                      .tick = tick,
+                                      .flags = estimate->flags,
+                                      .seq = estimate->seq,
+                                      .alarms = estimate->alarms,
+                                      .t = estimate->t};
+    report_add(self->report, &item);
 }
 
 static void on_estimate(void *context, const hub_update *update)

@@ -265,7 +265,9 @@ static void take_tick(partition_state *self, tick_group *group, const wire_tick 
                        .value_count = read->value_count,
                        .sender = &self->sender,
                        .tag = place,
-                       .confirm = read->flags & TICK_CONFIRM};
+                       .confirm = read->flags & TICK_CONFIRM,
+                       .id = NULL,
+                       .known = NULL};
     if (read->flags & TICK_HAS_ID) {
         group->ids[group->count] = (stream_id){read->source, read->source_size, read->id};
         tick->id = &group->ids[group->count];
