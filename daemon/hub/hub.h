@@ -74,8 +74,17 @@ void hub_flush(hub *self);
 
 #define HUB_MOST_WAITING 1024 /* of one sender's ticks, and what it has submitted by then */
 
+/* Of one sender's `away`: some 40,000 ticks of a small model, or 60 of one with 64 states. */
+#define HUB_MOST_AWAY (256 << 10)
+
+bool hub_sender_has_too_many_waiting(const hub *self, const hub_sender *sender);
+
 /* Whether it must submit no more until it is `eased`. */
-bool hub_sender_is_full(const hub *self, const hub_sender *sender);
+static inline bool hub_sender_is_full(const hub *self, const hub_sender *sender)
+{
+    return sender->away > HUB_MOST_AWAY ||
+           (sender->waiting && hub_sender_has_too_many_waiting(self, sender));
+}
 
 /* Whether there is room to park more ticks of senders that send once. */
 bool hub_can_park(const hub *self);

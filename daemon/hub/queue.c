@@ -153,7 +153,7 @@ void hub_forget_sender(hub *self, hub_sender *sender)
     sender->waiting = 0;
 }
 
-bool hub_sender_is_full(const hub *self, const hub_sender *sender)
+bool hub_sender_has_too_many_waiting(const hub *self, const hub_sender *sender)
 {
     return sender->waiting >= (self->stats->waiting < QUEUE_CROWDED ? HUB_MOST_WAITING : 1);
 }

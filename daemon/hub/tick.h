@@ -61,8 +61,11 @@ typedef struct hub_sender {
     size_t waiting;
     struct queue_item *items;
 
-    /* Optional. Called as `waiting` falls to 0, or well below its limit. It only sets the owner to
-     * look again in its next turn. */
+    /* In a cluster: the doubles in the estimates of its ticks that owners have yet to answer. */
+    size_t away;
+
+    /* Optional. Called as `waiting` falls to 0, or either well below its limit. It only sets the
+     * owner to look again in its next turn. */
     void (*eased)(void *owner);
     void *owner;
 

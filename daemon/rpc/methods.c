@@ -166,7 +166,7 @@ bool methods_ticks_must_wait(const connection *client)
 {
     const server *host = client->port->host;
     return client->replies_weight >= REPLY_BARRIER || server_paused(host) ||
-           (client->sender.waiting && hub_sender_is_full(host->hub, &client->sender));
+           hub_sender_is_full(host->hub, &client->sender);
 }
 
 static bool must_wait(const connection *client, rpc_order order, rpc_kind kind)

@@ -17,6 +17,7 @@ from cluster import Cluster, Plain, checkpoint, owners, require_nats, status, wa
 from conftest import FILTERCTL
 from credentials import make_operator
 from harness import SECOND, WALK, Daemon, RpcError, freeze, models_from, notification, wait_for
+from test_busy_streams import dense
 
 require_nats()
 
@@ -117,6 +118,17 @@ def test_responses_that_wait_for_an_earlier_one_count_as_queued(pair):
         other.process.send_signal(signal.SIGCONT)
     assert [client.result(request)["seq"] for request in requests] == [1] * 40
     assert daemon.client.call("stats")["queued_bytes"] == 0
+
+
+def test_a_sender_is_read_no_faster_than_owners_answer(tmp_path):
+    """So little lies in the log before another's tick."""
+    with Cluster(tmp_path, partitions=1) as cluster:
+        daemon = cluster.add({"wide": dense(states=64)})
+        sender = daemon.connect()
+        sender.call("tick", "wide.a", 0, [0.0])
+        request = sender.request("ticks", "wide.a", None, bytes(8 * 2000), bytes(8 * 2000))
+        assert wait_for(lambda: status(daemon)["pending"], "the first ticks") < 500
+        assert sender.result(request)["accepted"] == 2000
 
 
 def flood(sender, subscriber, count):

@@ -22,6 +22,16 @@
  * large estimates are slow to make, its turn short. */
 #define MAX_VALUES (32 << 10)
 
+/* A sender is not held back for a partition that has given no answer for this long. */
+#define STUCK_MS 250
+
+/* What a run of one sender's ticks in a batch adds to its `away`. Limiting that keeps the logs
+ * short, so that others' ticks do not wait behind a flood. */
+typedef struct {
+    hub_sender *sender;
+    size_t values;
+} share;
+
 /* Whom to tell how a tick ended. */
 typedef struct {
     hub_sender *sender; /* NULL once it has gone */
@@ -33,7 +43,7 @@ typedef struct sent_batch {
     uint64_t number;
     filterd_bytes message;
     int64_t sent; /* steady clock */
-    filterd_bytes receipts;
+    filterd_bytes receipts, shares;
     struct sent_batch *prev, *next;
 } sent_batch;
 
@@ -48,8 +58,8 @@ typedef struct {
     sent_batch *unanswered;
     sent_batch *unsent; /* the first of those that the publisher has yet to be given; or NULL */
     publisher *log;
-    filterd_bytes receipts; /* of the open batch */
-    size_t values;          /* in its estimates */
+    filterd_bytes receipts, shares; /* of the open batch */
+    size_t values;                  /* in its estimates */
     log_batch_writer open;
 } route;
 
@@ -167,8 +177,9 @@ static void seal(router *self, route *to)
                            .max_streams = self->node->host->config->max_streams};
     filterd_bytes message = log_batch_finish(&to->open, head);
     sent_batch *sent = memory_new(1, sizeof *sent);
-    *sent = (sent_batch){head.number, message, clock_steady(), .receipts = to->receipts};
-    to->receipts = (filterd_bytes){0};
+    *sent = (sent_batch){head.number, message, clock_steady(), .receipts = to->receipts,
+                         .shares = to->shares};
+    to->receipts = to->shares = (filterd_bytes){0};
     to->values = 0;
     if (!to->unanswered)
         to->heard = to->probed = cluster_now(self->node);
@@ -234,6 +245,38 @@ void router_switch(router *self, const wire_model *model)
     }
 }
 
+static void add_share(filterd_bytes *shares, hub_sender *sender, size_t values)
+{
+    share *last = shares->size ? (share *)(shares->data + shares->size) - 1 : NULL;
+    if (!last || last->sender != sender)
+        *(last = wire_add(shares, sizeof *last)) = (share){sender, 0};
+    last->values += values;
+    sender->away += values;
+}
+
+/* Of one sender, who is not told, or with NULL of all. */
+static void release_shares(filterd_bytes *shares, const hub_sender *only)
+{
+    for (size_t i = 0; i < shares->size / sizeof(share); i++) {
+        share *at = (share *)shares->data + i;
+        hub_sender *sender = at->sender;
+        if (!sender || (only && sender != only))
+            continue;
+        bool was_far = sender->away > HUB_MOST_AWAY / 2;
+        sender->away -= at->values;
+        at->sender = NULL;
+        if (!only && was_far && sender->away <= HUB_MOST_AWAY / 2)
+            sender->eased(sender->owner);
+    }
+}
+
+static void release_route(route *to, const hub_sender *only)
+{
+    release_shares(&to->shares, only);
+    for (sent_batch *at = to->unanswered; at; at = at->next)
+        release_shares(&at->shares, only);
+}
+
 static void add_tick(router *self, routed_model *version, hub_model *model, const hub_tick *tick)
 {
     uint64_t digest = wire_digest(tick->stream, tick->stream_size);
@@ -254,6 +297,8 @@ static void add_tick(router *self, routed_model *version, hub_model *model, cons
         added.id = tick->id->number;
     }
     to->values += model->info->layout.size;
+    if (tick->sender->eased)
+        add_share(&to->shares, tick->sender, model->info->layout.size);
     log_batch_add_tick(&to->open, &added, digest);
     *(receipt *)wire_add(&to->receipts, sizeof(receipt)) =
         (receipt){tick->sender, model, tick->tag};
@@ -285,6 +330,7 @@ static void forget_sender(const filterd_bytes *receipts, const hub_sender *sende
 void router_forget(router *self, const hub_sender *sender)
 {
     for (route *to = self->routes; to < self->routes + self->count; to++) {
+        release_route(to, sender);
         forget_sender(&to->receipts, sender);
         for (const sent_batch *at = to->unanswered; at; at = at->next)
             forget_sender(&at->receipts, sender);
@@ -332,6 +378,8 @@ static void drop_first(router *self, route *from)
     self->pending_size -= first->message.size;
     filterd_bytes_free(&first->message);
     filterd_bytes_free(&first->receipts);
+    release_shares(&first->shares, NULL);
+    filterd_bytes_free(&first->shares);
     free(first);
 }
 
@@ -455,6 +503,8 @@ void router_poll(router *self)
             to->probed = now;
             log_batch_begin(&to->open);
         }
+        if (to->unanswered && now > to->heard + STUCK_MS)
+            release_route(to, NULL);
         to->urgent = is_open(to); /* ticks are stored even while they have no owner */
     }
     bool cut_off = members_are_cut_off(self->node->members);
@@ -503,6 +553,7 @@ void router_free(router *self)
             drop_first(self, to);
         publisher_free(to->log);
         filterd_bytes_free(&to->receipts);
+        filterd_bytes_free(&to->shares);
         log_batch_writer_free(&to->open);
     }
     routed_model *model = self->models;

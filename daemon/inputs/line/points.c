@@ -132,8 +132,7 @@ bool points_submit(point_sink *self, line_reader *reader, line_input input, int6
     filterd_error error;
     const size_t stride = hub_ticks_in_time(self->host->hub) < STRIDE ? 1 : STRIDE;
     for (size_t count = 0; !count || count & (stride - 1) || clock_steady() < deadline; count++) {
-        if (self->sender.waiting && deadline != INT64_MAX &&
-            hub_sender_is_full(self->host->hub, &self->sender))
+        if (deadline != INT64_MAX && hub_sender_is_full(self->host->hub, &self->sender))
             break;
         line_result got = line_reader_next(reader, input, &point, &error);
         if (got == LINE_MORE)

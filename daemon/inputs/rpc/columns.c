@@ -182,8 +182,7 @@ static bool submit_columns(connection *client, columns in, hub_sender *sender)
     size_t stride = hub_ticks_in_time(host->hub), look = client->submitted + stride;
     const size_t most = stride < HUB_MOST_TICKS ? stride : HUB_MOST_TICKS;
     for (size_t first = client->submitted; first < in.count; first += most) {
-        if ((first >= look && clock_steady() > deadline) ||
-            (sender->waiting && hub_sender_is_full(host->hub, sender))) {
+        if ((first >= look && clock_steady() > deadline) || hub_sender_is_full(host->hub, sender)) {
             client->submitted = first;
             return false;
         }
