@@ -29,7 +29,9 @@ struct retention {
     /* The worker's, while it runs. */
     uv_work_t work;
     uint64_t until; /* of the audit */
-    uint64_t oldest, disk_bytes, limit, problems, indexes_dropped;
+    uint64_t oldest, problems, indexes_dropped;
+    uint64_t disk_bytes, room;   /* of all files, and the most that the disk allows */
+    uint64_t index_bytes, limit; /* of the index among them, and the most for the others */
     bool ok;
     filterd_error error;
 };
@@ -47,15 +49,15 @@ typedef struct {
 
 /* Half of the room that the directory has or could have. The rest is for the journal that grows
  * until the next checkpoint, for that checkpoint, and for the disk's other users. */
-static uint64_t limit_on_disk(const retention *self, uint64_t held)
+static void find_limits(retention *self, uint64_t held)
 {
     struct statvfs disk;
     uint64_t wanted = self->host->config->retain_size;
-    if (statvfs(self->models->dir, &disk) != 0 || !disk.f_blocks)
-        return wanted;
-    uint64_t room = (held + (uint64_t)disk.f_bavail * disk.f_frsize) / 2;
-    room = room > SMALLEST_LIMIT ? room : SMALLEST_LIMIT;
-    return room < wanted ? room : wanted;
+    self->room = UINT64_MAX;
+    if (statvfs(self->models->dir, &disk) == 0 && disk.f_blocks)
+        self->room = (held + (uint64_t)disk.f_bavail * disk.f_frsize) / 2;
+    self->room = self->room > SMALLEST_LIMIT ? self->room : SMALLEST_LIMIT;
+    self->limit = self->room < wanted ? self->room : wanted;
 }
 
 static bool list_files(retention *self, file_list *out)
@@ -72,6 +74,7 @@ static bool list_files(retention *self, file_list *out)
         int64_t time = status.st_mtim.tv_sec * DURATION_SECOND + status.st_mtim.tv_nsec;
         out->files[out->count++] = (stored_file){listing.items[i], (uint64_t)status.st_size, time};
         self->disk_bytes += (uint64_t)status.st_size;
+        self->index_bytes += out->series == JOURNAL_INDEXES ? (uint64_t)status.st_size : 0;
     }
     free(listing.items);
     return true;
@@ -84,6 +87,7 @@ static bool delete_file(retention *self, file_list *from, size_t index)
     if (unlink(path.text) != 0)
         return journal_io_failed(&self->error, "delete", path.text);
     self->disk_bytes -= file->size;
+    self->index_bytes -= from->series == JOURNAL_INDEXES ? file->size : 0;
     memmove(file, file + 1, (--from->count - index) * sizeof *file);
     /* In order on disk too, or a power cut could leave a hole among the segments. */
     return from->series != JOURNAL_SEGMENTS || journal_sync_parent(path.text, &self->error);
@@ -117,7 +121,7 @@ static bool oldest_may_go(const retention *self, const file_list *segments,
     const stored_file *last = &checkpoints->files[checkpoints->count - 1];
     if (clock_wall() - segments->files[0].time > settings->retain_age)
         return end <= last->position;
-    if (self->disk_bytes <= self->limit)
+    if (self->disk_bytes - self->index_bytes <= self->limit && self->disk_bytes <= self->room)
         return false;
     if (self->limit < settings->retain_size && self->failing)
         return end <= last->position;
@@ -144,7 +148,7 @@ static bool drop_oldest(retention *self, file_list *segments, file_list *checkpo
 /* The index can be made again, so it gives way on a full disk, and to journal that must stay. */
 static bool drop_indexes(retention *self, file_list *indexes, bool all)
 {
-    for (; indexes->count && (all || self->disk_bytes > self->limit); self->indexes_dropped++)
+    for (; indexes->count && (all || self->disk_bytes > self->room); self->indexes_dropped++)
         if (!delete_file(self, indexes, 0))
             return false;
     return true;
@@ -155,10 +159,10 @@ static void prune(uv_work_t *work)
     retention *self = work->data;
     file_list segments = {.series = JOURNAL_SEGMENTS},
               checkpoints = {.series = JOURNAL_CHECKPOINTS}, indexes = {.series = JOURNAL_INDEXES};
-    self->disk_bytes = 0;
+    self->disk_bytes = self->index_bytes = 0;
     self->ok = list_files(self, &checkpoints) && list_files(self, &segments);
     list_files(self, &indexes); /* the indexer reports what is wrong with that folder */
-    self->limit = limit_on_disk(self, self->disk_bytes);
+    find_limits(self, self->disk_bytes);
     self->ok = self->ok && thin_checkpoints(self, &checkpoints) &&
                (!self->failing || drop_indexes(self, &indexes, true)) &&
                drop_oldest(self, &segments, &checkpoints, &indexes) &&
@@ -223,7 +227,8 @@ retention *retention_start(server *host, stored_models *models, uint64_t positio
     self->models = models;
     self->until = position;
     self->status.checkpoint = self->checkpoint = checkpoint;
-    self->status.limit = self->limit = limit_on_disk(self, 0);
+    find_limits(self, 0);
+    self->status.limit = self->limit;
     self->work.data = self;
     self->status.working = true;
     uv_queue_work(host->loop, &self->work, position ? audit : prune, after_work);

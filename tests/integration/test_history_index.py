@@ -166,7 +166,7 @@ def send_seconds(client, seconds):
         client.call("stats")
 
 
-def test_the_index_counts_in_retention_and_gives_way_on_a_full_disk(tmp_path):
+def test_the_index_displaces_no_ticks_and_gives_way_on_a_full_disk(tmp_path):
     disk, data = Disk(tmp_path), tmp_path / "data"
     with Daemon(models_from(tmp_path, m=MODEL), data=data, retain_size="2M", env=disk.env,
                 checkpoint_every="100ms", retain_age="10min") as daemon:
@@ -179,8 +179,9 @@ def test_the_index_counts_in_retention_and_gives_way_on_a_full_disk(tmp_path):
             files = [int(path.stem) for path in index_files(data)]
             return len(files) > 5 and files[0] >= int(segments(data)[0].stem) > 0
         wait_for(settled)
-        kept = client.call("stats")["storage"]
-        assert kept["position"] - kept["oldest"] + (1 << 18) < kept["disk_bytes"] <= 2 << 20
+        # Ticks began to go only once they and the checkpoints alone had filled the limit.
+        wait_for(lambda: settled() and
+                 client.call("stats")["storage"]["disk_bytes"] > (2 << 20) + (1 << 18))
         disk.set("full")
         client.notify("tick", NAMES[0], 10**6 * SECOND, [0])
         wait_for(lambda: not index_files(data))
