@@ -228,10 +228,10 @@ static void tell_pattern(void *context, pattern_entry *list)
     }
 }
 
-static void tell_crowd(pubsub *self, hub_stream *stream, crowd_news news)
+static void tell_crowd(pubsub *self, hub_stream *stream, const hub_update *update,
+                       const pubsub_event *event)
 {
-    if (!stream->crowd)
-        return;
+    crowd_news news = {update, event, 0};
     patterns_match(self->patterns, stream->named.name, tell_pattern, &news);
     stream->crowd = news.count;
 }
@@ -257,7 +257,8 @@ __attribute__((noinline)) static void publish_to_watches(pubsub *self, hub_strea
 {
     if (stream->matched != self->serial)
         match(self, stream);
-    tell_crowd(self, stream, (crowd_news){.update = update});
+    if (stream->crowd)
+        tell_crowd(self, stream, update, NULL);
     if (now < stream->quiet_until && !update->estimate->flags)
         return;
     int64_t quiet_until = INT64_MAX;
@@ -391,7 +392,8 @@ void pubsub_announce(pubsub *self, hub_stream *stream, pubsub_event event)
         match(self, stream);
     for (uint32_t i = 0; i < stream->watch_count; i++)
         send_event(stream->watches[i].subscription, &event);
-    tell_crowd(self, stream, (crowd_news){.event = &event});
+    if (stream->crowd)
+        tell_crowd(self, stream, NULL, &event);
 }
 
 const filterd_bytes *pubsub_frame(const hub_update *update)

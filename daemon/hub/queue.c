@@ -359,6 +359,12 @@ bool hub_task_would_wait(const hub *self, const hub_stream *stream)
     return stream->queue || is_large(self, stream);
 }
 
+bool hub_stream_is_changing(const hub_stream *stream)
+{
+    const queue_item *ahead = stream->queue ? stream->queue->last_ahead : NULL;
+    return stream->model != stream->model->current || (ahead && ahead->task);
+}
+
 bool hub_run_task(hub *self, hub_stream *stream, hub_task *task)
 {
     bool worked;

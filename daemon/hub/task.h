@@ -22,6 +22,9 @@ typedef struct hub_task {
 /* Whether a task with `work` would wait, rather than end at once. */
 bool hub_task_would_wait(const struct hub *self, const hub_stream *stream);
 
+/* Whether it has yet to finish a switch, or an undo. Its stand-in then shows what is outdated. */
+bool hub_stream_is_changing(const hub_stream *stream);
+
 /* The stream must have no tick in the batch. True if the task has ended; otherwise a copy of it
  * ends in a later turn. A task that another gives to the same stream runs next. */
 bool hub_run_task(struct hub *self, hub_stream *stream, hub_task *task);

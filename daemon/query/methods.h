@@ -13,10 +13,11 @@ typedef struct query_job {
     filterd_error error;
 
     void *state;
-    /* If set, the rest waits for this stream's queue. `take` is optional, and then copies from the
-     * stream, on any thread. */
+    /* If set, the rest waits for this stream's queue. The two functions are optional: the first
+     * then copies from the stream, on any thread, and the second reads it on the loop. */
     hub_stream *stream;
     void (*take)(struct query_job *job, const named_stream *stream);
+    void (*read)(struct query_job *job, const hub_stream *stream);
 
     /* At most one of these is set. The first works on the loop until the deadline, and is true once
      * it has ended. The second does it all, on any thread. */

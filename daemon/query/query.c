@@ -47,6 +47,8 @@ rpc_code query_run(hub *streams, const char *method, msgpack_object_array params
     if (job.take)
         job.take(&job, &job.stream->named);
     hub_wait(streams);
+    if (job.read)
+        job.read(&job, job.stream);
     if (job.step)
         job.step(&job, INT64_MAX);
     if (job.compute)
@@ -124,8 +126,11 @@ static bool take(hub_task *task, named_stream *stream, filterd_engine *engine)
 
 static void after_take(hub_task *task, hub_stream *stream, bool worked)
 {
-    (void)stream, (void)worked;
-    go_on(((query_task *)task)->query);
+    (void)worked;
+    query *self = ((query_task *)task)->query;
+    if (self->job.read)
+        self->job.read(&self->job, stream);
+    go_on(self);
 }
 
 void query_ask(server *host, hub *streams, const char *method, msgpack_object_array params,

@@ -71,14 +71,9 @@ static void pack_last(const hub_stream *stream, filterd_bytes *out)
     free(unknown);
 }
 
-rpc_code query_get(hub *streams, msgpack_object_array params, query_job *job)
+static void read_last(query_job *job, const hub_stream *stream)
 {
     filterd_bytes *out = &job->result;
-    filterd_error *error = &job->error;
-    hub_stream *stream;
-    rpc_code code = find_stream(streams, params, &stream, error);
-    if (code)
-        return code;
     size_t header = out->size;
     pack_last(stream, out);
     if (!out->failed)
@@ -89,6 +84,21 @@ rpc_code query_get(hub *streams, msgpack_object_array params, query_job *job)
         pack_key_int(out, stream->named.ids.items[i].source, stream->named.ids.items[i].last);
     pack_text(out, "alarms");
     query_pack_alarms(stream, out);
+}
+
+/* It does not wait for other clients' ticks, but a reload that has been answered must show. */
+rpc_code query_get(hub *streams, msgpack_object_array params, query_job *job)
+{
+    hub_stream *stream;
+    rpc_code code = find_stream(streams, params, &stream, &job->error);
+    if (code)
+        return code;
+    if (hub_stream_is_changing(stream)) {
+        job->stream = stream;
+        job->read = read_last;
+    } else {
+        read_last(job, stream);
+    }
     return RPC_OK;
 }
 

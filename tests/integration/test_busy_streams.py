@@ -98,7 +98,7 @@ def test_reloads_and_resets_take_their_turn(filterctl, tmp_path):
         for text, values in ((dense(3, fields=["y", "u"], observe={"y": "y"}, alarms={}), [1, 2]), (WALK, [1])):
             replace_model(models, text)
             hashes.append(other.call("reload")["m"]["hash"])
-            other.call("get", "m.a")
+            other.call("streams")
             daemon.connect().notify("tick", "m.a", last, values)
             wait_for(lambda: other.call("stats")["ticks"] + other.call("stats")["waiting_ticks"]
                      >= len(hashes))
@@ -172,6 +172,7 @@ def test_a_long_history_is_copied_changed_and_saved_like_a_short_one(tmp_path):
         for text in (model.replace("[x]", "[z]"), model.replace("R: 1", "R: 2")):
             replace_model(models, text)
             client.call("reload")
+            assert ["reference" in client.call("get", name) for name in seen] == ["[x]" in text] * 2
             end += 1
             both("tick", end * SECOND, [2])
         both("smooth", 100)

@@ -122,3 +122,20 @@ def test_ticks_from_many_sources_share_batches(tmp_path):
         stats = client.call("stats")
         assert (stats["ticks"], stats["duplicates"]) == (21 * 256, 2 * 256)
         assert stats["batches"] - before < 20 * 256 / 4
+
+
+def test_each_of_many_subscriptions_gets_every_estimate_and_event_once(tmp_path):
+    """Their number grows past what a stream keeps watches for, falls to none, and grows again."""
+    with Daemon(models_from(tmp_path, m=WALK + "alarms: {high: x > 0}\n")) as daemon:
+        client, ids, sign = daemon.connect(), [], 1
+        client.call("subscribe", "m.a", {"every": 1000})
+        client.call("tick", "m.a", 0, [-1])
+        client.drain()
+        for step, count in enumerate([1, 14, 17, 300, 5, 0, 1, 40], 1):
+            ids += [client.call("subscribe", [">", "m.*", "m.a"][i % 3])
+                    for i in range(len(ids), count)]
+            while len(ids) > count:
+                client.call("unsubscribe", ids.pop())
+            client.notify("tick", "m.a", step * 100 * SECOND, [sign])
+            kinds, sign = [kind for kind, _ in client.drain()], -sign
+            assert (kinds.count("estimate"), kinds.count("event")) == (count, count + 1)
