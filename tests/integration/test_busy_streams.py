@@ -95,7 +95,8 @@ def test_reloads_and_resets_take_their_turn(filterctl, tmp_path):
         listener.call("subscribe", "m.a", {"lifecycle": True})
         heavy, last = make_busy(daemon, 6)
         hashes = [other.call("models")[0]["hash"]] * 6
-        for text, values in ((dense(3, fields=["y", "u"], observe={"y": "y"}, alarms={}), [1, 2]), (WALK, [1])):
+        second = dense(3, fields=["y", "u"], observe={"y": "y"}, alarms={})
+        for text, values in ((second, [1, 2]), (WALK, [1])):
             replace_model(models, text)
             hashes.append(other.call("reload")["m"]["hash"])
             other.call("streams")

@@ -85,16 +85,17 @@ class Link:
         self.socket.sendall(b"".join(msgpack.packb([2, name, params]) for name, *params in calls))
         self.call("sync")
 
-    def call(self, method: str, *params: object) -> None:
-        """Waits for the response, and skips its result and any notifications before it."""
+    def call(self, method: str, *params: object) -> Any:
+        """Waits for the response, and skips any notifications before it. So it does the result,
+        which may be huge, but for that of `sync`."""
         self.socket.sendall(msgpack.packb([0, 1, method, params]))
         while self.frames.read_array_header() == 3:
             for _ in range(3):
                 self.frames.skip()
         error = [self.frames.unpack() for _ in range(3)][-1]
-        self.frames.skip()
         if error:
             sys.exit(f"{method}: {error}")
+        return self.frames.unpack() if method == "sync" else self.frames.skip()
 
 
 def probe(address: str, longest: Any) -> None:
@@ -164,7 +165,8 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
         reader.socket.close()
 
     def crowd() -> None:
-        resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         with contextlib.ExitStack() as readers:
             for _ in range(MANY - 10):
                 reader = readers.enter_context(socket.create_connection(link.socket.getpeername()))
@@ -172,6 +174,16 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
                 reader.recv(99)
             spread("fan", 20, [time.time()])
             time.sleep(0.5)
+
+    def replay_dear() -> None:
+        cursor = link.call("sync")["cursor"]
+        send("diffuse.a", range(4))
+        reader = Link(address)
+        reader.call("subscribe", "diffuse.a", {"from": cursor})
+        send("diffuse.a", range(4, 8))
+        for _ in range(8):
+            reader.frames.skip()
+        reader.socket.close()
 
     def misdate() -> None:
         send("long.a", [time.time() + 600, LONG_HISTORY * 2])
@@ -212,6 +224,7 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
         f"{MANY} subscriptions, packed, every": lambda: fan_out("fan", 300, packed=True, every=1),
         f"{MANY} subscribers, each connected": crowd,
         f"dear: diffuse, {STATES} states": lambda: spread("diffuse", 2, range(10)),
+        "dear: a replay of such ticks": replay_dear,
         f"dear: gaps of days, {STATES} states": lambda: spread(
             "dense", 32, [i * i * 1e5 for i in range(3)]),
         f"dear: a gap of 50 years, {STATES} states": lambda: send("dense.b", [0, 1.6e9]),
