@@ -8,7 +8,8 @@ import pytest
 from broker import Broker, Receiver
 from cluster import Cluster, Plain, checkpoint, require_nats, wait_for_owners
 from conftest import ROOT
-from harness import wait_for
+from harness import notification, wait_for
+from test_busy_streams import AGE, dense
 from web import TEMP
 
 require_nats()
@@ -57,6 +58,17 @@ def test_a_restart_repeats_none_when_jetstream_has_forgotten_the_ids(tmp_path):
         first.stop()
         turn_all(cluster.add(), 1)
         assert [on for _, _, on in receiver.wait(25)[1:]] == [True] * 12 + [False] * 12
+
+
+def test_alarms_keep_their_order_though_a_tick_is_put_off(tmp_path):
+    """The next owner tells repeats by that order, and may have time for the tick."""
+    with Receiver() as receiver, Cluster(tmp_path, partitions=1, webhook=receiver.url) as cluster:
+        client = cluster.add({"dear": dense(alarms={"high": "y > 0"}), **HOT}).client
+        client.call("tick", "dear.a", 0, [0])
+        client.send(notification("tick", "dear.a", AGE, [1]) + notification("tick", "m.a", 0, [40])
+                    + notification("tick", "m.a", 1, [20]))
+        assert receiver.wait(3) == [("dear.a", "high", True), ("m.a", "hot", True),
+                                    ("m.a", "hot", False)]
 
 
 def test_one_daemon_takes_the_topics_and_another_follows_it(tmp_path):

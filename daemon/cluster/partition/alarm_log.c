@@ -10,11 +10,13 @@
 #define RETRY_MS 500
 #define MOST_IN_TASK 256
 
-typedef struct entry {
+typedef struct alarm_entry {
     alarm_origin origin;
+    uint64_t index; /* among its batch's alarms */
     char id[ALARM_ID_SIZE];
-    filterd_bytes message;
-    struct entry *prev, *next;
+    filterd_bytes message; /* only the JSON, until its batch ends */
+    struct alarm_entry *prev, *next;
+    char stream[];
 } entry;
 
 /* The task reads only the entries that it lists, and the loop adds only behind those. */
@@ -53,15 +55,16 @@ bool alarm_log_provide(const jetstream *store, size_t size, filterd_error *error
 
 /* JetStream knows a repeated id for only two minutes, and a new owner may start from a checkpoint
  * days later. The time tells a log whose positions were lost and are being used again. */
-static bool is_repeat(const alarm_origin *origin, natsMsg *last)
+static bool is_repeat(const entry *alarm, natsMsg *last)
 {
+    const alarm_origin *origin = &alarm->origin;
     const char *data = last ? natsMsg_GetData(last) : NULL;
     if (!data || !alarm_log_body(data) || origin->time > natsMsg_GetTime(last))
         return false;
     char *end;
     uint64_t position = strtoull(data + strlen(FORMAT), &end, 10);
     return origin->position < position ||
-           (origin->position == position && origin->index <= strtoull(end, NULL, 10));
+           (origin->position == position && alarm->index <= strtoull(end, NULL, 10));
 }
 
 static bool run(jetstream_task *task)
@@ -75,7 +78,7 @@ static bool run(jetstream_task *task)
         natsMsg *last = NULL;
         jsErrCode code = 0;
         natsStatus status = js_GetLastMsg(&last, task->store.context, name, subject, NULL, &code);
-        bool repeat = is_repeat(&next->origin, last);
+        bool repeat = is_repeat(next, last);
         natsMsg_Destroy(last);
         if (code == JSStreamNotFoundErr && !self->has_webhook) {
             self->stored = self->count;
@@ -90,10 +93,10 @@ static bool run(jetstream_task *task)
     return true;
 }
 
-static void drop_first(alarm_log *self)
+static void drop_first(alarm_log *self, entry **list)
 {
-    entry *first = self->waiting;
-    DL_DELETE(self->waiting, first);
+    entry *first = *list;
+    DL_DELETE(*list, first);
     self->bytes -= first->message.size;
     filterd_bytes_free(&first->message);
     free(first);
@@ -103,7 +106,7 @@ static void on_done(jetstream_task *task)
 {
     alarm_log *self = (alarm_log *)task;
     for (; self->stored; self->stored--)
-        drop_first(self);
+        drop_first(self, &self->waiting);
     self->count = 0;
     if (!task->owner) {
         alarm_log_free(self);
@@ -122,7 +125,7 @@ void alarm_log_turn(alarm_log *self)
     jetstream_start_task(&self->node->store, self->node->client, &self->task);
 }
 
-void alarm_log_add(alarm_log *self, alarm_origin origin, const alarm_notice *notice)
+void alarm_log_gather(alarm_log *self, alarm_batch *batch, const alarm_notice *notice)
 {
     /* An alarm that flaps at every tick must not hold up the ticks. */
     if (self->bytes > self->node->host->config->webhook_queue) {
@@ -133,15 +136,47 @@ void alarm_log_add(alarm_log *self, alarm_origin origin, const alarm_notice *not
         }
         return;
     }
-    entry *added = memory_new(1, sizeof *added);
-    added->origin = origin;
+    size_t size = strlen(notice->stream) + 1;
+    entry *added = memory_new(1, sizeof *added + size);
+    memcpy(added->stream, notice->stream, size);
     alarm_id(notice, added->id);
-    filterd_bytes_printf(&added->message, FORMAT "%" PRIu64 " %" PRIu64 "\n", origin.position,
-                         origin.index);
     alarm_write_json(&added->message, notice);
     wire_require(&added->message);
     self->bytes += added->message.size;
-    DL_APPEND(self->waiting, added);
+    DL_APPEND(batch->first, added);
+}
+
+static int by_stream(const entry *a, const entry *b)
+{
+    return strcmp(a->stream, b->stream);
+}
+
+/* One owner may put off a tick that another has time for, so only a stream's own alarms arise in
+ * the same order for both. A stable sort makes the indexes agree. */
+void alarm_log_add(alarm_log *self, alarm_batch *batch, alarm_origin origin)
+{
+    DL_SORT(batch->first, by_stream);
+    uint64_t index = 0;
+    for (entry *at = batch->first; at; at = at->next) {
+        filterd_bytes json = at->message;
+        at->origin = origin;
+        at->index = index++;
+        at->message = (filterd_bytes){0};
+        filterd_bytes_printf(&at->message, FORMAT "%" PRIu64 " %" PRIu64 "\n", origin.position,
+                             at->index);
+        self->bytes += at->message.size;
+        filterd_bytes_append(&at->message, json.data, json.size);
+        wire_require(&at->message);
+        filterd_bytes_free(&json);
+    }
+    DL_CONCAT(self->waiting, batch->first);
+    batch->first = NULL;
+}
+
+void alarm_log_discard(alarm_log *self, alarm_batch *batch)
+{
+    while (batch->first)
+        drop_first(self, &batch->first);
 }
 
 bool alarm_log_has_stored(const alarm_log *self, size_t partition, uint64_t position)
@@ -168,6 +203,6 @@ void alarm_log_free(alarm_log *self)
     if (self->count)
         return;
     while (self->waiting)
-        drop_first(self);
+        drop_first(self, &self->waiting);
     free(self);
 }

@@ -11,14 +11,23 @@ typedef struct alarm_log alarm_log;
 typedef struct {
     size_t partition;
     uint64_t position; /* of the batch */
-    uint64_t index;    /* among that batch's alarms */
     int64_t time;      /* of the batch */
 } alarm_origin;
 
 alarm_log *alarm_log_new(cluster *node);
 void alarm_log_free(alarm_log *self);
 
-void alarm_log_add(alarm_log *self, alarm_origin origin, const alarm_notice *notice);
+/* The alarms of the batch in hand. Starts as {0}. */
+typedef struct {
+    struct alarm_entry *first;
+} alarm_batch;
+
+void alarm_log_gather(alarm_log *self, alarm_batch *batch, const alarm_notice *notice);
+
+/* Both leave the batch empty. */
+void alarm_log_add(alarm_log *self, alarm_batch *batch, alarm_origin origin);
+void alarm_log_discard(alarm_log *self, alarm_batch *batch);
+
 void alarm_log_turn(alarm_log *self);
 
 /* Whether JetStream has all that the partition added up to that position. */

@@ -66,7 +66,7 @@ struct partition {
     int64_t work;
     size_t read;
 
-    alarm_origin last_alarm;
+    alarm_batch alarms;
     pubsub_subscription *published; /* with nats_publish */
     filterd_bytes subject, json;
 };
@@ -80,6 +80,7 @@ static void unload(partition *self)
         consumer_free(self->log);
     if (self->state && self->published)
         pubsub_unsubscribe(hub_pubsub(self->state->hub), self->published);
+    alarm_log_discard(self->node->alarm_log, &self->alarms);
     snapshot_free(&self->saved);
     if (self->state)
         state_free(self->state);
@@ -118,13 +119,7 @@ static void publish_estimate(void *context, const hub_update *update)
 static void on_alarm(void *context, const alarm_notice *notice)
 {
     partition *self = context;
-    uint64_t position = self->state->position;
-    self->last_alarm = (alarm_origin){
-        .partition = self->number,
-        .position = position,
-        .index = position == self->last_alarm.position ? self->last_alarm.index + 1 : 0,
-        .time = hub_clock_wall(hub_clock_of(self->state->hub))};
-    alarm_log_add(self->node->alarm_log, self->last_alarm, notice);
+    alarm_log_gather(self->node->alarm_log, &self->alarms, notice);
     server_tell_alarm(self->node->host, notice);
 }
 
@@ -453,6 +448,9 @@ bool partition_step(partition *self)
     bool ended = state_work(self->state, began + SLICE);
     self->work += clock_steady() - began;
     if (ended) {
+        alarm_log_add(self->node->alarm_log, &self->alarms,
+                      (alarm_origin){self->number, self->state->position,
+                                     hub_clock_wall(hub_clock_of(self->state->hub))});
         self->reloads = 0;
         self->chores_first = true;
         consumer_advance(self->log);
