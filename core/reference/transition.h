@@ -28,7 +28,7 @@ LANE_INLINE void transition_multiply_by_F(size_t n, size_t width, const referenc
                                           const lane *restrict A, const lane *restrict B,
                                           lane *restrict C)
 {
-    if (n <= 4) {
+    if (n <= 4 || !sys->varies) { /* a linearised system does not say where its zeros are */
         transition_multiply(n, width, A, B, C);
         return;
     }

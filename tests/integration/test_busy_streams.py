@@ -63,6 +63,19 @@ def test_others_go_on_while_a_sender_waits_for_its_own(filterctl, tmp_path):
         assert (got["seq"], got["t"], got["reference"]) == (8, last, expected[-1])
 
 
+def test_a_long_non_linear_gap_gives_the_same_bits_in_the_background(filterctl, tmp_path):
+    x = [f"x{i}" for i in range(8)]
+    drift = [f"({x[(i + 1) % 8]} - {x[i - 2]}) * {x[i - 1]} - {x[i]} + 8" for i in range(8)]
+    models = models_from(tmp_path, m=dense(
+        8, signal={"a0": drift, "b1": {"diag": [0.1] * 8}},
+        prior={"mean": list(range(8)), "cov": {"diag": [1] * 8}}))
+    rows = [(0, 0), (1000 * SECOND, 1), (1001 * SECOND, 2)]
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+        got = [client.call("tick", "m.a", t, [y])["reference"] for t, y in rows]
+    assert got == offline(filterctl, models / "m.yaml", rows)
+
+
 def test_responses_keep_their_order_and_ids_their_meaning(filterctl, tmp_path):
     models = models_from(tmp_path, m=dense(), walk=WALK)
     rows = [(0, 0), (AGE, 1), (AGE + SECOND, 2), (AGE + 2 * SECOND, 3)]

@@ -51,7 +51,7 @@ def lorenz(size: int) -> dict[str, object]:
             "prior": {"mean": list(range(size)), "cov": {"diag": [1] * size}}}
 
 
-MODELS = {
+MODELS: dict[str, dict[str, Any]] = {
     "walk": WALK, "probe": WALK, "fan": WALK,
     "wide": {**json.loads(chain(STATES)), "history": HISTORY},
     "diffuse": dense(prior={"mean": [0] * STATES, "cov": {"diag": ["inf"] * STATES}}),
