@@ -15,6 +15,7 @@
 typedef struct {
     members_holding held;
     bool assigned; /* to this daemon */
+    bool relieved; /* another has claimed it since it was last assigned to this one */
 } slot;
 
 struct members {
@@ -68,6 +69,7 @@ static void assign(members *self)
             }
         }
         best->load++;
+        self->slots[i].relieved &= !self->slots[i].assigned;
         self->slots[i].assigned = best == self->all;
     }
 }
@@ -138,11 +140,14 @@ static void take_beat(members *self, const heartbeat *heard)
     sender->format = heard->format;
     sender->missed = 0;
     drop_claims(self, sender);
-    for (const heartbeat_claim *at = heard->claims; at < heard->claims + heard->claim_count; at++)
-        if (at->partition < self->node->store.partitions &&
-            self->slots[at->partition].held.owner != self->all)
-            self->slots[at->partition].held =
-                (members_holding){sender, *at, cluster_now(self->node)};
+    for (const heartbeat_claim *at = heard->claims; at < heard->claims + heard->claim_count; at++) {
+        if (at->partition >= self->node->store.partitions)
+            continue;
+        slot *claimed = &self->slots[at->partition];
+        claimed->relieved = true;
+        if (claimed->held.owner != self->all || !claimed->assigned)
+            claimed->held = (members_holding){sender, *at, cluster_now(self->node)};
+    }
 }
 
 static void on_message(void *context, natsMsg *message)
@@ -227,12 +232,16 @@ uint64_t members_format_for(const members *self, uint64_t session)
 
 bool members_should_own(const members *self, size_t partition)
 {
-    return self->echoes >= BEATS_TO_JOIN && self->slots[partition].assigned;
+    const slot *at = &self->slots[partition];
+    return self->echoes >= BEATS_TO_JOIN &&
+           (at->assigned || (at->held.owner == self->all && !at->relieved));
 }
 
 void members_claim(members *self, size_t partition, const heartbeat_claim *claim)
 {
     slot *at = &self->slots[partition];
+    if (claim && !at->assigned && at->relieved)
+        return;
     self->claims_changed |= (at->held.owner == self->all) != (claim != NULL);
     if (claim)
         at->held = (members_holding){self->all, *claim, 0};

@@ -42,6 +42,7 @@ bool members_has(const members *self, uint64_t session);
 /* The format in which to report to it. */
 uint64_t members_format_for(const members *self, uint64_t session);
 
+/* A partition that has gone to another daemon is kept until that has loaded it. */
 bool members_should_own(const members *self, size_t partition);
 
 /* For this daemon's own partitions: it filters one, or with NULL no longer does. */

@@ -111,6 +111,7 @@ def test_cursors_replay_their_history(fixture, tmp_path, lone, data):
             client, expected = daemon.connect(), whole[len(STREAMS) * steps:]
             client.call("subscribe", "walk.>", {"from": cursor})
             assert by_stream(client.take("estimate", len(expected))) == by_stream(expected)
+        assert daemon.client.call("alarms", "quiet.a")["alarms"] == stored.get("silent", [])
 
 
 def next_session(cluster):
@@ -189,15 +190,17 @@ def make_fixture(folder):
 def make_history(folder):
     with Cluster(folder, partitions=2, data="unused", checkpoint_every="200ms") as cluster, \
             contextlib.closing(Plain(cluster.servers[0])) as plain:
-        daemon = cluster.add(MODELS)
+        daemon = cluster.add({**MODELS, "quiet": WALK + "alarms: {silent: 1ms}\n"})
+        daemon.client.call("tick", "quiet.a", 0, [0.0])
+        silent = wait_for(lambda: daemon.client.call("alarms", "quiet.a")["alarms"])
         send(daemon.client, SAVED[:6])
         wait_for(lambda: status(daemon)["checkpoints"] >= 2, "checkpoints")
         send(daemon.client, SAVED[6:])
         cursor = send(daemon.client, [])
         send(daemon.client, LOGGED)
         daemon.kill()
-        return {"cursor": cursor, "streams": {name: dump(plain, name)
-                                              for name in plain.api("STREAM.NAMES")["streams"]}}
+        return {"cursor": cursor, "silent": silent, "streams": {
+            name: dump(plain, name) for name in plain.api("STREAM.NAMES")["streams"]}}
 
 
 if __name__ == "__main__":

@@ -70,6 +70,24 @@ START_TEST(a_batch_has_the_stored_layout)
 }
 END_TEST
 
+START_TEST(only_a_batch_that_names_a_due_stream_has_format_3)
+{
+    log_batch_writer writer = {0};
+    log_batch_add(&writer, &(wire_record){.kind = RECORD_DUE, .text = "m.a"});
+    filterd_bytes due = log_batch_finish(&writer, (log_batch_head){0, 0, 9, 8, 7, 6});
+    /* clang-format off */
+    require_bytes(wire_reader(&due), BYTES(
+        "\3\0\0\0" "\x09\0\0\0" U64("\x09") U64("\x08") U64("\7") U64("\6")
+        "\x08" "\4\0\0\0m.a\0"));
+    /* clang-format on */
+    filterd_bytes next = log_batch_finish(&writer, (log_batch_head){0});
+    ck_assert_uint_eq(next.data[0], 2);
+    filterd_bytes_free(&due);
+    filterd_bytes_free(&next);
+    log_batch_writer_free(&writer);
+}
+END_TEST
+
 START_TEST(ticks_come_back_past_the_names_that_a_batch_can_shorten)
 {
     enum {
@@ -223,6 +241,30 @@ START_TEST(a_report_has_the_stored_layout)
 }
 END_TEST
 
+#define FLOAT_ONE "\0\0\x80\x3f"
+/* clang-format off */
+#define STATUS "\1\1\0\0" "\2\0\0\0" U64("\3") U64("\4") U64("\5") U64("\6") FLOAT_ONE FLOAT_ONE
+#define STATUS_END "\4\0\0\0m.a\0" "\0\0\0\0"
+
+START_TEST(a_status_is_read_with_its_health_or_without)
+{
+    report_reader reader;
+    open_report(&reader, BYTES(
+        U64("\0") U64("\x9e") U64("\0") U64("\0") U64("\0")
+        "\x09" STATUS FLOAT_ONE FLOAT_ONE "\1\2\3\4" U64("\5") U64("\6") "\7\0\0\0" "\x08\0\0\0"
+        STATUS_END "\x08" STATUS STATUS_END));
+    /* clang-format on */
+    const report_health healths[] = {{1, 1, 1, 1, 1, 2, 3, 4, 5, 6, 7, 8}, {.nis = 1, .w2 = 1}};
+    report_item got;
+    for (size_t i = 0; i < 2; i++) {
+        ck_assert(report_next(&reader, &got));
+        report_status expected = {REPORT_STATUS, 1, 1, 0, 2, 3, 4, 5, 6, healths[i]};
+        ck_assert_mem_eq(&got.status, &expected, sizeof expected);
+        ck_assert_str_eq(got.stream, "m.a");
+    }
+}
+END_TEST
+
 START_TEST(an_estimate_is_short_only_where_nothing_is_lost)
 {
     char name[] = "m.a";
@@ -343,9 +385,11 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("cluster");
     TEST_CASE(suite, "batches", a_batch_has_the_stored_layout,
+              only_a_batch_that_names_a_due_stream_has_format_3,
               ticks_come_back_past_the_names_that_a_batch_can_shorten,
               a_cut_batch_gives_only_whole_records, a_batch_is_told_from_other_messages);
     TEST_CASE(suite, "reports", a_report_has_the_stored_layout,
+              a_status_is_read_with_its_health_or_without,
               an_estimate_is_short_only_where_nothing_is_lost,
               a_damaged_report_gives_only_whole_items,
               parcels_are_put_together_from_mixed_and_repeated_pieces);
