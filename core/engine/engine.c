@@ -1,5 +1,6 @@
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/base/memory.h"
 #include "core/engine/work.h"
@@ -57,7 +58,10 @@ filterd_engine *filterd_engine_new(const filterd_model *model)
 
     size_t results = FILTERD_MAX_BATCH + 2;
     engine->results = arena_alloc(pool, results, sizeof *engine->results);
-    double *values = arena_alloc(pool, results * info->layout.size, sizeof *values);
+    /* Megabytes for a large model, whose pages a caller with results of its own never touches. */
+    double *values = calloc(results * info->layout.size, sizeof *values);
+    if (!values)
+        abort(); /* as memory.h does */
     for (size_t i = 0; i < results; i++)
         engine->results[i].values = values + i * info->layout.size;
     return engine;
@@ -73,6 +77,7 @@ void filterd_engine_free(filterd_engine *engine)
     if (engine->shadows)
         shadows_free(engine->shadows);
     filterd_model_release(engine->model);
+    free(engine->results->values);
     arena_free(engine->pool);
 }
 
