@@ -40,7 +40,7 @@ export function showAlarms(view, {options}, signal) {
   let reading = null;
   let oldest = null; // of the rows shown, in nanoseconds
   const search = element('input', {
-    type: 'search', placeholder: 'Streams, such as temp.*', ariaLabel: 'Streams',
+    type: 'search', placeholder: 'Streams: temp.*', ariaLabel: 'Streams',
     value: query.streams, onchange: () => choose({streams: search.value.trim(), to: ''}),
   });
   const newest = button('Newest', () => choose({to: ''}));

@@ -60,10 +60,11 @@ static bool is_expected_pause(const hub_stream *stream, int64_t age)
     return !stream->health.pace && delay < pause && (double)age < pause;
 }
 
+/* Ticks without a reading let `silent` turn on too, but then the feed is not what has stopped. */
 static bool is_quiet(const hub_stream *stream, int64_t now)
 {
     int64_t age = now - stream->named.seen;
-    return stream->silent ||
+    return (stream->silent && !stream->health.blank) ||
            (health_is_overdue(&stream->health, age) && !is_expected_pause(stream, age) &&
             (!stream->model->info->spec->silent || age > LEAST_QUIET_WITH_SILENT));
 }
@@ -77,7 +78,7 @@ condition condition_of(const hub_stream *stream, int64_t now)
     if (quiet)
         return CONDITION_QUIET;
     condition flagged = of_flags(stream);
-    if (health->blank >= BLANK_IN_A_ROW)
+    if (health->blank >= BLANK_IN_A_ROW || stream->silent)
         return flagged <= CONDITION_OUT_OF_RANGE ? flagged : CONDITION_NO_READINGS;
     if (health->gated > GATED_SHARE)
         return CONDITION_GATED;

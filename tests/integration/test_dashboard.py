@@ -99,6 +99,8 @@ def test_last_night_is_drawn_after_a_restart_and_the_page_goes_on_from_it(site, 
         page.open("#/stream/temp.hall")
         page.wait_for_drawn("↑ 777.0")  # 300 ticks back, with its ring
         assert "level" in page.run("return [...ringed]") and not page.has_drawn("no ticks for")
+        page.choose("Time in view", 86400)
+        wait_for(lambda: 0.75 < (page.place_of("hot on") or 0) < 0.85, "the alarm within a day")
         page.choose("Time in view", "all")
         page.wait_for_drawn("no ticks for 1 h", "shift", "hot on", "hot off")
         assert 0.42 < page.place_of("hot on") < 0.55

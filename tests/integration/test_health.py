@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from harness import SECOND
+from harness import SECOND, wait_for
 from test_bad_days import Clock
 from web import TEMP, api, fetch, metrics, web_daemon, write
 
@@ -73,6 +73,15 @@ def test_quiet_goes_by_each_streams_pace_also_after_a_restart(tmp_path):
                                (4 * 3600, ["fast", "hourly", "recording"])]:
             clock.set(seconds)
             assert list(healths(daemon, health="quiet")) == quiet
+
+
+def test_a_silent_sensor_whose_feed_goes_on_has_no_readings(tmp_path):
+    with web_daemon(tmp_path, models={"temp": TEMP + "alarms: {silent: 50ms}\n"}) as daemon:
+        rpc = daemon.connect()
+        rpc.call("tick", "temp.a", 0, [20])
+        wait_for(lambda: healths(daemon) == {"a": "quiet"}, "`silent`")
+        rpc.call("tick", "temp.a", SECOND, [None])
+        assert healths(daemon) == {"a": "no_readings"}
 
 
 def test_every_refusal_counts_for_its_model_and_is_listed_with_its_cause(tmp_path, filterctl):
