@@ -49,6 +49,10 @@ def open_chromium():
                  "disable-background-networking", "disable-component-update",
                  "window-size=1280,900", *["no-sandbox"] * (os.geteuid() == 0)):
         options.add_argument(f"--{flag}")
+    # Starting a process for every page would take a third of the tests' time.
+    options.add_argument("--process-per-site")
+    options.add_argument("--disable-features=BackForwardCache,RenderDocument,"
+                         "SpareRendererForSitePerProcess,ProactivelySwapBrowsingInstance")
     options.accept_insecure_certs = True  # the proxy signs its own
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     service = webdriver.chrome.service.Service(program("chromedriver"))

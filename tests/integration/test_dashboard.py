@@ -50,7 +50,8 @@ def site(request, tmp_path):
 @pytest.fixture
 def page(chromium, site):
     yield Page(chromium, site)
-    chromium.get("about:blank")
+    chromium.execute_script("location = 'about:blank'")  # which keeps the process
+    wait_for(lambda: chromium.current_url == "about:blank", "the page to close")
     troubles = [entry["message"] for entry in chromium.get_log("browser")
                 if entry["source"] not in ("network", "recommendation") and not any(
                     lost in entry["message"] for lost in
