@@ -100,6 +100,18 @@ def test_responses_keep_their_order_and_ids_their_meaning(filterctl, tmp_path):
         assert stats["background_ticks"] > 0
 
 
+def test_a_result_spells_out_the_first_refusals_though_they_come_last(tmp_path):
+    with Daemon(models_from(tmp_path, m=dense(), walk=WALK)) as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", 0, [0])
+        streams, times = [0, 0, 0] + [1] * 20, [AGE, 2, 1] + list(range(20, 0, -1))
+        result = client.call("ticks", ["m.a", "walk.a"], struct.pack("<23I", *streams),
+                             struct.pack("<23q", *times), bytes(8 * 23), None, 4)
+        assert (result["accepted"], result["refused"]) == (2, 21)
+        assert [(error["index"], error["t"]) for error in result["errors"]] == [
+            (1, 2), (2, 1), (4, 19), (5, 18)]
+
+
 @pytest.mark.threads
 def test_reloads_and_resets_take_their_turn(filterctl, tmp_path):
     models, data = models_from(tmp_path, m=dense()), tmp_path / "data"

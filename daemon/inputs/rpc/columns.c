@@ -1,4 +1,6 @@
 /* ticks: many ticks as packed columns. */
+#include <utlist.h>
+
 #include "core/base/memory.h"
 #include "daemon/inputs/rpc/ticks.h"
 #include "proto/rpc/pack.h"
@@ -19,23 +21,64 @@ typedef struct {
     bool tagged; /* with their places */
 } columns;
 
+typedef struct spelled_error {
+    uint64_t index;
+    filterd_bytes packed;
+    struct spelled_error *next;
+} spelled_error;
+
 /* Counts the outcomes of `ticks` as a request. */
 typedef struct tally {
     hub_sender sender;
     reply *reply;
     size_t count, duplicate, refused, wanted;
-    filterd_bytes errors;
+    spelled_error *errors;
+    size_t listed;
+    uint64_t beyond; /* no tick from this index on is among the first `wanted` refused */
 } tally;
+
+static int by_index(const spelled_error *a, const spelled_error *b)
+{
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+/* Outcomes keep their order only within a stream. */
+static void keep_first_errors(tally *self, size_t count)
+{
+    LL_SORT(self->errors, by_index);
+    spelled_error **link = &self->errors;
+    for (self->listed = 0; *link && self->listed < count; self->listed++)
+        link = &(*link)->next;
+    self->beyond = *link ? (*link)->index : self->beyond;
+    for (spelled_error *gone; (gone = *link); free(gone)) {
+        *link = gone->next;
+        filterd_bytes_free(&gone->packed);
+    }
+}
+
+static void free_tally(tally *self)
+{
+    keep_first_errors(self, 0);
+    free(self);
+}
 
 static void on_tallied(hub_sender *sender, const hub_outcome *outcome)
 {
     tally *self = (tally *)sender;
     if (outcome->code == RPC_DUPLICATE) {
         self->duplicate++;
-    } else if (self->refused++ < self->wanted) {
-        ticks_pack_refusal(&self->errors, outcome, 1);
-        pack_key_uint(&self->errors, "index", outcome->tag);
+        return;
     }
+    self->refused++;
+    if (outcome->tag >= self->beyond)
+        return;
+    spelled_error *added = memory_new(1, sizeof *added);
+    added->index = outcome->tag;
+    ticks_pack_refusal(&added->packed, outcome, 1);
+    pack_key_uint(&added->packed, "index", outcome->tag);
+    LL_PREPEND(self->errors, added);
+    if (++self->listed > 2 * self->wanted)
+        keep_first_errors(self, self->wanted);
 }
 
 /* Sets the count of ticks, or checks it against an earlier column's. */
@@ -207,18 +250,21 @@ static void on_tally_settled(void *context, rpc_code code, const char *cause, ui
     backend *store = &replies_client(counts->reply)->port->host->backend;
     if (code)
         store->forget(store, &counts->sender);
-    filterd_bytes result = {.failed = counts->errors.failed};
+    filterd_bytes result = {0};
     pack_map(&result, 4);
     pack_key_uint(&result, "accepted", counts->count - counts->duplicate - counts->refused);
     pack_key_uint(&result, "duplicate", counts->duplicate);
     pack_key_uint(&result, "refused", counts->refused);
     pack_text(&result, "errors");
-    pack_array(&result, counts->refused < counts->wanted ? counts->refused : counts->wanted);
-    filterd_bytes_append(&result, counts->errors.data, counts->errors.size);
+    keep_first_errors(counts, counts->wanted);
+    pack_array(&result, counts->listed);
+    for (const spelled_error *at = counts->errors; at; at = at->next) {
+        filterd_bytes_append(&result, at->packed.data, at->packed.size);
+        result.failed |= at->packed.failed;
+    }
     replies_answer(counts->reply, code, cause, &result);
     filterd_bytes_free(&result);
-    filterd_bytes_free(&counts->errors);
-    free(counts);
+    free_tally(counts);
 }
 
 static bool answer_ticks(connection *client, const rpc_message *message, columns in, size_t wanted)
@@ -230,7 +276,7 @@ static bool answer_ticks(connection *client, const rpc_message *message, columns
                              .held = client->sender.held,
                              .eased = connection_wake,
                              .owner = client};
-        *client->tally = (tally){sender, .count = in.count, .wanted = wanted};
+        *client->tally = (tally){sender, .count = in.count, .wanted = wanted, .beyond = in.count};
     }
     tally *counts = client->tally;
     if (!submit_columns(client, in, &counts->sender))
@@ -252,8 +298,7 @@ void ticks_abandon(connection *client)
         return;
     backend *store = &client->port->host->backend;
     store->forget(store, &client->tally->sender);
-    filterd_bytes_free(&client->tally->errors);
-    free(client->tally);
+    free_tally(client->tally);
     client->tally = NULL;
 }
 
