@@ -125,6 +125,11 @@ uint64_t filterd_engine_alarms(filterd_engine *engine, const filterd_stream *str
     return on;
 }
 
+uint64_t filterd_stream_alarms(const filterd_stream *stream)
+{
+    return stream->head.alarms;
+}
+
 void filterd_stream_turn_alarm(filterd_stream *stream, size_t alarm, bool on)
 {
     const uint64_t bit = UINT64_C(1) << alarm;

@@ -87,6 +87,7 @@ void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimat
 {
     stream->head.seq = estimate->seq;
     stream->head.newest = estimate->t;
+    stream->head.alarms = estimate->alarms;
     stream->last = (stream_last){.t = estimate->t,
                                  .alarms = estimate->alarms,
                                  .alarms_changed = estimate->alarms_changed,

@@ -19,7 +19,7 @@ const filterd_model *filterd_stream_model(const filterd_stream *stream);
 bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
 
 /* Makes an estimate that was computed elsewhere the latest of a stream that is never run. With NULL
- * values, as for another model's, only seq and the time are taken. */
+ * values, as for another model's, only seq, the time and the alarms are taken. */
 void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimate);
 
 /* A stream with the same latest estimate, seq and time, which is never run or saved.
@@ -51,6 +51,9 @@ void filterd_stream_reset(filterd_stream *stream);
  * history, if the fields are the same. The old stream is left as it is. NULL if memory runs out. */
 filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
                                        const char *key);
+
+/* A bit for each alarm that is on, even after a migration that left it no estimate. */
+uint64_t filterd_stream_alarms(const filterd_stream *stream);
 
 /* Turns one of the model's alarms between ticks, unless it is so already. */
 void filterd_stream_turn_alarm(filterd_stream *stream, size_t alarm, bool on);

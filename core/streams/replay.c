@@ -185,8 +185,7 @@ static void tell(const stream_replay *self, const entry *item, stream_record rec
 
 static uint64_t alarms_of(const entry *item)
 {
-    filterd_estimate last;
-    return filterd_stream_last(item->named.state, &last) ? last.alarms : 0;
+    return filterd_stream_alarms(item->named.state);
 }
 
 /* Stands in for the records that an older block lacks. `turn` has the time and seq. */

@@ -102,9 +102,7 @@ void hub_set_alarms(hub_stream *stream, uint64_t alarms, bool silent)
 
 void hub_restore_alarms(hub_stream *stream, bool silent)
 {
-    filterd_estimate last;
-    hub_set_alarms(stream, filterd_stream_last(stream->named.state, &last) ? last.alarms : 0,
-                   silent);
+    hub_set_alarms(stream, filterd_stream_alarms(stream->named.state), silent);
 }
 
 size_t hub_alarm_count(const hub_stream *stream)

@@ -111,7 +111,7 @@ int hub_field(const hub_model *model, const char *name, size_t size);
 /* Sets which alarms are on, keeps the model's counts in step, and tells nobody. */
 void hub_set_alarms(hub_stream *stream, uint64_t alarms, bool silent);
 
-/* The same, with the alarms of the stream's latest estimate. */
+/* The same, with the alarms that the stream's state has on. */
 void hub_restore_alarms(hub_stream *stream, bool silent);
 
 /* How many are on, `silent` included. */

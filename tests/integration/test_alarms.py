@@ -131,6 +131,28 @@ def test_a_turn_at_a_reload_lasts_through_restarts_and_is_told_once(tmp_path, en
                 if event["event"] == "alarm"] == turns()
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_an_alarm_stays_on_through_a_renaming_and_a_restart(tmp_path, ending):
+    """The stream then has no estimate, and only a tick or the alarm's removal turns it off."""
+    renamed, alarm = WALK.replace("[x]", "[z]"), "alarms: {hot: y > 80}\n"
+    models = models_from(tmp_path, m=WALK + alarm)
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", 0, [81])
+        (models / "m.yaml").write_text(renamed + alarm)
+        client.call("reload")
+        assert client.call("get", "m.a")["alarms"] == ["hot"]
+        client.call("sync")
+        getattr(daemon, ending)()
+    with Daemon(models, data=tmp_path / "data") as daemon:
+        client = daemon.connect()
+        assert client.call("get", "m.a")["alarms"] == ["hot"]
+        (models / "m.yaml").write_text(renamed)
+        client.call("reload")
+        assert client.call("get", "m.a")["alarms"] == []
+        assert [turn["on"] for turn in client.call("alarms")["alarms"]] == [False, True]
+
+
 @pytest.mark.parametrize("angles", ["", "angles: {a: 1e6}\n"], ids=["exact", "nonlinear"])
 def test_innovations_are_standardised_channel_by_channel(run, angles):
     y = np.random.default_rng(1).normal(size=(60, 2)).round(3) + 50

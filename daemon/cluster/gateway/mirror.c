@@ -20,7 +20,7 @@ static void show(hub_stream *mirror, const mirror_model *model, const filterd_es
     else
         filterd_stream_show(mirror->named.state,
                             &(filterd_estimate){.seq = last->seq, .t = last->t});
-    uint64_t alarms = model->in_force && last->values ? last->alarms : 0;
+    uint64_t alarms = model->in_force ? last->alarms : 0;
     if (alarms != mirror->alarms || silent != mirror->silent)
         hub_set_alarms(mirror, alarms, silent);
 }

@@ -180,7 +180,7 @@ void session_add_status(session *self, const hub_stream *stream)
                                                .model = place_model(self, stream->model->form),
                                                .flags = last.flags,
                                                .seq = filterd_stream_seq(stream->named.state),
-                                               .alarms = last.alarms,
+                                               .alarms = stream->alarms,
                                                .t = last.t,
                                                .seen = stream->named.seen,
                                                .health = health_to_wire(&stream->health)},
