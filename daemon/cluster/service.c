@@ -36,6 +36,7 @@ typedef struct {
     server_hooks hooks;
     uv_timer_t poll, wakeup;
     size_t next_partition;
+    bool used_slice;
 } service;
 
 static void on_wakeup(uv_timer_t *timer)
@@ -68,7 +69,9 @@ static void on_turn(void *context)
     service *self = context;
     cluster *node = &self->cluster;
     recovery_turn(node->recovery);
-    bool busy = work(self);
+    /* There are two turns between polls, and clients get theirs after one full slice. */
+    bool busy = self->used_slice || work(self);
+    self->used_slice = busy && !self->used_slice;
     busy |= patterns_turn(node->patterns, clock_steady() + SERVER_SLICE / 4);
     uint64_t linger = router_turn(node->router);
     busy |= node->replays && cluster_replays_turn(node->replays);

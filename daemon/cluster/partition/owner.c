@@ -49,9 +49,10 @@ struct partition {
     transfer *transfer;
     snapshot saved; /* one that waits for its models or its reports, or is being saved */
     bool saving;
-    bool has_chores, chores_first; /* see do_chore */
+    bool has_chores, chores_first; /* see do_chore; the latter, after a batch */
     uint64_t named;                /* the state's `swept`, once all that were due have come back */
     bool broken;                   /* it is to start over at the next poll */
+    bool must_rewind;              /* once the batch in hand has ended */
     consumer_rereads rereads;
     uint64_t next_load, next_beat;
     uint64_t losses;  /* the node's, at the last checkpoint */
@@ -304,12 +305,12 @@ static void store_checkpoint(partition *self)
 /* What takes turns with the batches: listings and surveys, a checkpoint, and the search for streams
  * that are due. The last two exclude each other, since a stream that goes spoils a checkpoint.
  * False if there is none to do. */
-static bool do_chore(partition *self)
+static bool do_chore(partition *self, bool after_batch)
 {
     partition_state *state = self->state;
     int64_t began = clock_steady();
     bool switching = state_is_switching(state);
-    bool more = !switching && walks_step(&state->walks, began + SLICE / 2);
+    bool more = !switching && walks_step(&state->walks, after_batch, began + SLICE / 2);
     bool is_swept = self->named <= state->swept;
     if (!self->saved.head.size && !switching && is_swept && may_checkpoint(self) &&
         is_checkpoint_due(self, cluster_now(self->node)))
@@ -356,8 +357,11 @@ void partition_poll(partition *self)
     } else {
         claim(self); /* its lag grows even while it cannot step */
         /* If the log comes back shorter, senders must know where this owner will read on. */
-        if (!nats_client_connection(self->node->client) && !self->state->origin)
+        self->must_rewind |= !nats_client_connection(self->node->client);
+        if (self->must_rewind && !self->state->origin) {
             consumer_rewind(self->log, self->state->position);
+            self->must_rewind = false;
+        }
         store_checkpoint(self);
         self->has_chores = true;
         if (now >= self->next_beat) {
@@ -439,10 +443,10 @@ bool partition_step(partition *self)
     if (!self->state->origin) {
         bool chores_first = self->chores_first;
         self->chores_first = false;
-        if (chores_first && do_chore(self))
+        if (chores_first && do_chore(self, true))
             return true;
         if (!begin_batch(self))
-            return self->log && (self->has_chores || self->state->walks) && do_chore(self);
+            return self->log && (self->has_chores || self->state->walks) && do_chore(self, false);
     }
     int64_t began = clock_steady();
     bool ended = state_work(self->state, began + SLICE);

@@ -40,6 +40,7 @@ struct rereader {
     partition_state *state;
     pubsub_subscription *subscription;
     bool loaded, again; /* the latter: from an earlier checkpoint */
+    bool looked_back;
     consumer *log;
     consumer_rereads rereads;
 
@@ -166,10 +167,11 @@ static void load(rereader *self)
     const hub_stream *stream = self->failed ? NULL : only_stream(self);
     int64_t *since = &self->options.since;
     /* An outage shows only beside the ticks before it. */
-    if (!self->begun && stream && *since != INT64_MAX && *since > stream->named.seen &&
+    if (!self->begun && !self->looked_back && stream && *since != INT64_MAX &&
+        *since > stream->named.seen &&
         health_is_overdue(&stream->health, *since - stream->named.seen)) {
         *since = stream->named.seen - 1;
-        self->again = true;
+        self->again = self->looked_back = true;
         return;
     }
     if (!self->begun && *since != INT64_MAX) {

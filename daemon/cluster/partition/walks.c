@@ -67,11 +67,11 @@ static void drop(partition_walk **all, partition_walk *gone)
     free(gone);
 }
 
-bool walks_step(partition_walk **all, int64_t deadline)
+bool walks_step(partition_walk **all, bool owed, int64_t deadline)
 {
     partition_walk *next = *all;
-    /* Estimates would wait behind a survey's statuses, so those go only when little else does. */
-    while (next && !next->listing.step && reporter_backlog(next->of->reporter) > REPORTER_ROOM / 8)
+    while (next && !owed && !next->listing.step &&
+           reporter_backlog(next->of->reporter) > REPORTER_ROOM / 8)
         next = next->next;
     if (!next)
         return false;

@@ -15,8 +15,9 @@ void walks_add_listing(partition_walk **all, sessions *of, msgpack_object_array 
 void walks_add_survey(partition_walk **all, sessions *of, uint64_t to, const char *pattern);
 
 /* Works on one until the deadline, by the steady clock. No model may be switching, since walking to
- * a stream would switch it. False if none can go on at present. */
-bool walks_step(partition_walk **all, int64_t deadline);
+ * a stream would switch it. Estimates would wait behind a survey's statuses, so those go only when
+ * little else does, unless they are `owed` a turn. False if none can go on at present. */
+bool walks_step(partition_walk **all, bool owed, int64_t deadline);
 
 /* Tells the reporter that no answers will come. walks_free must follow, and any thread may call
  * that. */
