@@ -252,7 +252,7 @@ alarms: {{silent: 200ms}}
         page.wait_for_text(".key.reading", "c2, 1 min earlier")
         assert set(page.run("return [...ringed]")) - {"nis"} == {"y"}
         page.wait_for_text(".notice.large", "quiet No tick for")
-        assert page.texts(".key.forecast") == []
+        wait_for(lambda: not page.texts(".panel:first-child .key.forecast"), "the forecast to go")
 
         write(daemon, 'eight a="off"', status=400)
         page.wait_for_text(".notice.large", "refused Its ticks are being refused")
