@@ -130,13 +130,14 @@ static const wire_tick_head *read_tick_head(log_batch_reader *self, wire_tick *o
             return NULL;
         out->flags = head->flags;
         out->t = head->t;
-        return self->names[head->name];
+        return self->names[self->place = head->name];
     }
     const wire_tick_head *head = (const void *)bytes_take(in, sizeof *head);
     if (!head || !bytes_take(in, head->name_size))
         return NULL;
     out->flags = head->flags;
     out->t = head->t;
+    self->place = (uint16_t)self->name_count;
     if (self->name_count < WIRE_MAX_NAMES)
         self->names[self->name_count++] = head;
     return head;

@@ -109,6 +109,7 @@ typedef struct {
     log_batch_head head;
     bytes_reader records, models;
     size_t name_count;
+    uint16_t place; /* of the last tick's name; or WIRE_MAX_NAMES */
     const wire_tick_head *names[WIRE_MAX_NAMES];
 } log_batch_reader;
 

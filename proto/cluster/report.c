@@ -105,6 +105,7 @@ static bool read_estimate(report_reader *self, report_item *out)
     out->estimate = *head;
     out->stream = name;
     out->data = wire_slice(&self->items, self->values_sizes[head->model]);
+    self->place = (uint16_t)self->name_count;
     if (head->kind == REPORT_ESTIMATE && self->name_count < WIRE_MAX_NAMES) {
         self->names[self->name_count].first = head;
         self->names[self->name_count++].seq = head->seq;
@@ -117,7 +118,7 @@ static bool read_short_estimate(report_reader *self, report_item *out)
     const report_short_estimate *head = (const void *)bytes_take(&self->items, sizeof *head);
     if (!head || head->name >= self->name_count)
         return false;
-    const report_estimate *first = self->names[head->name].first;
+    const report_estimate *first = self->names[self->place = head->name].first;
     out->estimate = *first;
     out->estimate.seq = ++self->names[head->name].seq;
     out->estimate.t = head->t;

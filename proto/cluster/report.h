@@ -144,6 +144,7 @@ typedef struct {
     size_t model_count;
 
     size_t name_count;
+    uint16_t place; /* of the last estimate's name; or WIRE_MAX_NAMES */
     struct {
         const report_estimate *first;
         uint64_t seq; /* of the last */

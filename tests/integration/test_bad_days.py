@@ -55,17 +55,20 @@ def test_neither_downtime_nor_a_step_forward_expires_a_stream(tmp_path, ending):
             getattr(daemon, ending)()
 
 
+def check_step_back(client, clock):
+    client.call("subscribe", ">")
+    first = client.call("tick", "m.a", None, [3])
+    clock.set(-3600)
+    assert client.take("event")[0]["alarm"] == "silent"
+    second = client.call("tick", "m.a", time.time_ns() - 3600 * SECOND, [3])
+    assert second["reference"]["cov"][0][0] < first["reference"]["cov"][0][0]
+
+
 def test_a_step_back_neither_hides_silence_nor_locks_streams_out(tmp_path):
     clock = Clock(tmp_path)
     models = models_from(tmp_path, m=WALK + "alarms: {silent: 200ms}\n")
     with Daemon(models, env=clock.env) as daemon:
-        client = daemon.connect()
-        client.call("subscribe", ">")
-        first = client.call("tick", "m.a", None, [3])
-        clock.set(-3600)
-        assert client.take("event")[0]["alarm"] == "silent"
-        second = client.call("tick", "m.a", time.time_ns() - 3600 * SECOND, [3])
-        assert second["reference"]["cov"][0][0] < first["reference"]["cov"][0][0]
+        check_step_back(daemon.connect(), clock)
 
 
 def test_a_frozen_daemon_counts_at_most_a_second(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from cluster import Cluster, Plain, checkpoint, kept, received, replay, require_nats, status
 from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
 from test_adapt import GATE, MODEL as ADAPTING, walks
-from test_bad_days import Clock, await_sweep
+from test_bad_days import Clock, await_sweep, check_step_back
 from test_busy_streams import ages, dense, offline
 from test_health import healths
 from test_history import MODEL, events, feed, series, turns
@@ -59,13 +59,8 @@ def test_neither_downtime_nor_a_step_forward_expires_a_stream(cluster, tmp_path)
 
 def test_a_step_back_neither_hides_silence_nor_locks_streams_out(cluster, tmp_path):
     clock = Clock(tmp_path)
-    client = cluster.add({"m": WALK + "alarms: {silent: 200ms}\n"}, env=clock.env).client
-    client.call("subscribe", ">")
-    first = client.call("tick", "m.a", None, [3])
-    clock.set(-3600)
-    assert client.take("event")[0]["alarm"] == "silent"
-    second = client.call("tick", "m.a", time.time_ns() - 3600 * SECOND, [3])
-    assert second["reference"]["cov"][0][0] < first["reference"]["cov"][0][0]
+    daemon = cluster.add({"m": WALK + "alarms: {silent: 200ms}\n"}, env=clock.env)
+    check_step_back(daemon.client, clock)
 
 
 @pytest.mark.parametrize("seconds, undone", [(270, True), (324, False)])
@@ -154,7 +149,8 @@ def test_a_dear_tick_leaves_the_owners_loop_and_outlasts_the_owner(filterctl, tm
         cluster.add()  # which takes a partition over
         expected = offline(filterctl, first.models / "m.yaml",
                            [(0, 0)] + [(t, 1) for t in ages(6)[1:]])
-        assert [heavy.result(each)["reference"] for each in requests] == expected[1:] + expected[-1:]
+        got = [heavy.result(each)["reference"] for each in requests]
+        assert got == expected[1:] + expected[-1:]
 
 
 def test_a_large_stream_is_saved_and_switched_off_the_loop(cluster, tmp_path):

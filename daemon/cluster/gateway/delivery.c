@@ -10,6 +10,7 @@
 #include "daemon/cluster/gateway/patterns.h"
 #include "daemon/cluster/gateway/queries.h"
 #include "daemon/cluster/gateway/router.h"
+#include "daemon/cluster/known_streams.h"
 #include "proto/cluster/fragments.h"
 
 /* Unfinished parcels for each partition. It has one owner, or two for a moment; the rest are left
@@ -146,6 +147,8 @@ static void take_items(delivery *self, int64_t deadline)
     self->scratch.steady = clock_steady();
     report_item items[HUB_MOST_TICKS];
     hub_tick names[HUB_MOST_TICKS];
+    known_streams mirrors;
+    mirrors.count = 0;
     while (has_items(self)) {
         size_t count = 0;
         bool other = false;
@@ -153,17 +156,20 @@ static void take_items(delivery *self, int64_t deadline)
             other = items[count].kind != REPORT_ESTIMATE;
             names[count].stream = items[count].stream;
             names[count].stream_size = items[count].estimate.name_size;
+            mirrors.places[count] = self->report.place;
             count += !other;
         }
-        hub_look_up(self->node->host->hub, names, count);
+        known_streams_look_up(&mirrors, self->node->host->hub, names, count);
         for (size_t i = 0; i < count; i++)
             mirror_prefetch(names[i].known);
         const mirror_model *models = (const mirror_model *)self->models.data;
         for (size_t i = 0; i < count; i++)
             mirror_publish(self->node->host->hub, names[i].known, &models[items[i].estimate.model],
                            &items[i], &self->scratch);
-        if (other)
+        if (other) {
             take_other(self, &items[count]);
+            mirrors.count = 0;
+        }
         if ((untimed += count + other) + most > stride) {
             if (clock_steady() > deadline)
                 return;

@@ -505,7 +505,8 @@ void router_poll(router *self)
         }
         if (to->unanswered && now > to->heard + STUCK_MS)
             release_route(to, NULL);
-        to->urgent = is_open(to); /* ticks are stored even while they have no owner */
+        /* Ticks are stored even while they have no owner. */
+        to->urgent |= is_open(to) && to->unanswered && now > to->heard + MAX_LINGER_MS;
     }
     bool cut_off = members_are_cut_off(self->node->members);
     while (self->waiters && (cut_off || now > self->waiters->deadline))

@@ -104,12 +104,13 @@ static queue *queue_of(reporter *self, uint64_t session, bool answers)
 /* The parcel to which the caller appends so many bytes: the last, if they fit one message. */
 static filterd_bytes *make_room(queue *to, uint64_t format, uint64_t count, size_t size)
 {
-    parcel *last = to->parcels ? to->parcels->prev : NULL;
-    if (!last || last->head.format != format || last->bytes.size + size > FRAGMENT_SIZE) {
-        last = memory_new(1, sizeof *last);
-        *last = (parcel){.head = {format, to->sender, ++to->count}, .first = count};
-        DL_APPEND(to->parcels, last);
+    if (!to->parcels || to->parcels->prev->head.format != format ||
+        to->parcels->prev->bytes.size + size > FRAGMENT_SIZE) {
+        parcel *added = memory_new(1, sizeof *added);
+        *added = (parcel){.head = {format, to->sender, .parcel = ++to->count}, .first = count};
+        DL_APPEND(to->parcels, added);
     }
+    parcel *last = to->parcels->prev;
     last->first = count < last->first ? count : last->first;
     to->backlog += size;
     return &last->bytes;

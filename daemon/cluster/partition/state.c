@@ -6,6 +6,7 @@
 
 #include "core/base/memory.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/known_streams.h"
 #include "daemon/query/query.h"
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
@@ -240,11 +241,12 @@ typedef struct {
     size_t count;
     hub_tick ticks[HUB_MOST_TICKS];
     stream_id ids[HUB_MOST_TICKS];
+    known_streams known;
 } tick_group;
 
 static void submit_group(partition_state *self, tick_group *group)
 {
-    hub_look_up(self->hub, group->ticks, group->count);
+    known_streams_look_up(&group->known, self->hub, group->ticks, group->count);
     for (size_t i = 0; self->preserve && i < group->count; i++)
         touch(self, group->ticks[i].stream, group->ticks[i].stream_size);
     hub_submit(self->hub, group->ticks, group->count);
@@ -268,6 +270,7 @@ static void take_tick(partition_state *self, tick_group *group, const wire_tick 
                        .confirm = read->flags & TICK_CONFIRM,
                        .id = NULL,
                        .known = NULL};
+    group->known.places[group->count] = self->batch.place;
     if (read->flags & TICK_HAS_ID) {
         group->ids[group->count] = (stream_id){read->source, read->source_size, read->id};
         tick->id = &group->ids[group->count];
@@ -408,8 +411,10 @@ static bool take_records(partition_state *self, tick_group *group, int64_t deadl
         if (!log_batch_next(batch, &record))
             return true;
         bool is_tick = record.kind == RECORD_TICK;
-        if (!is_tick)
+        if (!is_tick) {
             submit_group(self, group);
+            group->known.count = 0;
+        }
         if (is_tick ? must_wait_for_room(self, group, &record.tick) : !take_other(self, &record)) {
             batch->records = rest;
             batch->name_count = names;
@@ -435,7 +440,7 @@ bool state_work(partition_state *self, int64_t deadline)
     if (!self->origin)
         return true;
     tick_group group;
-    group.count = 0;
+    group.count = group.known.count = 0;
     bool all = take_records(self, &group, deadline);
     submit_group(self, &group);
     hub_flush(self->hub);

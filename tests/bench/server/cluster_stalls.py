@@ -1,5 +1,5 @@
-"""The row `cluster-stalls` of tests/bench/run: the requests of stalls.py in a cluster, and what only
-a cluster does. One daemon takes every request and owns every partition, which is the worst case.
+"""The row `cluster-stalls` of tests/bench/run: the requests of stalls.py in a cluster, and what
+only a cluster does. One daemon takes every request and owns every partition: the worst case.
 
 The second client's ticks wait for those before them in their partition's log, and for the whole of
 a change of owner."""
@@ -17,9 +17,13 @@ from servers import BUILD, FILTERCTL, PEERS, run, serve
 from stalls import WALK, Link, cases, measure, write_models
 
 
-def wait_for(address: str, test: Callable[[dict[str, Any]], object]) -> None:
+def status(address: str) -> Any:
+    return json.loads(run(FILTERCTL, "status", "--json", "--connect", address))["stats"]["cluster"]
+
+
+def wait_for(test: Callable[[], bool]) -> None:
     deadline = time.monotonic() + 120
-    while not test(json.loads(run(FILTERCTL, "status", "--json", "--connect", address))["stats"]):
+    while not test():
         if time.monotonic() > deadline:
             sys.exit("the cluster did not get there in two minutes")
         time.sleep(0.2)
@@ -30,15 +34,13 @@ def cluster_cases(address: str, models: Path,
     link = Link(address)
 
     def checkpoints() -> None:
-        first: list[int] = []
+        wanted = status(address)["checkpoints"] + len(status(address)["partitions"])
         link.notify([("tick", f"walk.{i}", None, [0.0]) for i in range(1000)])
-        wait_for(address, lambda stats: first.append(stats["cluster"]["checkpoints"])
-                 or first[-1] >= first[0] + len(stats["cluster"]["partitions"]))
+        wait_for(lambda: status(address)["checkpoints"] >= wanted)
 
     def take_over() -> None:
         with serve("filterd", *command):
-            wait_for(address, lambda stats: len(
-                {each["owner"] for each in stats["cluster"]["partitions"]} - {None}) == 2)
+            wait_for(lambda: len({each["owner"] for each in status(address)["partitions"]}) > 1)
             link.call("streams", "none.>")
         link.call("streams", "none.>")
 
@@ -57,7 +59,7 @@ def cluster_cases(address: str, models: Path,
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the cases whose names have one of these")
-    parser.add_argument("--partitions", type=int, default=16)
+    parser.add_argument("--partitions", type=int, default=16, help="2 or more")
     wanted = parser.parse_args()
     with contextlib.ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -75,8 +77,9 @@ def main() -> bool:
             "filterd", "env", f"LD_PRELOAD={PEERS / 'libturn_meter.so'}", f"TURN_METER={meter}",
             *command, "--http", http, "--stream-metrics")).address
         Link(address).call("streams")
-        return measure(cases(address, http, models) | cluster_cases(address, models, command),
-                       address, meter, wanted.words)
+        met = measure(cases(address, http, models) | cluster_cases(address, models, command),
+                      address, meter, wanted.words)
+    return met
 
 
 if __name__ == "__main__":
