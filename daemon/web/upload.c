@@ -124,9 +124,10 @@ static void submit_some(upload *job)
     filterd_error error;
     if (!body_text(job->body))
         check_body(job, body_decode(job->body, SLICE, &error), &error);
-    bool ended =
-        !job->status && body_text(job->body) &&
-        job->format->submit(job->reader, body_text(job->body), clock_steady() + SERVER_SLICE);
+    /* At a stop the loop turns no more, so nothing would ease a sender that is full. */
+    int64_t deadline = job->owner->ending ? INT64_MAX : clock_steady() + SERVER_SLICE;
+    bool ended = !job->status && body_text(job->body) &&
+                 job->format->submit(job->reader, body_text(job->body), deadline);
     if (ended || job->status)
         drop_body(job);
 }

@@ -8,7 +8,8 @@
 typedef struct upload upload;
 
 typedef struct {
-    /* Goes on through the body, up to about the deadline. True once it has submitted all. */
+    /* Goes on through the body, up to about the deadline or until its sender is full. With
+     * INT64_MAX it makes progress even then. True once it has submitted all. */
     bool (*submit)(void *reader, const filterd_bytes *text, int64_t deadline);
     /* Has the back end forget its sender, and frees it. */
     void (*free)(void *reader);

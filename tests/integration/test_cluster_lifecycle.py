@@ -1,5 +1,6 @@
 """Clocks, sweeps, checkpoints and health are the same whichever daemon owns a partition."""
 import contextlib
+import http.client
 import json
 import random
 import time
@@ -255,3 +256,13 @@ def test_history_finds_an_outage_that_began_before_the_checkpoint_of_its_span(cl
     checkpoint(cluster.plain)
     clock.set(600)
     assert events(client.call("history", "m.a", "-1min")) == [("outage", now - 1, None)]
+
+
+def test_a_stop_stores_the_rest_of_a_write_that_is_far_ahead_of_its_owner(cluster):
+    times = [*range(1000), *ages(3)[1:], *range(ages(3)[-1] + 1, ages(3)[-1] + 3000)]
+    daemon = cluster.add({"m": dense()}, http="127.0.0.1:0")
+    with contextlib.closing(http.client.HTTPConnection(*daemon.addresses["http"])) as link:
+        link.request("POST", "/write?precision=ns", "".join(f"m y=1 {t}\n" for t in times))
+        wait_for(lambda: daemon.client.call("stats")["ticks"])
+        daemon.stop()
+    assert cluster.add().client.call("get", "m.default")["seq"] == len(times)
