@@ -94,6 +94,7 @@ struct connection {
     /* inputs/rpc's own */
     rpc_code held;       /* see hub_sender */
     size_t submitted;    /* ticks of the frame in hand, if that has had to stop halfway */
+    size_t frame_ticks;  /* all that it has, as counted when it came */
     struct tally *tally; /* of that frame; or NULL */
 
     /* outputs/rpc's own */

@@ -141,6 +141,22 @@ def test_reloads_and_resets_take_their_turn(filterctl, tmp_path):
         assert state_of(daemon.connect()) == before
 
 
+@pytest.mark.parametrize("ending", ["reload", "deletion"])
+def test_a_frame_that_waits_keeps_the_fields_that_it_came_for(tmp_path, ending):
+    """With no other column, only the model says how many ticks the values make."""
+    models = models_from(tmp_path, m=dense(fields=["y", "u"], observe={"y": "y"}))
+    with Daemon(models) as daemon:
+        heavy, sender, other = (daemon.connect() for _ in range(3))
+        heavy.send(b"".join(notification("tick", "m.a", t, [1, 1]) for t in ages(4)))
+        wait_for(lambda: other.call("stats")["background_ticks"])
+        request = sender.request("ticks", "m.a", None, None, bytes(8 * 2 * 10))
+        wait_for(lambda: (now := other.call("stats"))["ticks"] + now["waiting_ticks"] == 14)
+        replace_model(models, dense()) if ending == "reload" else (models / "m.yaml").unlink()
+        other.call("reload")
+        assert sender.result(request)["accepted"] == 10
+        assert other.call("stats")["ticks"] == 14
+
+
 def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
     count = 5000
     with web_daemon(tmp_path, models={"m": dense(), "line": dense()}) as daemon:

@@ -131,10 +131,11 @@ static bool read_ids(const msgpack_object *given, columns *out)
            (numbers && read_column(numbers, sizeof(int64_t), &out->ids, &out->count));
 }
 
-static rpc_code read_columns(hub *streams, msgpack_object_array params, columns *out,
+static rpc_code read_columns(const connection *client, msgpack_object_array params, columns *out,
                              filterd_error *error)
 {
-    *out = (columns){.count = SIZE_MAX};
+    /* The model may have changed or gone since the first part of the frame was submitted. */
+    *out = (columns){.count = client->submitted ? client->frame_ticks : SIZE_MAX};
     size_t doubles = SIZE_MAX;
     if (params.size < 4 || !unpack_param(params, 3) ||
         !read_column(&params.ptr[3], sizeof(double), &out->values, &doubles))
@@ -152,7 +153,7 @@ static rpc_code read_columns(hub *streams, msgpack_object_array params, columns 
     if (out->count == SIZE_MAX) {
         msgpack_object_str name = out->streams.ptr->via.str;
         hub_model *model;
-        code = hub_model_of(streams, name.ptr, name.size, &model, error);
+        code = hub_model_of(client->port->host->hub, name.ptr, name.size, &model, error);
         if (code)
             return code;
         if (doubles % model->info->fields)
@@ -214,6 +215,7 @@ static inline void read_tick(const columns *in, size_t i, hub_tick *tick, stream
 static bool submit_columns(connection *client, columns in, hub_sender *sender)
 {
     server *host = client->port->host;
+    client->frame_ticks = in.count;
     in.tagged = sender != &client->sender; /* a notification's errors have no index */
     hub_stream *const *known =
         in.streams.size <= MAX_LOOKED_UP ? look_up(client->port, in.streams) : NULL;
@@ -312,7 +314,7 @@ bool ticks_call_packed(connection *client, const rpc_message *message)
     /* A sender that is held resends much at each try, so its whole frame gets a single error. */
     rpc_code code = client->held && !client->submitted
                         ? rpc_fail(&error, client->held, HUB_HELD_CAUSE)
-                        : read_columns(streams, message->params, &in, &error);
+                        : read_columns(client, message->params, &in, &error);
     if (!code && errors && (!unpack_int(errors, &wanted) || wanted < 0 || wanted > MAX_SPELLED_OUT))
         code = rpc_fail(&error, RPC_BAD_PARAMS, "errors is a count from 0 to %d", MAX_SPELLED_OUT);
     if (!code)
