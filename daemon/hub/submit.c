@@ -74,9 +74,10 @@ static rpc_code begin_stream(hub *self, hub_model *model, const hub_tick *tick, 
                              filterd_error *error)
 {
     if (self->stats->streams >= self->config->max_streams) {
+        /* A parked tick's own model is dormant too, but is expected back with all its streams. */
         const hub_model *dormant = self->models;
-        while (dormant &&
-               (dormant->serving || !dormant->streams.count || hub_first(dormant)->queue))
+        while (dormant && (dormant == model || dormant->serving || !dormant->streams.count ||
+                           hub_first(dormant)->queue))
             dormant = dormant->hh.next;
         if (!dormant)
             return rpc_fail(error, RPC_MAX_STREAMS, "no room for a new stream: max_streams is %zu",

@@ -231,6 +231,21 @@ def test_lines_wait_for_a_model_that_is_away(tmp_path, ending):
             1, 3 + (ending == "returns")]
 
 
+def test_a_line_that_waits_takes_no_room_from_its_own_model(tmp_path):
+    path = tmp_path / "models" / "m.yaml"
+    with web_daemon(tmp_path, models={"m": WALK}, max_streams=1) as daemon, \
+            socket.create_connection(daemon.addresses["line"]) as link:
+        client = daemon.connect()
+        client.call("tick", "m.old", None, [0])
+        path.unlink()
+        client.call("reload")
+        link.sendall(b"m,k=new y=1\nm,k=old y=2\n")
+        wait_for(lambda: client.call("stats")["refused"])
+        path.write_text(WALK)
+        client.call("reload")
+        assert client.call("tick", "m.old", None, [3])["seq"] == 3
+
+
 def test_a_full_disk_makes_a_line_socket_wait_and_expires_nothing(tmp_path):
     disk = Disk(tmp_path)
     with web_daemon(tmp_path, models={"m": WALK + "expire: 1s\n"}, data=tmp_path / "data",
