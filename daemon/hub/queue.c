@@ -21,6 +21,7 @@ typedef struct stream_queue {
     queue_item *last_ahead; /* of the items at the front that were put before the rest; or NULL */
     const filterd_model *version; /* that the stream has after all the items */
     bool draining, asleep;
+    bool stored_void; /* its last task met it void, and may have journaled or saved it so */
 
     /* The background thread's, while the state is lent. */
     named_stream *lent;
@@ -254,6 +255,7 @@ static void end_task(stream_queue *queue, bool worked)
 {
     queue_item *item = queue->items;
     unlink_first(queue);
+    queue->stored_void = hub_is_void(queue->stream);
     if (item->task->end)
         item->task->end(item->task, queue->stream, worked);
     free(item);
@@ -349,7 +351,10 @@ static void drain(background_job *job, int64_t deadline)
         return;
     queue->stream->queue = NULL;
     lifecycle_release_version(&self->life, queue->stream);
-    hub_free_if_void(self, queue->stream);
+    if (queue->stored_void && hub_is_void(queue->stream))
+        hub_remove(self, queue->stream);
+    else
+        hub_free_if_void(self, queue->stream);
     DL_DELETE(self->queues, queue);
     free(queue);
 }

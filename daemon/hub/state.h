@@ -103,6 +103,12 @@ hub_stream *hub_find_any(hub *self, const char *name, size_t size);
 /* Tells nobody. */
 void hub_free_stream(hub *self, hub_stream *stream);
 
+/* Whether it has yet to accept a tick. */
+static inline bool hub_is_void(const hub_stream *stream)
+{
+    return !stream->named.seen && !filterd_stream_seq(stream->named.state);
+}
+
 /* A stream that was added for ticks which have all been refused never existed. */
 void hub_free_if_void(hub *self, hub_stream *stream);
 

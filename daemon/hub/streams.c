@@ -13,15 +13,10 @@ hub_stream *hub_switched(hub *self, hub_stream *stream)
     return NULL;
 }
 
-static bool is_void(const hub_stream *stream)
-{
-    return !stream->named.seen && !filterd_stream_seq(stream->named.state);
-}
-
 /* A stream begins with its first accepted tick. */
 static hub_stream *if_begun(hub_stream *stream)
 {
-    return stream && stream->queue && is_void(stream) ? NULL : stream;
+    return stream && stream->queue && hub_is_void(stream) ? NULL : stream;
 }
 
 hub_stream *hub_find_any(hub *self, const char *name, size_t size)
@@ -69,7 +64,7 @@ void hub_free_stream(hub *self, hub_stream *stream)
 
 void hub_free_if_void(hub *self, hub_stream *stream)
 {
-    if (!stream->queued && !stream->queue && is_void(stream))
+    if (!stream->queued && !stream->queue && hub_is_void(stream))
         hub_free_stream(self, stream);
 }
 

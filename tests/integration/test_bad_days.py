@@ -246,6 +246,24 @@ def test_a_line_that_waits_takes_no_room_from_its_own_model(tmp_path):
         assert client.call("tick", "m.old", None, [3])["seq"] == 3
 
 
+def test_a_stream_whose_waiting_lines_are_all_refused_never_began(tmp_path):
+    path, data = tmp_path / "models" / "m.yaml", tmp_path / "data"
+    with web_daemon(tmp_path, models={"m": WALK}, data=data) as daemon, \
+            socket.create_connection(daemon.addresses["line"]) as link:
+        client = daemon.connect()
+        path.unlink()
+        client.call("reload")
+        link.sendall(b"m y=1e308\n")
+        wait_for(lambda: client.call("stats")["waiting_ticks"])
+        path.write_text(WALK.replace("[x]", "[z]"))
+        client.call("reload")
+        wait_for(lambda: client.call("stats")["refused"])
+        client.call("sync")
+        daemon.kill()
+    with web_daemon(tmp_path, models={"m": WALK}, data=data) as daemon:
+        assert daemon.connect().call("streams") == []
+
+
 def test_a_full_disk_makes_a_line_socket_wait_and_expires_nothing(tmp_path):
     disk = Disk(tmp_path)
     with web_daemon(tmp_path, models={"m": WALK + "expire: 1s\n"}, data=tmp_path / "data",
