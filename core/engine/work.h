@@ -9,6 +9,7 @@
 #include "core/engine/adapt.h"
 #include "core/engine/adapter.h"
 #include "core/engine/history.h"
+#include "core/engine/serving.h"
 #include "core/engine/tap.h"
 
 typedef enum {

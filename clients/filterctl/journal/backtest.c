@@ -45,12 +45,12 @@ int backtest_run(const journal_selection *options, estimate_printer *printer)
 {
     filterd_error error;
     backtest run = {options->pattern, printer};
-    journal_history *history =
-        journal_history_open(&(journal_history_options){.dir = options->dir,
-                                                        .from = options->from,
-                                                        .listener = {wants, print_estimate, &run},
-                                                        .notice = print_notice},
-                             &error);
+    journal_history *history = journal_history_open(
+        &(journal_history_options){.dir = options->dir,
+                                   .from = options->from,
+                                   .listener = {wants, print_estimate, .context = &run},
+                                   .notice = print_notice},
+        &error);
     bool ok = history && replay(history, options->from, &error);
     journal_history_close(history);
     printer_free(printer);

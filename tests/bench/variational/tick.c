@@ -84,8 +84,7 @@ static filterd_model *train_variational(const filterd_model *bare, const filterd
     for (size_t t = 0; t < ticks->count; t++)
         variational_recording_add(&recording, 1, ticks->values + 3 * t);
     variational_outcome trained;
-    require(
-        variational_train(&recording, info->channel_names, &settings, 1, &trained, &error));
+    require(variational_train(&recording, info->channel_names, &settings, 1, &trained, &error));
     require(trained.model->shape.hidden || filterd_fail(&error, 0, "it came out linear"));
     tensors *weights = variational_weights_new(trained.model, trained.linear, info);
     free(trained.model);

@@ -33,7 +33,7 @@ static outcome replay(const sample *data, uint64_t from)
     outcome result = {.status = JOURNAL_FAILED};
     journal_history_options options = {.dir = data->dir,
                                        .from = from,
-                                       .listener = {NULL, count_estimate, &result},
+                                       .listener = {.estimate = count_estimate, .context = &result},
                                        .notice = count_notice};
     journal_history *history = journal_history_open(&options, &result.error);
     if (!history)
