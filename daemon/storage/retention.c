@@ -213,6 +213,7 @@ static void after_work(uv_work_t *work, int status)
                         self->models->dir, (double)self->limit / (1 << 20));
         self->warned |= self->limit < self->host->config->retain_size;
         self->status.limit = self->limit;
+        self->status.crowded = self->disk_bytes > self->room;
         stored_models_collect(self->models, self->oldest);
     } else {
         log_limited("storage: %s", self->error.message);

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t checkpoint;      /* where the newest began when files were last deleted */
     uint64_t indexes_dropped; /* to make room, while their journal stayed */
     bool working;
+    bool crowded; /* the files take more than their share of the disk */
 } retention_status;
 
 /* Begins by checking, off the loop, the files before `position` that recovery had no need to

@@ -130,7 +130,7 @@ static void keep_index(storage *self, const writer_status *journal, const retent
     if (kept->indexes_dropped != self->indexes_dropped)
         indexer_review(&self->index);
     self->indexes_dropped = kept->indexes_dropped;
-    if (!kept->working && kept->disk_bytes <= kept->limit)
+    if (!kept->working && !kept->crowded)
         indexer_consider(&self->index, kept->oldest, journal->segment, journal->synced);
 }
 

@@ -182,6 +182,10 @@ def test_the_index_displaces_no_ticks_and_gives_way_on_a_full_disk(tmp_path):
         # Ticks began to go only once they and the checkpoints alone had filled the limit.
         wait_for(lambda: settled() and
                  client.call("stats")["storage"]["disk_bytes"] > (2 << 20) + (1 << 18))
+        # The index goes on although the directory has reached its size.
+        send_seconds(client, [next(clock) for _ in range(100)])
+        client.call("sync")
+        wait_for(lambda: client.call("stats")["storage"]["indexed"] >= int(segments(data)[-1].stem))
         disk.set("full")
         client.notify("tick", NAMES[0], 10**6 * SECOND, [0])
         wait_for(lambda: not index_files(data))
