@@ -155,6 +155,7 @@ typedef struct {
     hub *hub;
     hub_model *model;
     stream_walk streams; /* end it with stream_walk_end if it is given up */
+    bool switches_none;  /* so a stream's state may be of another version than its model */
 } hub_walk;
 
 void hub_walk_begin(hub *self, hub_walk *walk);

@@ -197,6 +197,7 @@ hub_stream *hub_walk_next(hub_walk *walk)
         stream_walk_begin(&walk->streams, &walk->model->streams);
         next = stream_walk_next(&walk->streams);
     }
-    hub_stream *stream = if_begun(hub_switched(walk->hub, hub_stream_of(next)));
+    hub_stream *stream = hub_stream_of(next);
+    stream = if_begun(walk->switches_none ? stream : hub_switched(walk->hub, stream));
     return stream || !next ? stream : hub_walk_next(walk);
 }

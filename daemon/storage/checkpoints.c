@@ -22,7 +22,7 @@ struct checkpointer {
     stored_models *models;
     checkpointer_status status;
     int64_t tried, tried_cpu; /* the steady clock and the process's CPU time at the last start */
-    bool writing, requested;
+    bool writing, requested, stopping;
     hub_walk walk; /* streams that it leaves out are in the journal from their start */
 
     /* The worker's, while it runs. */
@@ -111,8 +111,9 @@ static void begin_saving(hub_task *task, hub_stream *stream)
 {
     saving *self = (saving *)task;
     self->position = recorder_seal(self->owner->journal);
+    bool behind = filterd_stream_model(stream->named.state) != stream->model->current->model;
     const filterd_stream *states[] = {stream->named.undo ? stream->named.undo->state : NULL,
-                                      stream->queue ? stream->named.state : NULL};
+                                      behind ? stream->named.state : NULL};
     for (size_t i = 0; i < COUNT_OF(states); i++)
         if (states[i])
             stored_models_extend(self->owner->models,
@@ -141,6 +142,7 @@ static void end_saving(hub_task *task, hub_stream *stream, bool worked)
 static void save_slice(checkpointer *self)
 {
     int64_t now = hub_running(self->host->hub);
+    self->walk.switches_none = self->stopping; /* the journal would lack it */
     hub_stream *stream;
     while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk))) {
         saving one = {{sizeof one, begin_saving, save, .end = end_saving}, self, .now = now};
@@ -178,6 +180,12 @@ void checkpointer_request(checkpointer *self)
     self->tried_cpu = clock_read(CLOCK_PROCESS_CPUTIME_ID);
     hub_walk_begin(self->host->hub, &self->walk);
     save_slice(self);
+}
+
+void checkpointer_stop(checkpointer *self)
+{
+    self->stopping = true;
+    checkpointer_request(self);
 }
 
 static bool is_due(const checkpointer *self, uint64_t most_distance)

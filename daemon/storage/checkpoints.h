@@ -23,6 +23,9 @@ void checkpointer_consider(checkpointer *self, uint64_t most_distance);
 /* Starts one now, or after the one under way, unless nothing has changed. */
 void checkpointer_request(checkpointer *self);
 
+/* Requests the last one, once the journal has stopped. */
+void checkpointer_stop(checkpointer *self);
+
 /* The last one is no longer on disk, so another is due even if nothing has changed. */
 void checkpointer_note_missing(checkpointer *self);
 

@@ -276,7 +276,7 @@ static void stop(void *state)
     retention_stop(self->retention);
     recorder_stop(self->journal);
     /* The loop runs on until this last checkpoint, which shortens the next start, is written. */
-    checkpointer_request(self->checkpoints);
+    checkpointer_stop(self->checkpoints);
 }
 
 static void free_storage(void *state)

@@ -1,9 +1,10 @@
 """--data: restarts, replays, retention and a failing disk."""
+import socket
 import threading
 
 import pytest
 
-from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
+from harness import PATIENCE, SECOND, WALK, Daemon, models_from, notification, wait_for
 from stored import Disk, backtest, checkpoints, model, replace_model, segments, state_of, ticks
 
 
@@ -64,6 +65,26 @@ def test_streams_outlast_a_start_without_their_model(models, data, tmp_path):
         assert daemon.connect().refusal("tick", "m.0", None, [1.0])["code"] == "unknown_model"
     with Daemon(models, data=data) as daemon:
         assert daemon.connect().call("tick", "m.0", None, [1.0])["seq"] == 11
+
+
+def test_the_last_checkpoint_changes_nothing_behind_the_journal(tmp_path, data, filterctl):
+    """A start reads a model without the feature, and fails on its port before any switch."""
+    with_peak = WALK + "features: {top: {max: y}}\noutputs: {peak: top}\n"
+    models = models_from(tmp_path, m=with_peak)
+    with Daemon(models, data=data) as daemon:
+        client = daemon.connect()
+        live = [client.call("tick", "m.a", t * SECOND, [y]) for t, y in enumerate([9, 5])]
+        client.call("sync")
+        daemon.kill()
+    replace_model(models, WALK)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        with Daemon(models, data=data, listen="%s:%d" % taken.getsockname(), wait=False) as daemon:
+            assert daemon.process.wait(PATIENCE) == 1 and checkpoints(data)
+    replace_model(models, with_peak)
+    with Daemon(models, data=data) as daemon:
+        live.append(daemon.connect().call("tick", "m.a", 2 * SECOND, [3]))
+    for estimates in live, backtest(filterctl, data):
+        assert [e["out"] for e in estimates] == [{"peak": 9}] * 3
 
 
 def test_an_expired_stream_stays_gone(tmp_path, data, filterctl):
