@@ -210,6 +210,7 @@ def test_the_queries_give_what_the_protocol_does(daemon, filterctl):
     assert lines(ask("get", "loud.a")) == [client.call("get", "loud.a")]
     assert lines(ask("smooth", "loud.a", "-n", 3)) == client.call("smooth", "loud.a", 3)
     assert lines(ask("forecast", "loud.a", 2, "1min")) == client.call("forecast", "loud.a", [2, 60])
+    assert '"y":[0.3333333333333333]' in ask("smooth", "loud.a")
     assert "4 accepted" in ask("status") and "loud.a" in ask("status", ">")
     ask("reset", "loud.a")
     assert client.call("tick", "loud.a", 0, [1])["flags"] == ["reset"]

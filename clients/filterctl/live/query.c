@@ -8,20 +8,31 @@
 #define DEFAULT_POINTS 1000
 #define DEFAULT_TURNS 100
 
-/* Prints the result as JSON: a line for each item of a list, or else one line. */
+/* A line for each item of a list, or else one line. The text is passed on as it is, since Jansson
+ * would print 21.6 as 21.600000000000001. */
+static void print_lines(const char *text)
+{
+    if (*text != '[') {
+        puts(text);
+        return;
+    }
+    json_error_t end;
+    for (json_t *item; *text != ']' && (item = json_loads(++text, JSON_DISABLE_EOF_CHECK, &end));
+         text += end.position) {
+        printf("%.*s\n", end.position, text);
+        json_decref(item);
+    }
+}
+
 static int print_result(const remote_options *remote, const char *method, json_t *params)
 {
     filterd_error error;
     filterd_client *client = filterd_client_open(&remote->client, &error);
-    json_t *result = client ? remote_call(client, method, json_incref(params), &error) : NULL;
-    size_t lines = json_is_array(result) ? json_array_size(result) : result != NULL;
-    for (size_t i = 0; i < lines; i++) {
-        json_dumpf(json_is_array(result) ? json_array_get(result, i) : result, stdout,
-                   JSON_COMPACT);
-        printf("\n");
-    }
-    int status = result ? CLI_DONE : cli_report(&error);
-    json_decref(result);
+    char *text = client ? remote_call_for_text(client, method, json_incref(params), &error) : NULL;
+    if (text)
+        print_lines(text);
+    int status = text ? CLI_DONE : cli_report(&error);
+    free(text);
     json_decref(params);
     filterd_client_close(client);
     return status;

@@ -82,7 +82,7 @@ cli_arguments remote_parse(const cli_command *command, int argc, char **argv, co
     return arguments;
 }
 
-static char *call_for_text(filterd_client *client, const char *method, json_t *params,
+char *remote_call_for_text(filterd_client *client, const char *method, json_t *params,
                            filterd_error *error)
 {
     char *request = json_dumps(params, JSON_COMPACT), *result = NULL;
@@ -98,7 +98,7 @@ static char *call_for_text(filterd_client *client, const char *method, json_t *p
 json_t *remote_call(filterd_client *client, const char *method, json_t *params,
                     filterd_error *error)
 {
-    char *text = call_for_text(client, method, params, error);
+    char *text = remote_call_for_text(client, method, params, error);
     json_error_t problem;
     json_t *result = text ? json_loads(text, JSON_DECODE_ANY, &problem) : NULL;
     if (text && !result)

@@ -22,6 +22,10 @@ cli_arguments remote_parse(const cli_command *command, int argc, char **argv, co
 json_t *remote_call(filterd_client *client, const char *method, json_t *params,
                     filterd_error *error);
 
+/* The same as compact JSON, for the caller to free. */
+char *remote_call_for_text(filterd_client *client, const char *method, json_t *params,
+                           filterd_error *error);
+
 /* In the result of `models`, the model being served that a stream's name begins with; else NULL. */
 json_t *remote_find_model(json_t *models, const char *stream, filterd_error *error);
 
