@@ -366,8 +366,11 @@ bool hub_task_would_wait(const hub *self, const hub_stream *stream)
 
 bool hub_stream_is_changing(const hub_stream *stream)
 {
+    const queue_item *first = stream->queue ? stream->queue->items : NULL;
     const queue_item *ahead = stream->queue ? stream->queue->last_ahead : NULL;
-    return stream->model != stream->model->current || (ahead && ahead->task);
+    /* An undo that proves dear begins the queue, and so was put ahead of nothing. */
+    return stream->model != stream->model->current || (ahead && ahead->task) ||
+           (first && first->task && first->task->runs_ticks);
 }
 
 bool hub_run_task(hub *self, hub_stream *stream, hub_task *task)

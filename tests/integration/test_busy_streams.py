@@ -157,6 +157,19 @@ def test_a_frame_that_waits_keeps_the_fields_that_it_came_for(tmp_path, ending):
         assert other.call("stats")["ticks"] == 14
 
 
+def test_get_waits_for_an_undo_whose_ticks_are_dear(tmp_path):
+    models = models_from(tmp_path, m=dense())
+    with Daemon(models) as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", 0, [0])
+        replace_model(models, WALK)
+        client.call("reload")
+        client.call("tick", "m.a", AGE, [1])
+        replace_model(models, dense())
+        client.call("reload")
+        assert len(client.call("get", "m.a")["reference"]["mean"]) == 24
+
+
 def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
     count = 5000
     with web_daemon(tmp_path, models={"m": dense(), "line": dense()}) as daemon:
