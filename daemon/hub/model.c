@@ -21,9 +21,23 @@ static void release_version(hub_model *self)
     filterd_source_free(&self->source);
 }
 
+static hub_model *find_held(const hub_model *current, const filterd_model *version)
+{
+    hub_model *held = current->versions;
+    while (held && held->model != version)
+        held = held->versions;
+    return held;
+}
+
 void hub_model_set_version(hub_model *self, const filterd_model *version,
                            const filterd_source *source)
 {
+    hub_model *held = find_held(self, self->model);
+    if (held) { /* ticks are still to run under it, so storage may have to write it again */
+        filterd_source_free(&held->source);
+        held->source = self->source;
+        self->source = (filterd_source){0};
+    }
     release_version(self);
     self->model = version;
     self->info = filterd_model_describe(version);
@@ -48,9 +62,7 @@ void hub_model_free(hub_model *self)
 
 hub_model *hub_model_hold(hub_model *current, const filterd_model *version)
 {
-    hub_model *held = current->versions;
-    while (held && held->model != version)
-        held = held->versions;
+    hub_model *held = find_held(current, version);
     if (!held) {
         held = hub_model_new(current->name);
         hub_model_set_version(held, filterd_model_retain(version), &(filterd_source){0});

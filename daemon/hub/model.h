@@ -91,7 +91,8 @@ static inline void hub_stream_prefetch(const hub_stream *stream)
 
 hub_model *hub_model_new(const char *name);
 
-/* Takes over the reference and the source, in place of those that it had. */
+/* Takes over the reference and the source, in place of those that it had. If the old version is
+ * held, that gets the old source. */
 void hub_model_set_version(hub_model *self, const filterd_model *version,
                            const filterd_source *source);
 void hub_model_free(hub_model *self);

@@ -70,11 +70,11 @@ static void set_version(hub *self, hub_model *model, const filterd_model *versio
                         const filterd_source *source)
 {
     batch_forget_model(self->life.batch, model);
+    queue_hold_versions(self, model);
     hub_model_set_version(model, version, source);
     hub_review_costs(self);
     if (self->life.journal.model)
         self->life.journal.model(self->life.journal.context, model);
-    queue_hold_versions(self, model);
 }
 
 hub_model *hub_install(hub *self, const char *name, const filterd_model *version,

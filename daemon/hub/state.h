@@ -86,7 +86,7 @@ void queue_wake(const hub_stream *stream);
 /* Empties a stream that would take long to free, and has its contents freed in the background. */
 void queue_dispose(hub *self, hub_stream *stream);
 
-/* For a model with a new version: its busy streams keep theirs for what is in their queues. */
+/* Before a model gets a new version: its busy streams keep theirs for what is in their queues. */
 void queue_hold_versions(hub *self, const hub_model *model);
 
 /* The version that the stream has, or will have at the end of its queue. */

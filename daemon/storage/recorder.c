@@ -196,9 +196,14 @@ bool recorder_is_displaced(const recorder *self)
 
 void recorder_store_models(recorder *self)
 {
-    for (const hub_model *model = hub_models(self->host->hub); model; model = model->hh.next)
-        if (model->model)
-            writer_add_model(self->writer, &model->source, model->info->hash);
+    for (const hub_model *model = hub_models(self->host->hub); model; model = model->hh.next) {
+        for (const hub_model *version = model; version; version = version->versions) {
+            if (!version->source.parts[FILTERD_PART_YAML].data)
+                continue;
+            writer_add_model(self->writer, &version->source, version->info->hash);
+            stored_models_extend(self->models, version->info->hash, self->end);
+        }
+    }
 }
 
 bool recorder_restart(recorder *self, size_t segment_size, filterd_error *error)

@@ -32,7 +32,7 @@ bool recorder_is_displaced(const recorder *self);
 bool recorder_restart(recorder *self, size_t segment_size, filterd_error *error);
 void recorder_set_complete(recorder *self);
 
-/* Stores the models in force, where they are missing. */
+/* Stores the models in force, and those that busy streams keep, where they are missing. */
 void recorder_store_models(recorder *self);
 
 /* Hands the open block to the writer, and returns the position after it. */

@@ -11,7 +11,7 @@ import pytest
 from conftest import BUILD
 from harness import SECOND, WALK, Daemon, RpcError, freeze, models_from, notification, wait_for
 from stored import Disk, checkpoints, model, segments, state_of, ticks
-from web import api, fetch, web_daemon, write
+from web import TEMP, api, fetch, web_daemon, write
 
 
 class Clock:
@@ -109,12 +109,20 @@ def test_a_deleted_directory_is_noticed_and_written_anew(tmp_path):
     with web_daemon(tmp_path, models={"m": model()}, data=data) as daemon:
         client = daemon.connect()
         client.call("ticks", *ticks(0, 60))
+        client.call("tick", "temp.default", None, [1])
         client.call("sync")
         shutil.rmtree(data)
         assert "deleted or replaced" in client.refusal("sync")["message"]
         wait_for(lambda: client.call("stats")["failure"])
         fetch(daemon, "/healthz", status=503)
+        # A line that waits keeps its stream under a version that is no longer in force.
+        with socket.create_connection(daemon.addresses["line"]) as link:
+            link.sendall(b"temp c=2\n")
+        wait_for(lambda: (now := client.call("stats"))["ticks"] + now["waiting_ticks"] == 62)
+        (tmp_path / "models" / "temp.yaml").write_text(TEMP.replace("0.25", "0.5"))
+        client.call("reload")
         wait_for(lambda: syncs(client))
+        assert client.call("tick", "temp.default", None, [3])["seq"] == 3
         assert client.call("ticks", *ticks(60, 30))["accepted"] == 30
         client.call("sync")
         before = state_of(client)
