@@ -5,7 +5,10 @@
 #include "daemon/base/clock.h"
 
 /* With threads a batch is longer, so that waking them costs little beside it. */
-#define TICKS_PER_THREAD 1024
+#define TICKS_PER_THREAD 2048
+
+/* A thread may wake late, or share its core. With small shards the others then take more. */
+#define SHARDS_PER_THREAD 8
 
 /* A batch also ends once it is expected to keep the threads busy this long, since the loop serves
  * nobody meanwhile. It still takes enough ticks to fill a vector of doubles. */
@@ -37,9 +40,11 @@
 #define DEAL 16              /* streams in a row that go to one shard: the widest vector's floats */
 
 typedef struct batch_model {
-    size_t fields, width; /* doubles in a tick, and in an estimate */
-    int64_t tick_ns;      /* what a tick cost in the last tick_batch */
-    size_t dealt;         /* streams in this tick_batch */
+    const filterd_model *version;
+    filterd_engine **engines; /* for each thread, made when it first needs one */
+    size_t fields, width;     /* doubles in a tick, and in an estimate */
+    int64_t tick_ns;          /* what a tick cost in the last batch */
+    size_t dealing, dealt; /* the shard that gets new streams, and how many it has had in a row */
     batch_shard shards[];
 } batch_model;
 
@@ -49,6 +54,7 @@ tick_batch *batch_new(workers *threads, pubsub *subscriptions)
     self->workers = threads;
     self->pubsub = subscriptions;
     self->threads = workers_count(threads);
+    self->shards = self->threads > 1 ? self->threads * SHARDS_PER_THREAD : 1;
     self->capacity = self->threads > 1 ? self->threads * TICKS_PER_THREAD : FILTERD_MAX_BATCH;
     size_t counted = self->threads < MOST_COUNTED ? self->threads : MOST_COUNTED;
     self->most = MOST_NS * (int64_t)counted;
@@ -69,14 +75,18 @@ void batch_free(tick_batch *self)
 
 void batch_forget_model(tick_batch *self, hub_model *model)
 {
-    for (size_t i = 0; model->batch && i < self->threads; i++) {
+    if (!model->batch)
+        return;
+    for (size_t i = 0; i < self->threads; i++)
+        filterd_engine_free(model->batch->engines[i]);
+    for (size_t i = 0; i < self->shards; i++) {
         batch_shard *shard = &model->batch->shards[i];
-        filterd_engine_free(shard->engine);
         free(shard->ticks);
         free(shard->values);
         free(shard->results);
         free(shard->result_values);
     }
+    free(model->batch->engines);
     free(model->batch);
     model->batch = NULL;
     model->only_shard = NULL;
@@ -85,7 +95,9 @@ void batch_forget_model(tick_batch *self, hub_model *model)
 static batch_model *share_of(const tick_batch *self, hub_model *model)
 {
     if (!model->batch) {
-        model->batch = memory_new(1, sizeof(batch_model) + self->threads * sizeof(batch_shard));
+        model->batch = memory_new(1, sizeof(batch_model) + self->shards * sizeof(batch_shard));
+        model->batch->version = model->model;
+        model->batch->engines = memory_new(self->threads, sizeof(filterd_engine *));
         model->batch->fields = model->info->fields;
         model->batch->width = model->info->layout.size;
         model->batch->tick_ns = (int64_t)fmax(FIRST_GUESS_NS, filterd_model_tick_ns(model->model));
@@ -93,12 +105,16 @@ static batch_model *share_of(const tick_batch *self, hub_model *model)
     return model->batch;
 }
 
+static filterd_engine *engine_of(batch_model *owner, size_t thread)
+{
+    if (!owner->engines[thread])
+        owner->engines[thread] = filterd_engine_new(owner->version);
+    return owner->engines[thread];
+}
+
 filterd_engine *batch_engine(tick_batch *self, hub_model *model)
 {
-    batch_shard *first = share_of(self, model)->shards;
-    if (!first->engine)
-        first->engine = filterd_engine_new(model->model);
-    return first->engine;
+    return engine_of(share_of(self, model), 0);
 }
 
 static bool has_time(void *context, double nanoseconds)
@@ -137,7 +153,11 @@ static batch_shard *choose_shard(const tick_batch *self, hub_model *model)
     batch_model *owner = share_of(self, model);
     /* Costly ticks are worth sharing even when there are too few streams to fill the vectors. */
     size_t deal = owner->tick_ns * DEAL > WORTH_SHARING_NS ? 1 : DEAL;
-    return &owner->shards[owner->dealt++ / deal % self->threads];
+    if (owner->dealt++ >= deal) {
+        owner->dealt = 1;
+        owner->dealing = owner->dealing + 1 < self->shards ? owner->dealing + 1 : 0;
+    }
+    return &owner->shards[owner->dealing];
 }
 
 static bool resize(void *pointer, size_t count, size_t size)
@@ -152,8 +172,6 @@ static bool resize(void *pointer, size_t count, size_t size)
 static bool grow(batch_shard *shard, const hub_model *model)
 {
     const batch_model *owner = shard->owner = model->batch;
-    if (!shard->engine)
-        shard->engine = filterd_engine_new(model->model);
     size_t capacity = shard->capacity ? 2 * shard->capacity : DEAL;
     bool grown = resize(&shard->ticks, capacity, sizeof *shard->ticks) &&
                  resize(&shard->values, capacity * owner->fields, sizeof(double)) &&
@@ -221,14 +239,14 @@ size_t batch_length(const tick_batch *self, const hub_model *model)
     return sent < run ? sent : run;
 }
 
-static void run_shard(void *context, size_t index)
+static void run_shard(void *context, size_t index, size_t thread)
 {
     batch_shard *shard = ((tick_batch *)context)->active[index];
+    filterd_engine *engine = paced(context, engine_of(shard->owner, thread));
     int64_t start = clock_steady();
-    paced(context, shard->engine);
     for (size_t first = 0; first < shard->count; first += FILTERD_MAX_BATCH) {
         size_t left = shard->count - first;
-        filterd_engine_run_into(shard->engine, shard->ticks + first,
+        filterd_engine_run_into(engine, shard->ticks + first,
                                 left < FILTERD_MAX_BATCH ? left : FILTERD_MAX_BATCH,
                                 shard->results + first);
     }
@@ -245,11 +263,11 @@ const batch_entry *batch_run(tick_batch *self, size_t *count)
         workers_run(self->workers, run_shard, self, self->active_count);
     else
         for (size_t i = 0; i < self->active_count; i++)
-            run_shard(self, i);
+            run_shard(self, i, 0);
     for (size_t i = 0; i < self->active_count; i++) {
         batch_shard *shard = self->active[i];
         shard->owner->tick_ns = shard->spent / (int64_t)shard->count;
-        shard->count = shard->owner->dealt = 0;
+        shard->count = shard->owner->dealt = shard->owner->dealing = 0;
     }
     *count = self->count;
     self->count = self->active_count = 0;

@@ -1,6 +1,6 @@
 /* Admitted ticks that wait for the engines, in order of arrival.
  *
- * Each model's ticks are divided into shards, one for each thread, which run side by side. All of a
+ * Each model's ticks are divided into shards, which the threads take as they come free. All of a
  * stream's ticks in a batch go to the same shard, and so stay in order. */
 #pragma once
 
@@ -13,7 +13,6 @@
 /* The arrays grow with the batches, and then stay. */
 typedef struct batch_shard {
     struct batch_model *owner;
-    filterd_engine *engine; /* made for the first tick */
     size_t count, capacity;
     filterd_tick *ticks;
     double *values; /* capacity x fields */
@@ -37,7 +36,7 @@ typedef struct batch_entry {
 /* Only batch_add, which is inline because it runs for every tick, reads this outside batch.c. */
 typedef struct tick_batch {
     workers *workers;
-    size_t threads;
+    size_t threads, shards;       /* the latter for each model */
     const background *background; /* while it is open, ticks that prove dear are put off */
     int64_t began;                /* the steady clock when the engines did */
     batch_entry *entries;

@@ -62,7 +62,8 @@ void health_add_w2(model_health *model, stream_health *stream, const filterd_lay
     double w2 = values[layout->engine[FILTERD_FILTERFORMER].w2], trace = 0;
     for (size_t i = 0; i < reference->states; i++)
         trace += values[reference->cov + i * (reference->states + 1)];
-    w2 = fmin(w2, HEALTH_MOST_W2 * sqrt(trace));
+    if (__builtin_expect(w2 * w2 > HEALTH_MOST_W2 * HEALTH_MOST_W2 * trace && trace >= 0, false))
+        w2 = HEALTH_MOST_W2 * sqrt(trace);
     health_add_to_mean(&model->w2, w2, 1);
     stream->compared = count_up(stream->compared);
     stream->w2 = (float)health_blend(stream->w2, w2, HEALTH_STREAM_SPAN, stream->compared);

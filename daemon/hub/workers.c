@@ -11,19 +11,20 @@ struct workers {
 
     uv_mutex_t lock; /* over all that follows */
     uv_cond_t started, finished;
-    void (*run)(void *context, size_t i);
+    workers_job *run;
     void *context;
     size_t jobs, taken, done;
+    size_t numbered; /* threads that have taken their numbers */
     bool stopping;
 };
 
 /* Called with the lock, which it releases while a job runs. */
-static void take_jobs(workers *self)
+static void take_jobs(workers *self, size_t thread)
 {
     while (self->taken < self->jobs) {
         size_t job = self->taken++;
         uv_mutex_unlock(&self->lock);
-        self->run(self->context, job);
+        self->run(self->context, job, thread);
         uv_mutex_lock(&self->lock);
         if (++self->done == self->jobs)
             uv_cond_signal(&self->finished);
@@ -34,7 +35,8 @@ static void work(void *context)
 {
     workers *self = context;
     uv_mutex_lock(&self->lock);
-    for (take_jobs(self); !self->stopping; take_jobs(self))
+    size_t thread = ++self->numbered;
+    for (take_jobs(self, thread); !self->stopping; take_jobs(self, thread))
         uv_cond_wait(&self->started, &self->lock);
     uv_mutex_unlock(&self->lock);
 }
@@ -76,7 +78,7 @@ size_t workers_count(const workers *self)
     return self->count;
 }
 
-void workers_run(workers *self, void (*run)(void *context, size_t i), void *context, size_t count)
+void workers_run(workers *self, workers_job *run, void *context, size_t count)
 {
     uv_mutex_lock(&self->lock);
     self->run = run;
@@ -84,7 +86,7 @@ void workers_run(workers *self, void (*run)(void *context, size_t i), void *cont
     self->jobs = count;
     self->taken = self->done = 0;
     uv_cond_broadcast(&self->started);
-    take_jobs(self);
+    take_jobs(self, 0);
     while (self->done < count)
         uv_cond_wait(&self->finished, &self->lock);
     uv_mutex_unlock(&self->lock);

@@ -13,5 +13,8 @@ void workers_free(workers *self);
 
 size_t workers_count(const workers *self);
 
-/* Calls run(context, i) for each i below `count`, on any of the threads, and waits for all. */
-void workers_run(workers *self, void (*run)(void *context, size_t i), void *context, size_t count);
+/* `thread` is below workers_count, and no two jobs that run at once have the same. */
+typedef void workers_job(void *context, size_t i, size_t thread);
+
+/* Runs a job for each i below `count`, on any of the threads, and waits for all. */
+void workers_run(workers *self, workers_job *run, void *context, size_t count);
