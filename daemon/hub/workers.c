@@ -1,9 +1,14 @@
 #include "daemon/hub/workers.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <uv.h>
 
 #include "core/base/memory.h"
+#include "daemon/base/clock.h"
+
+/* The last jobs mostly end sooner than a caller that slept would wake. */
+#define SPIN_NS 100000
 
 struct workers {
     uv_thread_t *threads; /* the first place is the caller's, and unused */
@@ -13,7 +18,8 @@ struct workers {
     uv_cond_t started, finished;
     workers_job *run;
     void *context;
-    size_t jobs, taken, done;
+    size_t jobs, taken;
+    atomic_size_t done; /* which the caller also reads without it */
     size_t numbered; /* threads that have taken their numbers */
     bool stopping;
 };
@@ -87,6 +93,10 @@ void workers_run(workers *self, workers_job *run, void *context, size_t count)
     self->taken = self->done = 0;
     uv_cond_broadcast(&self->started);
     take_jobs(self, 0);
+    uv_mutex_unlock(&self->lock);
+    for (int64_t end = clock_steady() + SPIN_NS; self->done < count && clock_steady() < end;)
+        continue;
+    uv_mutex_lock(&self->lock);
     while (self->done < count)
         uv_cond_wait(&self->finished, &self->lock);
     uv_mutex_unlock(&self->lock);
