@@ -171,7 +171,7 @@ static void add_watch(hub_stream *stream, pubsub_subscription *subscription)
 static void add_newer(void *context, pattern_entry *list)
 {
     hub_stream *stream = context;
-    pattern_entry *first = NULL;
+    pattern_entry *first = ((pubsub_subscription *)list)->serial > stream->matched ? list : NULL;
     for (pattern_entry *at = list->prev;
          first != list && ((pubsub_subscription *)at)->serial > stream->matched; at = at->prev)
         first = at;

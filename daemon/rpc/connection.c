@@ -214,12 +214,12 @@ static void read_input(connection *self)
                     self->link.fault);
     else if (got < 0 && self->in.size)
         log_limited("%s: the connection ended in the middle of a frame", self->peer);
-    if (got == TRANSPORT_BROKEN || self->link.fault)
-        connection_close(self);
+    /* Even a broken one is closed in its turn to be written to, since thousands may go at once. */
+    self->mute |= got == TRANSPORT_BROKEN || self->link.fault;
+    if (got == TRANSPORT_BROKEN || got == TRANSPORT_ENDED || self->link.fault)
+        connection_leave(self);
     else if (got == TRANSPORT_CLEARTEXT)
         connection_expel(self, RPC_MALFORMED, "this port speaks TLS, and the client does not");
-    else if (got == TRANSPORT_ENDED)
-        connection_leave(self);
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events)
@@ -237,7 +237,7 @@ static void on_poll(uv_poll_t *poll, int status, int events)
     }
     if ((events & UV_READABLE || !self->link.ready) && !self->leaving && !self->stalled_prev)
         read_input(self);
-    if (!self->dirty_prev)
+    if (!self->dirty_prev || self->leaving)
         connection_poll(self);
 }
 

@@ -131,6 +131,9 @@ void connection_expel(connection *self, rpc_code code, const char *cause);
 
 /* outbox.c */
 
+#define OUTBOX_IDLE 4096 /* bytes: an idle connection keeps no larger buffer */
+
+/* Also once the buffer has been freed. */
 void outbox_init(connection *self);
 
 static inline size_t outbox_backlog(const connection *self)

@@ -20,6 +20,10 @@ void outbox_init(connection *self)
 {
     size_t limit = self->port->host->config->max_queue;
     self->early = limit < EARLY_WRITE ? limit : EARLY_WRITE;
+    /* Subscribers get the same bytes. With equal buffers, thousands would double at one tick. */
+    if (!self->out.capacity)
+        filterd_bytes_reserve(&self->out,
+                              OUTBOX_IDLE - 1 - (size_t)self->link.fd % (OUTBOX_IDLE / 2));
 }
 
 filterd_bytes *outbox_open(connection *self)
@@ -203,8 +207,8 @@ void outbox_write(connection *self)
 
     if (self->out.failed)
         log_limited("%s: out of memory for its queue; closing the connection", self->peer);
-    if (self->out.failed ||
-        (self->leaving && !outbox_backlog(self) && !self->replies && !self->sender.waiting)) {
+    bool is_owed = !self->mute && (outbox_backlog(self) || self->replies || self->sender.waiting);
+    if (self->out.failed || (self->leaving && !is_owed)) {
         connection_close(self);
         return;
     }

@@ -7,7 +7,6 @@
 #define TIMEOUTS_MS 500
 #define WRITE_STRIDE 16  /* connections between two looks at the clock */
 #define FAREWELL_MS 3000 /* for clients to take their last bytes when the daemon stops */
-#define IDLE_BUFFER 4096 /* an idle connection keeps no larger one */
 
 static void send_refusal(rpc_port *port, int fd, const char *cause)
 {
@@ -107,7 +106,7 @@ static void time_out(connection *client)
 
 static void trim(filterd_bytes *buffer)
 {
-    if (!buffer->size && buffer->capacity > IDLE_BUFFER)
+    if (!buffer->size && buffer->capacity > OUTBOX_IDLE)
         filterd_bytes_free(buffer);
 }
 
@@ -119,6 +118,7 @@ static void on_timeouts(uv_timer_t *timer)
         if (!client->active) {
             trim(&client->in);
             trim(&client->out);
+            outbox_init(client);
         }
         /* One that has only shut its sending side may take its time, as long as it reads. */
         bool reading =
