@@ -70,8 +70,6 @@ typedef struct {
     bool keeps, undoes, lost;
 } change;
 
-static void change_state(lifecycle *self, hub_stream *stream, stream_record_kind kind, int64_t t);
-
 void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_estimate *estimate,
                              bool has_reading)
 {
@@ -89,13 +87,6 @@ void lifecycle_update_alarms(lifecycle *self, hub_stream *stream, const filterd_
         event.on = estimate->alarms >> alarm & 1;
         publish(self, stream, event);
     }
-}
-
-static void revert(lifecycle *self, hub_stream *stream, int64_t t)
-{
-    if (stream->named.undo && stream->named.undo->state && !kept_state(self, stream))
-        change_state(self, stream, STREAM_DROP_UNDO, 0);
-    change_state(self, stream, STREAM_REVERT, t);
 }
 
 static void restore_alarms(lifecycle *self, hub_stream *stream)
@@ -172,6 +163,9 @@ static bool work_change(hub_task *task, named_stream *stream, filterd_engine *en
 static void end_change(hub_task *task, hub_stream *stream, bool worked)
 {
     const change *self = (change *)task;
+    bool ends_switch = self->kind == STREAM_REVERT && self->t == INT64_MAX;
+    if (ends_switch)
+        lifecycle_record(self->life, stream, STREAM_NAMED, 0);
     if (worked)
         lifecycle_record(self->life, stream, self->kind, self->t);
     if (self->kind == STREAM_RESET) {
@@ -180,7 +174,7 @@ static void end_change(hub_task *task, hub_stream *stream, bool worked)
     }
     if (self->kind == STREAM_REVERT && worked)
         restore_alarms(self->life, stream);
-    if (self->kind == STREAM_REVERT && self->t == INT64_MAX) /* it ends a switch */
+    if (ends_switch)
         review_alarms(self->life, stream);
 }
 
@@ -265,13 +259,15 @@ static void end_switch(hub_task *task, hub_stream *stream, bool worked)
         return;
     }
     hub_set_alarms(stream, self->alarms, stream->silent);
+    /* The switch is recorded with its undo, so that a restart before then does both again. */
+    if (self->undoes) {
+        change_state(self->life, stream, STREAM_REVERT, INT64_MAX);
+        return;
+    }
     lifecycle_record(self->life, stream, STREAM_NAMED, 0);
     if (self->keeps && !stream->named.undo)
         lifecycle_record(self->life, stream, STREAM_DROP_UNDO, 0);
-    if (self->undoes)
-        revert(self->life, stream, INT64_MAX);
-    else
-        review_alarms(self->life, stream);
+    review_alarms(self->life, stream);
 }
 
 bool lifecycle_switch(lifecycle *self, hub_stream *stream)
@@ -396,5 +392,7 @@ void lifecycle_follow_date(lifecycle *self, hub_stream *stream, date_verdict ver
                 ((double)filterd_stream_time(stream->named.state) - (double)t) / DURATION_SECOND,
                 kept_state(self, stream) ? "what was dated ahead is taken back"
                                          : "the stream's time is set back");
-    revert(self, stream, t);
+    if (stream->named.undo && stream->named.undo->state && !kept_state(self, stream))
+        change_state(self, stream, STREAM_DROP_UNDO, 0);
+    change_state(self, stream, STREAM_REVERT, t);
 }

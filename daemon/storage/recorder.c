@@ -93,13 +93,15 @@ static void on_tick(void *context, hub_stream *stream, int64_t t, const double *
 static void on_change(void *context, hub_stream *stream, const stream_record *record)
 {
     recorder *self = context;
+    /* A switch and its undo share a block, so that a crash leaves both or neither. */
+    if (record->kind != STREAM_REVERT)
+        seal_if_full(self);
     /* The stream may not have switched to the version in force yet. */
     journal_subject subject = {&stream->mark, stream->named.name,
                                named_stream_info(&stream->named)};
     if (subject.model != stream->model->current->info)
         stored_models_extend(self->models, subject.model->hash, self->end);
     journal_encode_change(&self->encoder, &subject, record);
-    seal_if_full(self);
 }
 
 static void on_model(void *context, hub_model *model)

@@ -170,6 +170,26 @@ def test_get_waits_for_an_undo_whose_ticks_are_dear(tmp_path):
         assert len(client.call("get", "m.a")["reference"]["mean"]) == 24
 
 
+def test_a_kill_between_a_switch_and_its_undo_loses_nothing(filterctl, tmp_path):
+    models, data = models_from(tmp_path, m=dense()), tmp_path / "data"
+    rows = [(t, 1) for t in ages(4)]
+    with Daemon(models, data=data) as daemon:
+        client = daemon.connect()
+        client.call("tick", "m.a", 0, [1])
+        replace_model(models, WALK)
+        client.call("reload")
+        for t, y in rows[1:]:
+            client.call("tick", "m.a", t, [y])
+        replace_model(models, dense())
+        client.call("reload")
+        client.call("streams")
+        client.call("sync")
+        daemon.kill()
+    with Daemon(models, data=data) as daemon:
+        got = daemon.connect().call("get", "m.a")
+    assert got.get("reference") == offline(filterctl, models / "m.yaml", rows)[-1]
+
+
 def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
     count = 5000
     with web_daemon(tmp_path, models={"m": dense(), "line": dense()}) as daemon:
