@@ -138,8 +138,8 @@ static void remove_entry(stream_replay *self, entry *item)
     stream_table_remove(self->table, &self->streams, &item->named);
 }
 
-static bool find_kept(void *context, const char *hash, const filterd_model **out,
-                      filterd_error *error)
+bool stream_replay_find_model(void *context, const char *hash, const filterd_model **out,
+                              filterd_error *error)
 {
     const version *found = find_version(context, hash, error);
     *out = found && found->model ? filterd_model_retain(found->model) : NULL;
@@ -167,7 +167,8 @@ bool stream_replay_restore(stream_replay *self, const saved_stream *saved, filte
         return out_of_memory(error);
     item->position = saved->position;
     item->named.seen = saved->seen;
-    return named_stream_load(&item->named, saved->contents, 0, find_kept, self, error);
+    return named_stream_load(&item->named, saved->contents, 0, stream_replay_find_model, self,
+                             error);
 }
 
 static bool is_told_changes(const stream_replay *self)

@@ -74,5 +74,8 @@ bool stream_replay_end_block(stream_replay *self, filterd_error *error);
 #define STREAM_LONG_AGO INT64_MIN
 void stream_replay_tell_alarms(stream_replay *self);
 
+/* A stream_model_finder whose context is a replay. It gives the very model that streams have. */
+stream_model_finder stream_replay_find_model;
+
 /* The oldest stream; the rest follow through `next`. */
 named_stream *stream_replay_streams(stream_replay *self);

@@ -104,11 +104,21 @@ static void on_change(void *context, hub_stream *stream, const stream_record *re
     journal_encode_change(&self->encoder, &subject, record);
 }
 
+static void store_versions(recorder *self)
+{
+    filterd_bytes list = {0};
+    for (const hub_model *model = hub_models(self->host->hub); model; model = model->hh.next)
+        if (model->model)
+            journal_versions_add(&list, model->name, model->info->hash);
+    writer_add_versions(self->writer, list);
+}
+
 static void on_model(void *context, hub_model *model)
 {
     recorder *self = context;
     recorder_seal(self);
     writer_add_model(self->writer, &model->source, model->info->hash);
+    store_versions(self);
     stored_models_add(self->models, model->info->hash, false);
     stored_models_refresh(self->models, self->host->hub, self->end);
 }
@@ -126,7 +136,7 @@ void recorder_sync(recorder *self, backend_synced *done, void *context)
     uint64_t position = recorder_seal(self);
     check_place(self);
     const char *failure = failure_of(self);
-    if (failure || position <= self->status.synced) {
+    if (failure || (position <= self->status.synced && !recorder_status(self).models)) {
         done(context, failure ? RPC_STORAGE : RPC_OK, failure, position);
         return;
     }
@@ -140,7 +150,7 @@ static void answer_waiters(recorder *self)
 {
     while (self->waiters) {
         waiter due = *self->waiters, *first = self->waiters;
-        bool safe = due.position <= self->status.synced && !self->displaced;
+        bool safe = due.position <= self->status.synced && !self->status.models && !self->displaced;
         if (!safe && !failure_of(self))
             break;
         DL_DELETE(self->waiters, first);
@@ -206,6 +216,7 @@ void recorder_store_models(recorder *self)
             stored_models_extend(self->models, version->info->hash, self->end);
         }
     }
+    store_versions(self);
 }
 
 bool recorder_restart(recorder *self, size_t segment_size, filterd_error *error)

@@ -17,7 +17,9 @@ typedef struct {
     const char *dir;
     stored_models *models;
     recovery_result *result;
-    filterd_bytes used; /* hashes of the models that the replay loaded */
+    filterd_bytes used;     /* hashes of the models that the replay loaded */
+    filterd_bytes versions; /* in force */
+    stream_replay *replay;
 } recovery;
 
 static void on_notice(void *context, const char *message)
@@ -124,6 +126,18 @@ static bool settle_tail(recovery *self, const journal_reader *reader, filterd_er
     return journal_synced_write(self->dir, self->result->end, true, error);
 }
 
+/* A new reference. The stream may have yet to switch, so its own version is the last resort. */
+static const filterd_model *version_in_force(const recovery *self, const char *name,
+                                             const named_stream *stream)
+{
+    const char *hash = journal_versions_find(&self->versions, name);
+    const filterd_model *model = NULL;
+    filterd_error error;
+    if (hash && !stream_replay_find_model(self->replay, hash, &model, &error))
+        log_error("storage: %s", error.message);
+    return model ? model : filterd_model_retain(filterd_stream_model(stream->state));
+}
+
 static hub_model *install_model(const recovery *self, const named_stream *stream,
                                 filterd_error *error)
 {
@@ -132,13 +146,15 @@ static hub_model *install_model(const recovery *self, const named_stream *stream
     hub_model *known = hub_find_model(self->host->hub, stream->name, size);
     if (known)
         return known;
-    const filterd_model *model = filterd_stream_model(stream->state);
+    *(char *)mempcpy(name, stream->name, size) = 0;
+    const filterd_model *model = version_in_force(self, name, stream);
     filterd_source source;
     if (journal_model_read(self->dir, filterd_model_describe(model)->hash, &source, error) !=
-        JOURNAL_OK)
+        JOURNAL_OK) {
+        filterd_model_release(model);
         return NULL;
-    *(char *)mempcpy(name, stream->name, size) = 0;
-    return hub_install(self->host->hub, name, filterd_model_retain(model), &source);
+    }
+    return hub_install(self->host->hub, name, model, &source);
 }
 
 /* Moves a replayed stream's contents into the hub. */
@@ -174,7 +190,8 @@ static void list_models(recovery *self, const journal_summary *checkpoint)
 
 static bool replay(recovery *self, journal_history *history, filterd_error *error)
 {
-    journal_status status = JOURNAL_OK;
+    self->replay = history->replay;
+    journal_status status = journal_versions_read(self->dir, &self->versions, error);
     while (status == JOURNAL_OK)
         status = journal_history_step(history, error);
     self->result->checkpoint = history->checkpoint;
@@ -209,7 +226,7 @@ static void advise(const recovery *self, filterd_error *error)
 bool recovery_run(server *host, stored_models *models, recovery_result *out, filterd_error *error)
 {
     int64_t began = clock_steady();
-    recovery run = {host, models->dir, models, out, {0}};
+    recovery run = {.host = host, .dir = models->dir, .models = models, .result = out};
     bool recover = host->config->recover;
     if (recover && !repair(&run, error))
         return false;
@@ -222,6 +239,7 @@ bool recovery_run(server *host, stored_models *models, recovery_result *out, fil
     bool ok = history && replay(&run, history, error);
     journal_history_close(history);
     filterd_bytes_free(&run.used);
+    filterd_bytes_free(&run.versions);
     if (!ok) {
         if (!recover)
             advise(&run, error);

@@ -16,10 +16,11 @@
 #define MAX_SPARE_SIZE (1 << 20)
 
 typedef struct job {
-    filterd_bytes block; /* empty for a model */
+    filterd_bytes block; /* empty for a model, and for `versions` */
     int64_t time;
     filterd_source source;
     char hash[FILTERD_HASH_SIZE];
+    filterd_bytes versions;
     struct job *prev, *next;
 } job;
 
@@ -135,6 +136,13 @@ static bool write_block(writer *self, job *next, filterd_error *error)
     return true;
 }
 
+static bool write_file(writer *self, const job *next, filterd_error *error)
+{
+    return check_place(self, error) &&
+           (*next->hash ? journal_model_write(self->dir, &next->source, next->hash, error)
+                        : journal_versions_write(self->dir, &next->versions, error));
+}
+
 static void retire(writer *self, job *done)
 {
     DL_DELETE(self->jobs, done);
@@ -146,6 +154,7 @@ static void retire(writer *self, job *done)
     else
         filterd_bytes_free(&done->block);
     filterd_source_free(&done->source);
+    filterd_bytes_free(&done->versions);
     free(done);
 }
 
@@ -162,12 +171,10 @@ static bool work(writer *self)
 
     uv_mutex_unlock(&self->lock);
     filterd_error cause;
-    bool ok = sync      ? sync_segment(self, &cause)
-              : rolling ? roll(self, &cause)
-              : next->block.size
-                  ? write_block(self, next, &cause)
-                  : check_place(self, &cause) &&
-                        journal_model_write(self->dir, &next->source, next->hash, &cause);
+    bool ok = sync               ? sync_segment(self, &cause)
+              : rolling          ? roll(self, &cause)
+              : next->block.size ? write_block(self, next, &cause)
+                                 : write_file(self, next, &cause);
     uv_mutex_lock(&self->lock);
 
     writer_status *status = &self->status;
@@ -183,8 +190,10 @@ static bool work(writer *self)
         status->failed = !ok;
     if (ok && rolling)
         self->roll_wanted = false;
-    if (ok && !sync && !rolling)
+    if (ok && !sync && !rolling) {
+        changed |= !next->block.size; /* `sync` waits for these files too */
         retire(self, next);
+    }
     /* A long queue has paused the senders, who wait to hear that it is shorter. */
     if (changed || self->jobs)
         uv_async_send(self->news);
@@ -276,6 +285,14 @@ void writer_add_block(writer *self, filterd_bytes *bytes)
     signal_and_unlock(self);
 }
 
+static void add_file(writer *self, job *added)
+{
+    uv_mutex_lock(&self->lock);
+    DL_APPEND(self->jobs, added);
+    self->status.models++;
+    signal_and_unlock(self);
+}
+
 void writer_add_model(writer *self, const filterd_source *source, const char *hash)
 {
     job *added = memory_new(1, sizeof *added);
@@ -287,10 +304,14 @@ void writer_add_model(writer *self, const filterd_source *source, const char *ha
         uint8_t *copy = memcpy(memory_new(file->size + 1, 1), file->data, file->size);
         added->source.parts[part] = (filterd_bytes){copy, file->size, file->size + 1, false};
     }
-    uv_mutex_lock(&self->lock);
-    DL_APPEND(self->jobs, added);
-    self->status.models++;
-    signal_and_unlock(self);
+    add_file(self, added);
+}
+
+void writer_add_versions(writer *self, filterd_bytes list)
+{
+    job *added = memory_new(1, sizeof *added);
+    added->versions = list;
+    add_file(self, added);
 }
 
 void writer_sync(writer *self)

@@ -33,6 +33,9 @@ void writer_add_block(writer *self, filterd_bytes *bytes);
 /* Copies the source. It is on disk before any later block. */
 void writer_add_model(writer *self, const filterd_source *source, const char *hash);
 
+/* Takes over a list of the versions in force, and stores it in its turn, as it does a model. */
+void writer_add_versions(writer *self, filterd_bytes list);
+
 /* Asks for all that is queued to be synced. */
 void writer_sync(writer *self);
 

@@ -188,20 +188,30 @@ static bool check_journal(auditor *self)
     return status != JOURNAL_FAILED;
 }
 
-static bool check_synced(auditor *self)
+/* For one that a start can do without. */
+static bool judge_file(auditor *self, const char *name, journal_status status)
 {
-    journal_status status = journal_synced_read(self->audit->dir, &self->synced, self->error);
     if (status != JOURNAL_DAMAGED)
         return status == JOURNAL_OK;
     found_problem(self, self->error->message);
-    journal_path path = journal_path_of("%s/synced", self->audit->dir);
+    journal_path path = journal_path_of("%s/%s", self->audit->dir, name);
     return set_aside(self, path.text, JOURNAL_AUDIT_REPAIR);
+}
+
+static bool check_small_files(auditor *self)
+{
+    const char *dir = self->audit->dir;
+    filterd_bytes versions = {0};
+    bool ok = judge_file(self, "synced", journal_synced_read(dir, &self->synced, self->error)) &&
+              judge_file(self, "versions", journal_versions_read(dir, &versions, self->error));
+    filterd_bytes_free(&versions);
+    return ok;
 }
 
 bool journal_audit_run(journal_audit *audit, filterd_error *error)
 {
     auditor self = {.audit = audit, .error = error, .synced = audit->until};
-    bool ok = (audit->until || check_synced(&self)) && check_checkpoints(&self) &&
+    bool ok = (audit->until || check_small_files(&self)) && check_checkpoints(&self) &&
               journal_list(audit->dir, JOURNAL_SEGMENTS, &self.segments, error) &&
               check_journal(&self);
     audit->segments = self.segments.count;

@@ -24,6 +24,7 @@ typedef enum {
     JOURNAL_BLOCK_CHECKPOINT,
     JOURNAL_BLOCK_SYNCED,
     JOURNAL_BLOCK_INDEX,
+    JOURNAL_BLOCK_VERSIONS,
 } journal_block_kind;
 
 typedef struct {

@@ -4,6 +4,7 @@
  *     checkpoints/POSITION.mdb    every stream, for replaying from that position
  *     index/POSITION.index        some blocks from that position on, by stream
  *     models/HASH.model           a model's files
+ *     versions                    which of those are in force
  *     synced                      how much of the journal is known to be on disk
  *     damaged/                    what was set aside
  *

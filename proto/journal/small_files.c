@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "proto/journal/codec.h"
 #include "proto/text/file.h"
 
 #define MODEL_SUFFIX ".model"
@@ -114,6 +115,50 @@ void journal_each_model(const char *dir, void (*visit)(void *context, const char
             visit(context, hash);
     }
     closedir(folder);
+}
+
+void journal_versions_add(filterd_bytes *list, const char *name, const char *hash)
+{
+    filterd_bytes_append(list, name, strlen(name) + 1);
+    filterd_bytes_append(list, hash, FILTERD_HASH_SIZE);
+}
+
+const char *journal_versions_find(const filterd_bytes *list, const char *name)
+{
+    for (bytes_reader in = {list->data, list->size, false}; in.size && !in.failed;) {
+        const char *listed = codec_take_text(&in);
+        const char *hash = (const char *)bytes_take(&in, FILTERD_HASH_SIZE);
+        if (!in.failed && !strcmp(listed, name) && stream_is_hash(hash))
+            return hash;
+    }
+    return NULL;
+}
+
+journal_status journal_versions_read(const char *dir, filterd_bytes *list, filterd_error *error)
+{
+    journal_path path = journal_path_of("%s/versions", dir);
+    if (access(path.text, F_OK) != 0 && errno == ENOENT)
+        return JOURNAL_OK;
+    filterd_bytes content = {0};
+    journal_block block;
+    journal_status status =
+        read_block_file(path.text, JOURNAL_BLOCK_VERSIONS, &content, &block, error);
+    if (status == JOURNAL_OK)
+        filterd_bytes_append(list, block.payload, block.size);
+    filterd_bytes_free(&content);
+    return status;
+}
+
+bool journal_versions_write(const char *dir, const filterd_bytes *list, filterd_error *error)
+{
+    journal_path path = journal_path_of("%s/versions", dir);
+    filterd_bytes content = {0};
+    journal_block_begin(&content);
+    filterd_bytes_append(&content, list->data, list->size);
+    journal_block_finish(&content, JOURNAL_BLOCK_VERSIONS, journal_clock());
+    bool ok = write_whole(path.text, &content, error);
+    filterd_bytes_free(&content);
+    return ok;
 }
 
 journal_status journal_synced_read(const char *dir, uint64_t *position, filterd_error *error)

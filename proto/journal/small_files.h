@@ -1,4 +1,4 @@
-/* The files of a data directory that are one block each: stored models, and `synced`. */
+/* The files of a data directory that are one block each: stored models, `versions` and `synced`. */
 #pragma once
 
 #include "proto/journal/directory.h"
@@ -16,6 +16,15 @@ journal_status journal_model_read(const char *dir, const char *hash, filterd_sou
 /* Calls visit with the hash of each stored model. */
 void journal_each_model(const char *dir, void (*visit)(void *context, const char *hash),
                         void *context);
+
+/* A list of the versions in force has each model's name and hash, both terminated. The journal
+ * cannot tell them, since it names a version only once a stream has switched to it. */
+void journal_versions_add(filterd_bytes *list, const char *name, const char *hash);
+const char *journal_versions_find(const filterd_bytes *list, const char *name); /* or NULL */
+
+/* The list stays empty in a directory without that file. */
+journal_status journal_versions_read(const char *dir, filterd_bytes *list, filterd_error *error);
+bool journal_versions_write(const char *dir, const filterd_bytes *list, filterd_error *error);
 
 /* The position is 0 in a directory without that file. It is overwritten in place, which is atomic
  * for so few bytes and needs no free space. */

@@ -190,6 +190,27 @@ def test_a_kill_between_a_switch_and_its_undo_loses_nothing(filterctl, tmp_path)
     assert got.get("reference") == offline(filterctl, models / "m.yaml", rows)[-1]
 
 
+@pytest.mark.parametrize("others", [[], ["m.b"]])
+def test_a_restart_serves_the_version_that_a_stream_had_yet_to_switch_to(tmp_path, others):
+    models, data = models_from(tmp_path, m=dense()), tmp_path / "data"
+    with Daemon(models, data=data) as daemon:
+        client = daemon.connect()
+        make_busy(daemon, 20)
+        replace_model(models, WALK)
+        in_force = client.call("reload")["m"]["hash"]
+        for name in others:
+            client.call("tick", name, 0, [1])
+        client.call("sync")
+        daemon.kill()
+    replace_model(models, "format: 1\nfields: [")
+    for _ in ("from the journal", "from a checkpoint"):
+        with Daemon(models, data=data) as daemon:
+            client = daemon.connect()
+            assert client.call("models")[0]["hash"] == in_force
+            for name in others:
+                assert len(client.call("get", name)["reference"]["mean"]) == 1
+
+
 def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
     count = 5000
     with web_daemon(tmp_path, models={"m": dense(), "line": dense()}) as daemon:

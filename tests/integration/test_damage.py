@@ -158,8 +158,9 @@ def test_a_damaged_model_is_stored_again_if_it_can_be(written, filterctl, still_
     assert ("are lost" in filterctl("run", "--journal", written.data).stderr) != still_there
 
 
-def test_a_damaged_sync_mark_costs_nothing(written):
-    flip(written.data / "synced", 33)
-    assert "synced is damaged" in written.refusal()
+@pytest.mark.parametrize("name", ["synced", "versions"])
+def test_a_damaged_sync_mark_or_list_of_versions_costs_nothing(written, name):
+    flip(written.data / name, 33)
+    assert f"{name} is damaged" in written.refusal()
     with written.start(recover=True) as daemon:
         assert state_of(daemon.connect()) == written.states[-1]
