@@ -298,7 +298,7 @@ static bool try_task(hub *self, hub_stream *stream, hub_task *task, bool *worked
 static void overtake_or_sleep(stream_queue *queue)
 {
     queue_item *item = queue->items;
-    while (item && (!item->task || item->task->version))
+    while (item && !(item->task && item->task->only_reads))
         item = item->next;
     queue->asleep = !item;
     if (item) {

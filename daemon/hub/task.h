@@ -16,6 +16,7 @@ typedef struct hub_task {
     bool (*work)(struct hub_task *task, named_stream *stream, filterd_engine *engine);
     void (*end)(struct hub_task *task, hub_stream *stream, bool worked);
     bool runs_ticks;
+    bool only_reads; /* so it may go ahead of parked ticks, and of changes that wait for those */
     const filterd_model *version; /* that it switches the stream to; or NULL */
 } hub_task;
 

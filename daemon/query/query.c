@@ -144,7 +144,9 @@ void query_ask(server *host, hub *streams, const char *method, msgpack_object_ar
                                   "%d forecasts and smoothings are waiting already", MOST_WAITING);
     else
         begin(streams, method, params, &self->job);
-    query_task turn = {{sizeof turn, .work = self->job.take ? take : NULL, .end = after_take},
+    /* The answer to a reset reads nothing, and must wait for the reset. */
+    query_task turn = {{sizeof turn, .work = self->job.take ? take : NULL, .end = after_take,
+                        .only_reads = self->job.take || self->job.read},
                        self};
     if (self->job.stream)
         hub_run_task(streams, self->job.stream, &turn.task);

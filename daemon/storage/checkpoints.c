@@ -145,7 +145,9 @@ static void save_slice(checkpointer *self)
     self->walk.switches_none = self->stopping; /* the journal would lack it */
     hub_stream *stream;
     while (self->slice.size < SLICE_BYTES && (stream = hub_walk_next(&self->walk))) {
-        saving one = {{sizeof one, begin_saving, save, .end = end_saving}, self, .now = now};
+        saving one = {{sizeof one, begin_saving, save, .end = end_saving, .only_reads = true},
+                      self,
+                      .now = now};
         if (!hub_run_task(self->host->hub, stream, &one.task))
             return;
     }

@@ -1,4 +1,5 @@
 """Work on one stream that is too dear for the loop: others go on, and nothing changes its order."""
+import contextlib
 import json
 import random
 import socket
@@ -6,8 +7,8 @@ import struct
 
 import pytest
 
-from harness import SECOND, WALK, Daemon, models_from, notification, wait_for
-from stored import backtest, replace_model, state_of
+from harness import SECOND, WALK, Daemon, RpcError, models_from, notification, wait_for
+from stored import Disk, backtest, replace_model, state_of
 from web import metrics, web_daemon, write
 
 AGE = 10**7 * SECOND  # a gap so long that its step needs wide numbers, for a tenth of a second
@@ -209,6 +210,39 @@ def test_a_restart_serves_the_version_that_a_stream_had_yet_to_switch_to(tmp_pat
             assert client.call("models")[0]["hash"] == in_force
             for name in others:
                 assert len(client.call("get", name)["reference"]["mean"]) == 1
+
+
+def test_a_reset_stays_behind_lines_that_wait_for_storage_again(tmp_path):
+    disk, count = Disk(tmp_path), 6
+    with web_daemon(tmp_path, models={"m": dense()}, data=tmp_path / "data",
+                    env=disk.env) as daemon:
+        client, resetter = daemon.connect(), daemon.connect()
+
+        def set_full(full):
+            disk.set("full", full)
+            if full:
+                client.call("tick", "temp.a", None, [0])
+                client.refusal("sync")
+            wait_for(lambda: bool(client.call("stats")["failure"]) == full)
+
+        client.call("tick", "m.default", 0, [0])
+        client.call("sync")
+        set_full(True)
+        with socket.create_connection(daemon.addresses["line"]) as link:
+            # A repeat waits for its original's outcome, so the lines go on one at a time.
+            link.sendall("".join(f"m y=1 {t + 10**18}\n" * 2 for t in ages(count)).encode())
+        wait_for(lambda: client.call("stats")["waiting_ticks"] == 2 * count)
+        set_full(False)
+        request = resetter.request("reset", "m.default")
+        client.call("stats")
+        set_full(True)
+        # A question does not wait for the lines. It is refused only if they have all run by now.
+        with contextlib.suppress(RpcError):
+            client.call("forecast", "m.default", [1])
+        set_full(False)
+        assert resetter.result(request)
+        after = resetter.call("tick", "m.default", None, [0])
+        assert (after["seq"], "reset" in after["flags"]) == (count + 2, True)
 
 
 def test_a_sender_is_paused_at_the_limit_and_loses_nothing(tmp_path):
