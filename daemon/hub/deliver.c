@@ -136,8 +136,10 @@ void hub_deliver(hub *self, const batch_entry *entries, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (i + FETCH_AHEAD < count)
             hub_prefetch_whole(entries[i + FETCH_AHEAD].stream);
-        if (i + FETCH_AHEAD / 2 < count && !entries[i + FETCH_AHEAD / 2].stream->sole)
-            __builtin_prefetch(entries[i + FETCH_AHEAD / 2].stream->watches);
+        const hub_stream *soon =
+            entries[i + FETCH_AHEAD / 2 < count ? i + FETCH_AHEAD / 2 : i].stream;
+        if (!soon->sole && soon->watches) /* fetching NULL walks the page tables each time */
+            __builtin_prefetch(soon->watches);
         deliver(self, &entries[i]);
     }
 }
