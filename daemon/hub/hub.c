@@ -50,6 +50,11 @@ pubsub *hub_pubsub(hub *self)
     return self->life.pubsub;
 }
 
+hub_sender *hub_nobody(hub *self)
+{
+    return &self->nobody;
+}
+
 recent_set *hub_recent(hub *self)
 {
     return &self->recent;

@@ -59,7 +59,8 @@ void hub_look_up(const hub *self, hub_tick *ticks, size_t count);
 void hub_submit(hub *self, const hub_tick *ticks, size_t count);
 
 /* Applies the rules that need nothing of the stream, for a tick that will run elsewhere. Returns
- * its model, or NULL after refusing it. */
+ * its model, or NULL after refusing it. That model may be away if the sender sends once, and the
+ * caller then parks the tick. */
 hub_model *hub_admit(hub *self, const hub_tick *tick);
 
 /* Counts a refusal for the daemon, and for the model and the stream that the name leads to. The
@@ -88,6 +89,9 @@ static inline bool hub_sender_is_full(const hub *self, const hub_sender *sender)
 
 /* Whether there is room to park more ticks of senders that send once. */
 bool hub_can_park(const hub *self);
+
+/* Stands for the senders of parked ticks. It logs their refusals, and none is parked twice. */
+hub_sender *hub_nobody(hub *self);
 
 /* Before a stop: parked ticks run after all. */
 void hub_unpark(hub *self);

@@ -58,6 +58,16 @@ __attribute__((always_inline)) static inline rpc_code check(hub *self, const hub
     return admission_check_tick(self->config, *model, tick, self->now, error);
 }
 
+/* The model under which a tick that was refused with this code can be parked; or NULL. */
+static hub_model *parks_under(hub *self, const hub_tick *tick, rpc_code code)
+{
+    if (!tick->sender->sends_once || (code != RPC_MODEL_AWAY && code != RPC_STORAGE) ||
+        self->stats->waiting >= QUEUE_MOST_PARKED + PARKING_SLACK)
+        return NULL;
+    hub_model *model = hub_model_named_in(self, tick->stream, tick->stream_size);
+    return model && model->model ? model : NULL;
+}
+
 hub_model *hub_admit(hub *self, const hub_tick *tick)
 {
     if (tick->t > self->now)
@@ -65,6 +75,8 @@ hub_model *hub_admit(hub *self, const hub_tick *tick)
     hub_model *model = NULL;
     filterd_error error;
     rpc_code code = check(self, tick->known, tick, &model, &error);
+    if (code && (model = parks_under(self, tick, code)))
+        code = admission_check_tick(self->config, model, tick, self->now, &error);
     if (code)
         hub_refuse(self, tick, code, error.message);
     return code ? NULL : model;
@@ -179,10 +191,8 @@ __attribute__((noinline)) static rpc_code keep_waiting(hub *self, hub_stream *st
 __attribute__((noinline)) static rpc_code park(hub *self, const hub_tick *tick, rpc_code code,
                                                filterd_error *error)
 {
-    hub_model *model = hub_model_named_in(self, tick->stream, tick->stream_size);
-    if ((code != RPC_MODEL_AWAY && code != RPC_STORAGE) || !model || !model->model ||
-        !background_is_open(self->background) ||
-        self->stats->waiting >= QUEUE_MOST_PARKED + PARKING_SLACK)
+    hub_model *model = parks_under(self, tick, code);
+    if (!model || !background_is_open(self->background))
         return code;
     hub_flush(self);
     hub_stream *stream = hub_find_any(self, tick->stream, tick->stream_size);
@@ -281,7 +291,7 @@ void hub_submit(hub *self, const hub_tick *ticks, size_t count)
     for (const hub_tick *tick = ticks; tick < ticks + count; tick++) {
         filterd_error error;
         rpc_code code = queue_tick(self, tick, &error);
-        if (code && tick->sender->sends_once)
+        if (code)
             code = park(self, tick, code, &error);
         if (code)
             hub_refuse(self, tick, code, error.message);

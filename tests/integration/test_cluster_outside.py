@@ -2,13 +2,15 @@
 import contextlib
 import json
 import shutil
+import socket
+import time
 
 import pytest
 
 from broker import Broker, Receiver
 from cluster import Cluster, Plain, checkpoint, require_nats, wait_for_owners
 from conftest import ROOT
-from harness import notification, wait_for
+from harness import WALK, notification, wait_for
 from test_busy_streams import AGE, dense
 from web import TEMP
 
@@ -87,6 +89,46 @@ def test_one_daemon_takes_the_topics_and_another_follows_it(tmp_path):
                 assert "mqtt:" not in second.log
                 first.stop()
         assert plain.client.call("get", "m.a")["seq"] == 2
+
+
+def waiting(daemon):
+    return daemon.client.call("stats")["waiting_ticks"]
+
+
+def test_lines_and_messages_wait_for_a_model_that_is_away(tmp_path):
+    with Broker(tmp_path) as broker, Cluster(tmp_path) as cluster:
+        daemon = cluster.add(HOT, line="127.0.0.1:0", mqtt=broker.start().url)
+        client, path = daemon.client, daemon.models / "m.yaml"
+        daemon.wait_for_log("subscribed to")
+        client.call("subscribe", "m.a")
+        client.call("tick", "m.a", 0, [0])
+
+        def send_while_away(*lines):
+            path.unlink()
+            client.call("reload")
+            with socket.create_connection(daemon.addresses["line"]) as link:
+                link.sendall("".join(f"m,k=a {line}\n" for line in lines).encode())
+            wait_for(lambda: waiting(daemon) == len(lines) or "skipped" in daemon.log)
+            assert waiting(daemon) == len(lines)
+
+        send_while_away(f"c=1 {10**18}", f"c=1 {10**18}", "c=2")
+        broker.client().publish("plant/a", "3")
+        wait_for(lambda: waiting(daemon) == 4)
+        sent = time.time_ns()
+        path.write_text(HOT["m"])
+        client.call("reload")
+        client.call("tick", "m.a", None, [4])
+        seen = client.take("estimate", 5)
+        assert [(e["y"][0], e["t"] < sent) for e in seen] == [(y, y < 4) for y in range(5)]
+
+        send_while_away("c=5")
+        path.write_text(WALK)
+        client.call("reload")
+        assert client.call("get", "m.a")["seq"] == 5 and "other fields" in daemon.log
+
+        send_while_away("y=6")
+        daemon.stop()
+        assert "had waited: no model 'm'" in daemon.log
 
 
 def test_alarms_hold_up_no_checkpoint_without_a_webhook(tmp_path):

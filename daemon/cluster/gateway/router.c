@@ -63,9 +63,20 @@ typedef struct {
     log_batch_writer open;
 } route;
 
+/* A tick that cannot be sent again, while its model is away. It waits here and not in its stream's
+ * queue, since the owner's state must follow from the log alone. */
+typedef struct parked_tick {
+    struct parked_tick *prev, *next;
+    hub_tick tick;
+    stream_id id;
+    char data[]; /* the values, the name and the id's source */
+} parked_tick;
+
 /* The version that ticks are checked against. */
 typedef struct {
     wire_model version;
+    parked_tick *parked;
+    uint64_t parked_fields; /* the digest of those that they were checked against */
     UT_hash_handle hh;
     uint64_t named[]; /* for each partition, the last batch that names it */
 } routed_model;
@@ -233,6 +244,44 @@ static void name_model(router *self, size_t partition, routed_model *model)
     model->named[partition] = self->routes[partition].sealed + 1;
 }
 
+static void park(router *self, routed_model *of, const hub_model *model, const hub_tick *tick)
+{
+    size_t values = tick->value_count * sizeof(double);
+    size_t source = tick->id ? tick->id->source_size : 0;
+    parked_tick *kept = memory_new(1, sizeof *kept + values + tick->stream_size + source);
+    kept->tick = *tick;
+    kept->tick.values = memcpy(kept->data, tick->values, values);
+    kept->tick.stream = memcpy(kept->data + values, tick->stream, tick->stream_size);
+    kept->tick.sender = hub_nobody(self->node->host->hub);
+    kept->tick.known = NULL;
+    kept->tick.arrived = clock_wall();
+    if (tick->id) {
+        kept->id = *tick->id;
+        kept->id.source = memcpy(kept->data + values + tick->stream_size, tick->id->source, source);
+        kept->tick.id = &kept->id;
+    }
+    if (!of->parked)
+        of->parked_fields = wire_fields_digest(model->model);
+    DL_APPEND(of->parked, kept);
+    self->node->host->stats.waiting++;
+}
+
+/* Submits the parked ticks again, so they are refused unless their model is back. */
+static void unpark(router *self, routed_model *of)
+{
+    for (parked_tick *at = of->parked, *next; at; at = next) {
+        next = at->next;
+        self->node->host->stats.waiting--;
+        if (of->version.serving && of->version.fields != of->parked_fields)
+            hub_refuse(self->node->host->hub, &at->tick, RPC_BAD_VALUES,
+                       "its model came back with other fields");
+        else
+            router_submit(self, &at->tick, 1);
+        free(at);
+    }
+    of->parked = NULL;
+}
+
 /* A batch's models take over at its start, so what came before goes in a batch of its own. */
 void router_switch(router *self, const wire_model *model)
 {
@@ -243,6 +292,8 @@ void router_switch(router *self, const wire_model *model)
             seal(self, &self->routes[i]);
         name_model(self, i, known);
     }
+    if (model->serving)
+        unpark(self, known);
 }
 
 static void add_share(filterd_bytes *shares, hub_sender *sender, size_t values)
@@ -288,7 +339,9 @@ static void add_tick(router *self, routed_model *version, hub_model *model, cons
                        .stream_size = tick->stream_size,
                        .values = tick->values,
                        .value_count = tick->value_count,
-                       .t = tick->t == RPC_NOW ? clock_wall() : tick->t,
+                       .t = tick->t != RPC_NOW ? tick->t
+                            : tick->arrived    ? tick->arrived
+                                               : clock_wall(),
                        .flags = (tick->id ? TICK_HAS_ID : 0) | (tick->t == RPC_NOW ? TICK_NOW : 0) |
                                 (tick->confirm ? TICK_CONFIRM : 0)};
     if (tick->id) {
@@ -316,7 +369,10 @@ void router_submit(router *self, const hub_tick *ticks, size_t count)
         if (model != last)
             version = model_named(self, model->name);
         last = model;
-        add_tick(self, version, model, &ticks[i]);
+        if (model->serving)
+            add_tick(self, version, model, &ticks[i]);
+        else
+            park(self, version, model, &ticks[i]);
     }
 }
 
@@ -508,6 +564,11 @@ void router_poll(router *self)
         /* Ticks are stored even while they have no owner. */
         to->urgent |= is_open(to) && to->unanswered && now > to->heard + MAX_LINGER_MS;
     }
+    hub *front = self->node->host->hub;
+    for (routed_model *at = self->models; at; at = at->hh.next)
+        if (at->parked &&
+            !hub_model_is_away(hub_find_model(front, at->version.name, strlen(at->version.name))))
+            unpark(self, at);
     bool cut_off = members_are_cut_off(self->node->members);
     while (self->waiters && (cut_off || now > self->waiters->deadline))
         end_wait(self, self->waiters,
@@ -549,6 +610,8 @@ void router_free(router *self)
 {
     while (self->waiters)
         end_wait(self, self->waiters, "the daemon is stopping");
+    for (routed_model *at = self->models; at; at = at->hh.next)
+        unpark(self, at);
     for (route *to = self->routes; to < self->routes + self->count; to++) {
         while (to->unanswered)
             drop_first(self, to);
