@@ -171,6 +171,7 @@ def test_get_waits_for_an_undo_whose_ticks_are_dear(tmp_path):
         assert len(client.call("get", "m.a")["reference"]["mean"]) == 24
 
 
+@pytest.mark.threads
 def test_a_kill_between_a_switch_and_its_undo_loses_nothing(filterctl, tmp_path):
     models, data = models_from(tmp_path, m=dense()), tmp_path / "data"
     rows = [(t, 1) for t in ages(4)]
