@@ -509,6 +509,7 @@ void router_mark(router *self, uint64_t *positions, backend_synced *done, void *
     for (size_t i = 0; i < self->count; i++)
         seal(self, &self->routes[i]);
     router_wait(self, ROUTER_ALL, done, context);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the new batches have no answer yet
     self->waiters->prev->positions = positions;
 }
 
