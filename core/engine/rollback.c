@@ -1,6 +1,7 @@
 #include "core/engine/rollback.h"
 
 #include "core/engine/history.h"
+#include "core/engine/serving.h"
 
 filterd_stream *filterd_stream_copy(const filterd_stream *stream, size_t ticks)
 {

@@ -3,6 +3,7 @@
 
 #include "core/engine/adapt.h"
 #include "core/engine/history.h"
+#include "core/engine/serving.h"
 
 /* Of saved streams. A change to stream_head, stream_last, stream_layout or history needs a new one,
  * and a way to read the old. Format 1 is format 2 in which no stream has a spill. */

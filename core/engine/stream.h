@@ -22,25 +22,12 @@ bool filterd_stream_last(const filterd_stream *stream, filterd_estimate *out);
  * values, as for another model's, only seq, the time and the alarms are taken. */
 void filterd_stream_show(filterd_stream *stream, const filterd_estimate *estimate);
 
-/* A stream with the same latest estimate, seq and time, which is never run or saved.
- * It is quick to make, however long the history. NULL if memory runs out. */
-filterd_stream *filterd_stream_stand_in(const filterd_stream *stream);
-
-/* About how much memory it has, which tells what it costs to copy, save, migrate or free. */
-size_t filterd_stream_bytes(const filterd_stream *stream);
-
 /* The hash of the model that gave it: an earlier one's, between a migration and the next tick. */
 const char *filterd_stream_last_hash(const filterd_stream *stream);
 
 /* How many ticks it has accepted, and the newest time among them (INT64_MIN before the first). */
 uint64_t filterd_stream_seq(const filterd_stream *stream);
 int64_t filterd_stream_time(const filterd_stream *stream);
-
-/* Nanoseconds since its start: the sum of its gaps, each cut to max_gap. */
-int64_t filterd_stream_age(const filterd_stream *stream);
-
-/* Whether its history has a tick with that time and those values, which may be unaligned. */
-bool filterd_stream_has_tick(const filterd_stream *stream, int64_t t, const void *values);
 
 /* The next tick starts from the prior, flagged `reset`, and may have any time. seq goes on. */
 void filterd_stream_reset(filterd_stream *stream);
@@ -51,12 +38,6 @@ void filterd_stream_reset(filterd_stream *stream);
  * history, if the fields are the same. The old stream is left as it is. NULL if memory runs out. */
 filterd_stream *filterd_stream_migrate(const filterd_stream *stream, const filterd_model *model,
                                        const char *key);
-
-/* A bit for each alarm that is on, even after a migration that left it no estimate. */
-uint64_t filterd_stream_alarms(const filterd_stream *stream);
-
-/* Turns one of the model's alarms between ticks, unless it is so already. */
-void filterd_stream_turn_alarm(filterd_stream *stream, size_t alarm, bool on);
 
 /* Appends the whole state, history included, with a layout version and no checksum. The same ticks
  * give the same bytes. */

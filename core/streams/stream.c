@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/engine/rollback.h"
-#include "core/model/pace.h"
 
 /* Format 1 is the ids and then the state, so it begins with a count of at most STREAM_MAX_SOURCES.
  * Later formats begin with their number in the upper half of that word. Format 2 goes on with the

@@ -6,6 +6,7 @@
 
 #include "core/base/duration.h"
 #include "core/engine/engine.h"
+#include "core/engine/serving.h"
 #include "core/streams/ids.h"
 
 /* How long what a mistake has displaced is kept. The ticks that came after it are kept too, while

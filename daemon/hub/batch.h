@@ -4,7 +4,7 @@
  * stream's ticks in a batch go to the same shard, and so stay in order. */
 #pragma once
 
-#include "core/engine/serving.h"
+#include "core/engine/engine.h"
 #include "daemon/hub/background.h"
 #include "daemon/hub/model.h"
 #include "daemon/hub/pubsub.h"

@@ -20,7 +20,7 @@ struct workers {
     void *context;
     size_t jobs, taken;
     atomic_size_t done; /* which the caller also reads without it */
-    size_t numbered; /* threads that have taken their numbers */
+    size_t numbered;    /* threads that have taken their numbers */
     bool stopping;
 };
 
@@ -90,7 +90,8 @@ void workers_run(workers *self, workers_job *run, void *context, size_t count)
     self->run = run;
     self->context = context;
     self->jobs = count;
-    self->taken = self->done = 0;
+    self->taken = 0;
+    self->done = 0;
     uv_cond_broadcast(&self->started);
     take_jobs(self, 0);
     uv_mutex_unlock(&self->lock);

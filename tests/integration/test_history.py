@@ -484,6 +484,7 @@ def test_an_http_client_that_leaves_ends_its_request(tmp_path):
     disk = Disk(tmp_path)
     with serve(tmp_path, env=disk.env) as daemon:
         client = daemon.connect()
+        client.call("sync")  # the model is stored
         disk.set("stuck")
         feed(client, [1], [1])
         client.request("sync")  # the writer waits in it, and so a request does for the next block
