@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from conftest import FILTERCTL, ROOT
-from harness import SECOND, Daemon, wait_for
+from harness import SECOND, Daemon, models_from, wait_for
 from stored import backtest
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
@@ -94,6 +94,15 @@ def test_a_reading_that_is_refused_now_keeps_its_seq(filterctl, tmp_path):
         following = daemon.connect().call("tick", "walk.a", 5 * SECOND, [1])
     assert following["seq"] == 6
     assert following["reference"]["mean"] == pytest.approx([1], abs=0.01)
+
+
+def test_the_stored_version_in_force_is_served(tmp_path):
+    """Its one stream read 3 with R: 1, and has yet to switch to R: 4. The file is broken now."""
+    data = shutil.copytree(ROOT / "tests" / "fixtures" / "versions-1", tmp_path / "data")
+    with Daemon(models_from(tmp_path, m="fields: ["), data=data) as daemon:
+        law = daemon.connect().call("tick", "m.a", SECOND, [2])["reference"]
+    before = 2 / 3 + 1
+    assert_close([law["mean"], law["cov"]], [[2.0], [[before * 4 / (before + 4)]]])
 
 
 def make_models(models, scratch):
