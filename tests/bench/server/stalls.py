@@ -107,8 +107,9 @@ def probe(address: str, longest: Any) -> None:
         time.sleep(0.002)
 
 
-def drain(connection: socket.socket) -> None:
+def drain(connection: socket.socket, ready: Any) -> None:
     room = bytearray(1 << 22)
+    ready.set()
     while connection.recv_into(room):
         pass
 
@@ -158,9 +159,13 @@ def cases(address: str, http: str, models: Path) -> dict[str, Callable[[], objec
         """The subscriber reads as fast as it can, so that nothing is dropped to save time."""
         reader = Link(address)
         reader.notify([("subscribe", f"{model}.>", options)] * MANY)
-        drainer = multiprocessing.Process(target=drain, args=(reader.socket,), daemon=True)
+        ready = multiprocessing.Event()
+        drainer = multiprocessing.Process(target=drain, args=(reader.socket, ready), daemon=True)
         drainer.start()
-        spread(model, streams, [time.time()])
+        ready.wait()
+        for _ in range(3):  # the socket's buffers grow with use
+            spread(model, streams, [time.time()])
+            time.sleep(0.2)
         drainer.terminate()
         reader.socket.close()
 
