@@ -9,7 +9,7 @@
 #include "proto/rpc/names.h"
 #include "proto/rpc/pack.h"
 
-#define CATCH_UP_STRIDE 32 /* streams between two looks at the clock */
+#define CATCH_UP_STRIDE 32 /* watches between two looks at the clock */
 
 /* A stream with more subscribers than this keeps watches only for those with `every`, and finds the
  * others in the index each time. Its memory then does not grow with them. */
@@ -337,13 +337,15 @@ bool pubsub_catch_up(pubsub *self, int64_t deadline)
     int64_t now = clock_steady();
     if (!self->next_owing)
         self->next_owing = self->owing;
-    for (size_t count = 1; self->next_owing; count++) {
+    for (size_t untimed = 0; self->next_owing;) {
         hub_stream *stream = self->next_owing;
         self->next_owing = stream->owing_next;
         if (now >= stream->quiet_until || stream->quiet_until == INT64_MAX)
             send_owed(self, stream, now);
-        if (count % CATCH_UP_STRIDE == 0 && clock_steady() > deadline)
+        untimed += 1 + stream->watch_count;
+        if (untimed > CATCH_UP_STRIDE && clock_steady() > deadline)
             break;
+        untimed = untimed > CATCH_UP_STRIDE ? 0 : untimed;
     }
     return !self->next_owing;
 }
