@@ -6,8 +6,8 @@ import socket
 import struct
 import threading
 
-from harness import PATIENCE, wait_for
-from web import free_port, peer, program
+from harness import PATIENCE, free_port, wait_for
+from web import peer, program
 
 
 class Broker(contextlib.ExitStack):

@@ -12,7 +12,8 @@ import pytest
 import harness
 from certificates import make_certificate
 from cluster import Cluster, owners, require_nats, wait_for_owners
-from web import TEMP, free_port, program, send, url, web_daemon
+from harness import free_port
+from web import TEMP, program, send, url, web_daemon
 
 HALLS_PARTITION = 0  # of two
 

@@ -10,16 +10,9 @@ import subprocess
 import pytest
 
 from conftest import FILTERD
-from harness import PATIENCE, Daemon, freeze, models_from, wait_for
+from harness import PATIENCE, Daemon, free_port, freeze, models_from, wait_for
 
 SERVER = shutil.which("nats-server")
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-                   for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 class Server:
@@ -58,7 +51,7 @@ class Cluster(contextlib.ExitStack):
     def __init__(self, folder, servers=1, flags=(), **options):
         super().__init__()
         self.folder, self.servers, self.daemons = folder, [], []
-        ports = free_ports(2 * servers)
+        ports = [free_port() for _ in range(2 * servers)]
         routes = [f"nats://127.0.0.1:{port}" for port in ports[servers:]]
         for i in range(servers):
             mesh = ["--cluster_name", "test", "--cluster", routes[i], "--routes", ",".join(routes)]

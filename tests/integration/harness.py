@@ -4,9 +4,11 @@
         estimate = daemon.connect().call("tick", "kalman-bucy.a", 0, [1.0])
 """
 import collections
+import contextlib
 import csv
 import decimal
 import os
+import random
 import re
 import shutil
 import signal
@@ -30,6 +32,17 @@ signal: {b1: 1}
 samples: {H: 1, R: 1}
 prior: {mean: 0, cov: 2}
 """
+
+
+# Below those that Linux gives to outgoing connections, any of which could take a port before its
+# server listens. Each process of a parallel run goes through them in another order.
+PORTS = iter(random.SystemRandom().sample(range(10000, 32768), 10000))
+
+
+def free_port():
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_for(condition, what="a condition"):

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PATIENCE, SECOND, wait_for
-from web import (TEMP, Events, api, documented, fetch, free_port, metrics, peer, program, send,
+from harness import PATIENCE, SECOND, free_port, wait_for
+from web import (TEMP, Events, api, documented, fetch, metrics, peer, program, send,
                  train_all_engines, url, web_daemon, write)
 
 GZIP = {"Content-Encoding": "gzip"}

@@ -6,8 +6,8 @@ import urllib.request
 
 import pytest
 
-from harness import SECOND, wait_for
-from web import (TEMP, Events, documented, fetch, free_port, metrics, peer, program, web_daemon,
+from harness import SECOND, free_port, wait_for
+from web import (TEMP, Events, documented, fetch, metrics, peer, program, web_daemon,
                  write)
 
 MODELS = {"oven": TEMP + "alarms: {hot: level > 80, silent: 1h}\n", "broken": "fields: ["}

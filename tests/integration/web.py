@@ -104,11 +104,6 @@ class Events:
         self.response.close()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
