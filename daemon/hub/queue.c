@@ -103,20 +103,11 @@ static void unlink_first(stream_queue *queue)
 
 queue_item *queue_add_tick(hub *self, hub_stream *stream, const hub_tick *tick, bool admitted)
 {
-    size_t values = tick->value_count * sizeof(double);
-    size_t source = tick->id ? tick->id->source_size : 0;
-    queue_item *item = add_item(self, stream, values + source, admitted);
+    queue_item *item = add_item(self, stream, hub_tick_copy_size(tick), admitted);
     item->admitted = admitted;
-    item->tick = *tick;
+    item->tick = hub_tick_copy(tick, &item->id, item->data);
     item->tick.stream = stream->named.name;
     item->tick.stream_size = stream->named.name_size;
-    item->tick.values = memcpy(item->data, tick->values, values);
-    if (tick->id) {
-        item->id = (stream_id){item->data + values, source, tick->id->number};
-        if (source)
-            memcpy(item->data + values, tick->id->source, source);
-        item->tick.id = &item->id;
-    }
     hub_sender *sender = tick->sender;
     if (tick->confirm && sender->follow)
         sender = item->tick.sender = sender->follow(sender, tick->tag);

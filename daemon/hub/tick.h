@@ -1,6 +1,8 @@
 /* What an input hands to the hub, and what comes back. */
 #pragma once
 
+#include <string.h>
+
 #include "core/streams/ids.h"
 #include "proto/rpc/errors.h"
 #include "proto/rpc/packed.h"
@@ -93,3 +95,24 @@ typedef struct {
     struct hub_stream *known; /* the stream of that name, from hub_look_up; or NULL */
     int64_t arrived;          /* what RPC_NOW stands for; 0 for the hub's clock */
 } hub_tick;
+
+static inline size_t hub_tick_copy_size(const hub_tick *tick)
+{
+    return tick->value_count * sizeof(double) + (tick->id ? tick->id->source_size : 0);
+}
+
+/* A copy that keeps its values and id in *id and `room`, which has hub_tick_copy_size bytes. It
+ * still borrows the name. */
+static inline hub_tick hub_tick_copy(const hub_tick *tick, stream_id *id, char *room)
+{
+    size_t values = tick->value_count * sizeof(double);
+    hub_tick copy = *tick;
+    copy.values = memcpy(room, tick->values, values);
+    if (tick->id) {
+        *id = (stream_id){room + values, tick->id->source_size, tick->id->number};
+        if (id->source_size)
+            memcpy(room + values, tick->id->source, id->source_size);
+        copy.id = id;
+    }
+    return copy;
+}

@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/cluster/gateway/parked.h"
 #include "daemon/cluster/members.h"
 #include "daemon/cluster/nats/publisher.h"
 
@@ -63,20 +64,10 @@ typedef struct {
     log_batch_writer open;
 } route;
 
-/* A tick that cannot be sent again, while its model is away. It waits here and not in its stream's
- * queue, since the owner's state must follow from the log alone. */
-typedef struct parked_tick {
-    struct parked_tick *prev, *next;
-    hub_tick tick;
-    stream_id id;
-    char data[]; /* the values, the name and the id's source */
-} parked_tick;
-
 /* The version that ticks are checked against. */
 typedef struct {
     wire_model version;
-    parked_tick *parked;
-    uint64_t parked_fields; /* the digest of those that they were checked against */
+    parked_ticks parked;
     UT_hash_handle hh;
     uint64_t named[]; /* for each partition, the last batch that names it */
 } routed_model;
@@ -244,42 +235,12 @@ static void name_model(router *self, size_t partition, routed_model *model)
     model->named[partition] = self->routes[partition].sealed + 1;
 }
 
-static void park(router *self, routed_model *of, const hub_model *model, const hub_tick *tick)
-{
-    size_t values = tick->value_count * sizeof(double);
-    size_t source = tick->id ? tick->id->source_size : 0;
-    parked_tick *kept = memory_new(1, sizeof *kept + values + tick->stream_size + source);
-    kept->tick = *tick;
-    kept->tick.values = memcpy(kept->data, tick->values, values);
-    kept->tick.stream = memcpy(kept->data + values, tick->stream, tick->stream_size);
-    kept->tick.sender = hub_nobody(self->node->host->hub);
-    kept->tick.known = NULL;
-    kept->tick.arrived = clock_wall();
-    if (tick->id) {
-        kept->id = *tick->id;
-        kept->id.source = memcpy(kept->data + values + tick->stream_size, tick->id->source, source);
-        kept->tick.id = &kept->id;
-    }
-    if (!of->parked)
-        of->parked_fields = wire_fields_digest(model->model);
-    DL_APPEND(of->parked, kept);
-    self->node->host->stats.waiting++;
-}
-
 /* Submits the parked ticks again, so they are refused unless their model is back. */
 static void unpark(router *self, routed_model *of)
 {
-    for (parked_tick *at = of->parked, *next; at; at = next) {
-        next = at->next;
-        self->node->host->stats.waiting--;
-        if (of->version.serving && of->version.fields != of->parked_fields)
-            hub_refuse(self->node->host->hub, &at->tick, RPC_BAD_VALUES,
-                       "its model came back with other fields");
-        else
-            router_submit(self, &at->tick, 1);
-        free(at);
-    }
-    of->parked = NULL;
+    for (hub_tick *tick; (tick = parked_take(&of->parked, self->node->host, &of->version));
+         free(tick))
+        router_submit(self, tick, 1);
 }
 
 /* A batch's models take over at its start, so what came before goes in a batch of its own. */
@@ -372,7 +333,7 @@ void router_submit(router *self, const hub_tick *ticks, size_t count)
         if (model->serving)
             add_tick(self, version, model, &ticks[i]);
         else
-            park(self, version, model, &ticks[i]);
+            parked_add(&version->parked, self->node->host, model, &ticks[i]);
     }
 }
 
@@ -567,7 +528,7 @@ void router_poll(router *self)
     }
     hub *front = self->node->host->hub;
     for (routed_model *at = self->models; at; at = at->hh.next)
-        if (at->parked &&
+        if (at->parked.ticks &&
             !hub_model_is_away(hub_find_model(front, at->version.name, strlen(at->version.name))))
             unpark(self, at);
     bool cut_off = members_are_cut_off(self->node->members);
