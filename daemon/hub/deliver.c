@@ -131,15 +131,19 @@ static void deliver(hub *self, const batch_entry *entry)
     hub_free_if_void(self, stream);
 }
 
+static inline void prefetch_watches(const hub_stream *stream)
+{
+    if (!stream->sole && stream->watches) /* fetching NULL walks the page tables each time */
+        __builtin_prefetch(stream->watches);
+}
+
 void hub_deliver(hub *self, const batch_entry *entries, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i + FETCH_AHEAD < count)
             hub_prefetch_whole(entries[i + FETCH_AHEAD].stream);
-        const hub_stream *soon =
-            entries[i + FETCH_AHEAD / 2 < count ? i + FETCH_AHEAD / 2 : i].stream;
-        if (!soon->sole && soon->watches) /* fetching NULL walks the page tables each time */
-            __builtin_prefetch(soon->watches);
+        if (i + FETCH_AHEAD / 2 < count)
+            prefetch_watches(entries[i + FETCH_AHEAD / 2].stream);
         deliver(self, &entries[i]);
     }
 }

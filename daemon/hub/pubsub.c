@@ -343,9 +343,11 @@ bool pubsub_catch_up(pubsub *self, int64_t deadline)
         if (now >= stream->quiet_until || stream->quiet_until == INT64_MAX)
             send_owed(self, stream, now);
         untimed += 1 + stream->watch_count;
-        if (untimed > CATCH_UP_STRIDE && clock_steady() > deadline)
+        if (untimed <= CATCH_UP_STRIDE)
+            continue;
+        if (clock_steady() > deadline)
             break;
-        untimed = untimed > CATCH_UP_STRIDE ? 0 : untimed;
+        untimed = 0;
     }
     return !self->next_owing;
 }
