@@ -10,18 +10,21 @@
 
 /* A line for each item of a list, or else one line. The text is passed on as it is, since Jansson
  * would print 21.6 as 21.600000000000001. */
-static void print_lines(const char *text)
+static bool print_lines(const char *text, const char *method, filterd_error *error)
 {
     if (*text != '[') {
         puts(text);
-        return;
+        return true;
     }
     json_error_t end;
-    for (json_t *item; *text != ']' && (item = json_loads(++text, JSON_DISABLE_EOF_CHECK, &end));
-         text += end.position) {
+    for (text++; *text != ']'; text += end.position + (text[end.position] == ',')) {
+        json_t *item = json_loads(text, JSON_DISABLE_EOF_CHECK, &end);
+        if (!item)
+            return filterd_fail(error, 0, "cannot read the answer to %s: %s", method, end.text);
         printf("%.*s\n", end.position, text);
         json_decref(item);
     }
+    return true;
 }
 
 static int print_result(const remote_options *remote, const char *method, json_t *params)
@@ -29,9 +32,7 @@ static int print_result(const remote_options *remote, const char *method, json_t
     filterd_error error;
     filterd_client *client = filterd_client_open(&remote->client, &error);
     char *text = client ? remote_call_for_text(client, method, json_incref(params), &error) : NULL;
-    if (text)
-        print_lines(text);
-    int status = text ? CLI_DONE : cli_report(&error);
+    int status = text && print_lines(text, method, &error) ? CLI_DONE : cli_report(&error);
     free(text);
     json_decref(params);
     filterd_client_close(client);
